@@ -1,0 +1,57 @@
+import js from '@eslint/js';
+import { defineConfig, globalIgnores } from 'eslint/config';
+import tseslint from 'typescript-eslint';
+import importOrder from './scripts/eslint/import-order.js';
+import noFloatingWork from './scripts/eslint/no-floating-work.js';
+
+// Each layer imports only from itself and from the layers below it.
+const layers = [
+  'src/cli/',
+  'src/index.ts',
+  'src/daemon/',
+  'jobs/',
+  'src/admin/',
+  'src/broker/',
+  'src/publish/',
+  'src/delivery/',
+  'src/collector/',
+  'src/store/',
+  'src/db/',
+  'src/core/',
+  'schema/',
+];
+
+const source = ['src/**/*.ts', 'jobs/**/*.ts'];
+
+export default defineConfig(
+  globalIgnores(['dist/', 'coverage/']),
+  js.configs.recommended,
+  {
+    ignores: source,
+    extends: [tseslint.configs.recommended],
+  },
+  {
+    files: ['**/*.{js,mjs,cjs}'],
+    languageOptions: {
+      // Node's globals, read from the Node that runs the linter.
+      globals: Object.fromEntries(Object.getOwnPropertyNames(globalThis).map((name) => [name, 'readonly'])),
+    },
+  },
+  {
+    files: source,
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    plugins: { spoolgc: { rules: { 'import-order': importOrder, 'no-floating-work': noFloatingWork } } },
+    rules: {
+      'spoolgc/import-order': ['error', { root: import.meta.dirname, layers }],
+      'spoolgc/no-floating-work': 'error',
+      // An operation is a generator even when it has no statement to run.
+      'require-yield': 'off',
+      // Options replace the preset's, and the rule's own defaults allow all of these.
+      '@typescript-eslint/restrict-template-expressions': [
+        'error',
+        { allowNumber: true, allowAny: false, allowBoolean: false, allowNullish: false, allowRegExp: false },
+      ],
+    },
+  },
+);
