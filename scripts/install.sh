@@ -1,0 +1,57 @@
+# Functions that install what the test scripts need. Source this file from the repository's root.
+
+# Debian keeps servers here, off an ordinary user's PATH.
+PATH="$PATH:/usr/sbin"
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+# Takes PROGRAM=PACKAGE pairs and installs the Debian package of each program that is missing.
+# An absolute path in place of a program stands for a file that must exist.
+need() {
+  local pair program packages=() sudo=()
+  for pair in "$@"; do
+    program=${pair%%=*}
+    [[ $program == /* && -e $program ]] || command -v "$program" >/dev/null || packages+=("${pair#*=}")
+  done
+  ((${#packages[@]})) || return 0
+
+  command -v apt-get >/dev/null ||
+    fail "Install your system's equivalent of these Debian packages, then try again: ${packages[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "Run this as root, then try again: apt-get install ${packages[*]}"
+    sudo=(sudo)
+  fi
+  echo "Installing ${packages[*]}" >&2
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}"
+}
+
+need_node_modules() {
+  command -v npm >/dev/null || fail 'Install Node 20.19 or later, with npm, then try again.'
+  # Install scripts are put off, so that a compiler is installed only if it turns out to be needed.
+  local flags=(--ignore-scripts --include=dev --no-audit --no-fund)
+  if [[ ! -d node_modules ]]; then
+    npm ci "${flags[@]}"
+  elif [[ package-lock.json -nt node_modules/.package-lock.json ]] || ! npm ls >/dev/null 2>&1; then
+    # Unlike `npm ci`, this keeps what is already there, such as the compiled SQLite binding.
+    npm install --no-save "${flags[@]}"
+  fi
+  need_sqlite_binding
+}
+
+need_sqlite_binding() {
+  node -e "new (require('better-sqlite3'))(':memory:')" 2>/dev/null && return
+
+  # Without nodedir, node-gyp downloads headers that the machine already has.
+  local prefix
+  prefix=$(node -p "path.resolve(process.execPath, '../..')")
+  [[ ! -f $prefix/include/node/node.h ]] || export npm_config_nodedir=${npm_config_nodedir:-$prefix}
+
+  echo 'Building better-sqlite3, which takes a minute or two if it must compile' >&2
+  npm rebuild better-sqlite3 2>/dev/null && return
+  need python3=python3 make=make g++=g++
+  npm rebuild better-sqlite3
+}

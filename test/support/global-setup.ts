@@ -1,0 +1,36 @@
+import { createConnection } from 'mysql2/promise';
+import type { TestProject } from 'vitest/node';
+import { NOT_DURABLE, startMariaDb } from './mariadb.js';
+import { connectionOptions } from './mysql-address.js';
+
+declare module 'vitest' {
+  interface ProvidedContext {
+    mysqlServer: string;
+  }
+}
+
+/** Gives the whole run one server, on which each test creates a database of its own. */
+export default async function setup(project: TestProject) {
+  const given = process.env.SPOOLGC_TEST_MYSQL;
+  if (given) {
+    await checkServer(given);
+    project.provide('mysqlServer', given);
+    return;
+  }
+  const server = await startMariaDb({ args: [...NOT_DURABLE, '--max-connections=500'] });
+  project.provide('mysqlServer', server.address);
+  return () => server.stop();
+}
+
+async function checkServer(address: string) {
+  try {
+    const connection = await createConnection(connectionOptions(address));
+    await connection.end();
+  } catch (error) {
+    // eslint-disable-next-line preserve-caught-error -- a URL error carries the address, password included
+    throw new Error(
+      `Cannot use the server in SPOOLGC_TEST_MYSQL: ${(error as Error).message}. ` +
+        'Set it to mysql://user:password@host:port, for a user who may create databases, or unset it.',
+    );
+  }
+}

@@ -1,0 +1,145 @@
+// The benchmarks use this file too, so it imports nothing from vitest.
+import { execFile, spawn, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir, userInfo } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { promisify } from 'node:util';
+import { createConnection } from 'mysql2/promise';
+import { freePort } from './free-port.js';
+import { waitFor } from './wait.js';
+
+/** Arguments that trade crash safety for speed and change nothing that a client can see. */
+export const NOT_DURABLE = [
+  '--innodb-flush-log-at-trx-commit=0',
+  '--innodb-doublewrite=0',
+  '--debug-no-sync',
+];
+
+const PORT_ATTEMPTS = 3;
+const START_TIMEOUT_MS = 120_000;
+
+/** Starts a private server on loopback, with MariaDB's own defaults apart from `args`. */
+export async function startMariaDb({ args = [] }: { args?: readonly string[] } = {}): Promise<MariaDb> {
+  for (let attempt = 1; ; attempt++) {
+    const server = new MariaDb(await freePort(), args);
+    try {
+      await server.start();
+      return server;
+    } catch (error) {
+      server.remove();
+      // Another process may take the port between our choosing it and the server binding it.
+      if (attempt === PORT_ATTEMPTS || !String(error).includes('Address already in use')) throw error;
+    }
+  }
+}
+
+export class MariaDb {
+  readonly #dir = mkdtempSync(join(tmpdir(), 'spoolgc-mariadb-'));
+  readonly #log = join(this.#dir, 'error.log');
+  readonly #args: readonly string[];
+  #process?: ChildProcess;
+
+  readonly dataDir = join(this.#dir, 'data');
+  readonly socket = join(this.#dir, 'socket');
+  readonly port: number;
+  readonly address: string;
+
+  constructor(port: number, args: readonly string[]) {
+    this.port = port;
+    this.address = `mysql://root@127.0.0.1:${port}`;
+    this.#args = args;
+    mkdirSync(join(this.#dir, 'tmp'));
+    // mariadbd ignores Ctrl-C and would outlive us.
+    process.once('exit', this.remove);
+  }
+
+  /** Starts the server; after kill() or shutDown(), on the same data and port. */
+  async start(): Promise<void> {
+    if (this.#running) throw new Error('The server is already running.');
+    const mariadbd = findProgram('mariadbd');
+    const common = ['--no-defaults', `--datadir=${this.dataDir}`, `--tmpdir=${join(this.#dir, 'tmp')}`];
+    if (!existsSync(this.dataDir)) await install(common);
+
+    const args = [
+      ...common,
+      `--user=${userInfo().username}`,
+      '--bind-address=127.0.0.1',
+      `--port=${this.port}`,
+      `--socket=${this.socket}`,
+      `--pid-file=${join(this.#dir, 'pid')}`,
+      `--log-error=${this.#log}`,
+      ...this.#args,
+    ];
+    this.#process = spawn(mariadbd, args, { stdio: 'ignore' });
+    await once(this.#process, 'spawn');
+    await waitFor(() => this.#answers(), { timeout: START_TIMEOUT_MS });
+  }
+
+  /** Crashes the server with SIGKILL and keeps its data. */
+  kill(): Promise<void> {
+    return this.#signal('SIGKILL');
+  }
+
+  /** Shuts the server down cleanly and keeps its data. */
+  shutDown(): Promise<void> {
+    return this.#signal('SIGTERM');
+  }
+
+  /** Ends the server for good and removes its files. */
+  async stop(): Promise<void> {
+    await this.kill();
+    this.remove();
+  }
+
+  /** stop() for where nothing can be awaited. */
+  readonly remove = (): void => {
+    process.off('exit', this.remove);
+    this.#process?.kill('SIGKILL');
+    rmSync(this.#dir, { recursive: true, force: true, maxRetries: 3 });
+  };
+
+  get #running(): boolean {
+    return this.#process?.exitCode === null && this.#process.signalCode === null;
+  }
+
+  async #signal(name: NodeJS.Signals): Promise<void> {
+    if (!this.#process || !this.#running) return;
+    this.#process.kill(name);
+    await once(this.#process, 'exit');
+  }
+
+  async #answers(): Promise<boolean> {
+    if (!this.#running) {
+      throw new Error(`mariadbd did not start.\n${existsSync(this.#log) ? readFileSync(this.#log) : ''}`);
+    }
+    try {
+      // By its socket, because whatever answers on the port may be someone else's server.
+      const connection = await createConnection({ socketPath: this.socket, user: 'root' });
+      await connection.end();
+      return true;
+    } catch {
+      return false;
+    }
+  }
+}
+
+async function install(args: string[]): Promise<void> {
+  await promisify(execFile)(findProgram('mariadb-install-db'), [
+    ...args,
+    ...NOT_DURABLE,
+    '--auth-root-authentication-method=normal',
+    '--skip-test-db',
+  ]);
+}
+
+function findProgram(name: string): string {
+  // Debian keeps servers in /usr/sbin, off an ordinary user's PATH.
+  const dirs = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin'];
+  const found = dirs.map((dir) => join(dir, name)).find((file) => existsSync(file));
+  if (found) return found;
+  throw new Error(
+    `${name} was not found. Install MariaDB (on Debian, npm test installs mariadb-server-core and ` +
+      'mariadb-client-core), or set SPOOLGC_TEST_MYSQL to the mysql:// address of a server.',
+  );
+}
