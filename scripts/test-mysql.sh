@@ -37,14 +37,14 @@ clean_up() {
 }
 trap clean_up EXIT
 mkdir "$run/tmp"
-mysqld+=(--datadir="$run/data" --tmpdir="$run/tmp" --log-error="$run/log")
+mysqld+=(--datadir="$run/data" --tmpdir="$run/tmp" --log-error="$run/error.log")
 
 # Initialising takes a minute under emulation, so later runs start from a copy.
 if [[ -d $empty_data ]]; then
   cp -R "$empty_data" "$run/data"
 else
   echo 'Initialising MySQL' >&2
-  "${mysqld[@]}" --initialize-insecure || fail "MySQL could not initialise: $(cat "$run/log")"
+  "${mysqld[@]}" --initialize-insecure || fail "MySQL could not initialise: $(cat "$run/error.log")"
   # A rename, so that no other run ever sees half a copy.
   cp -R "$run/data" "$empty_data.$$"
   mv -T "$empty_data.$$" "$empty_data" 2>/dev/null || rm -rf "$empty_data.$$"
@@ -59,8 +59,8 @@ port=$(node -e "const s = net.createServer().listen(0, '127.0.0.1', () => {
 pid=$!
 
 deadline=$((SECONDS + 300))
-until grep -qs 'ready for connections' "$run/log"; do
-  kill -0 "$pid" 2>/dev/null && ((SECONDS < deadline)) || fail "MySQL did not start: $(cat "$run/log")"
+until grep -qs 'ready for connections' "$run/error.log"; do
+  kill -0 "$pid" 2>/dev/null && ((SECONDS < deadline)) || fail "MySQL did not start: $(cat "$run/error.log")"
   sleep 0.5
 done
 
