@@ -1,0 +1,67 @@
+/** Every code is stable. docs/library.md says what to do about each. */
+export type ErrorCode =
+  // Opening a store
+  | 'INVALID_ADDRESS'
+  | 'STORE_NOT_FOUND'
+  | 'NOT_A_STORE'
+  | 'STORE_TOO_NEW'
+  | 'MIGRATION_NEEDED'
+  | 'UNSUPPORTED_SERVER'
+  | 'STORE_CLOSED'
+  // The database
+  | 'ACCESS_DENIED'
+  | 'UNREACHABLE'
+  | 'READ_ONLY'
+  | 'DISK_FULL'
+  | 'LOCK_TIMEOUT'
+  | 'TRANSACTION_TOO_LARGE'
+  | 'RETRY_TRANSACTION'
+  | 'COMMIT_UNKNOWN'
+  | 'DATABASE_ERROR'
+  // What the caller passed
+  | 'INVALID_ARGUMENT'
+  | 'LIMIT_EXCEEDED'
+  | 'INVALID_CONNECTION'
+  | 'STREAM_FAILED'
+  // What the store holds
+  | 'NO_SUBSCRIBERS'
+  | 'UNKNOWN_SUBSCRIPTION'
+  | 'UNKNOWN_HOLDER'
+  | 'SUBSCRIPTION_CONFLICT'
+  | 'NAME_TAKEN'
+  | 'WOULD_DROP_MESSAGES'
+  | 'THRESHOLD_REACHED'
+  | 'MESSAGE_GONE'
+  | 'MESSAGE_DAMAGED'
+  | 'UNKNOWN_PART'
+  | 'LEASE_LOST';
+
+export class SpoolgcError extends Error {
+  override readonly name = 'SpoolgcError';
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    /** The next step, as a sentence. */
+    readonly hint: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is SpoolgcError {
+  return error instanceof SpoolgcError && codes.includes(error.code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** A caller's value as it appears in a message: quoted, escaped and short. */
+export function quoted(value: unknown): string {
+  if (typeof value === 'string') return JSON.stringify(value.length > 80 ? `${value.slice(0, 80)}…` : value);
+  if (typeof value === 'function') return 'a function';
+  if (typeof value === 'object' && value !== null) return Array.isArray(value) ? 'an array' : 'an object';
+  return String(value);
+}

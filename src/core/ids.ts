@@ -1,0 +1,40 @@
+import { randomInt } from 'node:crypto';
+import { v7 } from 'uuid';
+import { quoted, SpoolgcError } from './errors.js';
+
+/** An id inside the package: 32 lowercase hex digits, which sort as the stored bytes do. */
+export type Id = string;
+
+export const ID_BYTES = 16;
+export const LOWEST_ID: Id = '0'.repeat(32);
+export const HIGHEST_ID: Id = 'f'.repeat(32);
+
+export function newId(): Id {
+  // Passing any options object would lose the order of ids within a millisecond.
+  return v7(undefined, Buffer.allocUnsafe(ID_BYTES)).toString('hex');
+}
+
+export function idBytes(id: Id): Buffer {
+  return Buffer.from(id, 'hex');
+}
+
+export function formatId(id: Id): string {
+  return `${id.slice(0, 8)}-${id.slice(8, 12)}-${id.slice(12, 16)}-${id.slice(16, 20)}-${id.slice(20)}`;
+}
+
+/** Accepts an id as printed, or as SQL's HEX() shows it. */
+export function parseId(text: unknown): Id {
+  if (typeof text !== 'string' || !/^(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{32})$/i.test(text)) {
+    throw new SpoolgcError(
+      'INVALID_ARGUMENT',
+      `${quoted(text)} is not a message id.`,
+      'Use the id that publish returned, such as 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71.',
+    );
+  }
+  return text.replaceAll('-', '').toLowerCase();
+}
+
+/** A random number that every driver reads back exactly. */
+export function newNonce(): number {
+  return randomInt(1, 2 ** 48 - 1);
+}

@@ -1,0 +1,31 @@
+import { setTimeout } from 'node:timers/promises';
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+/** Waits `ms`, or until the signal aborts. */
+export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  await setTimeout(ms, undefined, { signal }).catch(() => undefined);
+}
+
+/** The wait before retry number `attempt` (from 1): it doubles up to `longest`, with 25% jitter either way. */
+export function backoff(attempt: number, first: number, longest: number): number {
+  return Math.round(Math.min(longest, first * 2 ** Math.min(attempt - 1, 40)) * (0.75 + Math.random() / 2));
+}
+
+/** Whether `promise` settled within `ms`. */
+export async function settlesWithin(promise: Promise<unknown>, ms: number): Promise<boolean> {
+  const timer = new AbortController();
+  const settled = () => true;
+  try {
+    return await Promise.race([promise.then(settled, settled), sleep(ms, timer.signal).then(() => false)]);
+  } finally {
+    timer.abort();
+  }
+}
+
+export function isoTime(ms: number): string {
+  return new Date(ms).toISOString();
+}

@@ -1,0 +1,54 @@
+import { byEngine, list, NOTHING, raw, sql, type Sql, type Value } from './sql.js';
+
+function onMysql(text: string): Sql {
+  return byEngine({ mysql: raw(text), sqlite: NOTHING });
+}
+
+/** The database's clock, in milliseconds since 1970, whatever the session's time zone. */
+export const NOW = byEngine({
+  mysql: raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"),
+  sqlite: raw("CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
+});
+
+// A SQLite transaction that writes has the whole file to itself, so it needs no row locks.
+export const FOR_UPDATE = onMysql('FOR UPDATE');
+export const FOR_UPDATE_SKIP_LOCKED = onMysql('FOR UPDATE SKIP LOCKED');
+
+// Plans are pinned: the statistics of a queue's tables are nearly always stale.
+export const USE_PRIMARY = onMysql('FORCE INDEX (PRIMARY)');
+export const JOIN_IN_ORDER = byEngine({ mysql: raw('STRAIGHT_JOIN'), sqlite: raw('CROSS JOIN') });
+
+export function useIndex(name: string): Sql {
+  return byEngine({ mysql: raw(`FORCE INDEX (${name})`), sqlite: raw(`INDEXED BY ${name}`) });
+}
+
+/** Ends an INSERT: a row whose key exists is updated by `assignments`. */
+export function onConflictUpdate(assignments: Sql): Sql {
+  return byEngine({
+    mysql: sql`ON DUPLICATE KEY UPDATE ${assignments}`,
+    sqlite: sql`ON CONFLICT DO UPDATE SET ${assignments}`,
+  });
+}
+
+/** Ends an INSERT: a row whose key exists is locked and left as it is. `column` is any of the table's. */
+export function onConflictKeep(column: string): Sql {
+  return onConflictUpdate(raw(`${column} = ${column}`));
+}
+
+/** Inside `onConflictUpdate`: the value that was to be inserted. */
+export function proposed(column: string): Sql {
+  return byEngine({ mysql: raw(`VALUES(${column})`), sqlite: raw(`excluded.${column}`) });
+}
+
+/** Rows that sort after the given values of these columns. MariaDB uses no index for `(a, b) > (x, y)`. */
+export function sortsAfter(cursor: Record<string, Value>): Sql {
+  const entries = Object.entries(cursor);
+  const alternatives = entries.map(([column, value], index) => {
+    const equal = entries.slice(0, index).map(([earlier, same]) => sql`${raw(earlier)} = ${same}`);
+    return list([...equal, sql`${raw(column)} > ${value}`], ' AND ');
+  });
+  return byEngine({
+    mysql: sql`(${list(alternatives, ' OR ')})`,
+    sqlite: sql`(${raw(Object.keys(cursor).join(', '))}) > (${list(Object.values(cursor))})`,
+  });
+}

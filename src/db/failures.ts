@@ -1,0 +1,109 @@
+import { messageOf, SpoolgcError, type ErrorCode } from '../core/errors.js';
+
+interface Kind {
+  readonly code: ErrorCode;
+  /** MySQL's error numbers, and the starts of SQLite's and Node's codes. */
+  readonly signs: readonly (number | string)[];
+  readonly what: string;
+  readonly hint: string;
+}
+
+const KINDS: readonly Kind[] = [
+  {
+    code: 'RETRY_TRANSACTION',
+    // Deadlock or Galera conflict; row newer than the snapshot; key inserted by a rival; table rebuilt.
+    signs: [1213, 1020, 1062, 1412, 'SQLITE_BUSY_SNAPSHOT'],
+    what: 'The transaction conflicted with another',
+    hint: 'Roll it back and run it again from its start.',
+  },
+  {
+    code: 'LOCK_TIMEOUT',
+    signs: [1205, 3572, 'SQLITE_BUSY', 'SQLITE_LOCKED'],
+    what: 'Gave up waiting for a lock',
+    hint: 'Another transaction has been open for long. End it, or try again.',
+  },
+  {
+    code: 'TRANSACTION_TOO_LARGE',
+    // Statement time (MariaDB, MySQL); binlog cache; lock table; packet.
+    signs: [1969, 3024, 1197, 1206, 1153, 'SQLITE_TOOBIG'],
+    what: 'The work went past a limit of the server',
+    hint: 'Do less in one call, or raise that limit.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: [1044, 1045, 1130, 1142, 1143, 1227, 1370, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
+    what: 'Access was denied',
+    hint: 'Check the user, the password and the permissions.',
+  },
+  {
+    code: 'STORE_NOT_FOUND',
+    signs: [1049],
+    what: 'There is no such database',
+    hint: 'Check the address, or create the store with `spoolgc init`.',
+  },
+  {
+    code: 'NOT_A_STORE',
+    signs: ['SQLITE_NOTADB'],
+    what: 'This is not a spoolgc store',
+    hint: 'Check the path.',
+  },
+  {
+    code: 'READ_ONLY',
+    signs: [1290, 1792, 1836, 'SQLITE_READONLY'],
+    what: 'The database is read-only',
+    hint: 'Use the primary server, or a file and folder that this user may write.',
+  },
+  {
+    code: 'DISK_FULL',
+    signs: [1021, 1114, 'SQLITE_FULL'],
+    what: 'The database has no room',
+    hint: 'Free some disk space, then try again.',
+  },
+  {
+    code: 'UNREACHABLE',
+    // Too many connections; node without quorum; shutdown; connection killed or timed out.
+    signs: [1040, 1203, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1317, 1927, 4031, 'PROTOCOL_'],
+    what: 'The server cannot be reached',
+    hint: 'Check the host and the port, and that the server is running.',
+  },
+];
+
+interface DriverError {
+  errno?: number;
+  code?: unknown;
+  fatal?: boolean;
+  syscall?: string;
+  sql?: string;
+}
+
+function kindOf(error: DriverError, message: string): Kind | undefined {
+  const byCode = (code: ErrorCode) => KINDS.find((kind) => kind.code === code);
+  // Galera reports its writeset limits under general error numbers.
+  if (/writeset size|wsrep_max_ws_|size_exceeded/i.test(message)) return byCode('TRANSACTION_TOO_LARGE');
+  const known = KINDS.find(({ signs }) =>
+    signs.some((sign) =>
+      typeof sign === 'number' ? sign === error.errno : String(error.code).startsWith(sign),
+    ),
+  );
+  return known ?? (error.fatal || error.syscall ? byCode('UNREACHABLE') : undefined);
+}
+
+/** A driver's error as a `SpoolgcError`. `store` is the address without its password. */
+export function databaseFailure(thrown: unknown, store: string): SpoolgcError {
+  if (thrown instanceof SpoolgcError) return thrown;
+  const cause = Object(thrown) as DriverError;
+  // The statement holds message bodies, which must not reach a log.
+  delete cause.sql;
+  const detail = (messageOf(thrown) || String(cause.code)).slice(0, 300).replace(/\.$/, '');
+  const kind = kindOf(cause, detail);
+  return new SpoolgcError(
+    kind?.code ?? 'DATABASE_ERROR',
+    `${kind?.what ?? 'The database failed'} (${store}): ${detail}.`,
+    kind?.hint ?? "See the database's own log.",
+    { cause },
+  );
+}
+
+export function storeClosed(): SpoolgcError {
+  return new SpoolgcError('STORE_CLOSED', 'The store is closed.', 'Open it again with openStore.');
+}

@@ -1,0 +1,184 @@
+import type { Database as SqliteHandle } from 'better-sqlite3';
+import type { Connection as MysqlConnection } from 'mysql2/promise';
+import { hasCode, SpoolgcError } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
+import * as column from './columns.js';
+import type { ConnectionAdapter } from './connection.js';
+import type { Database, Link, Operation } from './database.js';
+import { databaseFailure } from './failures.js';
+import { mysqlPacket, mysqlText, outcomeOf, send } from './mysql-link.js';
+import { raw, sql, withPlaceholders, type Engine } from './sql.js';
+import { sqliteLink } from './sqlite-link.js';
+import { Transaction } from './transaction.js';
+import { awaited, perform, type Work } from './work.js';
+
+const SAVEPOINT = raw('SAVEPOINT spoolgc');
+
+/** Undoes the options of an application's driver that change the shape of a result. */
+const PLAIN_RESULTS = {
+  rowsAsArray: false,
+  nestTables: false,
+  namedPlaceholders: false,
+  typeCast: (_: unknown, next: () => unknown) => next(),
+};
+
+/** The call that each connection is busy with. Savepoints of calls that overlapped would undo each other. */
+const busyConnections = new WeakMap<object, Promise<unknown>>();
+
+function refused(problem: string, hint: string, cause?: unknown): SpoolgcError {
+  return new SpoolgcError('INVALID_CONNECTION', `The connection ${problem}. Nothing was written.`, hint, {
+    cause,
+  });
+}
+
+function outsideTransaction(cause?: unknown): SpoolgcError {
+  return refused('is not inside a transaction', 'Begin one first, or leave `connection` out.', cause);
+}
+
+interface Borrowed {
+  readonly engine: Engine;
+  readonly link: Link;
+  /** The same for every wrapper of one connection. */
+  readonly identity: object;
+}
+
+function borrowSqlite(handle: SqliteHandle, store: string): Borrowed {
+  const link = sqliteLink(handle, store);
+  const run: Link['run'] = (statement, returnsRows) => {
+    // Checked each time: the caller may have committed while a stream was awaited.
+    if (!handle.inTransaction) throw outsideTransaction();
+    return link.run(statement, returnsRows);
+  };
+  return { engine: 'sqlite', identity: handle, link: { run } };
+}
+
+function borrowMysql(given: object, store: string): Borrowed {
+  const connection = (
+    'promise' in given ? (given as { promise(): unknown }).promise() : given
+  ) as MysqlConnection;
+  const run: Link['run'] = (statement) =>
+    send(connection, mysqlPacket(statement), PLAIN_RESULTS).then(outcomeOf, (error: unknown) => {
+      throw databaseFailure(error, store);
+    });
+  return {
+    engine: 'mysql',
+    identity: (connection as { connection?: object }).connection ?? given,
+    link: { run },
+  };
+}
+
+function borrowAdapter(adapter: ConnectionAdapter, { engine, name }: Database): Borrowed {
+  const run: Link['run'] = async (statement, returnsRows) => {
+    const { text, values } =
+      engine === 'mysql' ? { text: mysqlText(statement), values: [] } : withPlaceholders(statement, engine);
+    try {
+      if (returnsRows) return { rows: await adapter.select(text, values), affected: 0 };
+      return { rows: [], affected: await adapter.change(text, values) };
+    } catch (error) {
+      throw databaseFailure(error, name);
+    }
+  };
+  return { engine, identity: adapter.transaction, link: { run } };
+}
+
+function borrow(connection: unknown, db: Database): Borrowed {
+  const given = Object(connection) as object;
+  if ('getConnection' in given) {
+    throw refused('is a pool', 'Take one connection from it, begin a transaction there, and pass that.');
+  }
+  if ('inTransaction' in given && 'prepare' in given) return borrowSqlite(given as SqliteHandle, db.name);
+  if ('beginTransaction' in given && 'unprepare' in given) return borrowMysql(given, db.name);
+  if ('transaction' in given && 'select' in given && 'change' in given) {
+    return borrowAdapter(given as ConnectionAdapter, db);
+  }
+  throw refused('is of no known kind', 'Pass a mysql2 connection, a better-sqlite3 database or an adapter.');
+}
+
+/** Sets the savepoint, having made sure that there is a transaction for it to be part of. */
+function* enter(tx: Transaction): Work<void> {
+  if (tx.db.engine === 'mysql') {
+    yield* tx.write(SAVEPOINT);
+    try {
+      // Outside a transaction a savepoint is accepted, and forgotten at once.
+      yield* tx.write(sql`ROLLBACK TO ${SAVEPOINT}`);
+    } catch (error) {
+      throw hasCode(error, 'DATABASE_ERROR') ? outsideTransaction(error) : error;
+    }
+    return;
+  }
+  try {
+    yield* tx.write(sql`BEGIN`);
+  } catch (error) {
+    // Inside a transaction, BEGIN fails and changes nothing.
+    if (!hasCode(error, 'DATABASE_ERROR')) throw error;
+    yield* tx.write(SAVEPOINT);
+    return;
+  }
+  yield* tx.write(sql`ROLLBACK`);
+  throw outsideTransaction();
+}
+
+function* checkSameStore(tx: Transaction, storeId: Id): Work<void> {
+  const elsewhere = (cause?: unknown) =>
+    refused(
+      `does not lead to the store at ${tx.db.name}`,
+      "Use a connection to the store's own database.",
+      cause,
+    );
+  let store;
+  try {
+    // Takes SQLite's write lock, so that what is read from here on is current.
+    if (tx.db.engine === 'sqlite') yield* tx.write(sql`DELETE FROM spoolgc_store WHERE 0`);
+    store = yield* tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_store`);
+  } catch (error) {
+    throw hasCode(error, 'DATABASE_ERROR') ? elsewhere(error) : error;
+  }
+  if (store?.id !== storeId) throw elsewhere();
+}
+
+function* underSavepoint<T>(tx: Transaction, storeId: Id, operation: Operation<T>): Work<T> {
+  yield* enter(tx);
+  try {
+    yield* checkSameStore(tx, storeId);
+    const result = yield* operation(tx);
+    yield* tx.write(sql`RELEASE ${SAVEPOINT}`);
+    return result;
+  } catch (error) {
+    try {
+      yield* tx.write(sql`ROLLBACK TO ${SAVEPOINT}`);
+      yield* tx.write(sql`RELEASE ${SAVEPOINT}`);
+    } catch {
+      // A deadlock or a lost connection has undone the whole transaction, and the savepoint with it.
+    }
+    throw error;
+  }
+}
+
+/** Runs `operation` inside the caller's open transaction. On a better-sqlite3 database it does not pause. */
+export function joinTransaction<T>(
+  db: Database,
+  storeId: Id,
+  connection: unknown,
+  operation: Operation<T>,
+): T | Promise<T> {
+  const { engine, link, identity } = borrow(connection, db);
+  if (engine !== db.engine) {
+    throw refused(
+      `is to ${engine}, but the store is on ${db.engine}`,
+      "Use one to the store's own database.",
+    );
+  }
+  const earlier = busyConnections.get(identity);
+  const result = perform(
+    (function* () {
+      if (earlier) yield* awaited(earlier);
+      return yield* underSavepoint(new Transaction(db, link, engine === 'mysql'), storeId, operation);
+    })(),
+  );
+  if (result instanceof Promise) {
+    const free = () => busyConnections.get(identity) === turn && busyConnections.delete(identity);
+    const turn: Promise<unknown> = result.then(free, free);
+    busyConnections.set(identity, turn);
+  }
+  return result;
+}

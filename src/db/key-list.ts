@@ -1,0 +1,96 @@
+import type { Id } from '../core/ids.js';
+import { JOIN_IN_ORDER, USE_PRIMARY } from './dialect.js';
+import { byEngine, list, raw, sql, type Sql } from './sql.js';
+
+/** The most keys in one list: that many of the widest still fit the smallest packet. */
+export const KEYS_PER_LIST = 1_000;
+/** The same for lists of bare ids. */
+export const IDS_PER_LIST = 10_000;
+
+type KeyType = 'id' | 'int' | 'text';
+
+/**
+ * Statements on the rows of a table whose primary key starts with one of a list of keys.
+ *
+ * MySQL may run `WHERE key IN (...)` as a scan, which waits on rows that others have locked. Here the list
+ * drives the join, so only the rows named are touched, in the list's order.
+ */
+export interface KeyList {
+  /** For FROM. The table is called `t`. */
+  readonly rows: Sql;
+  readonly remove: Sql;
+  update(assignments: Sql): Sql;
+}
+
+const MYSQL_TYPES: Record<KeyType, string> = {
+  id: 'CHAR(32) CHARACTER SET ascii',
+  int: 'BIGINT',
+  text: 'VARCHAR(510) CHARACTER SET ascii',
+};
+
+function decoded(type: KeyType, value: string, isSqlite: boolean): string {
+  if (type === 'int') return value;
+  return type === 'text' && isSqlite ? `CAST(UNHEX(${value}) AS TEXT)` : `UNHEX(${value})`;
+}
+
+function keyList(
+  table: string,
+  columns: [string, KeyType][],
+  json: string,
+  fixed: [string, number][],
+): KeyList {
+  const path = (index: number) => (columns.length > 1 ? `$[${index}]` : '$');
+  const declared = columns.map(([, type], index) => `k${index} ${MYSQL_TYPES[type]} PATH '${path(index)}'`);
+  const keys = byEngine({
+    mysql: sql`JSON_TABLE(${json}, '$[*]' COLUMNS (${raw(declared.join(', '))})) k`,
+    sqlite: sql`json_each(${json}) k`,
+  });
+  const names = [...columns, ...fixed].map(([name]) => name);
+  const values = [
+    ...columns.map(([, type], index) =>
+      byEngine({
+        mysql: raw(decoded(type, `k.k${index}`, false)),
+        sqlite: raw(decoded(type, columns.length > 1 ? `k.value ->> ${index}` : 'k.value', true)),
+      }),
+    ),
+    ...fixed.map(([, value]) => sql`${value}`),
+  ];
+  const matches = values.map((value, index) => sql`t.${raw(names[index] ?? '')} = ${value}`);
+  const rows = sql`${keys} ${JOIN_IN_ORDER} ${raw(table)} t ${USE_PRIMARY} ON ${list(matches, ' AND ')}`;
+  const inList = sql`(${raw(names.join(', '))}) IN (SELECT ${list(values)} FROM ${keys})`;
+  return {
+    rows,
+    remove: byEngine({
+      mysql: sql`DELETE t FROM ${rows}`,
+      sqlite: sql`DELETE FROM ${raw(table)} WHERE ${inList}`,
+    }),
+    update: (assignments) =>
+      byEngine({
+        mysql: sql`UPDATE ${rows} SET ${assignments}`,
+        sqlite: sql`UPDATE ${raw(table)} SET ${assignments} WHERE ${inList}`,
+      }),
+  };
+}
+
+/** Rows by one id column, and further key columns that have the same value in every key. */
+export function byIds(table: string, column: string, ids: readonly Id[], fixed: Record<string, number> = {}) {
+  return keyList(table, [[column, 'id']], JSON.stringify(ids), Object.entries(fixed));
+}
+
+/** Rows by keys of several columns. */
+export function byKeys(
+  table: string,
+  columns: Record<string, KeyType>,
+  keys: readonly (readonly (string | number)[])[],
+): KeyList {
+  const types = Object.values(columns);
+  const encoded = keys.map((key) =>
+    key.map((value, index) => (types[index] === 'text' ? Buffer.from(String(value)).toString('hex') : value)),
+  );
+  return keyList(
+    table,
+    Object.entries(columns),
+    JSON.stringify(types.length > 1 ? encoded : encoded.flat()),
+    [],
+  );
+}

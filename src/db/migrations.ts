@@ -1,0 +1,92 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { SpoolgcError } from '../core/errors.js';
+import { packageFile } from '../core/package.js';
+import * as column from './columns.js';
+import type { Database } from './database.js';
+import { byEngine, raw, sql, type Engine } from './sql.js';
+import type { Transaction } from './transaction.js';
+import type { Work } from './work.js';
+
+export interface Migration {
+  readonly version: number;
+  /** Its last statement records it. Every statement may run twice, since MySQL commits each by itself. */
+  readonly text: string;
+}
+
+export function knownMigrations(engine: Engine): Migration[] {
+  return readdirSync(packageFile(`schema/${engine}`))
+    .filter((file) => file.endsWith('.sql'))
+    .sort()
+    .map((file) => ({
+      version: parseInt(file, 10),
+      text: readFileSync(packageFile(`schema/${engine}/${file}`), 'utf8'),
+    }));
+}
+
+function statementsOf({ text }: Migration): string[] {
+  return text
+    .replace(/--.*$/gm, '')
+    .split(/;\s*$/m)
+    .filter((statement) => statement.trim() !== '');
+}
+
+function* appliedMigrations(tx: Transaction): Work<{ version: number; breaking: boolean }[]> {
+  const table = yield* tx.row(
+    {},
+    byEngine({
+      mysql: sql`SELECT 1 FROM information_schema.tables
+                 WHERE table_schema = DATABASE() AND table_name = 'spoolgc_migrations'`,
+      sqlite: sql`SELECT 1 FROM sqlite_master WHERE name = 'spoolgc_migrations'`,
+    }),
+  );
+  if (!table) return [];
+  return yield* tx.rows(
+    { version: column.int, breaking: column.flag },
+    sql`SELECT version, breaking FROM spoolgc_migrations`,
+  );
+}
+
+async function apply(db: Database, migration: Migration): Promise<void> {
+  const runStatements = function* (tx: Transaction) {
+    for (const statement of statementsOf(migration)) yield* tx.write(raw(statement));
+  };
+  if (db.engine === 'mysql') return db.autocommit(runStatements);
+  await db.autocommit(function* (tx) {
+    // In this order: once the journal mode has written the file's header, auto_vacuum is ignored.
+    yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
+    yield* tx.write(sql`PRAGMA journal_mode = WAL`);
+  });
+  await db.transaction(runStatements);
+}
+
+/** Makes sure that this version can use the store, creating or upgrading it only if `migrate` says so. */
+export async function ensureSchema(db: Database, migrate: boolean): Promise<void> {
+  const known = knownMigrations(db.engine);
+  const applied = await db.read(appliedMigrations);
+  const unknown = applied.find(
+    (done) => done.breaking && !known.some(({ version }) => version === done.version),
+  );
+  if (unknown) {
+    throw new SpoolgcError(
+      'STORE_TOO_NEW',
+      `The store at ${db.name} has migration ${unknown.version}, and this spoolgc knows only up to ${known.length}.`,
+      'Upgrade spoolgc.',
+    );
+  }
+  const missing = known.filter(({ version }) => !applied.some((done) => done.version === version));
+  if (migrate) {
+    for (const migration of missing) await apply(db, migration);
+  } else if (applied.length === 0) {
+    throw new SpoolgcError(
+      db.engine === 'sqlite' ? 'NOT_A_STORE' : 'STORE_NOT_FOUND',
+      `There is no spoolgc store in ${db.name}.`,
+      'Check the address, or create the store with `spoolgc init`.',
+    );
+  } else if (missing.length > 0) {
+    throw new SpoolgcError(
+      'MIGRATION_NEEDED',
+      `The store at ${db.name} lacks migration ${missing.map(({ version }) => version).join(', ')}.`,
+      'Upgrade it with `spoolgc init`.',
+    );
+  }
+}

@@ -1,0 +1,58 @@
+import type { Connection, ResultSetHeader } from 'mysql2/promise';
+import { KiB } from '../core/limits.js';
+import { bytes } from './columns.js';
+import type { Outcome } from './database.js';
+import { withPlaceholders, type Sql, type Value } from './sql.js';
+
+/** Past this many bytes of binary values, a prepared statement is cheaper than hex in the text. */
+const PREPARE_ABOVE = 24 * KiB;
+
+/** Characters that mean the same inside quotes in every character set and SQL mode. */
+const PLAIN_TEXT = /^[\w ,.\-"[\]{}]+$/;
+
+/** The driver's own escaping is wrong under NO_BACKSLASH_ESCAPES and depends on the connection's options. */
+function literal(value: Value): string {
+  if (value === null) return 'NULL';
+  if (typeof value === 'number') {
+    if (!Number.isSafeInteger(value)) throw new TypeError(`${value} is not a whole number.`);
+    return String(value);
+  }
+  if (typeof value !== 'string') return `X'${bytes(value).toString('hex')}'`;
+  return PLAIN_TEXT.test(value) ? `'${value}'` : `X'${Buffer.from(value).toString('hex')}'`;
+}
+
+export function mysqlText(statement: Sql): string {
+  return statement.render('mysql', literal);
+}
+
+/** A statement ready to send: plain text, or text with `?` for values to send as they are. */
+export interface Packet {
+  readonly text: string;
+  readonly values?: (Buffer | number | null)[];
+}
+
+export function mysqlPacket(statement: Sql): Packet {
+  const { text, values } = withPlaceholders(statement, 'mysql');
+  let binary = 0;
+  for (const value of values) if (value instanceof Uint8Array && value.length > 16) binary += value.length;
+  if (binary <= PREPARE_ABOVE) return { text: mysqlText(statement) };
+  const asSent = (value: Value) =>
+    typeof value === 'string' ? Buffer.from(value) : value instanceof Uint8Array ? bytes(value) : value;
+  return { text, values: values.map(asSent) };
+}
+
+export function outcomeOf(result: unknown): Outcome {
+  return Array.isArray(result)
+    ? { rows: result as Outcome['rows'], affected: 0 }
+    : { rows: [], affected: (result as ResultSetHeader).affectedRows };
+}
+
+/** Sends a packet and returns the driver's result. `options` override those of the connection. */
+export async function send(connection: Connection, packet: Packet, options: object = {}): Promise<unknown> {
+  const query = { ...options, sql: packet.text };
+  if (!packet.values) return (await connection.query(query))[0];
+  const [result] = await connection.execute(query, packet.values);
+  // The server allows few prepared statements in all, and these differ by their number of rows.
+  connection.unprepare(query);
+  return result;
+}

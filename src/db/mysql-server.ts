@@ -1,0 +1,71 @@
+import { SpoolgcError } from '../core/errors.js';
+import { SMALLEST_PACKET } from '../core/limits.js';
+import { formatCount } from '../core/units.js';
+import * as column from './columns.js';
+import type { Link } from './database.js';
+import { raw, sql } from './sql.js';
+
+/** The server ends a session that is idle this long, and with it the locks of a frozen process. Seconds. */
+export const IDLE_TIMEOUT = 15;
+/** How long one statement waits for a lock, in seconds. Longer waits are retries, which free the connection. */
+const LOCK_WAIT = 2;
+
+export interface Server {
+  readonly isMariaDb: boolean;
+  readonly isGalera: boolean;
+  readonly packetBytes: number;
+}
+
+function unsupported(message: string, hint: string): SpoolgcError {
+  return new SpoolgcError('UNSUPPORTED_SERVER', message, hint);
+}
+
+/** These versions brought SKIP LOCKED and JSON_TABLE. */
+export function checkVersion(version: string): void {
+  const [major = 0, minor = 0] = version
+    .replace(/^5\.5\.5-/, '')
+    .split(/\D/, 2)
+    .map(Number);
+  if (/mariadb/i.test(version) ? major * 100 + minor < 1006 : major < 8) {
+    throw unsupported(
+      `The server's version, ${version}, is too old.`,
+      'Use MariaDB 10.6, MySQL 8.0 or later.',
+    );
+  }
+}
+
+/** Refuses a server that the store cannot work on, and sets all that it relies on in a new session. */
+export async function prepareSession(link: Link): Promise<Server> {
+  const { rows } = await link.run(
+    sql`SHOW VARIABLES WHERE Variable_name IN
+          ('version', 'max_allowed_packet', 'log_bin', 'binlog_format', 'wsrep_on')`,
+    true,
+  );
+  const variables = new Map(rows.map((row) => [column.text(row.Variable_name), column.text(row.Value)]));
+  const version = variables.get('version') ?? 'unknown';
+  checkVersion(version);
+  const packetBytes = Number(variables.get('max_allowed_packet'));
+  if (packetBytes < SMALLEST_PACKET) {
+    throw unsupported(
+      `The server's max_allowed_packet is only ${formatCount(packetBytes)} bytes.`,
+      'Set it to 1M or more.',
+    );
+  }
+  if (variables.get('log_bin') === 'ON' && variables.get('binlog_format') === 'STATEMENT') {
+    throw unsupported(
+      'The server has binlog_format=STATEMENT, under which InnoDB refuses READ COMMITTED writes.',
+      'Set binlog_format to ROW or MIXED.',
+    );
+  }
+  const isGalera = variables.get('wsrep_on') === 'ON';
+  await link.run(
+    sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0,
+          sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
+          innodb_lock_wait_timeout = ${LOCK_WAIT}, lock_wait_timeout = ${LOCK_WAIT},
+          wait_timeout = ${IDLE_TIMEOUT}, net_read_timeout = ${IDLE_TIMEOUT}, net_write_timeout = ${IDLE_TIMEOUT}
+          ${raw(isGalera ? ', wsrep_sync_wait = 7' : '')}`,
+    false,
+  );
+  return { isMariaDb: /mariadb/i.test(version), isGalera, packetBytes };
+}

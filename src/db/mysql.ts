@@ -1,0 +1,153 @@
+import type { Duplex } from 'node:stream';
+import { createConnection, createPool, type Pool, type PoolConnection } from 'mysql2/promise';
+import { hasCode } from '../core/errors.js';
+import { KiB, MiB, SMALLEST_PACKET } from '../core/limits.js';
+import { settlesWithin } from '../core/time.js';
+import type { MysqlAddress } from './address.js';
+import { DEFAULT_PATIENCE, type Database, type Operation, type TransactionOptions } from './database.js';
+import { databaseFailure } from './failures.js';
+import { InFlight } from './in-flight.js';
+import { IDLE_TIMEOUT, prepareSession, type Server } from './mysql-server.js';
+import { MysqlSession, socketOf } from './mysql-session.js';
+import { retrying } from './retry.js';
+import { raw } from './sql.js';
+import { Transaction } from './transaction.js';
+import { perform } from './work.js';
+
+export const DEFAULT_CONNECTIONS = 10;
+const CONNECT_TIMEOUT = 10_000;
+const GOODBYE_TIMEOUT = 500;
+
+const BEGIN = ['START TRANSACTION'];
+const BEGIN_SNAPSHOT = [
+  'SET TRANSACTION ISOLATION LEVEL REPEATABLE READ',
+  'START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY',
+];
+
+export class MysqlDatabase implements Database {
+  readonly engine = 'mysql';
+  readonly name: string;
+  /** As the newest connection found it. */
+  server: Server = { isMariaDb: true, isGalera: false, packetBytes: SMALLEST_PACKET };
+  private readonly pool: Pool;
+  private readonly inFlight = new InFlight();
+  private readonly sockets = new Set<Duplex>();
+  private readonly prepared = new WeakSet<object>();
+
+  constructor(
+    readonly address: MysqlAddress,
+    private readonly connections = DEFAULT_CONNECTIONS,
+  ) {
+    this.name = address.name;
+    this.pool = createPool({
+      ...address.options,
+      connectTimeout: CONNECT_TIMEOUT,
+      connectionLimit: connections,
+      // The pool closes idle connections only if maxIdle is below its limit. It must, before the server does.
+      maxIdle: connections - 1,
+      gracefulEnd: true,
+      idleTimeout: (IDLE_TIMEOUT - 4) * 1000,
+      multipleStatements: true,
+      flags: ['-LOCAL_FILES'],
+      enableKeepAlive: true,
+      trace: false,
+    });
+  }
+
+  get statementBytes(): number {
+    return Math.min(this.server.packetBytes - 64 * KiB, 4 * MiB);
+  }
+
+  transaction<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
+    return this.use(BEGIN, operation, options.patience);
+  }
+
+  autocommit<T>(operation: Operation<T>): Promise<T> {
+    return this.use([], operation);
+  }
+
+  read<T>(operation: Operation<T>): Promise<T> {
+    return this.use([], operation);
+  }
+
+  snapshot<T>(operation: Operation<T>): Promise<T> {
+    return this.use(BEGIN_SNAPSHOT, operation);
+  }
+
+  async createIfMissing(): Promise<void> {
+    try {
+      await this.read(function* () {});
+    } catch (error) {
+      if (!hasCode(error, 'STORE_NOT_FOUND')) throw error;
+      const { database, ...server } = this.address.options;
+      const connection = await createConnection(server);
+      try {
+        await connection.query(`CREATE DATABASE IF NOT EXISTS ${connection.escapeId(database)}`);
+      } finally {
+        await connection.end();
+      }
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.inFlight.close();
+    await settlesWithin(this.pool.end(), GOODBYE_TIMEOUT);
+    // A silent server never closes its end, which would keep the process alive.
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  private use<T>(begin: string[], operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
+    return this.inFlight.track(() => retrying(() => this.onLiveConnection(begin, operation), patience));
+  }
+
+  /** A pooled connection may have died, or lead to a demoted server. Nothing was committed on it: take another. */
+  private async onLiveConnection<T>(begin: string[], operation: Operation<T>): Promise<T> {
+    const start = performance.now();
+    for (let tries = 0; ; tries++) {
+      this.inFlight.refuseIfCutOff();
+      const connection = await this.pool.getConnection().catch((error: unknown) => {
+        throw databaseFailure(error, this.name);
+      });
+      const isNew = !this.prepared.has(connection.connection);
+      try {
+        return await this.attempt(connection, begin, operation);
+      } catch (error) {
+        const soon = performance.now() - start < CONNECT_TIMEOUT && tries < this.connections;
+        if (isNew || !soon || !hasCode(error, 'UNREACHABLE', 'READ_ONLY')) throw error;
+      }
+    }
+  }
+
+  private async attempt<T>(connection: PoolConnection, begin: string[], operation: Operation<T>): Promise<T> {
+    const session = new MysqlSession(connection, this.name);
+    const socket = socketOf(connection);
+    try {
+      if (!this.sockets.has(socket)) {
+        this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
+      }
+      if (!this.prepared.has(connection.connection)) {
+        this.server = await prepareSession(session);
+        this.prepared.add(connection.connection);
+      }
+      if (begin.length === 0) {
+        return await perform(
+          operation(new Transaction(this, { run: (statement) => session.run(statement) })),
+        );
+      }
+      for (const statement of begin) await session.queue(raw(statement));
+      const result = await perform(operation(new Transaction(this, session)));
+      await (begin === BEGIN ? session.commit() : session.rollBack());
+      return result;
+    } catch (error) {
+      if (begin.length > 0) await session.rollBack();
+      throw error;
+    } finally {
+      if (session.broken) {
+        connection.destroy();
+        socket.destroy();
+      } else {
+        connection.release();
+      }
+    }
+  }
+}

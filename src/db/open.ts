@@ -1,0 +1,51 @@
+import type { ConnectionOptions } from 'mysql2/promise';
+import { invalid } from '../core/arguments.js';
+import { mysqlAddress, parseAddress, type Address } from './address.js';
+import type { Database } from './database.js';
+import { databaseFailure } from './failures.js';
+import { ensureSchema } from './migrations.js';
+import { MysqlDatabase } from './mysql.js';
+import { SqliteDatabase } from './sqlite.js';
+
+/** A mysql2 pool, of either the promise or the callback API. */
+export interface MysqlPool {
+  getConnection: unknown;
+}
+
+/** The options that say where a server is and how to log in. */
+const REACH_OPTIONS = [
+  ...['host', 'port', 'socketPath', 'localAddress', 'stream', 'ssl', 'database'],
+  ...['user', 'password', 'password2', 'password3', 'passwordSha1', 'authPlugins', 'enableCleartextPlugin'],
+];
+
+/**
+ * A pool only lends its address. Borrowing its connections would hang once the application had them all,
+ * and would tie the store to its session settings.
+ */
+function addressOfPool(pool: unknown): Address {
+  type Configured =
+    { pool?: Configured; config?: { connectionConfig?: Record<string, unknown> } } | undefined;
+  const config = ((pool as Configured)?.pool ?? (pool as Configured))?.config?.connectionConfig;
+  if (!config) throw invalid("The store's address", pool, 'a URL, a path or a mysql2 pool');
+  const given = REACH_OPTIONS.filter((name) => config[name]).map((name) => [name, config[name]]);
+  return mysqlAddress(Object.fromEntries(given) as ConnectionOptions);
+}
+
+export async function openDatabase(
+  where: string | MysqlPool,
+  options: { migrate: boolean; connections?: number },
+): Promise<Database> {
+  const address = typeof where === 'string' ? parseAddress(where) : addressOfPool(where);
+  const db =
+    address.engine === 'mysql'
+      ? new MysqlDatabase(address, options.connections)
+      : await SqliteDatabase.open(address.name, options.migrate);
+  try {
+    if (options.migrate && db instanceof MysqlDatabase) await db.createIfMissing();
+    await ensureSchema(db, options.migrate);
+    return db;
+  } catch (error) {
+    await db.close();
+    throw databaseFailure(error, db.name);
+  }
+}

@@ -1,0 +1,33 @@
+import type { Database as Handle, Statement } from 'better-sqlite3';
+import type { Link } from './database.js';
+import { databaseFailure } from './failures.js';
+import { withPlaceholders } from './sql.js';
+
+const MOST_CACHED_STATEMENTS = 500;
+
+const statementCaches = new WeakMap<Handle, Map<string, Statement>>();
+
+function prepared(handle: Handle, text: string): Statement {
+  let cache = statementCaches.get(handle);
+  if (!cache || cache.size > MOST_CACHED_STATEMENTS)
+    statementCaches.set(handle, (cache = new Map<string, Statement>()));
+  let statement = cache.get(text);
+  if (!statement) cache.set(text, (statement = handle.prepare(text)));
+  return statement;
+}
+
+export function sqliteLink(handle: Handle, store: string): Link {
+  return {
+    run(statement) {
+      const { text, values } = withPlaceholders(statement, 'sqlite');
+      try {
+        const compiled = prepared(handle, text);
+        return compiled.reader
+          ? { rows: compiled.all(values) as Record<string, unknown>[], affected: 0 }
+          : { rows: [], affected: compiled.run(values).changes };
+      } catch (error) {
+        throw databaseFailure(error, store);
+      }
+    },
+  };
+}

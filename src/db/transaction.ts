@@ -1,0 +1,79 @@
+import type { Columns, Row } from './columns.js';
+import type { Database, Link, Operation } from './database.js';
+import { NOTHING, raw, sql, tuples, type Engine, type Sql, type Value } from './sql.js';
+import { awaited, type Work } from './work.js';
+
+/** SQLite compiles a statement once per text, so there short inserts that repeat are the fastest. */
+const ROWS_PER_INSERT: Record<Engine, number> = { mysql: 4_000, sqlite: 32 };
+
+/** At most how long a value is when written out as hex. */
+function literalBytes(value: Value): number {
+  if (typeof value === 'string') return 2 * Buffer.byteLength(value) + 4;
+  return value instanceof Uint8Array ? 2 * value.length + 4 : 20;
+}
+
+/** What an operation runs its statements on. */
+export class Transaction {
+  constructor(
+    readonly db: Database,
+    private readonly link: Link,
+    /**
+     * True in a caller's MySQL transaction, which may be REPEATABLE READ: plain reads may be stale there, and
+     * locking a missing key locks a gap, which blocks publishers.
+     */
+    readonly mayBeRepeatableRead = false,
+  ) {}
+
+  *rows<C extends Columns>(columns: C, statement: Sql): Work<Row<C>[]> {
+    const { rows } = yield* awaited(this.link.run(statement, true));
+    const readers = Object.entries(columns);
+    return rows.map((found) => {
+      const row: Record<string, unknown> = {};
+      for (const [name, read] of readers) row[name] = read(found[name]);
+      return row as Row<C>;
+    });
+  }
+
+  *row<C extends Columns>(columns: C, statement: Sql): Work<Row<C> | undefined> {
+    return (yield* this.rows(columns, statement))[0];
+  }
+
+  /** The row of a statement that always has one, such as an aggregate. */
+  *onlyRow<C extends Columns>(columns: C, statement: Sql): Work<Row<C>> {
+    const row = yield* this.row(columns, statement);
+    if (!row) throw new Error('A statement that always returns a row returned none.');
+    return row;
+  }
+
+  /** Runs a statement and returns how many rows it changed. An UPDATE must really change each row it matches. */
+  *change(statement: Sql): Work<number> {
+    return (yield* awaited(this.link.run(statement, false))).affected;
+  }
+
+  /** Runs a statement, perhaps in one round trip with the next, so its failure may surface there. */
+  *write(statement: Sql): Work<void> {
+    yield* awaited(this.link.queue ? this.link.queue(statement) : this.link.run(statement, false));
+  }
+
+  /** Inserts any number of rows. `target` is the table with its column list. */
+  *insert(target: string, rows: readonly (readonly Value[])[], ending: Sql = NOTHING): Work<void> {
+    const mostRows = ROWS_PER_INSERT[this.db.engine];
+    for (let start = 0, end = 0; start < rows.length; start = end) {
+      for (let bytes = 0; end < rows.length && end - start < mostRows; end++) {
+        for (const value of rows[end] ?? []) bytes += literalBytes(value);
+        if (bytes > this.db.statementBytes && end > start) break;
+      }
+      yield* this.write(sql`INSERT INTO ${raw(target)} VALUES ${tuples(rows.slice(start, end))} ${ending}`);
+    }
+  }
+
+  /** Reads what is committed now: here, unless this transaction's snapshot may be old. */
+  *fresh<T>(read: Operation<T>): Work<T> {
+    return this.mayBeRepeatableRead ? yield* awaited(this.db.read(read)) : yield* read(this);
+  }
+
+  /** Bookkeeping that needs no caller's commit, kept out of a caller's MySQL transaction and its locks. */
+  *apart<T>(operation: Operation<T>): Work<T> {
+    return this.mayBeRepeatableRead ? yield* awaited(this.db.transaction(operation)) : yield* operation(this);
+  }
+}

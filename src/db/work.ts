@@ -1,0 +1,35 @@
+import { setImmediate } from 'node:timers/promises';
+
+/**
+ * An operation on the database: a generator, read like an async function with `yield*` for `await`.
+ *
+ * It pauses only where a driver is asynchronous. So one piece of code awaits MySQL, and on SQLite runs to
+ * its end without a pause, as it must inside an application's `db.transaction(() => ...)`.
+ */
+export type Work<T> = Generator<Promise<unknown>, T, unknown>;
+
+export function* awaited<T>(value: T | Promise<T>): Work<T> {
+  return value instanceof Promise ? ((yield value) as T) : value;
+}
+
+/** Runs `work`. The result is a promise only if the work had to pause. */
+export function perform<T>(work: Work<T>): T | Promise<T> {
+  const step = work.next();
+  return step.done ? step.value : finish(work, step.value);
+}
+
+async function finish<T>(work: Work<T>, first: Promise<unknown>): Promise<T> {
+  for (let pending = first; ;) {
+    const step = await pending.then(
+      (value) => work.next(value),
+      (error: unknown) => work.throw(error),
+    );
+    if (step.done) return step.value;
+    pending = step.value;
+  }
+}
+
+/** Lets the event loop run, in the middle of a long read on SQLite. */
+export function breathe(): Work<void> {
+  return awaited(setImmediate());
+}
