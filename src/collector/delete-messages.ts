@@ -1,0 +1,85 @@
+import { sumOf, takeWithin } from '../core/collections.js';
+import { idBytes, type Id } from '../core/ids.js';
+import { FRAGMENT_BYTES } from '../core/limits.js';
+import * as column from '../db/columns.js';
+import { FOR_UPDATE_SKIP_LOCKED, USE_PRIMARY } from '../db/dialect.js';
+import { byIds, byKeys } from '../db/key-list.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { messageIds } from '../store/references.js';
+import { SPOOL_SIZE, spoolOf, type SpoolSize } from '../store/spool.js';
+import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
+
+// The only code that deletes a message.
+
+export interface Deleted {
+  messages: number;
+  bytes: number;
+  /** Without a reference, but locked: perhaps by a hold that is about to commit. */
+  locked: Id[];
+  /** Garbage for which the batch had no room. */
+  postponed: Id[];
+}
+
+export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>> {
+  const { rows } = byIds('spoolgc_refs', 'message_id', ids);
+  return new Set(
+    messageIds(yield* tx.rows({ message_id: column.id }, sql`SELECT t.message_id FROM ${rows}`)),
+  );
+}
+
+/** Deletes some fragments of a message that is too large for one batch. Whether any are left. */
+function* deleteSomeFragments(tx: Transaction, message: SpoolSize, mostBytes: number): Work<boolean> {
+  const limit = Math.ceil(mostBytes / FRAGMENT_BYTES);
+  const fragments = yield* tx.rows(
+    { part_no: column.int, fragment_no: column.int },
+    sql`SELECT part_no, fragment_no FROM spoolgc_parts ${USE_PRIMARY} WHERE message_id = ${idBytes(message.id)}
+        ORDER BY part_no, fragment_no LIMIT ${limit + 1}`,
+  );
+  if (fragments.length <= limit) return false;
+  // From here on readers do not find it and holds fail. The revision makes each batch conflict on Galera.
+  yield* tx.write(spoolOf([message.id]).update(sql`state = 'deleting', revision = revision + 1`));
+  const keys = fragments
+    .slice(0, limit)
+    .map(({ part_no, fragment_no }) => [message.id, part_no, fragment_no]);
+  yield* tx.write(
+    byKeys('spoolgc_parts', { message_id: 'id', part_no: 'int', fragment_no: 'int' }, keys).remove,
+  );
+  return true;
+}
+
+/** Deletes those of the messages that have no reference, up to `mostBytes`. The ids are in order. */
+export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostBytes: number): Work<Deleted> {
+  const mine = yield* tx.rows(
+    SPOOL_SIZE,
+    sql`SELECT t.id, t.state, t.size FROM ${spoolOf(ids).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
+  );
+  // The guard. It is a new statement, so it sees every reference that committed before we had the locks,
+  // and none can be added while we have them.
+  const referenced = yield* referencedAmong(tx, ids);
+
+  const got = new Set(mine.map(({ id }) => id));
+  const missed = ids.filter((id) => !got.has(id) && !referenced.has(id));
+  const locked =
+    missed.length > 0 ? yield* tx.rows({ id: column.id }, sql`SELECT t.id FROM ${spoolOf(missed).rows}`) : [];
+
+  const garbage = mine.filter(({ id }) => !referenced.has(id));
+  let doomed = takeWithin(garbage, mostBytes, ({ size }) => size);
+  const [first] = doomed;
+  if (first && first.size > mostBytes && (yield* deleteSomeFragments(tx, first, mostBytes))) doomed = [];
+
+  const bytes = sumOf(doomed, ({ size }) => size);
+  if (doomed.length > 0) {
+    const doomedIds = doomed.map(({ id }) => id);
+    yield* tx.write(byIds('spoolgc_parts', 'message_id', doomedIds).remove);
+    yield* tx.write(spoolOf(doomedIds).remove);
+    yield* recordUsage(tx, new UsageSums().add(WHOLE_STORE, -doomed.length, -bytes));
+  }
+  return {
+    messages: doomed.length,
+    bytes,
+    locked: locked.map(({ id }) => id),
+    postponed: garbage.slice(doomed.length).map(({ id }) => id),
+  };
+}

@@ -1,0 +1,111 @@
+import { chunked, groupBy } from '../core/collections.js';
+import type { Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { useIndex } from '../db/dialect.js';
+import { byIds, IDS_PER_LIST } from '../db/key-list.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import { breathe, type Work } from '../db/work.js';
+import { readBacklog } from '../store/backlog.js';
+import { readClock } from '../store/clock.js';
+import {
+  messageIds,
+  REFERENCE,
+  REFERENCE_COLUMNS,
+  REFERENCE_STATES,
+  type Reference,
+} from '../store/references.js';
+import { spoolOf } from '../store/spool.js';
+import { referencedAmong } from './delete-messages.js';
+import { hasExpired, readDueDeadlines, readRemovedHolders, type Deadline } from './lapsed.js';
+import { visitPending, type Pending } from './pending.js';
+import { totalsOf } from './promote.js';
+import type { Purged } from './purge.js';
+import { RELEASE_PAGE } from './release.js';
+
+/** Those whose count would be zero after a fold, and those already nominated. */
+function* wouldBeNominated(tx: Transaction, batch: [Id, Pending][], anyTotalIsNegative: boolean): Work<Id[]> {
+  const unsure = batch.filter(([, { delta, nominated }]) => !nominated && (delta <= 0 || anyTotalIsNegative));
+  const rows = yield* tx.rows(
+    { message_id: column.id, total: column.int },
+    sql`SELECT t.message_id, t.total FROM ${totalsOf(unsure.map(([id]) => id)).rows}`,
+  );
+  const totals = new Map(rows.map(({ message_id, total }) => [message_id, total]));
+  return batch
+    .filter(([id, { delta, nominated }]) => nominated || delta + (totals.get(id) ?? 0) === 0)
+    .map(([id]) => id);
+}
+
+function* countUnreferenced(tx: Transaction, found: Purged): Work<void> {
+  const negative = yield* tx.row(
+    {},
+    sql`SELECT 1 FROM spoolgc_refcount_totals ${useIndex('spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
+  );
+  yield* visitPending(tx, function* (pending) {
+    for (const batch of chunked(pending, IDS_PER_LIST)) {
+      const ids = yield* wouldBeNominated(tx, batch, negative !== undefined);
+      if (ids.length === 0) continue;
+      const referenced = yield* referencedAmong(tx, ids);
+      const { messages, bytes } = yield* tx.onlyRow(
+        { messages: column.int, bytes: column.int },
+        sql`SELECT COUNT(*) AS messages, SUM(t.size) AS bytes FROM ${spoolOf(ids.filter((id) => !referenced.has(id))).rows}`,
+      );
+      found.messages += messages;
+      found.bytes += bytes;
+    }
+  });
+}
+
+/** All references to these messages, by message, in the order of the holders. */
+export function* readReferencesTo(tx: Transaction, ids: readonly Id[]): Work<Map<Id, Reference[]>> {
+  const { rows } = byIds('spoolgc_refs', 'message_id', [...new Set(ids)]);
+  const references = yield* tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} FROM ${rows}`);
+  return groupBy(
+    references.sort((a, b) => a.holder_id - b.holder_id),
+    (reference) => reference.message_id,
+  );
+}
+
+/** Counts the messages whose every reference the purge would release first. */
+function* countLapsed(tx: Transaction, found: Purged): Work<void> {
+  const now = yield* readClock(tx);
+  const removed = new Set(yield* readRemovedHolders(tx));
+  function* count(lapsed: readonly { message_id: Id; holder_id: number }[]): Work<void> {
+    if (lapsed.length === 0) return;
+    const byMessage = yield* readReferencesTo(tx, messageIds(lapsed));
+    for (const { message_id, holder_id } of lapsed) {
+      const all = byMessage.get(message_id) ?? [];
+      // A message comes by once for each lapsed reference, and counts for its first.
+      if (all[0]?.holder_id !== holder_id) continue;
+      if (!all.every((reference) => removed.has(reference.holder_id) || hasExpired(reference, now))) continue;
+      found.messages += 1;
+      found.bytes += all[0].size;
+    }
+    yield* breathe();
+  }
+
+  for (const holderId of removed) {
+    for (const state of REFERENCE_STATES) {
+      let after: Reference | undefined;
+      do {
+        const page: Reference[] = yield* readBacklog(tx, { holderId, state, after, limit: RELEASE_PAGE });
+        yield* count(page);
+        after = page[RELEASE_PAGE - 1];
+      } while (after);
+    }
+  }
+  let after: Deadline | undefined;
+  do {
+    const page: Deadline[] = yield* readDueDeadlines(tx, now, after);
+    yield* count(page.filter(({ holder_id }) => !removed.has(holder_id)));
+    after = page[RELEASE_PAGE - 1];
+  } while (after);
+}
+
+/** What a purge would delete. It only reads, so call it in a snapshot. */
+export function* countCollectable(tx: Transaction): Work<Purged> {
+  const found: Purged = { messages: 0, bytes: 0 };
+  yield* countUnreferenced(tx, found);
+  yield* countLapsed(tx, found);
+  return found;
+}

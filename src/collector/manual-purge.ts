@@ -1,0 +1,32 @@
+import { checkFields, checkFlag } from '../core/arguments.js';
+import type { Database } from '../db/database.js';
+import { countCollectable } from './dry-run.js';
+import { collectAll, type Progress } from './passes.js';
+import { Run, type Shortfall } from './run.js';
+
+export interface PurgeOptions {
+  /** Change nothing, and say what a purge would delete. */
+  dryRun?: boolean;
+  /** Ends the purge after the current batch. */
+  signal?: AbortSignal;
+  /** Called after each batch, with the figures so far. */
+  onProgress?: (progress: Progress) => void;
+}
+
+export interface PurgeResult extends Partial<Shortfall> {
+  messages: number;
+  bytes: number;
+  /** False if some garbage may be left; `stoppedBy` and `reason` then say why. */
+  complete: boolean;
+  dryRun: boolean;
+}
+
+export async function purge(db: Database, options: PurgeOptions): Promise<PurgeResult> {
+  const { signal, onProgress } = checkFields(options, 'The options', ['dryRun', 'signal', 'onProgress']);
+  if (checkFlag(options.dryRun, 'dryRun')) {
+    return { ...(await db.snapshot(countCollectable)), complete: true, dryRun: true };
+  }
+  const run = new Run(db, { signal, waitsForLocks: true });
+  const purged = await collectAll(run, onProgress);
+  return { ...purged, complete: !run.shortfall, dryRun: false, ...run.shortfall };
+}

@@ -1,0 +1,66 @@
+import { sql } from '../db/sql.js';
+import { LOG_NUMBERS, otherLog, readActiveLog, type LogNumber } from '../store/logs.js';
+import { countNominated } from './depths.js';
+import { fold } from './fold.js';
+import { foldUsage } from './fold-usage.js';
+import { releaseExpired, releaseRemovedHolders } from './lapsed.js';
+import { promote } from './promote.js';
+import { purgeNominated, type Purged } from './purge.js';
+import type { Run } from './run.js';
+
+export interface RolledUp {
+  /** References of removed holders that were released. */
+  released: number;
+  /** Changes of count that were folded. */
+  folded: number;
+  /** Messages moved to zero_sum. */
+  nominated: number;
+}
+
+export interface Progress extends Purged {
+  /** How many messages looked free when the deleting began. */
+  nominated: number;
+}
+
+/** Points writers at `log`. If the pointer is locked it stays as it is, which only costs some contention. */
+export async function swapLogs(run: Run, log: LogNumber): Promise<void> {
+  await run.batch((tx) =>
+    tx.write(sql`UPDATE spoolgc_active_refcount_log SET log_no = ${log} WHERE singleton = 1`),
+  );
+}
+
+/** The scheduled rollup: fold the inactive log and promote; swap the logs; fold the other and promote. */
+export async function rollUp(run: Run): Promise<RolledUp> {
+  const done: RolledUp = { released: await releaseRemovedHolders(run), folded: 0, nominated: 0 };
+  const foldAndPromote = async (log: LogNumber) => {
+    const { changes, nominated } = await fold(run, log);
+    done.folded += changes;
+    done.nominated += nominated + (await promote(run, log));
+  };
+  const active = await run.db.read(readActiveLog);
+  await foldAndPromote(otherLog(active));
+  await swapLogs(run, otherLog(active));
+  await foldAndPromote(active);
+  await foldUsage(run);
+  return done;
+}
+
+/** Purges, and folds the usage figures that this changed. */
+export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
+  const purged = await purgeNominated(run, onProgress);
+  await foldUsage(run);
+  return purged;
+}
+
+/** Takes everything that is free now through all the stages, whichever log is active. */
+export async function collectAll(run: Run, onProgress?: (progress: Progress) => void): Promise<Purged> {
+  await releaseRemovedHolders(run);
+  await releaseExpired(run);
+  for (const log of LOG_NUMBERS) await fold(run, log);
+  await promote(run);
+  if (!onProgress) return purgeAndAccount(run);
+  const nominated = await run.db.read(countNominated);
+  return purgeAndAccount(run, (purged) => {
+    onProgress({ ...purged, nominated });
+  });
+}

@@ -1,0 +1,103 @@
+import { sumOf } from '../core/collections.js';
+import { LOWEST_ID, type Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { USE_PRIMARY } from '../db/dialect.js';
+import { raw, sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import { breathe, type Work } from '../db/work.js';
+import { LOG_NUMBERS, logTable } from '../store/logs.js';
+import {
+  afterKey,
+  IDS_PER_ROW,
+  PACKED_KEY,
+  unpack,
+  type PackedKey,
+  type PackedTable,
+} from '../store/packed.js';
+import { readZeroTotals } from './promote.js';
+
+const IDS_PER_PAGE = 20_000;
+const MOST_ROWS_PER_PAGE = 2_000;
+
+/** What the collector has yet to act on for one message. */
+export interface Pending {
+  /** The sum of its unfolded changes. */
+  delta: number;
+  nominated: boolean;
+}
+
+interface Source {
+  /** Nothing that it has yet to give is lower. Undefined once it has given everything. */
+  reached: Id | undefined;
+  /** Reads a page, and returns the new `reached`. */
+  advance(): Work<Id | undefined>;
+}
+
+function packedSource(tx: Transaction, table: PackedTable, entryOf: (id: Id) => Pending): Source {
+  const isLog = table !== 'spoolgc_zero_sum';
+  let after: PackedKey | undefined;
+  let limit = IDS_PER_PAGE / IDS_PER_ROW;
+  return {
+    reached: LOWEST_ID,
+    *advance() {
+      const rows = yield* tx.rows(
+        { ...PACKED_KEY, ids: column.bytes, delta: column.int },
+        sql`SELECT lowest_id, nonce, id_count, ids, ${raw(isLog ? 'delta' : '0 AS delta')}
+            FROM ${raw(table)} ${USE_PRIMARY} WHERE ${afterKey(after)} ORDER BY lowest_id, nonce LIMIT ${limit}`,
+      );
+      for (const { ids, delta } of rows) {
+        for (const entry of unpack(ids).map(entryOf)) {
+          entry.delta += delta;
+          entry.nominated ||= !isLog;
+        }
+      }
+      after = rows[limit - 1];
+      const perRow = Math.max(1, sumOf(rows, (row) => row.id_count) / limit);
+      limit = Math.min(MOST_ROWS_PER_PAGE, 4 * limit, Math.ceil(IDS_PER_PAGE / perRow));
+      return after?.lowest_id;
+    },
+  };
+}
+
+function zeroTotalsSource(tx: Transaction, entryOf: (id: Id) => Pending): Source {
+  let after: Id | undefined;
+  return {
+    reached: LOWEST_ID,
+    *advance() {
+      const ids = yield* readZeroTotals(tx, after, IDS_PER_PAGE);
+      ids.forEach(entryOf);
+      return (after = ids[IDS_PER_PAGE - 1]);
+    },
+  };
+}
+
+/**
+ * Nets both logs, the zero totals and zero_sum without writing, and shows `visit` each message that they
+ * mention, once. They are merged in the order of the ids, so memory does not grow with the backlog.
+ */
+export function* visitPending(tx: Transaction, visit: (batch: [Id, Pending][]) => Work<void>): Work<void> {
+  const entries = new Map<Id, Pending>();
+  const entryOf = (id: Id) => {
+    let entry = entries.get(id);
+    if (!entry) entries.set(id, (entry = { delta: 0, nominated: false }));
+    return entry;
+  };
+  const tables: PackedTable[] = [...LOG_NUMBERS.map(logTable), 'spoolgc_zero_sum'];
+  const sources = [...tables.map((table) => packedSource(tx, table, entryOf)), zeroTotalsSource(tx, entryOf)];
+
+  for (let visitAt = IDS_PER_PAGE; ;) {
+    const [behind] = sources
+      .filter(({ reached }) => reached !== undefined)
+      .sort((a, b) => ((a.reached ?? '') < (b.reached ?? '') ? -1 : 1));
+    const frontier = behind?.reached;
+    if (frontier === undefined || entries.size >= visitAt) {
+      const complete = [...entries].filter(([id]) => frontier === undefined || id < frontier);
+      for (const [id] of complete) entries.delete(id);
+      yield* visit(complete);
+      yield* breathe();
+      visitAt = 2 * entries.size + IDS_PER_PAGE;
+    }
+    if (!behind) return;
+    behind.reached = yield* behind.advance();
+  }
+}

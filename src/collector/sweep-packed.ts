@@ -1,0 +1,65 @@
+import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
+import type { Columns, Row } from '../db/columns.js';
+import * as column from '../db/columns.js';
+import { KEYS_PER_LIST } from '../db/key-list.js';
+import { raw, sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import {
+  existingPackedKeys,
+  keyText,
+  PACKED_KEY,
+  packedByKeys,
+  readPackedEnd,
+  readPackedKeys,
+  type PackedKey,
+  type PackedTable,
+} from '../store/packed.js';
+import type { Run } from './run.js';
+import { sweep, type Step, type Sweep } from './sweep.js';
+
+/** Sweeps a log or zero_sum in the order of the ids, as far as it reaches now. */
+export async function sweepPacked<Result extends Step<PackedKey>>(
+  run: Run,
+  table: PackedTable,
+  steps: Omit<Sweep<PackedKey, Result>, 'page' | 'pageSize'>,
+): Promise<void> {
+  const end = await run.db.read((tx) => readPackedEnd(tx, table));
+  if (end === undefined) return;
+  await sweep(run, {
+    ...steps,
+    pageSize: KEYS_PER_LIST,
+    page: (tx, after) => readPackedKeys(tx, table, { after, end, limit: KEYS_PER_LIST }),
+  });
+}
+
+const PACKED_ROW = { ...PACKED_KEY, ids: column.bytes };
+
+/** Locks and reads the rows that are free, and names those that are not. The others are gone. */
+export function* lockPackedRows<C extends Columns>(
+  tx: Transaction,
+  table: PackedTable,
+  keys: readonly PackedKey[],
+  moreColumns: C,
+): Work<{ rows: Row<typeof PACKED_ROW & C>[]; locked: PackedKey[] }> {
+  const columns = { ...PACKED_ROW, ...moreColumns };
+  const names = raw(
+    Object.keys(columns)
+      .map((name) => `t.${name}`)
+      .join(', '),
+  );
+  const rows = yield* tx.rows(
+    columns,
+    sql`SELECT ${names} FROM ${packedByKeys(table, keys).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
+  );
+  if (rows.length === keys.length) return { rows, locked: [] };
+  const got = new Set((rows as PackedKey[]).map(keyText));
+  return {
+    rows,
+    locked: yield* existingPackedKeys(
+      tx,
+      table,
+      keys.filter((key) => !got.has(keyText(key))),
+    ),
+  };
+}

@@ -1,0 +1,29 @@
+import { idBytes } from '../core/ids.js';
+import { sortsAfter, useIndex } from '../db/dialect.js';
+import { NOTHING, sql, type Sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { REFERENCE, REFERENCE_COLUMNS, type Reference, type ReferenceState } from './references.js';
+
+/** A stretch of one holder's references in one state, in the order of their index: oldest first. */
+export interface BacklogRange {
+  readonly holderId: number;
+  readonly state: ReferenceState;
+  readonly after?: Pick<Reference, 'available_at' | 'message_id'> | undefined;
+  /** A further condition on the reference `t`. */
+  readonly only?: Sql | undefined;
+  readonly limit: number;
+}
+
+/** What follows SELECT's column list. */
+export function backlogQuery({ holderId, state, after, only, limit }: BacklogRange): Sql {
+  const rest =
+    after && sortsAfter({ 't.available_at': after.available_at, 't.message_id': idBytes(after.message_id) });
+  return sql`FROM spoolgc_refs t ${useIndex('spoolgc_refs_by_holder')}
+    WHERE t.holder_id = ${holderId} AND t.state = ${state} AND ${rest ?? sql`1 = 1`} AND ${only ?? sql`1 = 1`}
+    ORDER BY t.available_at, t.message_id LIMIT ${limit}`;
+}
+
+export function readBacklog(tx: Transaction, range: BacklogRange, lock: Sql = NOTHING): Work<Reference[]> {
+  return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)} ${lock}`);
+}

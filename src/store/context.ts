@@ -1,0 +1,61 @@
+import { SpoolgcError } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import type { WriteOptions } from '../db/connection.js';
+import type { Database, Operation } from '../db/database.js';
+import { storeClosed } from '../db/failures.js';
+import { joinTransaction } from '../db/join.js';
+import { sql } from '../db/sql.js';
+import { Wakeups } from './wakeups.js';
+
+/** Something that runs in the background, such as a worker. Stopping it twice is harmless. */
+interface Service {
+  stop(): Promise<void>;
+}
+
+/** An open store, as its operations see it. */
+export class Context {
+  readonly wakeups = new Wakeups();
+  private readonly services = new Set<Service>();
+  private closing = false;
+
+  private constructor(
+    readonly db: Database,
+    readonly id: Id,
+  ) {}
+
+  static async of(db: Database): Promise<Context> {
+    const store = await db.read((tx) => tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_store`));
+    if (store) return new Context(db, store.id);
+    throw new SpoolgcError(
+      'NOT_A_STORE',
+      `The table spoolgc_store in ${db.name} is empty.`,
+      'Restore its row.',
+    );
+  }
+
+  /** Runs `operation` in the caller's transaction if there is one, and otherwise in one of its own. */
+  write<T>({ connection }: WriteOptions, operation: Operation<T>): T | Promise<T> {
+    if (connection === undefined) return this.db.transaction(operation);
+    return joinTransaction(this.db, this.id, connection, operation);
+  }
+
+  /** Starts a service that `close` will stop. */
+  adopt<T extends Service>(start: () => T): T {
+    if (this.closing) throw storeClosed();
+    const service = start();
+    this.services.add(service);
+    return service;
+  }
+
+  /** For a service that has stopped. */
+  forget(service: Service): void {
+    this.services.delete(service);
+  }
+
+  async close(): Promise<void> {
+    this.closing = true;
+    await Promise.allSettled([...this.services].map((service) => service.stop()));
+    await this.db.close();
+  }
+}

@@ -1,0 +1,131 @@
+import { checkName, invalid } from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import * as column from '../db/columns.js';
+import { NOW, onConflictKeep, useIndex } from '../db/dialect.js';
+import { list, sql, type Sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import type { SubscriptionSettings } from './settings.js';
+
+export type HolderKind = 'subscription' | 'hold' | 'retention' | 'upload';
+
+/** Keeps large messages while they are being written. The first migration makes it. */
+export const UPLOADS = 1;
+
+export interface Holder {
+  readonly id: number;
+  readonly kind: HolderKind;
+  readonly name: string;
+  readonly topic: string | undefined;
+  readonly settings: SubscriptionSettings;
+  readonly revision: number;
+  readonly replaying: boolean;
+  readonly removed: boolean;
+}
+
+export const HOLDER = {
+  id: column.int,
+  kind: column.oneOf<HolderKind>(),
+  name: column.text,
+  topic: column.nullable(column.text),
+  settings: column.json<SubscriptionSettings>(),
+  revision: column.int,
+  replaying: column.flag,
+  removed: column.flag,
+};
+
+export const HOLDER_COLUMNS = sql`h.id, h.kind, h.name, h.topic, h.settings, h.revision, h.replaying,
+  h.live_name IS NULL AS removed`;
+
+export function retentionName(topic: string): string {
+  return `retention:${topic}`;
+}
+
+export function checkHolderName(value: unknown, what: string): string {
+  const name = checkName(value, what);
+  if (/^(retention|spoolgc):/.test(name)) {
+    throw invalid(what, name, 'a name that starts with neither retention: nor spoolgc:, which are reserved');
+  }
+  return name;
+}
+
+export function readHolders(tx: Transaction, condition: Sql = sql`1 = 1`): Work<Holder[]> {
+  return tx.rows(
+    HOLDER,
+    sql`SELECT ${HOLDER_COLUMNS} FROM spoolgc_holders h WHERE ${condition} ORDER BY h.id`,
+  );
+}
+
+/**
+ * The live holders that meet `condition`. An old snapshot misses what others have made, changed or removed
+ * since, and the store's own connection misses what this transaction has: so there, both are read.
+ */
+export function* findHolders(tx: Transaction, condition: Sql): Work<Holder[]> {
+  const live = sql`h.live_name IS NOT NULL AND ${condition}`;
+  const here = yield* readHolders(tx, live);
+  if (!tx.mayBeRepeatableRead) return here;
+  const seenHere = list([0, ...here.map(({ id }) => id)]);
+  const committed = yield* tx.fresh((own) => readHolders(own, sql`(${live}) OR h.id IN (${seenHere})`));
+  const newest = new Map(here.map((holder) => [holder.id, holder]));
+  // Those that only the other connection finds are new, or were removed in this very transaction.
+  const unseen = committed.filter(({ id }) => !newest.has(id)).map(({ id }) => id);
+  const removedHere = unseen.length > 0 ? yield* readHolders(tx, sql`h.id IN (${list(unseen)})`) : [];
+  for (const holder of [...removedHere, ...committed]) {
+    if (holder.revision > (newest.get(holder.id)?.revision ?? -1)) newest.set(holder.id, holder);
+  }
+  return [...newest.values()].filter((holder) => !holder.removed).sort((a, b) => a.id - b.id);
+}
+
+/** At most one of each kind. */
+export function holdersNamed(tx: Transaction, name: string): Work<Holder[]> {
+  return findHolders(tx, sql`h.live_name = ${name}`);
+}
+
+export function unknownSubscription(name: string): SpoolgcError {
+  return new SpoolgcError(
+    'UNKNOWN_SUBSCRIPTION',
+    `There is no subscription named ${quoted(name)}.`,
+    'See the names with `spoolgc report`, or make it with `spoolgc subscribe`.',
+  );
+}
+
+export function* subscriptionNamed(tx: Transaction, name: string): Work<Holder> {
+  const subscription = (yield* holdersNamed(tx, name)).find(({ kind }) => kind === 'subscription');
+  if (!subscription) throw unknownSubscription(name);
+  return subscription;
+}
+
+/** Makes the holder unless a live one of that kind has the name, and returns whichever it is. */
+export function* ensureHolder(
+  tx: Transaction,
+  holder: Pick<Holder, 'kind' | 'name'> & Partial<Pick<Holder, 'topic' | 'settings' | 'replaying'>>,
+): Work<Holder> {
+  const { kind, name, topic = null, settings = {}, replaying = false } = holder;
+  yield* tx.write(
+    sql`INSERT INTO spoolgc_holders (kind, name, live_name, topic, settings, revision, replaying, created_at)
+        VALUES (${kind}, ${name}, ${name}, ${topic}, ${JSON.stringify(settings)}, 0, ${Number(replaying)}, ${NOW})
+        ${onConflictKeep('revision')}`,
+  );
+  const made = (yield* holdersNamed(tx, name)).find((found) => found.kind === kind);
+  if (made) return made;
+  throw new SpoolgcError(
+    'RETRY_TRANSACTION',
+    `${quoted(name)} was removed while it was being made.`,
+    'Try again.',
+  );
+}
+
+export function updateHolder(tx: Transaction, holderId: number, assignments: Sql): Work<void> {
+  return tx.write(
+    sql`UPDATE spoolgc_holders SET ${assignments}, revision = revision + 1 WHERE id = ${holderId}`,
+  );
+}
+
+/** Its references stay until they are released: a publish in flight can still add one. */
+export function markRemoved(tx: Transaction, holderId: number): Work<void> {
+  return updateHolder(tx, holderId, sql`live_name = NULL, topic = NULL`);
+}
+
+/** A condition on a holder `h`: it keeps at least one message. */
+export const KEEPS_MESSAGES = sql`(SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+  WHERE r.holder_id = h.id LIMIT 1) IS NOT NULL`;

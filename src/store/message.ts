@@ -1,0 +1,102 @@
+import { Readable } from 'node:stream';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import { formatId } from '../core/ids.js';
+import type { SpoolRow } from './spool.js';
+
+export const BODY = 'body';
+
+/** Yields all the bytes of a part, or throws. */
+export type PartReader = (partNo: number, size: number) => AsyncIterable<Buffer> | Iterable<Buffer>;
+
+/** A named part of a message. Its bytes are read when they are asked for. */
+export class Part {
+  readonly #read: () => AsyncIterable<Buffer> | Iterable<Buffer>;
+
+  /** @internal */
+  constructor(
+    readonly name: string,
+    readonly contentType: string | undefined,
+    readonly size: number,
+    read: () => AsyncIterable<Buffer> | Iterable<Buffer>,
+  ) {
+    this.#read = read;
+  }
+
+  async bytes(): Promise<Buffer> {
+    const whole = Buffer.allocUnsafe(this.size);
+    let filled = 0;
+    for await (const fragment of this.#read()) filled += fragment.copy(whole, filled);
+    return whole;
+  }
+
+  async text(): Promise<string> {
+    return (await this.bytes()).toString();
+  }
+
+  async json<T = unknown>(): Promise<T> {
+    return JSON.parse(new TextDecoder().decode(await this.bytes())) as T;
+  }
+
+  /** It fails, rather than ends early, if the message is purged meanwhile. */
+  stream(): Readable {
+    return Readable.from(this.#read(), { objectMode: false });
+  }
+}
+
+export class Message {
+  readonly id: string;
+  readonly topic: string;
+  readonly properties: Record<string, unknown>;
+  readonly orderingKey: string | undefined;
+  /** Bytes of all parts. */
+  readonly size: number;
+  readonly publishedAt: Date;
+  /** All parts. The first is the body. */
+  readonly parts: readonly Part[];
+
+  /** @internal */
+  constructor(row: Omit<SpoolRow, 'state'>, read: PartReader) {
+    this.id = formatId(row.id);
+    this.topic = row.topic;
+    this.properties = JSON.parse(row.properties) as Record<string, unknown>;
+    this.orderingKey = row.orderingKey;
+    this.size = row.size;
+    this.publishedAt = new Date(row.createdAt);
+    this.parts = row.parts.map(
+      ([size, contentType, name = BODY], partNo) =>
+        new Part(name, contentType ?? undefined, size, () => read(partNo, size)),
+    );
+  }
+
+  /** The body's content type. */
+  get contentType(): string | undefined {
+    return this.part(BODY).contentType;
+  }
+
+  part(name: string): Part {
+    const part = this.parts.find((candidate) => candidate.name === name);
+    if (part) return part;
+    const names = this.parts.slice(0, 10).map((other) => quoted(other.name));
+    throw new SpoolgcError(
+      'UNKNOWN_PART',
+      `Message ${this.id} has no part named ${quoted(name)}.`,
+      `Its parts are ${names.join(', ')}${this.parts.length > names.length ? ' and more' : ''}.`,
+    );
+  }
+
+  bytes(): Promise<Buffer> {
+    return this.part(BODY).bytes();
+  }
+
+  text(): Promise<string> {
+    return this.part(BODY).text();
+  }
+
+  json<T = unknown>(): Promise<T> {
+    return this.part(BODY).json<T>();
+  }
+
+  stream(): Readable {
+    return this.part(BODY).stream();
+  }
+}

@@ -1,0 +1,87 @@
+import { chunked } from '../core/collections.js';
+import { HIGHEST_ID, ID_BYTES, idBytes, LOWEST_ID, newNonce, type Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { sortsAfter, USE_PRIMARY } from '../db/dialect.js';
+import { byKeys, type KeyList } from '../db/key-list.js';
+import { raw, sql, type Sql, type Value } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+
+// The two logs and zero_sum keep a sorted batch of message ids in each row.
+
+export type PackedTable = 'spoolgc_refcount_log_1' | 'spoolgc_refcount_log_2' | 'spoolgc_zero_sum';
+
+export const IDS_PER_ROW = 1_000;
+
+export const PACKED_COLUMNS = 'lowest_id, nonce, highest_id, id_count, ids';
+export const PACKED_KEY = { lowest_id: column.id, nonce: column.int, id_count: column.int };
+export type PackedKey = column.Row<typeof PACKED_KEY>;
+
+export function pack(sortedIds: readonly Id[]): Buffer {
+  return Buffer.from(sortedIds.join(''), 'hex');
+}
+
+export function unpack(packed: Buffer): Id[] {
+  const ids: Id[] = [];
+  for (let end = ID_BYTES; end <= packed.length; end += ID_BYTES)
+    ids.push(packed.toString('hex', end - ID_BYTES, end));
+  return ids;
+}
+
+/** Values for `PACKED_COLUMNS`, in as many rows as it takes. */
+export function packedRows(ids: readonly Id[]): Value[][] {
+  return chunked(ids.toSorted(), IDS_PER_ROW).map((batch) => [
+    idBytes(batch[0] ?? LOWEST_ID),
+    newNonce(),
+    idBytes(batch.at(-1) ?? HIGHEST_ID),
+    batch.length,
+    pack(batch),
+  ]);
+}
+
+export function keyText(key: PackedKey): string {
+  return `${key.lowest_id}/${key.nonce}`;
+}
+
+export function packedByKeys(table: PackedTable, keys: readonly PackedKey[]): KeyList {
+  return byKeys(
+    table,
+    { lowest_id: 'id', nonce: 'int' },
+    keys.map((key) => [key.lowest_id, key.nonce]),
+  );
+}
+
+export function afterKey(key: PackedKey | undefined): Sql {
+  return key ? sortsAfter({ lowest_id: idBytes(key.lowest_id), nonce: key.nonce }) : sql`1 = 1`;
+}
+
+/** The next keys after `after`, up to the rows whose lowest id is `end`. Takes no lock. */
+export function readPackedKeys(
+  tx: Transaction,
+  table: PackedTable,
+  range: { after: PackedKey | undefined; end: Id; limit: number },
+): Work<PackedKey[]> {
+  return tx.rows(
+    PACKED_KEY,
+    sql`SELECT lowest_id, nonce, id_count FROM ${raw(table)} ${USE_PRIMARY}
+        WHERE ${afterKey(range.after)} AND lowest_id <= ${idBytes(range.end)}
+        ORDER BY lowest_id, nonce LIMIT ${range.limit}`,
+  );
+}
+
+/** Where a walk over the table can end, so that it does not chase writers. Undefined if it is empty. */
+export function* readPackedEnd(tx: Transaction, table: PackedTable): Work<Id | undefined> {
+  const last = yield* tx.row(
+    { lowest_id: column.id },
+    sql`SELECT lowest_id FROM ${raw(table)} ${USE_PRIMARY} ORDER BY lowest_id DESC LIMIT 1`,
+  );
+  return last?.lowest_id;
+}
+
+/** Those of the keys whose rows exist, locked or not. */
+export function existingPackedKeys(tx: Transaction, table: PackedTable, keys: readonly PackedKey[]) {
+  return tx.rows(
+    PACKED_KEY,
+    sql`SELECT t.lowest_id, t.nonce, t.id_count FROM ${packedByKeys(table, keys).rows}`,
+  );
+}

@@ -1,0 +1,99 @@
+import { chunked } from '../core/collections.js';
+import { SpoolgcError } from '../core/errors.js';
+import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { FRAGMENT_BYTES, MiB } from '../core/limits.js';
+import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
+import { USE_PRIMARY } from '../db/dialect.js';
+import { IDS_PER_LIST } from '../db/key-list.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { Message, type PartReader } from './message.js';
+import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js';
+
+/** The most bytes of bodies that come along with a batch of messages. The others are read on demand. */
+const PREFETCH_BYTES = 32 * MiB;
+const FRAGMENTS_PER_READ = 4;
+
+export interface Found {
+  readonly row: Omit<SpoolRow, 'state'>;
+  readonly read: PartReader;
+}
+
+async function whyUnreadable(db: Database, id: Id): Promise<SpoolgcError> {
+  const stored = await db.read((tx) =>
+    tx.row({}, sql`SELECT 1 FROM spoolgc_spool WHERE id = ${idBytes(id)} AND state = 'stored'`),
+  );
+  if (!stored) return messageGone(id, 'It was purged while it was being read. Read before you acknowledge.');
+  return new SpoolgcError(
+    'MESSAGE_DAMAGED',
+    `Message ${formatId(id)} lacks some of its bytes.`,
+    'Run `spoolgc check`.',
+  );
+}
+
+/** Each read is a statement of its own, so a paused stream pins no snapshot and no connection. */
+async function* readPart(db: Database, id: Id, partNo: number, size: number): AsyncIterable<Buffer> {
+  for (let offset = 0; offset < size;) {
+    const first = offset / FRAGMENT_BYTES;
+    const fragments = await db.read((tx) =>
+      tx.rows(
+        { fragment_no: column.int, data: column.bytes },
+        sql`SELECT fragment_no, data FROM spoolgc_parts ${USE_PRIMARY}
+            WHERE message_id = ${idBytes(id)} AND part_no = ${partNo} AND fragment_no >= ${first}
+            ORDER BY fragment_no LIMIT ${FRAGMENTS_PER_READ}`,
+      ),
+    );
+    if (fragments.length === 0) throw await whyUnreadable(db, id);
+    for (const { fragment_no, data } of fragments) {
+      const isNext = fragment_no * FRAGMENT_BYTES === offset;
+      if (!isNext || data.length !== Math.min(FRAGMENT_BYTES, size - offset))
+        throw await whyUnreadable(db, id);
+      offset += data.length;
+      yield data;
+    }
+  }
+}
+
+const FOUND = {
+  id: column.id,
+  topic: column.text,
+  size: column.int,
+  created_at: column.int,
+  ordering_key: column.nullable(column.text),
+  properties: column.text,
+  parts: column.json<PartEntry[]>(),
+  data: column.nullable(column.bytes),
+};
+
+/** Those of the messages that are stored, with small bodies read in the same statement. */
+export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id, Found>> {
+  const { db } = tx;
+  const largestPrefetched = Math.min(FRAGMENT_BYTES, Math.floor(PREFETCH_BYTES / ids.length));
+  const found = new Map<Id, Found>();
+  for (const batch of chunked(ids, IDS_PER_LIST)) {
+    const rows = yield* tx.rows(
+      FOUND,
+      sql`SELECT t.id, t.topic, t.size, t.created_at, t.ordering_key, t.properties, t.parts, p.data
+          FROM ${spoolOf(batch).rows}
+          LEFT JOIN spoolgc_parts p ${USE_PRIMARY}
+            ON p.message_id = t.id AND p.part_no = 0 AND p.fragment_no = 0 AND t.size <= ${largestPrefetched}
+          WHERE t.state = 'stored'`,
+    );
+    for (const { id, topic, size, created_at, ordering_key, properties, parts, data } of rows) {
+      found.set(id, {
+        row: { id, topic, size, createdAt: created_at, orderingKey: ordering_key, properties, parts },
+        read: (partNo, bytes) =>
+          partNo === 0 && data?.length === bytes ? [data] : readPart(db, id, partNo, bytes),
+      });
+    }
+  }
+  return found;
+}
+
+export async function getMessage(db: Database, messageId: string): Promise<Message | undefined> {
+  const id = parseId(messageId);
+  const found = (await db.read((tx) => findMessages(tx, [id]))).get(id);
+  return found && new Message(found.row, found.read);
+}

@@ -1,0 +1,62 @@
+// Settings as they are stored, in JSON: durations in milliseconds, sizes in bytes.
+
+export type Scalar = string | number | boolean | null;
+
+/** What a property must be. A bare value means `equals`; several tests must all pass. */
+export type Condition =
+  | Scalar
+  | {
+      equals?: Scalar;
+      oneOf?: Scalar[];
+      exists?: boolean;
+      gt?: number | string;
+      gte?: number | string;
+      lt?: number | string;
+      lte?: number | string;
+    };
+
+/** Conditions by property name, all of which a message must meet. */
+export type Filter = Record<string, Condition>;
+
+export interface Threshold {
+  messages?: number;
+  bytes?: number;
+}
+
+export interface SubscriptionSettings {
+  filter?: Filter;
+  lease?: number;
+  retry?: { attempts?: number; delay?: number; maxDelay?: number };
+  highThreshold?: Threshold;
+}
+
+export interface TopicSettings {
+  allowNoSubscribers?: boolean;
+  ttl?: number;
+  retention?: { age?: number; bytes?: number };
+  idempotencyWindow?: number;
+}
+
+export interface StoreSettings {
+  sizeMark?: number;
+  highThreshold?: Threshold;
+  maxMessageSize?: number;
+}
+
+/** A change of settings: what is undefined stays as it is, and what is null goes back to its default. */
+export type Changes<T> = { [Name in keyof T]?: T[Name] | null };
+
+export function changeOf<Given extends object, T>(
+  given: Given,
+  name: keyof Given & string,
+  check: (value: unknown, what: string) => T,
+): T | null | undefined {
+  const value: unknown = given[name];
+  return value === undefined || value === null ? value : check(value, name);
+}
+
+export function withChanges<T extends object>(settings: T, changes: Changes<T>): T {
+  const made = Object.entries(changes).filter(([, value]) => value !== undefined);
+  const all = Object.entries({ ...settings, ...Object.fromEntries(made) });
+  return Object.fromEntries(all.filter(([, value]) => value !== null)) as T;
+}
