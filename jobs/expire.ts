@@ -1,0 +1,9 @@
+import { releaseExpired } from '../src/collector/lapsed.js';
+import type { Job } from './job.js';
+
+/** Releases deliveries past their time to live, holds past their end, and uploads whose publisher died. */
+export const expire: Job = {
+  name: 'expire',
+  schedule: '*/10 * * * * *',
+  run: async (run) => ({ expired: await releaseExpired(run) }),
+};

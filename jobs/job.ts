@@ -1,0 +1,10 @@
+import type { Run } from '../src/collector/run.js';
+import type { Figures } from '../src/store/job-runs.js';
+
+export interface Job {
+  readonly name: string;
+  /** A cron expression, in UTC. Without one, the job runs right after `rollup`. */
+  readonly schedule?: string;
+  /** What it returns is logged, unless every number is zero, and kept in job_runs. */
+  run(run: Run): Promise<Figures>;
+}

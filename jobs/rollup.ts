@@ -1,0 +1,9 @@
+import { rollUp } from '../src/collector/passes.js';
+import type { Job } from './job.js';
+
+/** Folds both logs into the totals, and moves those that are zero to zero_sum. */
+export const rollup: Job = {
+  name: 'rollup',
+  schedule: '*/10 * * * * *',
+  run: async (run) => ({ ...(await rollUp(run)) }),
+};

@@ -1,0 +1,37 @@
+import { once } from 'node:events';
+import { resolveSchedules } from '../../daemon/schedules.js';
+import { command } from '../command.js';
+import { createLogger, LOG_LEVELS } from '../log.js';
+import { pairs, repeatable, text } from '../options.js';
+
+export const daemon = command({
+  usage: 'daemon',
+  describe: 'Collect on a schedule, until SIGTERM or SIGINT',
+  examples: ['spoolgc daemon', "spoolgc daemon --schedule '* * * * *' --job 'purge=30 2 * * *'"],
+  options: (parser) =>
+    parser.options({
+      schedule: text("When rollup runs, and purge after it: cron, in UTC ('*/10 * * * * *')"),
+      job: repeatable("JOB=CRON, a job's own schedule"),
+      'engine-id': text("This daemon's name in reports (the host's name)"),
+      'log-level': { ...text('The least that is logged (info)'), choices: LOG_LEVELS },
+    }),
+  async run(args, invocation) {
+    const schedules = pairs(args.job, '--job');
+    const resolved = resolveSchedules(args.schedule, schedules);
+    const interruption = invocation.interruption();
+    const logger = createLogger(args['log-level'] ?? 'info', invocation.wantsJson);
+    const store = await invocation.store();
+    logger.info(
+      {
+        store: store.name,
+        schedules: Object.fromEntries([...resolved].map(([job, cron]) => [job.name, cron])),
+      },
+      'started',
+    );
+    store.startCollector({ schedule: args.schedule, schedules, engineId: args['engine-id'], logger });
+    if (!interruption.aborted) await once(interruption, 'abort');
+    logger.info({ signal: interruption.reason as string }, 'stopping');
+    await store.close();
+    logger.info('stopped');
+  },
+});

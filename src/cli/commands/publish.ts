@@ -1,0 +1,130 @@
+import { basename } from 'node:path';
+import { pastLimit } from '../../core/arguments.js';
+import { chunked, takeWithin } from '../../core/collections.js';
+import { quoted } from '../../core/errors.js';
+import { MiB } from '../../core/limits.js';
+import { counted } from '../../core/units.js';
+import type { NewMessage, PublishResult } from '../../index.js';
+import { command } from '../command.js';
+import { inspectInput, readInput, readLines, STDIN } from '../input.js';
+import { flag, jsonObject, pairs, repeatable, text, usageError, word } from '../options.js';
+import { JsonArray, note, printLines } from '../terminal.js';
+
+const MESSAGES_PER_BATCH = 2_000;
+const BYTES_PER_BATCH = 16 * MiB;
+
+interface Input {
+  file: string;
+  size: number | undefined;
+}
+
+function* wholeFiles(inputs: Input[], common: NewMessage): Generator<NewMessage[]> {
+  for (let done = 0; done < inputs.length;) {
+    const batch = takeWithin(
+      inputs.slice(done, done + MESSAGES_PER_BATCH),
+      BYTES_PER_BATCH,
+      ({ size }) => size ?? BYTES_PER_BATCH,
+    );
+    done += batch.length;
+    yield batch.map(({ file }) => ({
+      ...common,
+      body: readInput(file),
+      properties: { filename: file === STDIN ? undefined : basename(file), ...common.properties },
+    }));
+  }
+}
+
+async function* eachLine(inputs: Input[], common: NewMessage): AsyncGenerator<NewMessage[]> {
+  // Files are read through once first, so that a bad one stops the command before anything is published.
+  for (const { file } of inputs.filter(({ size }) => size !== undefined)) {
+    for (const lines = readLines(file); !(await lines.next()).done;);
+  }
+  for (const { file } of inputs) {
+    for await (const lines of readLines(file))
+      yield* chunked(
+        lines.map((body) => ({ ...common, body })),
+        MESSAGES_PER_BATCH,
+      );
+  }
+}
+
+function idLine({ id, stored, duplicate }: PublishResult): string {
+  return stored
+    ? id
+    : `${id} ${duplicate ? 'was published before' : 'was not stored: no subscription wants it'}`;
+}
+
+export const publish = command({
+  usage: 'publish <topic> [files..]',
+  describe: 'Publish each file, or the standard input, and print the ids',
+  examples: [
+    'spoolgc publish orders invoices/*.pdf --property region=eu',
+    'spoolgc publish events --lines < events.jsonl',
+  ],
+  options: (parser) =>
+    parser
+      .positional('topic', word('The topic'))
+      .positional('files', {
+        type: 'string',
+        array: true,
+        describe: 'Files; none or - for the standard input',
+      })
+      .options({
+        lines: flag('A message for each line that is not blank'),
+        property: repeatable('NAME=TEXT'),
+        properties: text('Properties of any type, as a JSON object'),
+        'content-type': text("The body's content type"),
+        'ordering-key': text('Messages that share this are delivered one at a time, in order'),
+        delay: text('Deliver only after this long'),
+        ttl: text('Drop it if it is still undelivered after this long'),
+        'idempotency-key': text('Repeating the publish with this key stores nothing new'),
+      }),
+  async run(args, invocation) {
+    const files = args.files?.length ? args.files : [STDIN];
+    if (files.filter((file) => file === STDIN).length > 1)
+      throw usageError('The standard input is named twice.');
+    if (args['idempotency-key'] !== undefined && (args.lines || files.length > 1)) {
+      throw usageError('--idempotency-key names one message, so it takes one file and no --lines.');
+    }
+    const common = {
+      properties: { ...jsonObject(args.properties, '--properties'), ...pairs(args.property, '--property') },
+      contentType: args['content-type'],
+      orderingKey: args['ordering-key'],
+      delay: args.delay,
+      ttl: args.ttl,
+      idempotencyKey: args['idempotency-key'],
+    };
+    const inputs: Input[] = [];
+    for (const file of files) inputs.push({ file, size: await inspectInput(file) });
+    const store = await invocation.store();
+    const { maxMessageSize } = await store.settings();
+    for (const { file, size = 0 } of args.lines ? [] : inputs) {
+      if (size <= maxMessageSize) continue;
+      throw pastLimit(
+        `${quoted(file)} is too large`,
+        size,
+        maxMessageSize,
+        'bytes',
+        'Raise it with `spoolgc settings`.',
+      );
+    }
+    if (files.includes(STDIN) && process.stdin.isTTY) note('Type the message, and end it with Ctrl-D.');
+
+    const json = new JsonArray();
+    let published = 0;
+    try {
+      for await (const batch of args.lines ? eachLine(inputs, common) : wholeFiles(inputs, common)) {
+        const results = await store.publishMany(args.topic, batch);
+        published += results.filter(({ stored }) => stored).length;
+        await (invocation.wantsJson ? json.add(results) : printLines(results.map(idLine)));
+      }
+    } catch (error) {
+      if (published > 0)
+        note(`The first ${counted(published, 'message')} were published before this failure.`);
+      if (published > 0 && invocation.wantsJson) await json.end();
+      throw error;
+    }
+    if (invocation.wantsJson) await json.end();
+    else note(`Published ${counted(published, 'message')} to ${quoted(args.topic)}.`);
+  },
+});

@@ -1,0 +1,22 @@
+import { destination, pino, stdTimeFunctions, type Logger } from 'pino';
+import { note } from './terminal.js';
+
+export const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const;
+
+function writeReadably(line: string): void {
+  const { time, level, msg, ...fields } = JSON.parse(line) as Record<string, unknown>;
+  const details = Object.entries(fields).map(([name, value]) => ` ${name}=${JSON.stringify(value)}`);
+  note(`${String(time)} ${String(level).padEnd(5)} ${String(msg)}${details.join('')}`);
+}
+
+/** JSON lines on stderr, or plain lines on a terminal. Written at once, so that a signal loses none. */
+export function createLogger(level: (typeof LOG_LEVELS)[number], alwaysJson: boolean): Logger {
+  const options = {
+    level,
+    timestamp: stdTimeFunctions.isoTime,
+    formatters: { level: (label: string) => ({ level: label }) },
+  };
+  return process.stderr.isTTY && !alwaysJson
+    ? pino({ ...options, base: null }, { write: writeReadably })
+    : pino(options, destination({ dest: 2, sync: true }));
+}

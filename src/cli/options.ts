@@ -1,0 +1,57 @@
+import { messageOf, quoted } from '../core/errors.js';
+import { CliError } from './terminal.js';
+
+export function usageError(message: string, hint = 'See --help.'): CliError {
+  return new CliError(message, hint, 2);
+}
+
+/** Takes no value, so that `--dry-run=yes` is refused and never read as false. */
+export function flag(describe: string) {
+  return { type: 'boolean', nargs: 0, describe } as const;
+}
+
+/** Always text: yargs would turn `1e3` into 1000. */
+export function text(describe: string) {
+  return { type: 'string', requiresArg: true, describe } as const;
+}
+
+export function repeatable(describe: string) {
+  return { type: 'string', array: true, nargs: 1, describe: `${describe} (repeatable)` } as const;
+}
+
+export function word(describe: string) {
+  return { type: 'string', demandOption: true, describe } as const;
+}
+
+export function wholeNumber(value: string | undefined, option: string): number | undefined {
+  if (value === undefined) return undefined;
+  if (/^\d{1,15}$/.test(value)) return Number(value);
+  throw usageError(`${option} must be a whole number, not ${quoted(value)}.`);
+}
+
+/** `NAME=VALUE` pairs as an object. */
+export function pairs(values: readonly string[] | undefined, option: string): Record<string, string> {
+  const found = new Map<string, string>();
+  for (const pair of values ?? []) {
+    const [, name, value = ''] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
+    if (name === undefined) throw usageError(`${option} must be NAME=VALUE, not ${quoted(pair)}.`);
+    if (found.has(name)) throw usageError(`${option} names ${quoted(name)} twice.`);
+    found.set(name, value);
+  }
+  return Object.fromEntries(found);
+}
+
+export function jsonObject(value: string | undefined, option: string): Record<string, unknown> {
+  let parsed: unknown;
+  try {
+    parsed = JSON.parse(value ?? '{}');
+  } catch (error) {
+    throw usageError(
+      `${option} is not JSON: ${messageOf(error)}.`,
+      `Quote it for the shell: '{"region": "eu"}'.`,
+    );
+  }
+  if (typeof parsed === 'object' && parsed !== null && !Array.isArray(parsed))
+    return parsed as Record<string, unknown>;
+  throw usageError(`${option} must be a JSON object.`);
+}

@@ -1,0 +1,59 @@
+import { hostname } from 'node:os';
+import { destination, pino } from 'pino';
+import { checkFields, checkName } from '../core/arguments.js';
+import { SECOND, settlesWithin } from '../core/time.js';
+import type { Database } from '../db/database.js';
+import type { Logger } from './logger.js';
+import { Ownership } from './ownership.js';
+import { Scheduler } from './scheduler.js';
+import { resolveSchedules } from './schedules.js';
+
+export interface CollectorOptions {
+  /** When `rollup` runs, as a cron expression in UTC. Every 10 s by default. */
+  schedule?: string;
+  /** Cron expressions by job. Given one, `purge` no longer follows each `rollup`. */
+  schedules?: Record<string, string>;
+  /** This daemon's name in reports. The host's name by default. */
+  engineId?: string;
+  /** By default, warnings and errors go to stderr as JSON lines. */
+  logger?: Logger;
+}
+
+/** How long `stop` waits for the current batch. */
+const STOP_GRACE = 8 * SECOND;
+
+/** The scheduled jobs, running in this process for as long as it holds the lease. */
+export class Collector {
+  private readonly stopping = new AbortController();
+  private readonly logger: Logger;
+  private readonly scheduler: Scheduler;
+  private readonly ownership: Ownership;
+  private readonly competing: Promise<void>;
+  private stopped: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(db: Database, options: CollectorOptions) {
+    checkFields(options, 'The options', ['schedule', 'schedules', 'engineId', 'logger']);
+    const schedules = resolveSchedules(options.schedule, options.schedules);
+    const engineId = checkName(options.engineId ?? hostname(), 'engineId');
+    this.logger =
+      options.logger ?? pino({ name: 'spoolgc', level: 'warn' }, destination({ dest: 2, sync: true }));
+    this.scheduler = new Scheduler(db, schedules, engineId, this.logger);
+    this.ownership = new Ownership(db, engineId, this.logger, (term) => {
+      this.scheduler.start(AbortSignal.any([term, this.stopping.signal]));
+    });
+    this.competing = this.ownership.compete(this.stopping.signal);
+  }
+
+  /** Finishes the current batch and gives up the lease. */
+  stop(): Promise<void> {
+    return (this.stopped ??= this.windDown());
+  }
+
+  private async windDown(): Promise<void> {
+    this.stopping.abort();
+    const finished = Promise.all([this.competing, this.scheduler.idle()]).then(() => this.ownership.resign());
+    if (await settlesWithin(finished, STOP_GRACE)) return;
+    this.logger.warn({}, `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`);
+  }
+}

@@ -1,0 +1,18 @@
+import { messageOf, SpoolgcError } from '../core/errors.js';
+
+type Log = (fields: object, message: string) => void;
+
+/** A pino logger, or anything shaped like one. */
+export interface Logger {
+  debug: Log;
+  info: Log;
+  warn: Log;
+  error: Log;
+}
+
+/** Lists what to keep, since a driver's error can carry a statement and its values. */
+export function errorFields(error: unknown): { code?: string; error: string; hint?: string } {
+  return error instanceof SpoolgcError
+    ? { code: error.code, error: error.message, hint: error.hint }
+    : { error: error instanceof Error ? (error.stack ?? error.message) : messageOf(error) };
+}

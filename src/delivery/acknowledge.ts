@@ -1,0 +1,88 @@
+import { checkFields } from '../core/arguments.js';
+import { groupBy } from '../core/collections.js';
+import { SpoolgcError } from '../core/errors.js';
+import { formatId } from '../core/ids.js';
+import { counted } from '../core/units.js';
+import type { WriteOptions } from '../db/connection.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
+import { lockReferences, releaseReferences, type Reference } from '../store/references.js';
+import { leasesOf, type Delivery, type Lease } from './delivery.js';
+
+export interface Standing {
+  /** The references that these leases still have, locked. */
+  readonly held: Map<Lease, Reference>;
+  /** Leases that were given up, or whose delivery has since gone to another. */
+  readonly passed: Lease[];
+  /** Leases whose reference has been released, by anyone. */
+  readonly gone: Lease[];
+}
+
+export function* lockLeases(tx: Transaction, leases: readonly Lease[]): Work<Standing> {
+  const standing: Standing = { held: new Map(), passed: [], gone: [] };
+  const byHolder = [...groupBy(leases, (lease) => lease.holderId)].sort(([a], [b]) => a - b);
+  for (const [holderId, own] of byHolder) {
+    const references = yield* lockReferences(
+      tx,
+      holderId,
+      own.map((lease) => lease.messageId),
+    );
+    const byMessage = new Map(references.map((reference) => [reference.message_id, reference]));
+    for (const lease of own) {
+      const reference = byMessage.get(lease.messageId);
+      if (reference?.lease_token === lease.token) standing.held.set(lease, reference);
+      else (reference ? standing.passed : standing.gone).push(lease);
+    }
+  }
+  return standing;
+}
+
+export function leaseLost(leases: readonly Lease[], consequence: string): SpoolgcError {
+  const ids = leases.slice(0, 3).map(({ messageId }) => formatId(messageId));
+  const others = leases.length > ids.length ? ` and ${counted(leases.length - ids.length, 'other')}` : '';
+  return new SpoolgcError(
+    'LEASE_LOST',
+    `The lease on ${ids.join(', ')}${others} has ended, and the message may have gone to another consumer.`,
+    `${consequence} Finish sooner, take a longer lease, or use work(), which renews leases.`,
+  );
+}
+
+/** In a caller's transaction it is all or nothing, since the caller's own writes go with it. */
+function* acknowledgeAll(tx: Transaction, leases: readonly Lease[]): Work<Standing & { lost: Lease[] }> {
+  const standing = yield* lockLeases(tx, leases);
+  const doubtful = standing.gone.filter((lease) => !lease.acknowledged);
+  const now = doubtful.length > 0 ? yield* readClock(tx) : 0;
+  // While a lease lasts nobody else gets the message, so if it is gone this is only a repeat.
+  const lost = [...standing.passed, ...doubtful.filter((lease) => lease.until <= now)];
+  if (lost.length === 0) yield* releaseReferences(tx, [...standing.held.values()]);
+  return { ...standing, lost };
+}
+
+function* acknowledgeEach(tx: Transaction, leases: readonly Lease[]): Work<Standing & { lost: Lease[] }> {
+  const standing = yield* lockLeases(tx, leases);
+  yield* releaseReferences(tx, [...standing.held.values()]);
+  return { ...standing, lost: standing.passed };
+}
+
+export async function acknowledge(
+  store: Context,
+  deliveries: Delivery | Iterable<Delivery>,
+  options: WriteOptions,
+): Promise<{ acknowledged: number }> {
+  const isOwn = checkFields(options, 'The options', ['connection']).connection === undefined;
+  const leases = leasesOf(deliveries, store.id);
+  if (leases.length === 0) return { acknowledged: 0 };
+  const { held, lost } = await store.write(options, (tx) =>
+    (isOwn ? acknowledgeEach : acknowledgeAll)(tx, leases),
+  );
+  if (isOwn) for (const lease of held.keys()) lease.acknowledged = true;
+  if (lost.length > 0) {
+    throw leaseLost(
+      lost,
+      isOwn ? 'Any others were acknowledged.' : 'None was acknowledged: roll the transaction back.',
+    );
+  }
+  return { acknowledged: held.size };
+}

@@ -1,0 +1,177 @@
+import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
+import { newNonce } from '../core/ids.js';
+import { LIMITS } from '../core/limits.js';
+import { parseDuration, type Duration } from '../core/units.js';
+import * as column from '../db/columns.js';
+import type { WriteOptions } from '../db/connection.js';
+import { FOR_UPDATE_SKIP_LOCKED, NOW } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { hasExpired } from '../collector/lapsed.js';
+import { readBacklog } from '../store/backlog.js';
+import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
+import {
+  HOLDER,
+  HOLDER_COLUMNS,
+  subscriptionNamed,
+  unknownSubscription,
+  type Holder,
+} from '../store/holders.js';
+import { findMessages } from '../store/reading.js';
+import {
+  lockFreeReferences,
+  messageIds,
+  releaseReferences,
+  updateReferences,
+  type Reference,
+} from '../store/references.js';
+import { Delivery } from './delivery.js';
+import { DEFAULT_LEASE, retryPolicy } from './policy.js';
+import { suspend } from './suspend.js';
+import { grantTurns } from './turns.js';
+
+export interface ReceiveOptions extends WriteOptions {
+  /** The most deliveries to return. 1 by default. */
+  max?: number;
+  /** How long they are kept from other consumers. By default the subscription's lease. */
+  lease?: Duration;
+}
+
+export interface Request {
+  readonly subscription: string;
+  readonly max: number;
+  readonly lease: number | undefined;
+}
+
+/** How many expired or worn-out deliveries one transaction clears out of the way. */
+const CLEARED_PER_BATCH = 1_000;
+
+/** The subscription, the time, and whether any ordering key needs a look, in one statement where it can be. */
+function* readQueue(tx: Transaction, name: string): Work<Holder & { now: number; has_wakes: boolean }> {
+  if (tx.mayBeRepeatableRead) {
+    return { ...(yield* subscriptionNamed(tx, name)), now: yield* readClock(tx), has_wakes: true };
+  }
+  const queue = yield* tx.row(
+    { ...HOLDER, now: column.int, has_wakes: column.flag },
+    sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now,
+          (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL AS has_wakes
+        FROM spoolgc_holders h WHERE h.live_name = ${name} AND h.kind = 'subscription'`,
+  );
+  if (!queue) throw unknownSubscription(name);
+  return queue;
+}
+
+/** Locks up to `limit` deliveries that are due, oldest first, skipping those that others have locked. */
+function* lockDue(
+  tx: Transaction,
+  holderId: number,
+  now: number,
+  limit: number,
+  after?: Reference,
+): Work<Reference[]> {
+  const due = { holderId, state: 'queued', only: sql`t.available_at <= ${now}` } as const;
+  if (!tx.mayBeRepeatableRead)
+    return yield* readBacklog(tx, { ...due, after, limit }, FOR_UPDATE_SKIP_LOCKED);
+
+  // A locking read of a range would lock its gaps, where publishers insert.
+  let locked: Reference[] = [];
+  for (let last = after; locked.length < limit;) {
+    const candidates = yield* readBacklog(tx, { ...due, after: last, limit: limit - locked.length });
+    if (candidates.length === 0) break;
+    const current = yield* lockFreeReferences(tx, holderId, messageIds(candidates));
+    locked = locked.concat(
+      current.filter(({ state, available_at }) => state === 'queued' && available_at <= now),
+    );
+    last = candidates.at(-1);
+  }
+  return locked;
+}
+
+/** Releases the deliveries that expired, suspends those out of attempts, and returns the others. */
+function* clearUndeliverable(
+  tx: Transaction,
+  queue: Holder,
+  due: Reference[],
+  now: number,
+): Work<Reference[]> {
+  yield* releaseReferences(
+    tx,
+    due.filter((reference) => hasExpired(reference, now)),
+    { expired: true },
+  );
+  const alive = due.filter((reference) => !hasExpired(reference, now));
+  const { attempts } = retryPolicy(queue.settings);
+  const isWornOut = (reference: Reference) =>
+    reference.attempts >= attempts && reference.lease_token !== undefined;
+  const why = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
+  yield* suspend(tx, queue.id, messageIds(alive.filter(isWornOut)), why);
+  return alive.filter((reference) => !isWornOut(reference));
+}
+
+/** Leases deliveries. `more` says that it stopped for the size of the transaction, not for lack of messages. */
+export function* claim(
+  store: Context,
+  tx: Transaction,
+  request: Request,
+): Work<{ deliveries: Delivery[]; more: boolean }> {
+  const queue = yield* readQueue(tx, request.subscription);
+  // A new message must not overtake a retained one that is still to come.
+  if (queue.replaying) return { deliveries: [], more: false };
+  const { id: holderId, now, settings } = queue;
+  let more = queue.has_wakes && (yield* tx.apart((own) => grantTurns(own, holderId)));
+
+  let taken: Reference[] = [];
+  for (let after: Reference | undefined, cleared = 0; taken.length < request.max;) {
+    const limit = request.max - taken.length + cleared;
+    const due = yield* lockDue(tx, holderId, now, limit, after);
+    const deliverable = yield* clearUndeliverable(tx, queue, due, now);
+    taken = taken.concat(deliverable).slice(0, request.max);
+    cleared += due.length - deliverable.length;
+    // A release can pass an ordering key on.
+    more ||= cleared > 0;
+    if (due.length < limit || cleared >= CLEARED_PER_BATCH) break;
+    after = due.at(-1);
+  }
+  if (taken.length === 0) return { deliveries: [], more };
+
+  const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
+  const lease = { storeId: store.id, holderId, settings, token: newNonce(), duration, until: now + duration };
+  const ids = messageIds(taken);
+  yield* updateReferences(
+    tx,
+    holderId,
+    ids,
+    sql`available_at = ${lease.until}, lease_token = ${lease.token}, attempts = attempts + 1`,
+  );
+  const messages = yield* findMessages(tx, ids);
+  const missing = ids.filter((id) => !messages.has(id));
+  yield* suspend(tx, holderId, missing, 'Its message is missing from the spool. Run `spoolgc check`.');
+
+  const deliveries = taken.flatMap(({ message_id: messageId, attempts }) => {
+    const found = messages.get(messageId);
+    return found
+      ? [new Delivery(found, queue.name, attempts + 1, { ...lease, messageId, acknowledged: false })]
+      : [];
+  });
+  return { deliveries, more: more || missing.length > 0 };
+}
+
+export async function receive(
+  store: Context,
+  subscription: string,
+  options: ReceiveOptions,
+): Promise<Delivery[]> {
+  checkFields(options, 'The options', ['max', 'lease', 'connection']);
+  const request = {
+    subscription: checkName(subscription, "The subscription's name"),
+    max: checkCount(options.max ?? 1, 'max', LIMITS.deliveriesPerReceive),
+    lease: optional(options.lease, 'lease', parseDuration),
+  };
+  for (;;) {
+    // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.
+    const { deliveries, more } = await store.write(options, (tx) => claim(store, tx, request));
+    if (deliveries.length > 0 || !more) return deliveries;
+  }
+}

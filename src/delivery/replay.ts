@@ -1,0 +1,99 @@
+import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readBacklog } from '../store/backlog.js';
+import { readClock } from '../store/clock.js';
+import { matches } from '../store/filter.js';
+import {
+  findHolders,
+  holdersNamed,
+  readHolders,
+  retentionName,
+  updateHolder,
+  type Holder,
+} from '../store/holders.js';
+import { readActiveLog } from '../store/logs.js';
+import { addReferences, lockReferences, messageIds, type Reference } from '../store/references.js';
+import { spoolOf, touchMessages } from '../store/spool.js';
+
+// Gives a new subscription the messages that its topic retains. It delivers nothing until that is done, so a
+// replay that was cut short can start over: whatever the subscription has already, it is not given twice.
+
+const MESSAGES_PER_BATCH = 500;
+
+function* matching(
+  tx: Transaction,
+  { settings: { filter } }: Holder,
+  retained: Reference[],
+): Work<Reference[]> {
+  if (!filter) return retained;
+  const rows = yield* tx.rows(
+    { id: column.id, properties: column.json<Record<string, unknown>>() },
+    sql`SELECT t.id, t.properties FROM ${spoolOf(messageIds(retained)).rows}`,
+  );
+  const wanted = new Set(rows.filter(({ properties }) => matches(filter, properties)).map(({ id }) => id));
+  return retained.filter(({ message_id }) => wanted.has(message_id));
+}
+
+function* replayBatch(tx: Transaction, holderId: number, after: Reference | undefined) {
+  // This change makes two replays take turns, and the later one then sees whether the other has finished.
+  yield* tx.write(sql`UPDATE spoolgc_holders SET revision = revision + 1 WHERE id = ${holderId}`);
+  const [subscription] = yield* findHolders(tx, sql`h.id = ${holderId}`);
+  if (!subscription?.replaying) return { added: 0, last: undefined };
+  const [retention] = yield* holdersNamed(tx, retentionName(subscription.topic ?? ''));
+  const range =
+    retention && ({ holderId: retention.id, state: 'held', after, limit: MESSAGES_PER_BATCH } as const);
+  const page = range ? yield* tx.fresh((own) => readBacklog(own, range)) : [];
+
+  const wanted = yield* tx.fresh((own) => matching(own, subscription, page));
+  const stored = yield* touchMessages(tx, messageIds(wanted));
+  const present = new Set(messageIds(yield* lockReferences(tx, holderId, messageIds(wanted))));
+  const added = wanted
+    .filter(({ message_id }) => stored.has(message_id) && !present.has(message_id))
+    .map((retained) => ({
+      ...retained,
+      holder_id: holderId,
+      state: retained.ordering_key === undefined ? ('queued' as const) : ('parked' as const),
+      is_local: false,
+    }));
+  yield* addReferences(tx, added, { log: yield* tx.fresh(readActiveLog), now: yield* readClock(tx) });
+
+  const last = page[MESSAGES_PER_BATCH - 1];
+  if (!last) yield* updateHolder(tx, holderId, sql`replaying = 0`);
+  return { added: added.length, last };
+}
+
+/** A transaction for each batch. Returns how many messages were added. */
+export async function replay(db: Database, holderId: number, signal?: AbortSignal): Promise<number> {
+  let replayed = 0;
+  let after: Reference | undefined;
+  do {
+    const { added, last } = await db.transaction((tx) => replayBatch(tx, holderId, after));
+    replayed += added;
+    after = last;
+  } while (after && !signal?.aborted);
+  return replayed;
+}
+
+/** All batches in the caller's transaction. */
+export function* replayWithin(tx: Transaction, holderId: number): Work<number> {
+  let replayed = 0;
+  let after: Reference | undefined;
+  do {
+    const batch: { added: number; last: Reference | undefined } = yield* replayBatch(tx, holderId, after);
+    replayed += batch.added;
+    after = batch.last;
+  } while (after);
+  return replayed;
+}
+
+/** Finishes the replays whose `subscribe` was cut short. */
+export async function finishReplays(db: Database, signal?: AbortSignal): Promise<number> {
+  let replayed = 0;
+  for (const { id } of await db.read((tx) => readHolders(tx, sql`h.topic IS NOT NULL AND h.replaying = 1`))) {
+    replayed += await replay(db, id, signal);
+  }
+  return replayed;
+}

@@ -1,0 +1,139 @@
+import { checkChoice, checkCount, checkFields, checkFlag, checkName, optional } from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import { parseDuration, type Duration } from '../core/units.js';
+import type { WriteOptions } from '../db/connection.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import type { Context } from '../store/context.js';
+import { checkFilter } from '../store/filter.js';
+import {
+  checkHolderName,
+  ensureHolder,
+  holdersNamed,
+  KEEPS_MESSAGES,
+  readHolders,
+  updateHolder,
+  type Holder,
+} from '../store/holders.js';
+import type { Filter, SubscriptionSettings } from '../store/settings.js';
+import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
+import { replay, replayWithin } from './replay.js';
+
+export interface RetryOptions {
+  /** Attempts in all, after which a delivery is suspended. */
+  attempts?: number;
+  /** The wait before the first retry. It doubles with each. */
+  delay?: Duration;
+  maxDelay?: Duration;
+}
+
+export interface SubscribeOptions extends WriteOptions {
+  topic: string;
+  filter?: Filter;
+  /** Where a new subscription starts: with the next publish, or with what the topic retains. */
+  from?: 'now' | 'retained';
+  /** How long a received message is kept from other consumers. */
+  lease?: Duration;
+  retry?: RetryOptions;
+  /** A publish that would take the subscription's backlog past this is refused. */
+  highThreshold?: ThresholdOptions;
+  /** Replace the topic and the settings of a subscription that exists. Its backlog stays. */
+  update?: boolean;
+}
+
+export interface SubscribeResult {
+  name: string;
+  topic: string;
+  outcome: 'created' | 'updated' | 'unchanged';
+  /** Retained messages that this call gave it. */
+  replayed: number;
+}
+
+function checkRetry(value: unknown, what: string): SubscriptionSettings['retry'] {
+  const retry = checkFields(value as RetryOptions, what, ['attempts', 'delay', 'maxDelay']);
+  if (Object.values(retry).every((setting) => setting === undefined)) return undefined;
+  const wait = (setting: unknown, name: string) => parseDuration(setting, name, 0);
+  return {
+    attempts: optional(retry.attempts, 'retry.attempts', (count, name) =>
+      checkCount(count, name, 1_000_000_000),
+    ),
+    delay: optional(retry.delay, 'retry.delay', wait),
+    maxDelay: optional(retry.maxDelay, 'retry.maxDelay', wait),
+  };
+}
+
+function settingsOf(options: SubscribeOptions): SubscriptionSettings {
+  return {
+    filter: optional(options.filter, 'filter', checkFilter),
+    lease: optional(options.lease, 'lease', parseDuration),
+    retry: optional(options.retry, 'retry', checkRetry),
+    highThreshold: optional(options.highThreshold, 'highThreshold', checkThreshold),
+  };
+}
+
+function differences(existing: Holder, topic: string, settings: SubscriptionSettings): string[] {
+  const names = Object.keys(settings) as (keyof SubscriptionSettings)[];
+  return [
+    ...(existing.topic === topic ? [] : [`topic (${quoted(existing.topic)})`]),
+    ...names.filter((name) => JSON.stringify(existing.settings[name]) !== JSON.stringify(settings[name])),
+  ];
+}
+
+function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Work<void> {
+  if (!hold || (yield* readHolders(tx, sql`h.id = ${hold.id} AND ${KEEPS_MESSAGES}`)).length === 0) return;
+  throw new SpoolgcError(
+    'NAME_TAKEN',
+    `${quoted(hold.name)} is a hold that keeps messages.`,
+    'Choose another name.',
+  );
+}
+
+export async function subscribe(
+  store: Context,
+  subscription: string,
+  options: SubscribeOptions,
+): Promise<SubscribeResult> {
+  const name = checkHolderName(subscription, "The subscription's name");
+  checkFields(options, 'The options', [
+    'topic',
+    'filter',
+    'from',
+    'lease',
+    'retry',
+    'highThreshold',
+    'update',
+    'connection',
+  ]);
+  const topic = checkName(options.topic, "The topic's name");
+  const settings = settingsOf(options);
+  const replaying = checkChoice(options.from ?? 'now', 'from', ['now', 'retained']) === 'retained';
+  const update = checkFlag(options.update, 'update');
+
+  const { holder, ...result } = await store.write(options, function* (tx) {
+    const named = yield* holdersNamed(tx, name);
+    const existing = named.find(({ kind }) => kind === 'subscription');
+    if (!existing) yield* refuseIfHoldInUse(tx, named[0]);
+    const holder =
+      existing ?? (yield* ensureHolder(tx, { kind: 'subscription', name, topic, settings, replaying }));
+    const changed = differences(holder, topic, settings);
+    if (changed.length > 0 && !update) {
+      throw new SpoolgcError(
+        'SUBSCRIPTION_CONFLICT',
+        `Subscription ${quoted(name)} exists with a different ${changed.join(' and ')}.`,
+        'To change it, pass update: true (--update).',
+      );
+    }
+    if (changed.length > 0)
+      yield* updateHolder(tx, holder.id, sql`topic = ${topic}, settings = ${JSON.stringify(settings)}`);
+    const outcome: SubscribeResult['outcome'] =
+      changed.length > 0 ? 'updated' : existing ? 'unchanged' : 'created';
+    const replayed =
+      options.connection !== undefined && holder.replaying ? yield* replayWithin(tx, holder.id) : 0;
+    return { holder, outcome, replayed };
+  });
+  if (options.connection === undefined && holder.replaying)
+    result.replayed = await replay(store.db, holder.id);
+  store.wakeups.wake([name]);
+  return { name, topic, ...result };
+}

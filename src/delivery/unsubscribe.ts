@@ -1,0 +1,62 @@
+import { checkFields, checkFlag, checkName } from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import { counted } from '../core/units.js';
+import * as column from '../db/columns.js';
+import type { WriteOptions } from '../db/connection.js';
+import { useIndex } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { releaseRemovedHolder } from '../collector/lapsed.js';
+import { Run } from '../collector/run.js';
+import type { Context } from '../store/context.js';
+import { markRemoved, subscriptionNamed } from '../store/holders.js';
+
+export interface UnsubscribeOptions extends WriteOptions {
+  /** Drop its undelivered messages. Without this, a subscription that has any is left as it is. */
+  force?: boolean;
+}
+
+export interface UnsubscribeResult {
+  name: string;
+  /** Undelivered messages that it had. */
+  dropped: number;
+}
+
+function* countBacklog(tx: Transaction, holderId: number): Work<number> {
+  const { count } = yield* tx.onlyRow(
+    { count: column.int },
+    sql`SELECT COUNT(*) AS count FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')} WHERE holder_id = ${holderId}`,
+  );
+  return count;
+}
+
+export async function unsubscribe(
+  store: Context,
+  subscription: string,
+  options: UnsubscribeOptions,
+): Promise<UnsubscribeResult> {
+  const name = checkName(subscription, "The subscription's name");
+  const force = checkFlag(checkFields(options, 'The options', ['force', 'connection']).force, 'force');
+
+  const { holderId, dropped } = await store.write(options, function* (tx) {
+    const { id } = yield* subscriptionNamed(tx, name);
+    const here = yield* countBacklog(tx, id);
+    // An old snapshot misses newer messages.
+    const backlog = tx.mayBeRepeatableRead
+      ? Math.max(here, yield* tx.fresh((own) => countBacklog(own, id)))
+      : here;
+    if (backlog > 0 && !force) {
+      throw new SpoolgcError(
+        'WOULD_DROP_MESSAGES',
+        `Unsubscribing ${quoted(name)} would drop ${counted(backlog, 'undelivered message')}. Nothing was changed.`,
+        'Consume them first, or pass force: true (--force) to drop them.',
+      );
+    }
+    yield* markRemoved(tx, id);
+    return { holderId: id, dropped: backlog };
+  });
+  // Whatever this leaves, and all of it after a caller's transaction, the next pass releases.
+  if (options.connection === undefined) await releaseRemovedHolder(new Run(store.db), holderId);
+  return { name, dropped };
+}

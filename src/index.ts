@@ -1,0 +1,190 @@
+import { report, type Report } from './admin/report.js';
+import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
+import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
+import { Collector, type CollectorOptions } from './daemon/collector.js';
+import { runJobOnce, type SingleRun } from './daemon/run-job.js';
+import type { WriteOptions } from './db/connection.js';
+import { openDatabase, type MysqlPool } from './db/open.js';
+import { acknowledge } from './delivery/acknowledge.js';
+import type { Delivery } from './delivery/delivery.js';
+import { receive, type ReceiveOptions } from './delivery/receive.js';
+import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
+import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
+import type { NewMessage } from './publish/draft.js';
+import { publishMany, publishSync } from './publish/publish.js';
+import type { PublishResult } from './publish/write.js';
+import { Context } from './store/context.js';
+import { hold, release, type HoldOptions } from './store/holds.js';
+import type { Message } from './store/message.js';
+import { getMessage } from './store/reading.js';
+import {
+  configureStore,
+  currentSettings,
+  type EffectiveSettings,
+  type StoreChanges,
+} from './store/store-settings.js';
+
+export type { Amounts, HolderReport } from './admin/report.js';
+export type { Depths } from './collector/depths.js';
+export { SpoolgcError, type ErrorCode } from './core/errors.js';
+export { LIMITS } from './core/limits.js';
+export type { Duration, Size } from './core/units.js';
+export type { Logger } from './daemon/logger.js';
+export type { Connection, ConnectionAdapter } from './db/connection.js';
+export type { NewPart } from './publish/draft.js';
+export type { JobRun } from './store/job-runs.js';
+export type { Part } from './store/message.js';
+export type { Condition, Filter } from './store/settings.js';
+export type {
+  Collector,
+  CollectorOptions,
+  Delivery,
+  HoldOptions,
+  Message,
+  MysqlPool,
+  NewMessage,
+  PublishResult,
+};
+export type {
+  PurgeOptions,
+  PurgeResult,
+  ReceiveOptions,
+  Report,
+  SingleRun,
+  SubscribeOptions,
+  SubscribeResult,
+};
+export type { EffectiveSettings, Store, StoreChanges, UnsubscribeOptions, UnsubscribeResult, WriteOptions };
+
+export interface OpenOptions {
+  /** Create the store, or upgrade it. Without this, an address with no store is an error. */
+  migrate?: boolean;
+  /** The most connections that the store opens to MySQL. 10 by default. */
+  connections?: number;
+}
+
+/** `address` is `mysql://user:password@host:port/database`, the path of a SQLite file, or a mysql2 pool. */
+export async function openStore(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
+  checkFields(options, 'The options', ['migrate', 'connections']);
+  const db = await openDatabase(address, {
+    migrate: checkFlag(options.migrate, 'migrate'),
+    connections: optional(options.connections, 'connections', checkCount),
+  });
+  try {
+    return new Store(await Context.of(db));
+  } catch (error) {
+    await db.close();
+    throw error;
+  }
+}
+
+class Store {
+  readonly #context: Context;
+  #closed: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  /** @internal */
+  get context(): Context {
+    return this.#context;
+  }
+
+  /** The address, without its password. */
+  get name(): string {
+    return this.#context.db.name;
+  }
+
+  /** Repeating it changes nothing. With other settings it fails, unless it asks to `update`. */
+  subscribe(name: string, options: SubscribeOptions, write?: WriteOptions): Promise<SubscribeResult> {
+    return subscribe(this.#context, name, write ? { ...options, ...write } : options);
+  }
+
+  unsubscribe(
+    name: string,
+    options: UnsubscribeOptions = {},
+    write?: WriteOptions,
+  ): Promise<UnsubscribeResult> {
+    return unsubscribe(this.#context, name, write ? { ...options, ...write } : options);
+  }
+
+  async publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
+    return (await publishMany(this.#context, topic, [message], options))[0] as PublishResult;
+  }
+
+  /** All or none, in one transaction. */
+  async publishMany(
+    topic: string,
+    messages: Iterable<NewMessage>,
+    options: WriteOptions = {},
+  ): Promise<PublishResult[]> {
+    return publishMany(this.#context, topic, messages, options);
+  }
+
+  /** For better-sqlite3's `db.transaction(() => ...)`: a failure is thrown, and so rolls that back. */
+  publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
+    return publishSync(this.#context, topic, message, options)[0] as PublishResult;
+  }
+
+  /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
+  receive(subscription: string, options: ReceiveOptions = {}, write?: WriteOptions): Promise<Delivery[]> {
+    return receive(this.#context, subscription, write ? { ...options, ...write } : options);
+  }
+
+  /** Repeating it is harmless. It fails with LEASE_LOST if a delivery has since gone to another consumer. */
+  ack(
+    deliveries: Delivery | Iterable<Delivery>,
+    options: WriteOptions = {},
+  ): Promise<{ acknowledged: number }> {
+    return acknowledge(this.#context, deliveries, options);
+  }
+
+  /** Keeps a message under a name. Says whether the hold is new, or fails with MESSAGE_GONE. */
+  hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
+    return hold(this.#context, id, holder, write ? { ...options, ...write } : options);
+  }
+
+  /** Says whether there was such a hold. */
+  release(id: string, holder: string, options: WriteOptions = {}): Promise<boolean> {
+    return release(this.#context, id, holder, options);
+  }
+
+  get(id: string): Promise<Message | undefined> {
+    return getMessage(this.#context.db, id);
+  }
+
+  /** Deletes every message that was free when the call began. */
+  purge(options: PurgeOptions = {}): Promise<PurgeResult> {
+    return purge(this.#context.db, options);
+  }
+
+  report(): Promise<Report> {
+    return report(this.#context.db);
+  }
+
+  settings(): Promise<EffectiveSettings> {
+    return currentSettings(this.#context);
+  }
+
+  /** Changes the limits of the whole store. */
+  configure(changes: StoreChanges, options: WriteOptions = {}): Promise<EffectiveSettings> {
+    return configureStore(this.#context, changes, options);
+  }
+
+  /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
+  startCollector(options: CollectorOptions = {}): Collector {
+    return this.#context.adopt(() => new Collector(this.#context.db, options));
+  }
+
+  /** Runs one of the daemon's jobs, once. */
+  runJob(job: string, options: { signal?: AbortSignal } = {}): Promise<SingleRun> {
+    return runJobOnce(this.#context.db, job, options.signal);
+  }
+
+  /** Stops the store's workers and collectors, then closes its connections. */
+  close(): Promise<void> {
+    return (this.#closed ??= this.#context.close());
+  }
+}

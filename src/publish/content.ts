@@ -1,0 +1,123 @@
+import { Readable } from 'node:stream';
+import { invalid, pastLimit } from '../core/arguments.js';
+import { sumOf } from '../core/collections.js';
+import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { FRAGMENT_BYTES } from '../core/limits.js';
+import { awaited, type Work } from '../db/work.js';
+import type { Fragment, PartEntry } from '../store/spool.js';
+
+type Stream = AsyncIterable<Uint8Array | string>;
+
+export type Data = string | Uint8Array | ArrayBuffer | Stream;
+
+export interface PartSource {
+  readonly name: string;
+  readonly contentType: string | undefined;
+  readonly data: Uint8Array | Stream;
+}
+
+export type Piece = Omit<Fragment, 'messageId'>;
+
+export function isStream(data: unknown): data is Stream {
+  return typeof data === 'object' && data !== null && Symbol.asyncIterator in data;
+}
+
+function* cutBytes(data: Uint8Array): Generator<Uint8Array> {
+  for (let start = 0; start < data.length; start += FRAGMENT_BYTES)
+    yield data.subarray(start, start + FRAGMENT_BYTES);
+}
+
+/** Copies as it goes, since a source may reuse its buffer. */
+async function* cutStream(stream: Stream, name: string): AsyncGenerator<Uint8Array> {
+  const fragment = Buffer.allocUnsafe(FRAGMENT_BYTES);
+  let filled = 0;
+  try {
+    for await (const chunk of stream) {
+      const bytes = typeof chunk === 'string' && chunk.isWellFormed() ? Buffer.from(chunk) : chunk;
+      if (!(bytes instanceof Uint8Array)) throw invalid('Each chunk', bytes, 'bytes or well-formed text');
+      for (let used = 0; used < bytes.length;) {
+        const piece = bytes.subarray(used, used + FRAGMENT_BYTES - filled);
+        fragment.set(piece, filled);
+        used += piece.length;
+        filled = (filled + piece.length) % FRAGMENT_BYTES;
+        if (filled === 0) yield Buffer.from(fragment);
+      }
+    }
+  } catch (cause) {
+    const message = `The stream of part ${quoted(name)} failed: ${messageOf(cause).replace(/\.$/, '')}.`;
+    throw new SpoolgcError('STREAM_FAILED', message, 'Nothing was published. Publish it again.', { cause });
+  }
+  if (filled > 0) yield Buffer.from(fragment.subarray(0, filled));
+}
+
+/** The bytes of a new message, cut into fragments as they are needed. */
+export class Content {
+  /** Fragments that were read and are not yet written. */
+  buffered: Piece[] = [];
+  private readonly sizes: number[];
+  private partNo = 0;
+  private fragmentNo = 0;
+  private cutter: Generator<Uint8Array> | AsyncGenerator<Uint8Array> | undefined;
+
+  constructor(private readonly parts: readonly PartSource[]) {
+    this.sizes = parts.map(({ data }) => (isStream(data) ? 0 : data.length));
+    // A stream may fail before its turn. Reading it reports that; unheard, it would end the process.
+    for (const { data } of parts) if (data instanceof Readable) data.on('error', () => undefined);
+  }
+
+  /** Whether every fragment has been read. */
+  get isRead(): boolean {
+    return this.partNo === this.parts.length;
+  }
+
+  get hasStream(): boolean {
+    return this.parts.some(({ data }) => isStream(data));
+  }
+
+  /** Of streams, this counts what has been read. */
+  get size(): number {
+    return sumOf(this.sizes, (size) => size);
+  }
+
+  get entries(): PartEntry[] {
+    return this.parts.map(({ name, contentType }, partNo) => {
+      const size = this.sizes[partNo] ?? 0;
+      if (partNo > 0) return [size, contentType ?? null, name];
+      return contentType === undefined ? [size] : [size, contentType];
+    });
+  }
+
+  checkSize(limit: number): void {
+    if (this.size <= limit) return;
+    const hint = "Publish less, or raise the store's maxMessageSize.";
+    throw pastLimit(
+      'The message is too large',
+      this.size,
+      limit,
+      this.hasStream ? 'bytes so far' : 'bytes',
+      hint,
+    );
+  }
+
+  /** Reads on until `bytes` are buffered or all is read. It pauses only for a stream. */
+  *buffer(bytes: number): Work<void> {
+    let held = sumOf(this.buffered, ({ data }) => data.length);
+    for (let part = this.parts[this.partNo]; part && held < bytes; part = this.parts[this.partNo]) {
+      this.cutter ??= isStream(part.data) ? cutStream(part.data, part.name) : cutBytes(part.data);
+      const next = yield* awaited(this.cutter.next());
+      if (next.done) {
+        [this.partNo, this.fragmentNo, this.cutter] = [this.partNo + 1, 0, undefined];
+        continue;
+      }
+      this.buffered.push({ partNo: this.partNo, fragmentNo: this.fragmentNo++, data: next.value });
+      held += next.value.length;
+      if (isStream(part.data)) this.sizes[this.partNo] = (this.sizes[this.partNo] ?? 0) + next.value.length;
+    }
+  }
+
+  /** Closes the streams that were not read to their end. */
+  discard(): void {
+    for (const { data } of this.parts.slice(this.partNo)) if (data instanceof Readable) data.destroy();
+    Promise.resolve(this.cutter?.return(undefined)).catch(() => undefined);
+  }
+}

@@ -1,0 +1,169 @@
+import {
+  checkFields,
+  checkKey,
+  checkName,
+  invalid,
+  isPlainObject,
+  optional,
+  pastLimit,
+} from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import { newId, type Id } from '../core/ids.js';
+import { LIMITS } from '../core/limits.js';
+import { parseDuration, type Duration } from '../core/units.js';
+import { BODY } from '../store/message.js';
+import { Content, isStream, type Data, type PartSource } from './content.js';
+
+export interface NewPart {
+  name: string;
+  contentType?: string;
+  data: Data;
+}
+
+export interface NewMessage {
+  /** Text is stored as UTF-8. Left out, the body is empty. */
+  body?: Data;
+  contentType?: string;
+  /** JSON data, which subscriptions can filter on. */
+  properties?: Record<string, unknown>;
+  parts?: NewPart[];
+  /** A subscription gets the messages that share a key one at a time, in order. */
+  orderingKey?: string;
+  /** Not delivered before this has passed. */
+  delay?: Duration;
+  /** Dropped if it is still undelivered this long after it was published. */
+  ttl?: Duration;
+  /** A second publish with this key, to the same topic, stores nothing and returns the first id. */
+  idempotencyKey?: string;
+}
+
+/** A message that has been checked and given its id. */
+export interface Draft {
+  readonly id: Id;
+  /** As JSON. */
+  readonly properties: string;
+  readonly content: Content;
+  readonly orderingKey: string | undefined;
+  readonly delay: number;
+  readonly ttl: number | undefined;
+  readonly idempotencyKey: string | undefined;
+}
+
+const FIELDS = [
+  'body',
+  'contentType',
+  'properties',
+  'parts',
+  'orderingKey',
+  'delay',
+  'ttl',
+  'idempotencyKey',
+] as const;
+
+/** Refuses what JSON would change without a word, such as NaN, a Date or a Map. */
+function checkJson(value: unknown, path: string, budget: { values: number }, depth: number): void {
+  if (depth > LIMITS.propertiesDepth || --budget.values < 0) {
+    const problem =
+      budget.values < 0 ? 'have too many values' : `nest deeper than ${LIMITS.propertiesDepth} levels`;
+    throw new SpoolgcError(
+      'LIMIT_EXCEEDED',
+      `The properties ${problem}.`,
+      'Put such data in the body or a part.',
+    );
+  }
+  if (Array.isArray(value)) {
+    for (const [index, item] of value.entries()) checkJson(item, `${path}[${index}]`, budget, depth + 1);
+  } else if (isPlainObject(value)) {
+    for (const [name, item] of Object.entries(value)) {
+      if (item !== undefined) checkJson(item, `${path}.${name.slice(0, 40)}`, budget, depth + 1);
+    }
+  } else if (
+    value !== null &&
+    typeof value !== 'string' &&
+    typeof value !== 'boolean' &&
+    !Number.isFinite(value)
+  ) {
+    throw invalid(
+      path,
+      value,
+      'text, a finite number, a boolean, null, an array or a plain object',
+      'Convert it first.',
+    );
+  }
+}
+
+function propertiesJson(properties: unknown): string {
+  if (properties === undefined) return '{}';
+  if (!isPlainObject(properties)) throw invalid('properties', properties, 'a plain object');
+  checkJson(properties, 'properties', { values: LIMITS.propertiesBytes }, 0);
+  const json = JSON.stringify(properties);
+  const bytes = Buffer.byteLength(json);
+  if (bytes <= LIMITS.propertiesBytes) return json;
+  throw pastLimit(
+    'The properties are too large',
+    bytes,
+    LIMITS.propertiesBytes,
+    'bytes',
+    'Put such data in a part.',
+  );
+}
+
+function sourceOf(data: unknown, what: string): PartSource['data'] {
+  if (typeof data === 'string') {
+    if (!data.isWellFormed())
+      throw invalid(what, data, 'text without half a surrogate pair', 'Pass bytes instead.');
+    return Buffer.from(data);
+  }
+  if (ArrayBuffer.isView(data)) return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+  if (data instanceof ArrayBuffer) return new Uint8Array(data);
+  if (isStream(data)) return data;
+  throw invalid(what, data, 'a string, bytes or a stream', 'For JSON, pass JSON.stringify(value).');
+}
+
+function partSources({ body = '', contentType, parts = [] }: NewMessage): PartSource[] {
+  if (!Array.isArray(parts)) throw invalid('parts', parts, 'an array');
+  if (parts.length > LIMITS.partsPerMessage) {
+    throw pastLimit(
+      'The message has too many parts',
+      parts.length,
+      LIMITS.partsPerMessage,
+      'parts',
+      'Archive them as one.',
+    );
+  }
+  const sources: PartSource[] = [
+    {
+      name: BODY,
+      contentType: optional(contentType, 'contentType', checkName),
+      data: sourceOf(body, 'body'),
+    },
+  ];
+  for (const part of parts) {
+    const name = checkName(
+      checkFields(part, 'A part', ['name', 'contentType', 'data']).name,
+      "A part's name",
+    );
+    if (sources.some((other) => other.name === name)) {
+      throw invalid("A part's name", name, `different from the other parts' and from ${quoted(BODY)}`);
+    }
+    sources.push({
+      name,
+      contentType: optional(part.contentType, "A part's contentType", checkName),
+      data: sourceOf(part.data, `The data of part ${quoted(name)}`),
+    });
+  }
+  return sources;
+}
+
+export function draftOf(message: NewMessage): Draft {
+  checkFields(message, 'A message', FIELDS);
+  return {
+    id: newId(),
+    properties: propertiesJson(message.properties),
+    orderingKey: optional(message.orderingKey, 'orderingKey', checkKey),
+    delay: parseDuration(message.delay ?? 0, 'delay', 0),
+    ttl: optional(message.ttl, 'ttl', parseDuration),
+    idempotencyKey: optional(message.idempotencyKey, 'idempotencyKey', checkKey),
+    content: new Content(partSources(message)),
+  };
+}

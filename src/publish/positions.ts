@@ -1,0 +1,33 @@
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readLastPosition } from '../store/lines.js';
+import type { Draft } from './draft.js';
+import type { Recipient } from './routing.js';
+
+let lastGivenHere = 0;
+
+/**
+ * The first of `routed.length` positions for messages with ordering keys.
+ *
+ * They are above every position committed in those lines, so a publish that begins after another has
+ * committed comes after it, whatever any clock says. The database's clock, in microseconds, is only a floor:
+ * it keeps positions comparable with those of retained messages, which stand in no line.
+ */
+export function* reservePositions(
+  tx: Transaction,
+  now: number,
+  routed: readonly { draft: Draft; recipients: readonly Recipient[] }[],
+): Work<number> {
+  const lines = new Map<string, [number, string]>();
+  for (const { draft, recipients } of routed) {
+    const key = draft.orderingKey;
+    if (key !== undefined) for (const { id } of recipients) lines.set(`${id}/${key}`, [id, key]);
+  }
+  if (lines.size === 0) return 0;
+  const readLast = (from: Transaction) => readLastPosition(from, [...lines.values()]);
+  const here = yield* readLast(tx);
+  const committed = tx.mayBeRepeatableRead ? yield* tx.fresh(readLast) : here;
+  const first = Math.max(now * 1000, here + 1, committed + 1, lastGivenHere + 1);
+  lastGivenHere = first + routed.length - 1;
+  return first;
+}

@@ -1,0 +1,105 @@
+import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js';
+import { SpoolgcError } from '../core/errors.js';
+import { LIMITS } from '../core/limits.js';
+import type { WriteOptions } from '../db/connection.js';
+import { awaited, perform, type Work } from '../db/work.js';
+import type { Context } from '../store/context.js';
+import { draftOf, type Draft, type NewMessage } from './draft.js';
+import { checkHasSubscribers, readRoute, recipientsOf } from './routing.js';
+import { BYTES_PER_STEP, Upload } from './upload.js';
+import { checkRoom, sizeLimitOf, writeMessages, type PublishResult } from './write.js';
+
+/** Uploads the large messages first, then publishes all in one transaction. */
+async function publishWithUploads(store: Context, topic: string, drafts: Draft[], large: Draft[]) {
+  const route = await store.db.read(function* (tx) {
+    const found = yield* readRoute(tx, topic);
+    checkHasSubscribers(found);
+    yield* checkRoom(
+      tx,
+      found,
+      large.map((draft) => ({ draft, recipients: recipientsOf(draft, found) })),
+    );
+    return found;
+  });
+  const uploads = new Map(large.map((draft) => [draft, new Upload(store.db, draft)]));
+  let results: PublishResult[] = [];
+  try {
+    for (const upload of uploads.values()) await upload.write(topic, sizeLimitOf(route));
+    results = await store.db.transaction((tx) => writeMessages(tx, topic, drafts, uploads));
+    return results;
+  } finally {
+    for (const [index, draft] of drafts.entries())
+      await uploads.get(draft)?.end(results[index]?.stored ?? false);
+  }
+}
+
+function* publishDrafts(
+  store: Context,
+  topic: string,
+  drafts: Draft[],
+  options: WriteOptions,
+): Work<PublishResult[]> {
+  try {
+    // A short stream is read before any transaction begins, and is then like any small message.
+    for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
+    const large = options.connection === undefined ? drafts.filter(({ content }) => !content.isRead) : [];
+    const results = yield* awaited(
+      large.length > 0
+        ? publishWithUploads(store, topic, drafts, large)
+        : store.write(options, (tx) => writeMessages(tx, topic, drafts)),
+    );
+    store.wakeups.wake(new Set(results.flatMap(({ subscriptions }) => subscriptions)));
+    return results;
+  } finally {
+    for (const { content } of drafts) if (!content.isRead) content.discard();
+  }
+}
+
+/** Returns a promise only if it had to wait: not on a better-sqlite3 connection, unless for a stream. */
+export function publishMany(
+  store: Context,
+  topic: string,
+  messages: Iterable<NewMessage>,
+  options: WriteOptions,
+): PublishResult[] | Promise<PublishResult[]> {
+  checkName(topic, "The topic's name");
+  checkFields(options, 'The options', ['connection']);
+  if (typeof messages === 'string' || !(Symbol.iterator in Object(messages))) {
+    throw invalid('The messages', messages, 'an array');
+  }
+  const drafts: Draft[] = [];
+  for (const message of messages) {
+    if (drafts.push(draftOf(message)) > LIMITS.messagesPerPublish) {
+      const hint = 'Publish them in several calls.';
+      throw pastLimit(
+        'Too many messages for one call',
+        drafts.length,
+        LIMITS.messagesPerPublish,
+        'or more',
+        hint,
+      );
+    }
+  }
+  return drafts.length === 0 ? [] : perform(publishDrafts(store, topic, drafts, options));
+}
+
+export function publishSync(
+  store: Context,
+  topic: string,
+  message: NewMessage,
+  options: WriteOptions,
+): PublishResult[] {
+  checkName(topic, "The topic's name");
+  const draft = draftOf(message);
+  const { connection } = checkFields(options, 'The options', ['connection']);
+  if (draft.content.hasStream || !('inTransaction' in Object(connection))) {
+    throw new SpoolgcError(
+      'INVALID_ARGUMENT',
+      'publishSync needs a better-sqlite3 database as its connection, and a message without streams.',
+      'Otherwise use publish.',
+    );
+  }
+  const results = perform(publishDrafts(store, topic, [draft], options));
+  if (!(results instanceof Promise)) return results;
+  throw new Error('publishSync had to wait for an earlier call on its connection. Await that call first.');
+}

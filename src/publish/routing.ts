@@ -1,0 +1,90 @@
+import { quoted, SpoolgcError } from '../core/errors.js';
+import * as column from '../db/columns.js';
+import { NOW } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { matches } from '../store/filter.js';
+import { findHolders, type Holder } from '../store/holders.js';
+import { ACTIVE_LOG, logNumber, type LogNumber } from '../store/logs.js';
+import type { StoreSettings, SubscriptionSettings, TopicSettings } from '../store/settings.js';
+import type { Draft } from './draft.js';
+
+export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings'>;
+
+/** All that a publish to one topic has to know. */
+export interface Route {
+  readonly topic: string;
+  readonly now: number;
+  readonly log: LogNumber;
+  readonly storeSettings: StoreSettings;
+  readonly topicSettings: TopicSettings;
+  readonly topicRevision: number;
+  readonly holders: readonly Recipient[];
+}
+
+const ROUTE = {
+  now: column.int,
+  log: logNumber,
+  store_settings: column.json<StoreSettings>(),
+  topic_settings: column.nullable(column.json<TopicSettings>()),
+  topic_revision: column.nullable(column.int),
+  id: column.nullable(column.int),
+  kind: column.nullable(column.oneOf<Holder['kind']>()),
+  name: column.nullable(column.text),
+  settings: column.nullable(column.json<SubscriptionSettings>()),
+};
+
+/** One statement, since this is half of the round trips of a publish. */
+function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
+  const rows = yield* tx.rows(
+    ROUTE,
+    sql`SELECT ${NOW} AS now, ${tx.mayBeRepeatableRead ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
+          t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings
+        FROM spoolgc_store s
+        LEFT JOIN spoolgc_topics t ON t.name = ${topic}
+        LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,
+  );
+  const [first] = rows;
+  if (!first) throw new SpoolgcError('NOT_A_STORE', 'The table spoolgc_store is empty.', 'Restore its row.');
+  return {
+    topic,
+    now: first.now,
+    log: first.log,
+    storeSettings: first.store_settings,
+    topicSettings: first.topic_settings ?? {},
+    topicRevision: first.topic_revision ?? -1,
+    holders: (rows.filter(({ id }) => id !== undefined) as Recipient[]).sort((a, b) => a.id - b.id),
+  };
+}
+
+export function* readRoute(tx: Transaction, topic: string): Work<Route> {
+  const here = yield* readRouteHere(tx, topic);
+  if (!tx.mayBeRepeatableRead) return here;
+  // The caller's snapshot may be old, and the store's own connection cannot see what the caller has changed.
+  const committed = yield* tx.fresh((own) => readRouteHere(own, topic));
+  const describe = ({ holders }: Route) => JSON.stringify(holders.map(({ id, settings }) => [id, settings]));
+  return {
+    ...committed,
+    topicSettings: (here.topicRevision > committed.topicRevision ? here : committed).topicSettings,
+    holders:
+      describe(here) === describe(committed) ? here.holders : yield* findHolders(tx, sql`h.topic = ${topic}`),
+  };
+}
+
+export function checkHasSubscribers({ topic, holders, topicSettings }: Route): void {
+  if (holders.length > 0 || topicSettings.allowNoSubscribers) return;
+  throw new SpoolgcError(
+    'NO_SUBSCRIBERS',
+    `Topic ${quoted(topic)} has no subscription and no retention, so nothing was published.`,
+    "Check the topic's name, or subscribe first with `spoolgc subscribe NAME --topic TOPIC`.",
+  );
+}
+
+export function recipientsOf(draft: Draft, { holders }: Route): Recipient[] {
+  let properties: Record<string, unknown> | undefined;
+  return holders.filter(
+    ({ settings: { filter } }) =>
+      !filter || matches(filter, (properties ??= JSON.parse(draft.properties) as Record<string, unknown>)),
+  );
+}

@@ -1,0 +1,127 @@
+import { formatId } from '../core/ids.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { addReferences, type NewReference } from '../store/references.js';
+import { insertFragments, insertSpoolRows } from '../store/spool.js';
+import { withDefaults } from '../store/store-settings.js';
+import { UsageSums, WHOLE_STORE } from '../store/usage.js';
+import type { Draft } from './draft.js';
+import { claimKeys } from './idempotency.js';
+import { reservePositions } from './positions.js';
+import { checkHasSubscribers, readRoute, recipientsOf, type Recipient, type Route } from './routing.js';
+import { checkThresholds } from './thresholds.js';
+import { bufferedFragments, BYTES_PER_STEP, spoolRowOf, type Upload } from './upload.js';
+
+export interface PublishResult {
+  id: string;
+  /** False if no subscription or retention wanted the message, or if it is a duplicate. */
+  stored: boolean;
+  /** True if the idempotency key had been used; `id` is then that of the first message. */
+  duplicate: boolean;
+  /** The subscriptions that this call gave the message to. */
+  subscriptions: string[];
+}
+
+interface Routed {
+  readonly draft: Draft;
+  readonly recipients: readonly Recipient[];
+}
+
+export function sizeLimitOf(route: Route): number {
+  return withDefaults(route.storeSettings).maxMessageSize;
+}
+
+/** Refuses what is too large for the store, or for a threshold. Of a stream it knows what has been read. */
+export function* checkRoom(tx: Transaction, route: Route, routed: readonly Routed[]): Work<void> {
+  const additions = new UsageSums();
+  for (const { draft, recipients } of routed) {
+    const { size } = draft.content;
+    draft.content.checkSize(sizeLimitOf(route));
+    additions.add(WHOLE_STORE, 1, size);
+    for (const { id } of recipients) additions.add(id, 1, size);
+  }
+  yield* checkThresholds(tx, route, additions);
+}
+
+function referencesFor({ draft, recipients }: Routed, route: Route, position: number): NewReference[] {
+  const { id, orderingKey, content } = draft;
+  const ttl = draft.ttl ?? route.topicSettings.ttl;
+  const size = content.size;
+  return recipients.map(({ id: holderId, kind }) => {
+    const isDelivery = kind === 'subscription';
+    return {
+      message_id: id,
+      holder_id: holderId,
+      state: !isDelivery ? 'held' : orderingKey === undefined ? 'queued' : 'parked',
+      available_at: route.now + (isDelivery ? draft.delay : 0),
+      // With one holder there is nothing to count.
+      is_local: recipients.length === 1,
+      size,
+      expires_at: isDelivery && ttl !== undefined ? route.now + ttl : undefined,
+      ordering_key: orderingKey,
+      line_position: orderingKey === undefined ? undefined : position,
+    };
+  });
+}
+
+/** Only a caller's transaction, which is never run twice, gets here with content that is not yet read. */
+function* writeContent(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<void> {
+  const whole = drafts.filter(({ content }) => content.isRead);
+  for (const draft of drafts.filter(({ content }) => !content.isRead)) {
+    const { content } = draft;
+    do {
+      yield* content.buffer(BYTES_PER_STEP);
+      content.checkSize(sizeLimitOf(route));
+      yield* insertFragments(tx, bufferedFragments(draft));
+      content.buffered = [];
+    } while (!content.isRead);
+  }
+  yield* insertFragments(tx, whole.flatMap(bufferedFragments));
+  yield* insertSpoolRows(
+    tx,
+    drafts.map((draft) => spoolRowOf(draft, route.topic, route.now)),
+  );
+}
+
+/** The transaction that publishes: the messages, a reference for each holder that wants them, and the counts. */
+export function* writeMessages(
+  tx: Transaction,
+  topic: string,
+  drafts: readonly Draft[],
+  uploads: ReadonlyMap<Draft, Upload> = new Map(),
+): Work<PublishResult[]> {
+  const route = yield* readRoute(tx, topic);
+  const repeats = yield* claimKeys(tx, route, drafts);
+  if (repeats.size < drafts.length) checkHasSubscribers(route);
+  const all = drafts.map((draft) => ({
+    draft,
+    recipients: repeats.has(draft) ? [] : recipientsOf(draft, route),
+  }));
+  const wanted = all.filter(({ recipients }) => recipients.length > 0);
+  // The store's figures have counted an upload already.
+  yield* checkRoom(
+    tx,
+    route,
+    wanted.filter(({ draft }) => !uploads.has(draft)),
+  );
+
+  const usage = new UsageSums();
+  const inline = wanted.map(({ draft }) => draft).filter((draft) => !uploads.has(draft));
+  yield* writeContent(tx, route, inline);
+  for (const { content } of inline) usage.add(WHOLE_STORE, 1, content.size);
+  for (const { draft } of wanted) {
+    const upload = uploads.get(draft);
+    if (upload) yield* upload.finish(tx, route.now);
+  }
+
+  const firstPosition = yield* reservePositions(tx, route.now, wanted);
+  const references = wanted.flatMap((routed, index) => referencesFor(routed, route, firstPosition + index));
+  yield* addReferences(tx, references, { log: route.log, now: route.now, usage });
+
+  return all.map(({ draft, recipients }) => ({
+    id: formatId(repeats.get(draft) ?? draft.id),
+    stored: recipients.length > 0,
+    duplicate: repeats.has(draft),
+    subscriptions: recipients.filter(({ kind }) => kind === 'subscription').map(({ name }) => name),
+  }));
+}
