@@ -1,7 +1,10 @@
 import { expire } from './expire.js';
 import type { Job } from './job.js';
 import { purge } from './purge.js';
+import { retention } from './retention.js';
 import { rollup } from './rollup.js';
+import { sizeMark } from './size-mark.js';
+import { tidy } from './tidy.js';
 
 /** Jobs that are due together run in this order, so that what one releases the next collects. */
-export const JOBS: readonly Job[] = [expire, rollup, purge];
+export const JOBS: readonly Job[] = [tidy, expire, retention, sizeMark, rollup, purge];

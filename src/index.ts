@@ -3,13 +3,26 @@ import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-p
 import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
-import type { WriteOptions } from './db/connection.js';
+import type { Connection, WriteOptions } from './db/connection.js';
 import { openDatabase, type MysqlPool } from './db/open.js';
 import { acknowledge } from './delivery/acknowledge.js';
 import type { Delivery } from './delivery/delivery.js';
+import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
 import { receive, type ReceiveOptions } from './delivery/receive.js';
+import { nack, renew, type NackOptions } from './delivery/settle.js';
 import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
+import {
+  discard,
+  listSuspended,
+  resume,
+  type SuspendedDelivery,
+  type SuspendedQuery,
+  type SuspendedSelection,
+} from './delivery/suspended.js';
+import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
+import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
+import type { Worker } from './delivery/worker.js';
 import type { NewMessage } from './publish/draft.js';
 import { publishMany, publishSync } from './publish/publish.js';
 import type { PublishResult } from './publish/write.js';
@@ -55,6 +68,17 @@ export type {
   SubscribeResult,
 };
 export type { EffectiveSettings, Store, StoreChanges, UnsubscribeOptions, UnsubscribeResult, WriteOptions };
+export type {
+  DropOptions,
+  DropResult,
+  Handler,
+  NackOptions,
+  SuspendedDelivery,
+  SuspendedQuery,
+  SuspendedSelection,
+};
+export type { Topic, TopicChanges, TransactionalHandler, Worker, WorkOptions };
+export type { HandlerContext } from './delivery/work.js';
 
 export interface OpenOptions {
   /** Create the store, or upgrade it. Without this, an address with no store is an error. */
@@ -78,6 +102,11 @@ export async function openStore(address: string | MysqlPool, options: OpenOption
   }
 }
 
+/** `{ connection }` may be one of a call's options, or follow them. */
+function joined<T>(options: T, write: WriteOptions | undefined): T {
+  return write ? { ...options, ...write } : options;
+}
+
 class Store {
   readonly #context: Context;
   #closed: Promise<void> | undefined;
@@ -99,7 +128,7 @@ class Store {
 
   /** Repeating it changes nothing. With other settings it fails, unless it asks to `update`. */
   subscribe(name: string, options: SubscribeOptions, write?: WriteOptions): Promise<SubscribeResult> {
-    return subscribe(this.#context, name, write ? { ...options, ...write } : options);
+    return subscribe(this.#context, name, joined(options, write));
   }
 
   unsubscribe(
@@ -107,7 +136,7 @@ class Store {
     options: UnsubscribeOptions = {},
     write?: WriteOptions,
   ): Promise<UnsubscribeResult> {
-    return unsubscribe(this.#context, name, write ? { ...options, ...write } : options);
+    return unsubscribe(this.#context, name, joined(options, write));
   }
 
   async publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
@@ -130,7 +159,7 @@ class Store {
 
   /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
   receive(subscription: string, options: ReceiveOptions = {}, write?: WriteOptions): Promise<Delivery[]> {
-    return receive(this.#context, subscription, write ? { ...options, ...write } : options);
+    return receive(this.#context, subscription, joined(options, write));
   }
 
   /** Repeating it is harmless. It fails with LEASE_LOST if a delivery has since gone to another consumer. */
@@ -141,9 +170,63 @@ class Store {
     return acknowledge(this.#context, deliveries, options);
   }
 
+  /** Ends these attempts as failed. Each is retried after a backoff, or suspended if it was the last. */
+  nack(
+    deliveries: Delivery | Iterable<Delivery>,
+    options: NackOptions = {},
+    write?: WriteOptions,
+  ): Promise<void> {
+    return nack(this.#context, deliveries, joined(options, write));
+  }
+
+  /** Starts the leases anew, or fails with LEASE_LOST. */
+  renew(deliveries: Delivery | Iterable<Delivery>, options: WriteOptions = {}): Promise<void> {
+    return renew(this.#context, deliveries, options);
+  }
+
+  /** Runs `handler` for each delivery, until the worker is stopped or the store is closed. */
+  work(subscription: string, handler: Handler, options?: WorkOptions & { transactional?: false }): Worker;
+  work<C extends Connection = Connection>(
+    subscription: string,
+    handler: TransactionalHandler<C>,
+    options: WorkOptions & { transactional: true },
+  ): Worker;
+  work(subscription: string, handler: Handler | TransactionalHandler, options: WorkOptions = {}): Worker {
+    return work(this.#context, subscription, handler, options);
+  }
+
+  /** The deliveries that ran out of attempts, oldest first. */
+  suspended(query: SuspendedQuery = {}): Promise<SuspendedDelivery[]> {
+    return listSuspended(this.#context, query);
+  }
+
+  /** Makes suspended deliveries due at once, with all their attempts again. */
+  resume(selection: SuspendedSelection, write?: WriteOptions): Promise<{ resumed: number }> {
+    return resume(this.#context, joined(selection, write));
+  }
+
+  /** Drops suspended deliveries. */
+  discard(selection: SuspendedSelection, write?: WriteOptions): Promise<{ discarded: number }> {
+    return discard(this.#context, joined(selection, write));
+  }
+
+  /** Sheds part of a holder's backlog. Without `force` it only says what that would do. */
+  drop(holder: string, options: DropOptions, write?: WriteOptions): Promise<DropResult> {
+    return drop(this.#context, holder, joined(options, write));
+  }
+
+  /** Declares a topic, or changes its policies. */
+  topic(name: string, changes: TopicChanges = {}, write?: WriteOptions): Promise<Topic> {
+    return declareTopic(this.#context, name, joined(changes, write));
+  }
+
+  topics(): Promise<Topic[]> {
+    return listTopics(this.#context);
+  }
+
   /** Keeps a message under a name. Says whether the hold is new, or fails with MESSAGE_GONE. */
   hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
-    return hold(this.#context, id, holder, write ? { ...options, ...write } : options);
+    return hold(this.#context, id, holder, joined(options, write));
   }
 
   /** Says whether there was such a hold. */

@@ -69,7 +69,7 @@ export async function releaseInBatches<Key extends { message_id: Id; holder_id: 
 }
 
 /** In the order that a delivery moves through them, so that none slips into a state already swept. */
-const STATES_IN_ORDER = ['parked', 'queued', 'suspended', 'held'] as const;
+export const STATES_IN_ORDER = ['parked', 'queued', 'suspended', 'held'] as const;
 
 /** Releases a holder's references, or those of them that `only` selects and `applies` confirms. */
 export async function releaseBacklog(

@@ -88,3 +88,14 @@ export function formatDuration(ms: number): string {
   if (ms >= SECOND) return counted(Math.floor(ms / SECOND), 'second');
   return `${Math.max(0, Math.round(ms))} ms`;
 }
+
+/** A duration exactly, as it can be typed: "3d", "1h30m". */
+export function spellDuration(ms: number): string {
+  let rest = ms;
+  const terms = Object.entries({ d: DAY, h: HOUR, m: MINUTE, s: SECOND, ms: 1 }).map(([unit, worth]) => {
+    const count = Math.floor(rest / worth);
+    rest -= count * worth;
+    return count > 0 ? `${count}${unit}` : '';
+  });
+  return terms.join('') || '0s';
+}

@@ -1,3 +1,4 @@
+import type { Lender } from './lender.js';
 import type { Engine, Sql } from './sql.js';
 import type { Transaction } from './transaction.js';
 import type { Work } from './work.js';
@@ -36,6 +37,8 @@ export interface Database {
   read<T>(operation: Operation<T>): Promise<T>;
   /** Reads without locks that all see the same instant. */
   snapshot<T>(operation: Operation<T>): Promise<T>;
+  /** For up to `concurrency` transactions at once that run an application's code. */
+  lender(concurrency: number): Lender;
   /** Lets running operations finish for a short while, then cuts them off. */
   close(): Promise<void>;
 }

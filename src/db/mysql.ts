@@ -7,6 +7,8 @@ import type { MysqlAddress } from './address.js';
 import { DEFAULT_PATIENCE, type Database, type Operation, type TransactionOptions } from './database.js';
 import { databaseFailure } from './failures.js';
 import { InFlight } from './in-flight.js';
+import type { Lender } from './lender.js';
+import { MysqlLender } from './mysql-lender.js';
 import { IDLE_TIMEOUT, prepareSession, type Server } from './mysql-server.js';
 import { MysqlSession, socketOf } from './mysql-session.js';
 import { retrying } from './retry.js';
@@ -72,6 +74,10 @@ export class MysqlDatabase implements Database {
 
   snapshot<T>(operation: Operation<T>): Promise<T> {
     return this.use(BEGIN_SNAPSHOT, operation);
+  }
+
+  lender(concurrency: number): Lender {
+    return new MysqlLender(this.address, concurrency);
   }
 
   async createIfMissing(): Promise<void> {

@@ -6,8 +6,10 @@ import { MiB } from '../core/limits.js';
 import { DEFAULT_PATIENCE, type Database, type Operation, type TransactionOptions } from './database.js';
 import { databaseFailure } from './failures.js';
 import { InFlight } from './in-flight.js';
+import { refuseIfLent, type Lender } from './lender.js';
 import { retrying } from './retry.js';
 import { raw } from './sql.js';
+import { SqliteLender } from './sqlite-lender.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
 import { perform, type Work } from './work.js';
@@ -66,6 +68,14 @@ export class SqliteDatabase implements Database {
     return this.onReader('BEGIN', operation);
   }
 
+  lender(): Lender {
+    return new SqliteLender(
+      this.name,
+      () => this.connect(),
+      (task) => this.inTurn(task),
+    );
+  }
+
   async close(): Promise<void> {
     await this.inFlight.close();
     for (const handle of this.handles) handle.close();
@@ -74,8 +84,13 @@ export class SqliteDatabase implements Database {
   private write<T>(begin: string | undefined, operation: Operation<T>, patience: number): Promise<T> {
     const deadline = performance.now() + patience;
     const attempt = () => perform(this.within((this.writer ??= this.connect()), begin, operation));
+    return this.inTurn(() => retrying(attempt, deadline - performance.now()));
+  }
+
+  private inTurn<T>(task: () => Promise<T>): Promise<T> {
     return this.inFlight.track(() => {
-      const result = this.lastWrite.then(() => retrying(attempt, deadline - performance.now()));
+      refuseIfLent(this.name);
+      const result = this.lastWrite.then(task);
       this.lastWrite = result.catch(() => undefined);
       return result;
     });
@@ -117,6 +132,7 @@ export class SqliteDatabase implements Database {
       handle = new this.driver(this.name, { timeout: 0, fileMustExist: !this.mayCreate });
       // The file does not keep these, and under WAL the default would not sync a commit.
       handle.exec(`PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ${WAL_BYTES}`);
+      for (const known of this.handles) if (!known.open) this.handles.delete(known);
       this.handles.add(handle);
       return handle;
     } catch (error) {

@@ -3,6 +3,7 @@ import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import type { Run } from '../collector/run.js';
 import { readBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { matches } from '../store/filter.js';
@@ -66,14 +67,14 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
 }
 
 /** A transaction for each batch. Returns how many messages were added. */
-export async function replay(db: Database, holderId: number, signal?: AbortSignal): Promise<number> {
+export async function replay(db: Database, holderId: number, run?: Run): Promise<number> {
   let replayed = 0;
   let after: Reference | undefined;
   do {
     const { added, last } = await db.transaction((tx) => replayBatch(tx, holderId, after));
     replayed += added;
     after = last;
-  } while (after && !signal?.aborted);
+  } while (after && !run?.isOver());
   return replayed;
 }
 
@@ -90,10 +91,12 @@ export function* replayWithin(tx: Transaction, holderId: number): Work<number> {
 }
 
 /** Finishes the replays whose `subscribe` was cut short. */
-export async function finishReplays(db: Database, signal?: AbortSignal): Promise<number> {
+export async function finishReplays(run: Run): Promise<number> {
   let replayed = 0;
-  for (const { id } of await db.read((tx) => readHolders(tx, sql`h.topic IS NOT NULL AND h.replaying = 1`))) {
-    replayed += await replay(db, id, signal);
+  for (const { id } of await run.db.read((tx) =>
+    readHolders(tx, sql`h.topic IS NOT NULL AND h.replaying = 1`),
+  )) {
+    replayed += await replay(run.db, id, run);
   }
   return replayed;
 }

@@ -6,6 +6,8 @@ import { byIds, byKeys } from '../db/key-list.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import type { Run } from '../collector/run.js';
+import { readHolders } from '../store/holders.js';
 import { LINES_PER_READ, wakeLines } from '../store/lines.js';
 import { lockFreeReferences, messageIds, updateReferences } from '../store/references.js';
 
@@ -85,4 +87,16 @@ export function* grantTurns(tx: Transaction, holderId: number): Work<boolean> {
     (wakes.length < found.length || found.length === WAKES_PER_BATCH) &&
     (firsts.size === 0 || next.length > 0)
   );
+}
+
+/** Keeps wakes from piling up while nobody receives. */
+export async function grantAllTurns(run: Run): Promise<void> {
+  const waking = await run.db.read((tx) =>
+    readHolders(
+      tx,
+      sql`h.topic IS NOT NULL AND h.replaying = 0
+      AND (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL`,
+    ),
+  );
+  for (const { id } of waking) while (await run.batch((tx) => grantTurns(tx, id)));
 }

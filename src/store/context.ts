@@ -15,14 +15,16 @@ interface Service {
 
 /** An open store, as its operations see it. */
 export class Context {
-  readonly wakeups = new Wakeups();
+  readonly wakeups: Wakeups;
   private readonly services = new Set<Service>();
   private closing = false;
 
   private constructor(
     readonly db: Database,
     readonly id: Id,
-  ) {}
+  ) {
+    this.wakeups = new Wakeups(id);
+  }
 
   static async of(db: Database): Promise<Context> {
     const store = await db.read((tx) => tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_store`));

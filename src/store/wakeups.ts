@@ -1,17 +1,20 @@
+import { EventEmitter } from 'node:events';
+import type { Id } from '../core/ids.js';
+
+/** Shared, since a process may have opened one store several times. */
+const signals = new EventEmitter().setMaxListeners(0);
+
 /** Tells the workers of this process that a subscription may have work. Those elsewhere poll. */
 export class Wakeups {
-  private readonly listeners = new Map<string, Set<() => void>>();
+  constructor(private readonly storeId: Id) {}
 
   /** Returns the function that ends the listening. */
   listen(subscription: string, listener: () => void): () => void {
-    const listeners = this.listeners.get(subscription) ?? new Set();
-    this.listeners.set(subscription, listeners.add(listener));
-    return () => listeners.delete(listener);
+    signals.on(this.storeId + subscription, listener);
+    return () => signals.off(this.storeId + subscription, listener);
   }
 
   wake(subscriptions: Iterable<string>): void {
-    for (const subscription of subscriptions) {
-      for (const listener of this.listeners.get(subscription) ?? []) listener();
-    }
+    for (const subscription of subscriptions) signals.emit(this.storeId + subscription);
   }
 }

@@ -1,4 +1,6 @@
 import { daemon } from './daemon.js';
+import { drop } from './drop.js';
+import { get } from './get.js';
 import { hold } from './hold.js';
 import { init } from './init.js';
 import { publish } from './publish.js';
@@ -7,7 +9,10 @@ import { receive } from './receive.js';
 import { release } from './release.js';
 import { report } from './report.js';
 import { run } from './run.js';
+import { settings } from './settings.js';
 import { subscribe } from './subscribe.js';
+import { suspended } from './suspended.js';
+import { topic } from './topic.js';
 import { unsubscribe } from './unsubscribe.js';
 
 /** In the order of `--help`. */
@@ -15,10 +20,15 @@ export const COMMANDS = [
   init,
   subscribe,
   unsubscribe,
+  topic,
+  settings,
   publish,
   receive,
+  get,
   hold,
   release,
+  suspended,
+  drop,
   purge,
   daemon,
   run,

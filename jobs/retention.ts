@@ -1,0 +1,9 @@
+import { applyRetention } from '../src/delivery/retention.js';
+import type { Job } from './job.js';
+
+/** Releases retained messages that are past their topic's age or size. */
+export const retention: Job = {
+  name: 'retention',
+  schedule: '*/10 * * * * *',
+  run: async (run) => ({ released: await applyRetention(run) }),
+};

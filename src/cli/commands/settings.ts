@@ -1,0 +1,44 @@
+import { counted, formatSize } from '../../core/units.js';
+import type { EffectiveSettings } from '../../index.js';
+import { command } from '../command.js';
+import { text, wholeNumber } from '../options.js';
+import { changedLimits, ifSet, limitsInWords, policy } from '../policies.js';
+import { table } from '../terminal.js';
+
+function inWords({ sizeMark, highThreshold, maxMessageSize }: EffectiveSettings): string[] {
+  const messages = ifSet(highThreshold?.messages, (count) => counted(count, 'message'));
+  return table(
+    [
+      ['size mark', limitsInWords(ifSet(sizeMark, formatSize))],
+      ['high threshold', limitsInWords(messages, ifSet(highThreshold?.bytes, formatSize))],
+      ['largest message', formatSize(maxMessageSize)],
+    ],
+    'll',
+  );
+}
+
+export const settings = command({
+  usage: 'settings',
+  describe: 'Show or change the limits of the whole store',
+  examples: ['spoolgc settings', "spoolgc settings --size-mark '40 GB' --max-size '50 GB'"],
+  options: (parser) =>
+    parser.options({
+      'size-mark': text('Past this size, release messages that only retention keeps, or off'),
+      'max-size': text('Refuse a publish that takes the store past this size, or off'),
+      'max-messages': text('Refuse a publish that takes the store past this many messages, or off'),
+      'max-message-size': text('Refuse a message larger than this (1 GiB)'),
+    }),
+  async run(args, invocation) {
+    const messages =
+      args['max-messages'] === 'off' ? null : wholeNumber(args['max-messages'], '--max-messages');
+    const store = await invocation.store();
+    const current = await store.settings();
+    const changes = {
+      sizeMark: policy(args['size-mark']),
+      highThreshold: changedLimits(current.highThreshold, { messages, bytes: policy(args['max-size']) }),
+      maxMessageSize: args['max-message-size'],
+    };
+    const isChange = Object.values(changes).some((change) => change !== undefined);
+    await invocation.print(isChange ? await store.configure(changes) : current, inWords);
+  },
+});

@@ -1,0 +1,84 @@
+import { SpoolgcError } from '../../core/errors.js';
+import { counted, formatSize } from '../../core/units.js';
+import type { SuspendedDelivery } from '../../index.js';
+import { command } from '../command.js';
+import { flag, text, usageError, wholeNumber, word } from '../options.js';
+import { table } from '../terminal.js';
+
+function listed(found: SuspendedDelivery[], limit: number): string[] {
+  if (found.length === 0) return ['No delivery is suspended.'];
+  const rows = found.map(({ id, subscription, suspendedAt, error }) => [
+    id,
+    subscription,
+    suspendedAt,
+    error.slice(0, 60),
+  ]);
+  const count = counted(found.length, 'suspended delivery', 'suspended deliveries');
+  return [
+    found.length < limit ? `${count}.` : `The oldest ${count}. Raise --limit for more.`,
+    ...table([['id', 'subscription', 'since', 'last error'], ...rows], 'llll'),
+    'Next: spoolgc suspended show ID',
+  ];
+}
+
+function shown(found: SuspendedDelivery[]): string[] {
+  return found.flatMap(({ id, subscription, size, attempts, suspendedAt, orderingKey, error }) => [
+    `${id} is suspended for ${subscription}, after ${counted(attempts, 'attempt')}.`,
+    ...table(
+      [
+        ['since', suspendedAt],
+        ['size', formatSize(size)],
+        ...(orderingKey === undefined ? [] : [['blocks the key', orderingKey]]),
+        ...error.split('\n').map((line, index) => [index === 0 ? 'last error' : '', line]),
+      ],
+      'll',
+    ),
+    `Next: spoolgc get ${id}, then spoolgc suspended resume or discard`,
+  ]);
+}
+
+function notSuspended(id: string): SpoolgcError {
+  return new SpoolgcError(
+    'MESSAGE_GONE',
+    `No delivery of ${id} is suspended.`,
+    'See `spoolgc suspended list`.',
+  );
+}
+
+export const suspended = command({
+  usage: 'suspended <action> [id]',
+  describe: 'List, show, resume or discard deliveries that ran out of attempts',
+  examples: [
+    'spoolgc suspended list',
+    'spoolgc suspended resume --all --subscription billing',
+    'spoolgc suspended discard 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71',
+  ],
+  options: (parser) =>
+    parser
+      .positional('action', {
+        ...word('What to do'),
+        choices: ['list', 'show', 'resume', 'discard'] as const,
+      })
+      .positional('id', { type: 'string', describe: "The message's id" })
+      .options({
+        subscription: text('Only those of this subscription'),
+        all: flag('All of them, in place of an id'),
+        limit: text('The most to list or show (100)'),
+      }),
+  async run({ action, id, subscription, all, ...args }, invocation) {
+    const limit = wholeNumber(args.limit, '--limit') ?? 100;
+    if (action === 'show' && id === undefined && !all) throw usageError('Name a message, or pass --all.');
+    const store = await invocation.store();
+    if (action === 'list' || action === 'show') {
+      const found = await store.suspended({ subscription, id, limit });
+      if (id !== undefined && found.length === 0) throw notSuspended(id);
+      return invocation.print(found, () =>
+        action === 'show' && found.length > 0 ? shown(found) : listed(found, limit),
+      );
+    }
+    const result = await store[action]({ subscription, id, all });
+    const [verb, count] = 'resumed' in result ? ['Resumed', result.resumed] : ['Discarded', result.discarded];
+    if (id !== undefined && count === 0) throw notSuspended(id);
+    return invocation.print(result, () => `${verb} ${counted(count, 'delivery', 'deliveries')}.`);
+  },
+});

@@ -1,0 +1,64 @@
+import { formatSize, spellDuration } from '../../core/units.js';
+import type { Topic } from '../../index.js';
+import { DEFAULT_IDEMPOTENCY_WINDOW } from '../../publish/idempotency.js';
+import { command } from '../command.js';
+import { text, usageError } from '../options.js';
+import { changedLimits, ifSet, limitsInWords, policy } from '../policies.js';
+import { table } from '../terminal.js';
+
+function inWords(topics: Topic[]): string[] {
+  if (topics.length === 0) return ['There is no topic yet.', 'Next: spoolgc subscribe NAME --topic TOPIC'];
+  const rows = topics.map(
+    ({ name, ttl, retention, idempotencyWindow, allowNoSubscribers, subscriptions }) => [
+      name,
+      limitsInWords(ifSet(ttl, spellDuration)),
+      limitsInWords(ifSet(retention?.age, spellDuration), ifSet(retention?.bytes, formatSize)),
+      spellDuration(idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW),
+      subscriptions.join(', ') || (allowNoSubscribers || retention ? '(none)' : '(none: publishing fails)'),
+    ],
+  );
+  return table([['topic', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows], 'lllll');
+}
+
+export const topic = command({
+  usage: 'topic [name]',
+  describe: 'Declare a topic or change its policies; without a name, list the topics',
+  examples: [
+    'spoolgc topic',
+    "spoolgc topic orders --retention 72h --retention-size '10 GB'",
+    'spoolgc topic orders --ttl off',
+  ],
+  options: (parser) =>
+    parser.positional('name', { type: 'string', describe: "The topic's name" }).options({
+      ttl: text('Drop messages that are still undelivered after this long, or off'),
+      retention: text('Keep messages for replay for this long, or off'),
+      'retention-size': text('Keep up to this many bytes of messages for replay, or off'),
+      'idempotency-window': text('How long an idempotency key is remembered (24h)'),
+      'without-subscribers': {
+        ...text('What a publish does when nobody is subscribed (fail)'),
+        choices: ['fail', 'discard'] as const,
+      },
+    }),
+  async run({ name, ...args }, invocation) {
+    const store = await invocation.store();
+    const topics = await store.topics();
+    const current = topics.find((known) => known.name === name);
+    const changes = {
+      ttl: policy(args.ttl),
+      retention: changedLimits(current?.retention, {
+        age: policy(args.retention),
+        bytes: policy(args['retention-size']),
+      }),
+      idempotencyWindow: args['idempotency-window'],
+      allowNoSubscribers: args['without-subscribers'] && args['without-subscribers'] === 'discard',
+    };
+    const isChange = Object.values(changes).some((change) => change !== undefined);
+    // "topic list" is what people type, and must not declare a topic of that name.
+    if (name === undefined || (name === 'list' && !isChange)) {
+      if (isChange) throw usageError('Name the topic to change.');
+      return invocation.print(topics, inWords);
+    }
+    const result = current && !isChange ? current : await store.topic(name, changes);
+    return invocation.print(result, () => inWords([result]));
+  },
+});

@@ -1,0 +1,56 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { SpoolgcError } from '../core/errors.js';
+import type { Connection } from './connection.js';
+
+/** Lends open transactions to an application's code, on connections that the store's own work never uses. */
+export interface Lender {
+  /**
+   * Begins a transaction, lets `use` work in it, then `finish`, and commits unless either fails.
+   * If `abandon` aborts, the connection is cut, so that nothing `use` still does can take effect.
+   */
+  lend(loan: Loan): Promise<void>;
+  close(): Promise<void>;
+}
+
+export interface Loan {
+  use(connection: Connection): Promise<unknown>;
+  finish(connection: Connection): Promise<unknown>;
+  readonly abandon: AbortSignal;
+}
+
+export function endedByBorrower(cause?: unknown): SpoolgcError {
+  return new SpoolgcError(
+    'INVALID_CONNECTION',
+    "The handler's transaction ended before the handler did, so the message was not acknowledged.",
+    'Do not commit, roll back or run DDL there, and let database errors propagate.',
+    { cause },
+  );
+}
+
+/** Settles as `work` does, or rejects as soon as the signal aborts. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => {
+      reject(signal.reason as Error);
+    };
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort);
+    void work.then(resolve, reject).finally(() => {
+      signal.removeEventListener('abort', abort);
+    });
+  });
+}
+
+/** The SQLite file whose write lock the running code has been lent. */
+export const lentFile = new AsyncLocalStorage<{ path: string; isOpen: boolean }>();
+
+/** A write that would wait for the very handler that makes it. */
+export function refuseIfLent(path: string): void {
+  const lent = lentFile.getStore();
+  if (!lent?.isOpen || lent.path !== path) return;
+  throw new SpoolgcError(
+    'INVALID_CONNECTION',
+    "A transactional handler has SQLite's one write lock, so a write outside its transaction would wait forever.",
+    "Pass the handler's { connection } to the call.",
+  );
+}

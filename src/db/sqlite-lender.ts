@@ -1,0 +1,48 @@
+import type { Database as Handle } from 'better-sqlite3';
+import { DEFAULT_PATIENCE } from './database.js';
+import { endedByBorrower, lentFile, unlessAborted, type Lender, type Loan } from './lender.js';
+import { retrying } from './retry.js';
+import { sql, type Sql } from './sql.js';
+import { sqliteLink } from './sqlite-link.js';
+
+export class SqliteLender implements Lender {
+  private handle: Handle | undefined;
+
+  constructor(
+    private readonly path: string,
+    private readonly connect: () => Handle,
+    /** Runs a task in its turn among the store's writes. */
+    private readonly inTurn: (task: () => Promise<void>) => Promise<void>,
+  ) {}
+
+  lend(loan: Loan): Promise<void> {
+    return this.inTurn(async () => {
+      loan.abandon.throwIfAborted();
+      const handle = await retrying(() => (this.handle ??= this.connect()), DEFAULT_PATIENCE);
+      const run = (statement: Sql) => sqliteLink(handle, this.path).run(statement, false);
+      const lent = { path: this.path, isOpen: true };
+      try {
+        await retrying(() => run(sql`BEGIN IMMEDIATE`), DEFAULT_PATIENCE);
+        await unlessAborted(
+          lentFile.run(lent, () => loan.use(handle)),
+          loan.abandon,
+        );
+        if (!handle.inTransaction) throw endedByBorrower();
+        await loan.finish(handle);
+        await run(sql`COMMIT`);
+      } catch (error) {
+        // Closing rolls back, and keeps a handler that is still running from writing in autocommit.
+        await this.close();
+        throw error;
+      } finally {
+        lent.isOpen = false;
+      }
+    });
+  }
+
+  close(): Promise<void> {
+    this.handle?.close();
+    this.handle = undefined;
+    return Promise.resolve();
+  }
+}

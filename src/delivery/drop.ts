@@ -1,0 +1,94 @@
+import { checkFields, checkFlag, invalid, optional } from '../core/arguments.js';
+import { sumOf } from '../core/collections.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import { parseDuration, type Duration } from '../core/units.js';
+import type { WriteOptions } from '../db/connection.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import { breathe, type Work } from '../db/work.js';
+import { readReferencesTo } from '../collector/dry-run.js';
+import { RELEASE_PAGE, STATES_IN_ORDER } from '../collector/release.js';
+import { readBacklog } from '../store/backlog.js';
+import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
+import { holderNamed } from '../store/holder-named.js';
+import { messageIds, releaseReferences, type Reference } from '../store/references.js';
+import { inBatches, type Stretch } from './in-batches.js';
+
+export interface DropOptions extends WriteOptions {
+  /** Those that the holder has had for longer than this. */
+  olderThan?: Duration;
+  all?: boolean;
+  /** Without this nothing changes, and the result says what would. */
+  force?: boolean;
+}
+
+export interface DropResult {
+  holder: string;
+  /** False without `force`. */
+  dropped: boolean;
+  messages: number;
+  bytes: number;
+  /** Those of them that nothing else keeps, which the next purge deletes. */
+  freed: { messages: number; bytes: number };
+}
+
+type Tally = [messages: number, bytes: number, freedMessages: number, freedBytes: number];
+
+function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
+  const byMessage = yield* readReferencesTo(tx, messageIds(references));
+  const alone = references.filter(({ message_id }) => (byMessage.get(message_id)?.length ?? 0) <= 1);
+  return [
+    references.length,
+    sumOf(references, ({ size }) => size),
+    alone.length,
+    sumOf(alone, ({ size }) => size),
+  ];
+}
+
+function* preview(tx: Transaction, stretches: readonly Stretch[]): Work<Tally[]> {
+  const tallies: Tally[] = [];
+  for (const stretch of stretches) {
+    let after: Reference | undefined;
+    do {
+      const page: Reference[] = yield* readBacklog(tx, { ...stretch, after, limit: RELEASE_PAGE });
+      tallies.push(yield* tally(tx, page));
+      yield* breathe();
+      after = page[RELEASE_PAGE - 1];
+    } while (after);
+  }
+  return tallies;
+}
+
+/** Sheds part of a holder's backlog, and keeps the holder. */
+export async function drop(store: Context, holder: string, options: DropOptions): Promise<DropResult> {
+  if (typeof holder !== 'string') throw invalid("The holder's name", holder, 'text');
+  checkFields(options, 'The options', ['olderThan', 'all', 'force', 'connection']);
+  const age = optional(options.olderThan, 'olderThan', parseDuration);
+  const force = checkFlag(options.force, 'force');
+  if (checkFlag(options.all, 'all') === (age !== undefined)) {
+    const hint = 'Pass either olderThan (--older-than) or all: true (--all).';
+    throw new SpoolgcError('INVALID_ARGUMENT', `Say which messages of ${quoted(holder)} to drop.`, hint);
+  }
+
+  const stretches = await store.db.read(function* (tx) {
+    const { id } = yield* holderNamed(tx, holder);
+    const only = sql`t.created_at <= ${(yield* readClock(tx)) - (age ?? 0)}`;
+    return STATES_IN_ORDER.map((state) => ({ holderId: id, state, only }));
+  });
+  const tallies = !force
+    ? await store.db.snapshot((tx) => preview(tx, stretches))
+    : await inBatches(store, options, stretches, function* (tx, references) {
+        const counts = yield* tally(tx, references);
+        yield* releaseReferences(tx, references);
+        return counts;
+      });
+  const sum = (figure: 0 | 1 | 2 | 3) => sumOf(tallies, (counts) => counts[figure]);
+  return {
+    holder,
+    dropped: force,
+    messages: sum(0),
+    bytes: sum(1),
+    freed: { messages: sum(2), bytes: sum(3) },
+  };
+}

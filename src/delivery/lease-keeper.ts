@@ -1,0 +1,74 @@
+import { leaseLost } from './acknowledge.js';
+import type { Delivery } from './delivery.js';
+import type { Source } from './source.js';
+
+interface Kept {
+  readonly controller: AbortController;
+  /** By this process's clock, from before the database was asked: so never later than the lease really began. */
+  since: number;
+}
+
+/** Renews the leases of a worker's deliveries, and aborts the signal of any that is lost or runs out. */
+export class LeaseKeeper {
+  private readonly kept = new Map<Delivery, Kept>();
+  private timer: NodeJS.Timeout | undefined;
+  private isRenewing = false;
+
+  constructor(
+    private readonly source: Source,
+    private readonly onError: (error: unknown) => void,
+  ) {}
+
+  keep(delivery: Delivery, controller: AbortController, since: number): void {
+    this.kept.set(delivery, { controller, since });
+    // Capped, since a timer cannot wait for weeks.
+    this.timer ??= setInterval(
+      () => {
+        this.tick();
+      },
+      Math.min(delivery.lease.duration / 8, 5_000),
+    );
+  }
+
+  forget(delivery: Delivery): void {
+    this.kept.delete(delivery);
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+    this.timer = undefined;
+    this.kept.clear();
+  }
+
+  private tick(): void {
+    if (this.kept.size === 0) this.stop();
+    const now = performance.now();
+    const due: Delivery[] = [];
+    for (const [delivery, { since }] of this.kept) {
+      const used = (now - since) / delivery.lease.duration;
+      // With a renewal under way the database is out of reach. Without, this process was only busy: so ask.
+      if (used >= 1 && this.isRenewing) this.lose(delivery);
+      else if (used >= 1 / 3) due.push(delivery);
+    }
+    if (due.length > 0 && !this.isRenewing) void this.renew(due, now);
+  }
+
+  private async renew(due: Delivery[], asked: number): Promise<void> {
+    this.isRenewing = true;
+    try {
+      for (const delivery of await this.source.renew(due)) this.lose(delivery);
+      for (const kept of due.map((delivery) => this.kept.get(delivery))) if (kept) kept.since = asked;
+    } catch (error) {
+      this.onError(error);
+      for (const [delivery, { since }] of this.kept)
+        if (asked - since >= delivery.lease.duration) this.lose(delivery);
+    } finally {
+      this.isRenewing = false;
+    }
+  }
+
+  private lose(delivery: Delivery): void {
+    this.kept.get(delivery)?.controller.abort(leaseLost([delivery.lease], 'The handler should stop.'));
+    this.forget(delivery);
+  }
+}

@@ -1,0 +1,124 @@
+import { checkFields, optional } from '../core/arguments.js';
+import { groupBy } from '../core/collections.js';
+import { messageOf } from '../core/errors.js';
+import { backoff } from '../core/time.js';
+import { parseDuration, type Duration } from '../core/units.js';
+import type { WriteOptions } from '../db/connection.js';
+import { NOW } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
+import { releaseReferences, updateReferences, type Reference } from '../store/references.js';
+import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
+import { leasesOf, type Delivery, type Lease } from './delivery.js';
+import { retryPolicy } from './policy.js';
+import { failedWith, suspend } from './suspend.js';
+
+/** How an attempt ended. One that was never begun does not count. */
+export type Ending =
+  { kind: 'done' } | { kind: 'not begun' } | { kind: 'failed'; error: string; delay?: number | undefined };
+
+function* fail(
+  tx: Transaction,
+  lease: Lease,
+  { attempts }: Reference,
+  error: string,
+  delay?: number,
+): Work<void> {
+  const { holderId, messageId } = lease;
+  const policy = retryPolicy(lease.settings);
+  if (attempts >= policy.attempts) {
+    yield* suspend(tx, holderId, [messageId], error);
+    return;
+  }
+  const wait = delay ?? backoff(attempts, policy.delay, policy.maxDelay);
+  yield* updateReferences(
+    tx,
+    holderId,
+    [messageId],
+    sql`available_at = ${NOW} + ${wait}, ${failedWith(error)}`,
+  );
+}
+
+/** Ends those attempts whose leases still hold. */
+export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): Work<Standing> {
+  const standing = yield* lockLeases(tx, [...endings.keys()]);
+  const done: Reference[] = [];
+  for (const [lease, reference] of standing.held) {
+    const ending = endings.get(lease);
+    if (ending?.kind === 'done') done.push(reference);
+    else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending.error, ending.delay);
+    else {
+      const untouched = sql`available_at = created_at, lease_token = NULL, attempts = attempts - 1`;
+      yield* updateReferences(tx, lease.holderId, [lease.messageId], untouched);
+    }
+  }
+  yield* releaseReferences(tx, done);
+  return standing;
+}
+
+export interface NackOptions extends WriteOptions {
+  /** Why it failed. Its text is kept with the delivery. */
+  error?: unknown;
+  /** When to try again, in place of the subscription's backoff. */
+  delay?: Duration;
+}
+
+export async function nack(
+  store: Context,
+  deliveries: Delivery | Iterable<Delivery>,
+  options: NackOptions,
+): Promise<void> {
+  const { error = 'The consumer gave no reason.' } = checkFields(options, 'The options', [
+    'error',
+    'delay',
+    'connection',
+  ]);
+  const delay = optional(options.delay, 'delay', (value, what) => parseDuration(value, what, 0));
+  const leases = leasesOf(deliveries, store.id);
+  if (leases.length === 0) return;
+  const ending = { kind: 'failed', error: messageOf(error), delay } as const;
+  await store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending]))));
+  for (const lease of leases) lease.until = 0;
+}
+
+/** Starts the leases' durations anew, and returns those that have been lost. */
+export async function renewLeases(
+  store: Context,
+  leases: readonly Lease[],
+  options: WriteOptions = {},
+): Promise<Lease[]> {
+  const { held, now } = await store.write(options, function* (tx) {
+    const standing = yield* lockLeases(tx, leases);
+    const time = yield* readClock(tx);
+    for (const [holderId, own] of groupBy(standing.held.keys(), (lease) => lease.holderId)) {
+      for (const [duration, alike] of groupBy(own, (lease) => lease.duration)) {
+        yield* updateReferences(
+          tx,
+          holderId,
+          alike.map((lease) => lease.messageId),
+          sql`available_at = ${time + duration}`,
+        );
+      }
+    }
+    return { held: standing.held, now: time };
+  });
+  // A caller's transaction may yet roll back.
+  if (options.connection === undefined) for (const lease of held.keys()) lease.until = now + lease.duration;
+  return leases.filter((lease) => !held.has(lease));
+}
+
+export async function renew(
+  store: Context,
+  deliveries: Delivery | Iterable<Delivery>,
+  options: WriteOptions,
+): Promise<void> {
+  const lost = await renewLeases(
+    store,
+    leasesOf(deliveries, store.id),
+    checkFields(options, 'The options', ['connection']),
+  );
+  if (lost.length > 0) throw leaseLost(lost, 'Any others were renewed.');
+}

@@ -1,0 +1,48 @@
+import type { Context } from '../store/context.js';
+import type { Delivery } from './delivery.js';
+import { claim } from './receive.js';
+import { renewLeases, settle, type Ending } from './settle.js';
+
+export interface Exchanged {
+  readonly taken: readonly Delivery[];
+  /** Whether asking again at once may bring more. */
+  readonly more: boolean;
+  /** Deliveries whose ending came too late, since they had gone to another consumer. */
+  readonly lost: readonly Delivery[];
+}
+
+/** Where a worker gets its deliveries. */
+export interface Source {
+  /** Settles the attempts that have ended and takes up to `wanted` new deliveries, in one step. */
+  exchange(ended: ReadonlyMap<Delivery, Ending>, wanted: number): Promise<Exchanged>;
+  /** Returns those that could not be renewed. */
+  renew(deliveries: readonly Delivery[]): Promise<Delivery[]>;
+  /** Calls `wake` when there may be new deliveries. Returns the function that ends this. */
+  watch(wake: () => void): () => void;
+}
+
+export function storedSource(store: Context, subscription: string, lease: number | undefined): Source {
+  return {
+    exchange: (ended, wanted) =>
+      store.db.transaction(function* (tx) {
+        const { passed } = yield* settle(
+          tx,
+          new Map([...ended].map(([delivery, ending]) => [delivery.lease, ending])),
+        );
+        const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
+        if (wanted === 0) return { taken: [], more: false, lost };
+        const { deliveries, more } = yield* claim(store, tx, { subscription, max: wanted, lease });
+        return { taken: deliveries, more: more || deliveries.length === wanted, lost };
+      }),
+    async renew(deliveries) {
+      const lost = new Set(
+        await renewLeases(
+          store,
+          deliveries.map((delivery) => delivery.lease),
+        ),
+      );
+      return deliveries.filter((delivery) => lost.has(delivery.lease));
+    },
+    watch: (wake) => store.wakeups.listen(subscription, wake),
+  };
+}

@@ -1,0 +1,145 @@
+import { checkCount, checkFields, checkFlag, checkName, optional } from '../core/arguments.js';
+import { sumOf } from '../core/collections.js';
+import { SpoolgcError } from '../core/errors.js';
+import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { isoTime } from '../core/time.js';
+import * as column from '../db/columns.js';
+import type { WriteOptions } from '../db/connection.js';
+import { NOW } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { backlogQuery } from '../store/backlog.js';
+import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
+import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
+import {
+  lockReferences,
+  messageIds,
+  REFERENCE,
+  REFERENCE_COLUMNS,
+  releaseReferences,
+  updateReferences,
+  type Reference,
+} from '../store/references.js';
+import { inBatches } from './in-batches.js';
+
+export interface SuspendedDelivery {
+  id: string;
+  subscription: string;
+  size: number;
+  attempts: number;
+  suspendedAt: string;
+  /** Later messages with this key wait for it. */
+  orderingKey?: string | undefined;
+  error: string;
+}
+
+export interface SuspendedQuery {
+  /** Left out, it means every subscription. */
+  subscription?: string;
+  id?: string;
+  /** 100 by default. */
+  limit?: number;
+}
+
+/** Names one message, or says `all`. */
+export interface SuspendedSelection extends WriteOptions {
+  subscription?: string;
+  id?: string;
+  all?: boolean;
+}
+
+function* subscriptions(tx: Transaction, name: string | undefined): Work<Holder[]> {
+  return name === undefined
+    ? yield* findHolders(tx, sql`h.kind = 'subscription'`)
+    : [yield* subscriptionNamed(tx, name)];
+}
+
+function checkTarget({ subscription, id }: SuspendedQuery) {
+  return { name: optional(subscription, 'subscription', checkName), id: optional(id, 'id', parseId) };
+}
+
+/** Oldest first. */
+export async function listSuspended(store: Context, query: SuspendedQuery): Promise<SuspendedDelivery[]> {
+  const { name, id } = checkTarget(checkFields(query, 'The options', ['subscription', 'id', 'limit']));
+  const limit = checkCount(query.limit ?? 100, 'limit', 100_000);
+  return store.db.read(function* (tx) {
+    let found: SuspendedDelivery[] = [];
+    for (const holder of yield* subscriptions(tx, name)) {
+      const from = id
+        ? sql`FROM spoolgc_refs t WHERE message_id = ${idBytes(id)} AND holder_id = ${holder.id} AND state = 'suspended'`
+        : backlogQuery({ holderId: holder.id, state: 'suspended', limit });
+      const rows = yield* tx.rows(
+        { ...REFERENCE, last_error: column.nullable(column.text) },
+        sql`SELECT ${REFERENCE_COLUMNS}, t.last_error ${from}`,
+      );
+      const own = rows.map((row) => ({
+        id: formatId(row.message_id),
+        subscription: holder.name,
+        size: row.size,
+        attempts: row.attempts,
+        suspendedAt: isoTime(row.available_at),
+        orderingKey: row.ordering_key,
+        error: row.last_error ?? '',
+      }));
+      found = [...found, ...own].sort((a, b) => a.suspendedAt.localeCompare(b.suspendedAt)).slice(0, limit);
+    }
+    return found;
+  });
+}
+
+type Action = (tx: Transaction, references: Reference[], holderId: number) => Work<void>;
+
+/** Returns how many suspended deliveries there were. */
+async function withSuspended(store: Context, selection: SuspendedSelection, action: Action): Promise<number> {
+  const { name, id } = checkTarget(
+    checkFields(selection, 'The options', ['subscription', 'id', 'all', 'connection']),
+  );
+  if (checkFlag(selection.all, 'all') === (id !== undefined)) {
+    throw new SpoolgcError(
+      'INVALID_ARGUMENT',
+      'Name either one message or all of them.',
+      'Pass an id, or all: true (--all).',
+    );
+  }
+  function* act(tx: Transaction, locked: Reference[], holderId: number): Work<number> {
+    const suspended = locked.filter(({ state }) => state === 'suspended');
+    yield* action(tx, suspended, holderId);
+    return suspended.length;
+  }
+  function* actOnOne(tx: Transaction, messageId: Id): Work<number> {
+    let count = 0;
+    for (const holder of yield* subscriptions(tx, name))
+      count += yield* act(tx, yield* lockReferences(tx, holder.id, [messageId]), holder.id);
+    return count;
+  }
+  if (id !== undefined) return store.write(selection, (tx) => actOnOne(tx, id));
+
+  const stretches = await store.db.read(function* (tx) {
+    // One that is resumed and fails again meanwhile is not met twice.
+    const only = sql`t.available_at <= ${yield* readClock(tx)}`;
+    return (yield* subscriptions(tx, name)).map((holder) => ({
+      holderId: holder.id,
+      state: 'suspended' as const,
+      only,
+    }));
+  });
+  return sumOf(await inBatches(store, selection, stretches, act), (count) => count);
+}
+
+/** Makes them due at once, with all their attempts again. */
+export async function resume(store: Context, selection: SuspendedSelection): Promise<{ resumed: number }> {
+  const fresh = sql`state = 'queued', available_at = ${NOW}, attempts = 0`;
+  return {
+    resumed: await withSuspended(store, selection, (tx, suspended, holderId) =>
+      updateReferences(tx, holderId, messageIds(suspended), fresh),
+    ),
+  };
+}
+
+export async function discard(store: Context, selection: SuspendedSelection): Promise<{ discarded: number }> {
+  return {
+    discarded: await withSuspended(store, selection, (tx, suspended) => releaseReferences(tx, suspended)),
+  };
+}

@@ -1,0 +1,111 @@
+import { checkFields, checkFlag, checkName, invalid, optional } from '../core/arguments.js';
+import { groupBy } from '../core/collections.js';
+import { parseDuration, parseSize, type Duration, type Size } from '../core/units.js';
+import * as column from '../db/columns.js';
+import type { WriteOptions } from '../db/connection.js';
+import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import type { Context } from '../store/context.js';
+import {
+  ensureHolder,
+  findHolders,
+  holdersNamed,
+  markRemoved,
+  readHolders,
+  retentionName,
+  type Holder,
+} from '../store/holders.js';
+import { changeOf, withChanges, type TopicSettings } from '../store/settings.js';
+
+/** What is left out stays as it is, and null switches a policy off. */
+export interface TopicChanges extends WriteOptions {
+  /** Accept a publish that nobody is subscribed to, and store nothing. */
+  allowNoSubscribers?: boolean | null;
+  /** The time to live of messages that bring none of their own. */
+  ttl?: Duration | null;
+  /** Keep messages for replay, consumed or not, until either limit is passed. */
+  retention?: { age?: Duration; bytes?: Size } | null;
+  /** How long an idempotency key is remembered. 24 hours by default. */
+  idempotencyWindow?: Duration | null;
+}
+
+export interface Topic extends TopicSettings {
+  name: string;
+  subscriptions: string[];
+}
+
+function checkRetention(value: unknown, what: string): TopicSettings['retention'] {
+  const { age, bytes } = checkFields(value as { age?: unknown; bytes?: unknown }, what, ['age', 'bytes']);
+  if (age === undefined && bytes === undefined) throw invalid(what, value, 'limited by age, bytes or both');
+  return {
+    age: optional(age, 'retention.age', parseDuration),
+    bytes: optional(bytes, 'retention.bytes', parseSize),
+  };
+}
+
+function topicOf(name: string, settings: TopicSettings | undefined, holders: readonly Holder[] = []): Topic {
+  const subscriptions = holders.filter(({ kind }) => kind === 'subscription').map((holder) => holder.name);
+  return { name, ...settings, subscriptions };
+}
+
+export async function declareTopic(store: Context, topic: string, given: TopicChanges): Promise<Topic> {
+  const name = checkName(topic, "The topic's name");
+  checkFields(given, 'The options', [
+    'allowNoSubscribers',
+    'ttl',
+    'retention',
+    'idempotencyWindow',
+    'connection',
+  ]);
+  const changes = {
+    allowNoSubscribers: changeOf(
+      given,
+      'allowNoSubscribers',
+      (value, what) => checkFlag(value, what) || null,
+    ),
+    ttl: changeOf(given, 'ttl', parseDuration),
+    retention: changeOf(given, 'retention', checkRetention),
+    idempotencyWindow: changeOf(given, 'idempotencyWindow', parseDuration),
+  };
+  return store.write(given, function* (tx) {
+    yield* tx.insert(
+      'spoolgc_topics (name, settings, revision)',
+      [[name, '{}', 0]],
+      onConflictUpdate(sql`revision = revision + 1`),
+    );
+    const current = yield* tx.onlyRow(
+      { settings: column.json<TopicSettings>() },
+      sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${FOR_UPDATE}`,
+    );
+    const settings = withChanges(current.settings, changes);
+    yield* tx.write(
+      sql`UPDATE spoolgc_topics SET settings = ${JSON.stringify(settings)} WHERE name = ${name}`,
+    );
+
+    const [retention] = yield* holdersNamed(tx, retentionName(name));
+    if (settings.retention && !retention)
+      yield* ensureHolder(tx, { kind: 'retention', name: retentionName(name), topic: name });
+    if (!settings.retention && retention) yield* markRemoved(tx, retention.id);
+    return topicOf(name, settings, yield* findHolders(tx, sql`h.topic = ${name}`));
+  });
+}
+
+export function* readTopicSettings(tx: Transaction): Work<Map<string, TopicSettings>> {
+  const rows = yield* tx.rows(
+    { name: column.text, settings: column.json<TopicSettings>() },
+    sql`SELECT name, settings FROM spoolgc_topics`,
+  );
+  return new Map(rows.map(({ name, settings }) => [name, settings]));
+}
+
+/** Those that were declared, and those that only have subscriptions. */
+export function listTopics(store: Context): Promise<Topic[]> {
+  return store.db.snapshot(function* (tx) {
+    const declared = yield* readTopicSettings(tx);
+    const holders = groupBy(yield* readHolders(tx, sql`h.topic IS NOT NULL`), ({ topic }) => topic ?? '');
+    const names = [...new Set([...declared.keys(), ...holders.keys()])].sort();
+    return names.map((name) => topicOf(name, declared.get(name), holders.get(name)));
+  });
+}

@@ -1,0 +1,121 @@
+import { checkCount, checkFields, checkFlag, checkName, invalid, optional } from '../core/arguments.js';
+import { SECOND } from '../core/time.js';
+import { parseDuration, type Duration } from '../core/units.js';
+import type { Connection } from '../db/connection.js';
+import type { Context } from '../store/context.js';
+import { acknowledge } from './acknowledge.js';
+import type { Delivery } from './delivery.js';
+import { storedSource } from './source.js';
+import { Worker, type WorkerPlan } from './worker.js';
+
+export interface WorkOptions {
+  /** Handlers that run at once. 1 by default, and always for transactional handlers on SQLite. */
+  concurrency?: number;
+  /** Give each handler a transaction, which commits together with the acknowledgement. */
+  transactional?: boolean;
+  /** In place of the subscription's lease. It is renewed while the handler runs. */
+  lease?: Duration;
+  /** The longest wait between two looks at an idle subscription. 1 s by default. */
+  pollInterval?: Duration;
+  /** How long `stop` waits for running handlers. 15 s by default. */
+  stopTimeout?: Duration;
+}
+
+export interface HandlerContext {
+  /** Aborts when the lease is lost, or the worker has stopped waiting for the handler. */
+  signal: AbortSignal;
+}
+
+/** Returning acknowledges the delivery, and throwing fails the attempt. */
+export type Handler = (delivery: Delivery, context: HandlerContext) => unknown;
+
+/** `C` is the driver's type: a mysql2/promise `Connection`, or a better-sqlite3 `Database`. */
+export type TransactionalHandler<C extends Connection = Connection> = (
+  delivery: Delivery,
+  context: HandlerContext & { connection: C },
+) => unknown;
+
+const MOST_CONCURRENCY = 10_000;
+/** A timer cannot wait much longer. */
+const LONGEST_WAIT = 2 ** 30;
+
+type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;
+
+function plainAttempts(handler: Handler, concurrency: number): Attempts {
+  return {
+    concurrency,
+    renewsLeases: true,
+    async attempt(delivery, signal, begun) {
+      begun();
+      await handler(delivery, { signal });
+      return false;
+    },
+    cleanUp: () => Promise.resolve(),
+  };
+}
+
+function transactionalAttempts(store: Context, handler: TransactionalHandler, concurrency: number): Attempts {
+  const lender = store.db.lender(concurrency);
+  // On SQLite the handler has the only write lock, so nobody else can run, renew or take anything.
+  const isAlone = store.db.engine === 'sqlite';
+  return {
+    concurrency: isAlone ? 1 : concurrency,
+    renewsLeases: !isAlone,
+    async attempt(delivery, signal, begun) {
+      await lender.lend({
+        abandon: signal,
+        async use(connection) {
+          begun();
+          await handler(delivery, { signal, connection });
+        },
+        finish: (connection) => acknowledge(store, delivery, { connection }),
+      });
+      return true;
+    },
+    cleanUp: () => lender.close(),
+  };
+}
+
+export function work(
+  store: Context,
+  name: string,
+  handler: Handler | TransactionalHandler,
+  options: WorkOptions,
+): Worker {
+  const subscription = checkName(name, "The subscription's name");
+  if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
+  checkFields(options, 'The options', [
+    'concurrency',
+    'transactional',
+    'lease',
+    'pollInterval',
+    'stopTimeout',
+  ]);
+  const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
+  const isTransactional = checkFlag(options.transactional, 'transactional');
+  const source = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration));
+  const pollInterval = Math.min(LONGEST_WAIT, parseDuration(options.pollInterval ?? SECOND, 'pollInterval'));
+  const stopTimeout = Math.min(
+    LONGEST_WAIT,
+    parseDuration(options.stopTimeout ?? 15 * SECOND, 'stopTimeout', 0),
+  );
+
+  return store.adopt(() => {
+    const attempts = isTransactional
+      ? transactionalAttempts(store, handler, concurrency)
+      : plainAttempts(handler as Handler, concurrency);
+    const cleanUp = () =>
+      attempts.cleanUp().finally(() => {
+        store.forget(worker);
+      });
+    const worker: Worker = new Worker({
+      ...attempts,
+      subscription,
+      source,
+      pollInterval,
+      stopTimeout,
+      cleanUp,
+    });
+    return worker;
+  });
+}

@@ -1,0 +1,185 @@
+import { EventEmitter } from 'node:events';
+import { setImmediate } from 'node:timers/promises';
+import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
+import { counted, formatDuration } from '../core/units.js';
+import { leaseLost } from './acknowledge.js';
+import type { Delivery } from './delivery.js';
+import { LeaseKeeper } from './lease-keeper.js';
+import type { Ending } from './settle.js';
+import type { Source } from './source.js';
+
+/** @internal */
+export interface WorkerPlan {
+  readonly subscription: string;
+  readonly source: Source;
+  readonly concurrency: number;
+  readonly pollInterval: number;
+  readonly stopTimeout: number;
+  /** False where no other consumer can take a delivery while its handler runs. */
+  readonly renewsLeases: boolean;
+  /** Runs the handler, and calls `begun` just before. Says whether it has acknowledged the delivery itself. */
+  attempt(delivery: Delivery, signal: AbortSignal, begun: () => void): Promise<boolean>;
+  cleanUp(): Promise<void>;
+}
+
+const FIRST_POLL = 10;
+/** How long `stop` waits for the database, once the handlers have finished. */
+const SETTLE_GRACE = 4 * SECOND;
+
+/**
+ * Runs a handler for each delivery of a subscription.
+ *
+ * It takes only as many deliveries as it can begin at once. So the attempt that the database counts at
+ * that moment is one that really ran, even if this process is killed.
+ */
+export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: Delivery] }> {
+  readonly #plan: WorkerPlan;
+  readonly #leases: LeaseKeeper;
+  readonly #running = new Map<Promise<void>, AbortController>();
+  readonly #loop: Promise<void>;
+  #ended = new Map<Delivery, Ending>();
+  #alarm = new AbortController();
+  #state: 'working' | 'stopping' | 'stopped' = 'working';
+  #failures = 0;
+  #stopped: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(plan: WorkerPlan) {
+    super();
+    this.#plan = plan;
+    this.#leases = new LeaseKeeper(plan.source, (error) => {
+      this.#report(error);
+    });
+    const unwatch = plan.source.watch(() => {
+      this.#wake();
+    });
+    this.#loop = this.#work().finally(unwatch);
+  }
+
+  /** Takes no more deliveries, waits up to `stopTimeout` for the running handlers, and settles their messages. */
+  stop(): Promise<void> {
+    return (this.#stopped ??= this.#windDown());
+  }
+
+  async #windDown(): Promise<void> {
+    const { stopTimeout } = this.#plan;
+    this.#state = 'stopping';
+    this.#wake();
+    if (!(await settlesWithin(Promise.all(this.#running.keys()), stopTimeout))) {
+      const abandoned = new SpoolgcError(
+        'LEASE_LOST',
+        `The worker stopped, and ${counted(this.#running.size, 'handler')} had not finished after ${formatDuration(stopTimeout)}.`,
+        'Their messages are delivered again once their leases run out.',
+      );
+      this.#report(abandoned);
+      for (const controller of this.#running.values()) controller.abort(abandoned);
+      this.#running.clear();
+      this.#wake();
+    }
+    if (!(await settlesWithin(this.#loop, SETTLE_GRACE))) {
+      const hint = 'Messages that were not acknowledged are delivered again.';
+      this.#report(
+        new SpoolgcError('UNREACHABLE', 'The worker stopped without an answer from the database.', hint),
+      );
+    }
+    this.#state = 'stopped';
+    this.#wake();
+    this.#leases.stop();
+    await this.#plan.cleanUp();
+  }
+
+  #wake(): void {
+    if (!this.#alarm.signal.aborted) this.#alarm.abort('woken');
+  }
+
+  #hasWork(): boolean {
+    return (
+      this.#state === 'working' || (this.#state === 'stopping' && this.#running.size + this.#ended.size > 0)
+    );
+  }
+
+  async #work(): Promise<void> {
+    // The pause lets the caller attach listeners, and handlers that end together share a transaction.
+    for (let idlePolls = 0; (await setImmediate(true)) && this.#hasWork();) {
+      this.#alarm = new AbortController();
+      const wanted = this.#state === 'working' ? this.#plan.concurrency - this.#running.size : 0;
+      const more = wanted + this.#ended.size > 0 && (await this.#exchange(wanted));
+      if (this.#failures > 0) await this.#backOff();
+      else if (!more && this.#hasWork())
+        await sleep(backoff(++idlePolls, FIRST_POLL, this.#plan.pollInterval), this.#alarm.signal);
+      if (more || this.#alarm.signal.aborted) idlePolls = 0;
+    }
+  }
+
+  /** Publishes do not cut this short, but stopping does. */
+  async #backOff(): Promise<void> {
+    const end = performance.now() + backoff(this.#failures, 100, 5 * SECOND);
+    do await sleep(50);
+    while (this.#state === 'working' && performance.now() < end);
+  }
+
+  /** Whether asking again at once may bring more. */
+  async #exchange(wanted: number): Promise<boolean> {
+    const ended = this.#ended;
+    this.#ended = new Map();
+    const asked = performance.now();
+    try {
+      const { taken, more, lost } = await this.#plan.source.exchange(ended, wanted);
+      const couldNotBegin = [...ended.values()].some(({ kind }) => kind === 'not begun');
+      this.#failures = couldNotBegin && this.#state === 'working' ? this.#failures + 1 : 0;
+      for (const delivery of ended.keys()) this.#leases.forget(delivery);
+      for (const delivery of lost)
+        this.#report(leaseLost([delivery.lease], 'Its outcome was not recorded.'), delivery);
+      for (const delivery of taken) this.#begin(delivery, asked);
+      return more;
+    } catch (error) {
+      this.#ended = new Map([...ended, ...this.#ended]);
+      this.#failures++;
+      this.#report(error);
+      return false;
+    }
+  }
+
+  #begin(delivery: Delivery, leasedAt: number): void {
+    if (this.#state !== 'working') {
+      this.#ended.set(delivery, { kind: 'not begun' });
+      this.#wake();
+      return;
+    }
+    const controller = new AbortController();
+    if (this.#plan.renewsLeases) this.#leases.keep(delivery, controller, leasedAt);
+    const attempt = this.#attempt(delivery, controller.signal).then((ending) => {
+      const wasAbandoned = !this.#running.delete(attempt);
+      if (ending && !wasAbandoned) this.#ended.set(delivery, ending);
+      else this.#leases.forget(delivery);
+      this.#wake();
+    });
+    this.#running.set(attempt, controller);
+  }
+
+  /** Undefined if nothing is left to settle. */
+  async #attempt(delivery: Delivery, signal: AbortSignal): Promise<Ending | undefined> {
+    const progress = { hasBegun: false };
+    try {
+      const isAcknowledged = await this.#plan.attempt(delivery, signal, () => (progress.hasBegun = true));
+      return isAcknowledged ? undefined : { kind: 'done' };
+    } catch (error) {
+      this.#report(error, delivery);
+      return progress.hasBegun ? { kind: 'failed', error: messageOf(error) } : { kind: 'not begun' };
+    }
+  }
+
+  /** With no listener, an `error` event would end the process. */
+  #report(error: unknown, delivery?: Delivery): void {
+    if (this.#state === 'stopped') return;
+    if (this.listenerCount('error') > 0) {
+      process.nextTick(() => this.emit('error', error, delivery));
+    } else if (!delivery && this.#failures <= 1) {
+      process.emitWarning(
+        `The worker of ${quoted(this.#plan.subscription)}: ${messageOf(error)}`,
+        'SpoolgcWarning',
+      );
+    }
+  }
+}
