@@ -60,8 +60,9 @@ export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => 
       return purgeBatch(tx, keys, { rows: Math.min(rows, Math.ceil(bytes / averageSize)), bytes });
     },
     committed({ messages, bytes }) {
+      // The estimate fades, or one large message would leave the false nominations behind it a batch each.
+      averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);
       if (messages === 0) return;
-      averageSize = Math.max(1, bytes / messages);
       purged.messages += messages;
       purged.bytes += bytes;
       onProgress?.({ ...purged });
