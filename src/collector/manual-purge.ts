@@ -1,4 +1,4 @@
-import { checkFields, checkFlag } from '../core/arguments.js';
+import { checkFields, checkFlag, invalid } from '../core/arguments.js';
 import type { Database } from '../db/database.js';
 import { countCollectable } from './dry-run.js';
 import { collectAll, type Progress } from './passes.js';
@@ -23,6 +23,10 @@ export interface PurgeResult extends Partial<Shortfall> {
 
 export async function purge(db: Database, options: PurgeOptions): Promise<PurgeResult> {
   const { signal, onProgress } = checkFields(options, 'The options', ['dryRun', 'signal', 'onProgress']);
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw invalid('signal', signal, 'an AbortSignal');
+  if (onProgress !== undefined && typeof onProgress !== 'function')
+    throw invalid('onProgress', onProgress, 'a function');
   if (checkFlag(options.dryRun, 'dryRun')) {
     return { ...(await db.snapshot(countCollectable)), complete: true, dryRun: true };
   }
