@@ -1,0 +1,81 @@
+import fc from 'fast-check';
+import { expect } from 'vitest';
+import { foldUsage } from '../../src/collector/fold-usage.js';
+import { fold } from '../../src/collector/fold.js';
+import { releaseRemovedHolders } from '../../src/collector/lapsed.js';
+import { collectAll, swapLogs } from '../../src/collector/passes.js';
+import { promote } from '../../src/collector/promote.js';
+import { purgeNominated } from '../../src/collector/purge.js';
+import { nominatedIds, runOn, storedIds } from '../support/collecting.js';
+import { command, type Real } from './command.js';
+import { expectHeldUnaltered, expectNoChange } from './invariants.js';
+import type { Model } from './model.js';
+
+const log = fc.constantFrom(1 as const, 2 as const);
+const limits = fc.constantFrom({}, { rows: 1 }, { rows: 3, bytes: 50 }, { bytes: 10 });
+/** A step that stops after some batches leaves what a killed collector would. */
+const stopsAfter = fc.constantFrom(undefined, undefined, 1, 2);
+
+function stepRun({ store }: Real, args: { limits: object; stopsAfter: number | undefined }) {
+  const stop = new AbortController();
+  let batches = 0;
+  const afterBatch = () => ++batches === args.stopsAfter && stop.abort();
+  return runOn(store, { ...args.limits, signal: stop.signal, afterBatch });
+}
+
+export const foldLog = command('fold', { log, limits, stopsAfter }, (_, real, args) =>
+  fold(stepRun(real, args), args.log),
+);
+
+export const swap = command('swap', { log }, (_, real, args) => swapLogs(runOn(real.store), args.log));
+
+export const promoteTotals = command(
+  'promote',
+  { justFolded: fc.option(log, { nil: undefined, freq: 3 }), limits, stopsAfter },
+  (_, real, args) => promote(stepRun(real, args), args.justFolded),
+);
+
+export const usageFold = command('foldUsage', { limits, stopsAfter }, (_, real, args) =>
+  foldUsage(stepRun(real, args)),
+);
+
+export const releaseRemoved = command('releaseRemoved', { limits, stopsAfter }, (_, real, args) =>
+  releaseRemovedHolders(stepRun(real, args)),
+);
+
+export const purgeStep = command('purgeNominated', { limits }, async (model, real, args) => {
+  const nominated = await nominatedIds(real.db);
+  const purged = await purgeNominated(runOn(real.store, args.limits));
+  // The model does not know how far the other steps have taken its garbage.
+  const left = await storedIds(real.db);
+  const gone = model.garbage.filter((id) => !left.includes(id));
+  expect(nominated).toEqual(expect.arrayContaining(gone));
+  expect(purged).toEqual(model.amountOf(gone));
+  expect(await nominatedIds(real.db)).toEqual([]);
+  await noteDeleted(model, real, gone);
+});
+
+async function noteDeleted(model: Model, real: Real, ids: string[]) {
+  for (const id of ids) model.message(id).stored = false;
+  await expectHeldUnaltered(model, real);
+}
+
+export const dryRun = command('dryRun', {}, (model, real) =>
+  expectNoChange(real, async () => {
+    expect(await real.store.purge({ dryRun: true })).toMatchObject(model.amountOf(model.garbage));
+  }),
+);
+
+export async function purgeEverything(model: Model, real: Real) {
+  const planned = await real.store.purge({ dryRun: true });
+  expect(planned).toMatchObject({ ...model.amountOf(model.garbage), complete: true });
+  expect(await real.store.purge()).toEqual({ ...planned, dryRun: false });
+  await noteDeleted(model, real, model.garbage);
+}
+
+export const purge = command('purge', {}, purgeEverything);
+
+export const purgeInBatches = command('purgeInBatches', { limits }, async (model, real, args) => {
+  expect(await collectAll(runOn(real.store, args.limits))).toEqual(model.amountOf(model.garbage));
+  await noteDeleted(model, real, model.garbage);
+});

@@ -1,0 +1,61 @@
+import { expect } from 'vitest';
+import type { Message } from '../../src/index.js';
+import { countErrors, idsIn, storedIds } from '../support/collecting.js';
+import type { Real } from './command.js';
+import type { Model } from './model.js';
+
+/** What must be true after every command. */
+export async function expectInvariants(model: Model, real: Real) {
+  expect(await storedIds(real.db), 'the stored messages').toEqual(model.stored.sort());
+  expect(await countErrors(real.db), 'counts that differ from the references').toEqual({});
+  await expectReferences(model, real);
+  await expectReport(model, real);
+}
+
+async function expectReferences(model: Model, { db }: Real) {
+  const rows = await db.query(
+    `SELECT r.message_id, h.name FROM spoolgc_refs r JOIN spoolgc_holders h ON h.id = r.holder_id
+     WHERE h.live_name IS NOT NULL`,
+  );
+  expect(rows.map((row) => `${row.name} ${idsIn(row.message_id)}`).sort(), 'the references').toEqual(
+    model.holderNames.flatMap((name) => model.heldBy(name).map((id) => `${name} ${id}`)).sort(),
+  );
+}
+
+async function expectReport(model: Model, { store }: Real) {
+  const report = await store.report();
+  for (const figure of ['messages', 'bytes'] as const) {
+    expect(report[figure], `the report's ${figure}`).toEqual({
+      stored: model.amountOf(model.stored)[figure],
+      held: model.amountOf(model.held)[figure],
+      collectable: model.amountOf(model.garbage)[figure],
+    });
+  }
+  expect(
+    Object.fromEntries(report.holders.map(({ name, messages, bytes }) => [name, { messages, bytes }])),
+    "the report's holders",
+  ).toEqual(Object.fromEntries(model.holderNames.map((name) => [name, model.amountOf(model.heldBy(name))])));
+}
+
+export async function expectUnaltered(model: Model, id: string, message: Message | undefined) {
+  const { body, attachment } = model.message(id);
+  expect(await message?.bytes(), `the body of ${id}`).toEqual(body);
+  if (attachment) expect(await message?.part('attachment').bytes()).toEqual(attachment);
+}
+
+export async function expectHeldUnaltered(model: Model, { store }: Real) {
+  await Promise.all(model.held.map(async (id) => expectUnaltered(model, id, await store.get(id))));
+}
+
+const TABLES = [
+  ...['spool', 'parts', 'refs', 'refcount_log_1', 'refcount_log_2', 'active_refcount_log'],
+  ...['refcount_totals', 'zero_sum', 'usage_log', 'usage_totals'],
+];
+
+export async function expectNoChange({ db }: Real, action: () => Promise<unknown>) {
+  const dump = async () =>
+    JSON.stringify(await Promise.all(TABLES.map((table) => db.query(`SELECT * FROM spoolgc_${table}`))));
+  const before = await dump();
+  await action();
+  expect(await dump(), 'the rows of the store').toBe(before);
+}
