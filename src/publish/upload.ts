@@ -3,7 +3,7 @@ import { SpoolgcError } from '../core/errors.js';
 import { idBytes } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
-import type { Database } from '../db/database.js';
+import type { Database, Operation } from '../db/database.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { perform, type Work } from '../db/work.js';
@@ -46,6 +46,8 @@ export function bufferedFragments({ id, content }: Draft): Fragment[] {
 
 /** A large message on its way into the store: short transactions under a hold that expires, seen by no reader. */
 export class Upload {
+  /** Bytes committed so far. */
+  written = 0;
   private renewal: NodeJS.Timeout | undefined;
 
   constructor(
@@ -54,15 +56,16 @@ export class Upload {
   ) {}
 
   /** Writes every fragment. No transaction is open while the stream is awaited. */
-  async write(topic: string, sizeLimit: number): Promise<void> {
+  async write(topic: string, checkRoom: Operation<void>): Promise<void> {
     const { content } = this.draft;
     await this.db.transaction((tx) => this.begin(tx, topic));
     const renew = () => void this.db.transaction((tx) => this.renew(tx)).catch(() => undefined);
     this.renewal = setInterval(renew, HOLD_DURATION / 4).unref();
     do {
       await perform(content.buffer(BYTES_PER_STEP));
-      content.checkSize(sizeLimit);
+      await this.db.read(checkRoom);
       await this.db.transaction((tx) => this.append(tx, bufferedFragments(this.draft)));
+      this.written += sumOf(content.buffered, ({ data }) => data.length);
       content.buffered = [];
     } while (!content.isRead);
   }

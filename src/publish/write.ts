@@ -25,19 +25,17 @@ export interface PublishResult {
 interface Routed {
   readonly draft: Draft;
   readonly recipients: readonly Recipient[];
-}
-
-export function sizeLimitOf(route: Route): number {
-  return withDefaults(route.storeSettings).maxMessageSize;
+  /** The store's figures count an upload as it is written. */
+  readonly upload?: Upload | undefined;
 }
 
 /** Refuses what is too large for the store, or for a threshold. Of a stream it knows what has been read. */
 export function* checkRoom(tx: Transaction, route: Route, routed: readonly Routed[]): Work<void> {
   const additions = new UsageSums();
-  for (const { draft, recipients } of routed) {
+  for (const { draft, recipients, upload } of routed) {
     const { size } = draft.content;
-    draft.content.checkSize(sizeLimitOf(route));
-    additions.add(WHOLE_STORE, 1, size);
+    draft.content.checkSize(withDefaults(route.storeSettings).maxMessageSize);
+    additions.add(WHOLE_STORE, upload ? 0 : 1, size - (upload?.written ?? 0));
     for (const { id } of recipients) additions.add(id, 1, size);
   }
   yield* checkThresholds(tx, route, additions);
@@ -65,13 +63,14 @@ function referencesFor({ draft, recipients }: Routed, route: Route, position: nu
 }
 
 /** Only a caller's transaction, which is never run twice, gets here with content that is not yet read. */
-function* writeContent(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<void> {
+function* writeContent(tx: Transaction, route: Route, routed: readonly Routed[]): Work<void> {
+  const drafts = routed.map(({ draft }) => draft);
   const whole = drafts.filter(({ content }) => content.isRead);
-  for (const draft of drafts.filter(({ content }) => !content.isRead)) {
+  for (const { draft } of routed.filter((one) => !one.draft.content.isRead)) {
     const { content } = draft;
     do {
       yield* content.buffer(BYTES_PER_STEP);
-      content.checkSize(sizeLimitOf(route));
+      yield* checkRoom(tx, route, routed);
       yield* insertFragments(tx, bufferedFragments(draft));
       content.buffered = [];
     } while (!content.isRead);
@@ -96,22 +95,17 @@ export function* writeMessages(
   const all = drafts.map((draft) => ({
     draft,
     recipients: repeats.has(draft) ? [] : recipientsOf(draft, route),
+    upload: uploads.get(draft),
   }));
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
-  // The store's figures have counted an upload already.
-  yield* checkRoom(
-    tx,
-    route,
-    wanted.filter(({ draft }) => !uploads.has(draft)),
-  );
+  yield* checkRoom(tx, route, wanted);
 
   const usage = new UsageSums();
-  const inline = wanted.map(({ draft }) => draft).filter((draft) => !uploads.has(draft));
+  const inline = wanted.filter(({ upload }) => !upload);
   yield* writeContent(tx, route, inline);
-  for (const { content } of inline) usage.add(WHOLE_STORE, 1, content.size);
-  for (const { draft } of wanted) {
-    const upload = uploads.get(draft);
+  for (const { draft, upload } of wanted) {
     if (upload) yield* upload.finish(tx, route.now);
+    else usage.add(WHOLE_STORE, 1, draft.content.size);
   }
 
   const firstPosition = yield* reservePositions(tx, route.now, wanted);
