@@ -1,6 +1,6 @@
 import type { Argv } from 'yargs';
 import { openStore, type OpenOptions, type Store } from '../index.js';
-import { printLines, toJson, write } from './terminal.js';
+import { printLines, shellWord, toJson, write } from './terminal.js';
 
 export interface GlobalArgs {
   store: string | undefined;
@@ -24,6 +24,12 @@ export class Invocation {
 
   async store(options?: OpenOptions): Promise<Store> {
     return (this.opened ??= await openStore(this.address, options));
+  }
+
+  /** Suggests a command. Without its `--store`, a pasted one would act on another store. */
+  next(words: string): string {
+    const store = this.args.store === undefined ? undefined : this.opened?.name;
+    return `Next: spoolgc ${words}${store === undefined ? '' : ` --store ${shellWord(store)}`}`;
   }
 
   /** Prints what a library call returned: as JSON, or in words. */
@@ -56,9 +62,10 @@ export function command<Args extends GlobalArgs>(spec: {
   run: (args: Args, invocation: Invocation) => Promise<void>;
 }): Command {
   const withOptions = (parser: Argv<GlobalArgs>) =>
-    (spec.options?.(parser) ?? parser).epilogue(
-      ['Examples:', ...spec.examples.map((example) => `  ${example}`)].join('\n'),
-    );
+    (spec.options?.(parser) ?? parser)
+      // Naming the group lists it before the common options.
+      .group([], 'Options:')
+      .epilogue(['Examples:', ...spec.examples.map((example) => `  ${example}`)].join('\n'));
   return (parser) =>
     parser.command(spec.usage, spec.describe, withOptions, async (args) => {
       const invocation = new Invocation(args);

@@ -1,12 +1,11 @@
 import { createReadStream } from 'node:fs';
 import { access, constants, stat } from 'node:fs/promises';
-import { messageOf, quoted } from '../core/errors.js';
+import { quoted } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import { formatCount } from '../core/units.js';
-import { CliError } from './terminal.js';
+import { causeOf, CliError } from './terminal.js';
 
-/** Stands for "-" among the files. No argument can contain a NUL. */
-export const STDIN = '\0stdin';
+export const STDIN = '-';
 
 /** In characters. A larger message is published as a file of its own. */
 const LONGEST_LINE = 64 * MiB;
@@ -21,7 +20,7 @@ export async function inspectInput(file: string): Promise<number | undefined> {
   const found = await access(file, constants.R_OK)
     .then(() => stat(file))
     .catch((error: unknown) => {
-      throw new CliError(`${quoted(file)} cannot be read: ${messageOf(error)}.`, 'Check the path.');
+      throw new CliError(`${quoted(file)} cannot be read: ${causeOf(error)}.`, 'Check the path.');
     });
   if (found.isDirectory()) throw new CliError(`${quoted(file)} is a folder.`, 'Name the files in it.');
   return found.isFile() ? found.size : undefined;
@@ -34,6 +33,13 @@ export async function* readInput(file: string): AsyncGenerator<Buffer> {
   ) as AsyncIterable<Buffer>;
 }
 
+function notUtf8(file: string, chunk: Buffer = Buffer.alloc(0)): CliError {
+  let cause = chunk.includes(0) ? 'has NUL bytes, as UTF-16 and binary files do' : 'is not valid UTF-8';
+  if (['fffe', 'feff'].includes(chunk.toString('hex', 0, 2))) cause = 'is UTF-16';
+  const hint = 'Save it as UTF-8, or publish it whole, without --lines.';
+  return new CliError(`${nameOfInput(file)} ${cause}, so it cannot be split into lines.`, hint);
+}
+
 /** The lines of UTF-8 text that are not blank, in batches as they arrive. */
 export async function* readLines(file: string): AsyncGenerator<string[]> {
   const decoder = new TextDecoder('utf-8', { fatal: true });
@@ -44,8 +50,7 @@ export async function* readLines(file: string): AsyncGenerator<string[]> {
     } catch {
       // Reported below, like the NULs of UTF-16.
     }
-    const hint = 'Save it as UTF-8, or publish it whole, without --lines.';
-    throw new CliError(`${nameOfInput(file)} is not UTF-8 text.`, hint);
+    throw notUtf8(file, chunk);
   };
   const isText = (line: string) => line.trim() !== '';
   let unfinished = '';

@@ -9,6 +9,10 @@ function writeReadably(line: string): void {
   note(`${String(time)} ${String(level).padEnd(5)} ${String(msg)}${details.join('')}`);
 }
 
+function writeEscaped(line: string): void {
+  note(line.trimEnd());
+}
+
 /** JSON lines on stderr, or plain lines on a terminal. Written at once, so that a signal loses none. */
 export function createLogger(level: (typeof LOG_LEVELS)[number], alwaysJson: boolean): Logger {
   const options = {
@@ -16,7 +20,8 @@ export function createLogger(level: (typeof LOG_LEVELS)[number], alwaysJson: boo
     timestamp: stdTimeFunctions.isoTime,
     formatters: { level: (label: string) => ({ level: label }) },
   };
-  return process.stderr.isTTY && !alwaysJson
-    ? pino({ ...options, base: null }, { write: writeReadably })
-    : pino(options, destination({ dest: 2, sync: true }));
+  if (!process.stderr.isTTY) return pino(options, destination({ dest: 2, sync: true }));
+  return alwaysJson
+    ? pino(options, { write: writeEscaped })
+    : pino({ ...options, base: null }, { write: writeReadably });
 }

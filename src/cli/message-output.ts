@@ -1,12 +1,13 @@
 import { isUtf8 } from 'node:buffer';
 import { createWriteStream } from 'node:fs';
-import { open } from 'node:fs/promises';
+import { access, constants, mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import { quoted, SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import { formatSize } from '../core/units.js';
 import type { Message, Part } from '../index.js';
-import { CliError, printable, write } from './terminal.js';
+import { causeOf, CliError, printable, write } from './terminal.js';
 
 /** JSON is built in memory, as one string. */
 const LARGEST_AS_JSON = 64 * MiB;
@@ -16,7 +17,11 @@ export async function printPart(part: Part): Promise<boolean> {
   const decoder = new TextDecoder();
   let endsLine = false;
   for await (const chunk of part.stream() as AsyncIterable<Buffer>) {
-    const forTerminal = () => decoder.decode(chunk, { stream: true }).replace(/[^\n\t]+/g, printable);
+    const forTerminal = () =>
+      decoder
+        .decode(chunk, { stream: true })
+        .replaceAll('\r\n', '\n')
+        .replace(/[^\n\t]+/g, printable);
     await write(process.stdout.isTTY ? forTerminal() : chunk);
     endsLine = chunk.at(-1) === 0x0a;
   }
@@ -50,6 +55,21 @@ function asFileSuffix(name: unknown): string {
     : '';
 }
 
+function cannotSave(folder: string) {
+  return (error: unknown): never => {
+    if (error instanceof SpoolgcError) throw error;
+    const message = `Messages cannot be saved in ${quoted(folder)}: ${causeOf(error)}.`;
+    throw new CliError(message, 'Name a folder that this user may write, with room for them.');
+  };
+}
+
+/** Called before receiving, so that a bad folder costs no message an attempt. */
+export async function prepareFolder(folder: string): Promise<void> {
+  await mkdir(folder, { recursive: true })
+    .then(() => access(folder, constants.W_OK))
+    .catch(cannotSave(folder));
+}
+
 /** Saves each part as a file, durably, and returns the paths. */
 export async function saveMessage(message: Message, folder: string): Promise<string[]> {
   const paths: string[] = [];
@@ -57,7 +77,7 @@ export async function saveMessage(message: Message, folder: string): Promise<str
     const suffix =
       index === 0 ? asFileSuffix(message.properties.filename) : `.${index}${asFileSuffix(part.name)}`;
     const path = join(folder, message.id + suffix);
-    await pipeline(part.stream(), createWriteStream(path));
+    await pipeline(part.stream(), createWriteStream(path)).catch(cannotSave(folder));
     await syncToDisk(path);
     paths.push(path);
   }

@@ -17,7 +17,7 @@ export function figuresInWords(figures: JobRun['figures']): string {
   return shown.join(', ') || 'nothing to do';
 }
 
-export function reportInWords({ time, messages, bytes, holders, pipeline, runs }: Report): string[] {
+export function reportInWords({ time, messages, bytes, holders, pipeline, owner, runs }: Report): string[] {
   const ago = (when: string) => `${formatDuration(Date.parse(time) - Date.parse(when))} ago`;
   const amount = (name: keyof typeof messages) => [
     name,
@@ -28,11 +28,11 @@ export function reportInWords({ time, messages, bytes, holders, pipeline, runs }
     `${counted(messages.stored, 'message')} stored (${formatSize(bytes.stored)}), ${formatCount(messages.collectable)} collectable.`,
     ...table([amount('held'), amount('collectable')], 'lrr'),
     '',
-    'Holders',
+    holders.length > 0 ? 'Holders' : 'There is no subscription or hold.',
     ...table(
       holders.map((holder) => [
         holder.name,
-        holder.kind,
+        holder.topic === undefined ? holder.kind : `${holder.kind} of ${holder.topic}`,
         formatCount(holder.messages),
         formatSize(holder.bytes),
       ]),
@@ -45,10 +45,11 @@ export function reportInWords({ time, messages, bytes, holders, pipeline, runs }
       'lr',
     ),
     '',
-    runs.length > 0 ? 'Last runs' : 'No job has ever run. Next: spoolgc daemon',
+    runs.length > 0 ? 'Last runs' : 'No job has ever run.',
     ...table(
       runs.map((run) => [run.job, ago(run.startedAt), run.error ?? figuresInWords(run.figures)]),
       'lll',
     ),
+    owner ? `The daemon on ${owner.engineId} runs the jobs.` : 'No daemon is running.',
   ];
 }

@@ -1,3 +1,4 @@
+import { getSystemErrorMap } from 'node:util';
 import { messageOf } from '../core/errors.js';
 
 /** A failure of the program itself rather than of the store. */
@@ -9,6 +10,12 @@ export class CliError extends Error {
   ) {
     super(message);
   }
+}
+
+/** "no such file or directory", without the code, the call and the path that Node adds. */
+export function causeOf(error: unknown): string {
+  const { errno = 0 } = error as NodeJS.ErrnoException;
+  return getSystemErrorMap().get(errno)?.[1] ?? messageOf(error);
 }
 
 const CONTROLS = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
@@ -35,7 +42,7 @@ export function write(data: string | Uint8Array): Promise<void> {
     process.stdout.write(data, (error) => {
       if (!error) resolve();
       else
-        reject(new CliError(`The output could not be written: ${messageOf(error)}.`, 'Check what reads it.'));
+        reject(new CliError(`The output could not be written: ${causeOf(error)}.`, 'Check what reads it.'));
     });
   });
 }
@@ -64,7 +71,7 @@ export function table(rows: readonly (readonly string[])[], alignment: string): 
 export const progressLine = {
   show(fraction: number, text: string): void {
     if (!process.stderr.isTTY) return;
-    const filled = Math.round(24 * Math.min(1, fraction));
+    const filled = Math.round(24 * Math.min(1, fraction || 0));
     const line = `[${'#'.repeat(filled)}${'-'.repeat(24 - filled)}] ${printable(text)}`;
     process.stderr.write(`\r${line.slice(0, (process.stderr.columns || 80) - 1)}\x1b[K`);
   },

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { resolveSchedules } from '../../daemon/schedules.js';
+import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';
 import { command } from '../command.js';
 import { createLogger, LOG_LEVELS } from '../log.js';
 import { pairs, repeatable, text } from '../options.js';
@@ -11,9 +11,12 @@ export const daemon = command({
   options: (parser) =>
     parser.options({
       schedule: text("When rollup runs, and purge after it: cron, in UTC ('*/10 * * * * *')"),
-      job: repeatable("JOB=CRON, a job's own schedule"),
+      job: repeatable(`JOB=CRON, a schedule of its own for one of: ${JOB_NAMES.join(', ')}`),
       'engine-id': text("This daemon's name in reports (the host's name)"),
-      'log-level': { ...text('The least that is logged (info)'), choices: LOG_LEVELS },
+      'log-level': {
+        ...text(`The least that is logged: ${LOG_LEVELS.join(', ')} (info)`),
+        choices: LOG_LEVELS,
+      },
     }),
   async run(args, invocation) {
     const schedules = pairs(args.job, '--job');

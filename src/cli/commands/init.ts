@@ -8,7 +8,7 @@ export const init = command({
     const { name } = await invocation.store({ migrate: true });
     await invocation.print({ store: name }, () => [
       `The store at ${name} is ready.`,
-      'Next: spoolgc subscribe NAME --topic TOPIC',
+      invocation.next('subscribe NAME --topic TOPIC'),
     ]);
   },
 });

@@ -67,7 +67,8 @@ export const publish = command({
       .positional('files', {
         type: 'string',
         array: true,
-        describe: 'Files; none or - for the standard input',
+        defaultDescription: '-',
+        describe: 'Files, or - for the standard input',
       })
       .options({
         lines: flag('A message for each line that is not blank'),
@@ -119,8 +120,7 @@ export const publish = command({
         await (invocation.wantsJson ? json.add(results) : printLines(results.map(idLine)));
       }
     } catch (error) {
-      if (published > 0)
-        note(`The first ${counted(published, 'message')} were published before this failure.`);
+      if (published > 0) note(`Published ${counted(published, 'message')} before this failure.`);
       if (published > 0 && invocation.wantsJson) await json.end();
       throw error;
     }

@@ -1,19 +1,22 @@
 import { counted, formatSize } from '../../core/units.js';
 import type { PurgeResult } from '../../index.js';
-import { command } from '../command.js';
+import { command, type Invocation } from '../command.js';
 import { flag } from '../options.js';
 import { progressLine } from '../terminal.js';
 
-function inWords({ messages, bytes, dryRun, complete, reason }: PurgeResult): string[] {
+function inWords(
+  { messages, bytes, dryRun, complete, reason }: PurgeResult,
+  invocation: Invocation,
+): string[] {
   const amount = `${counted(messages, 'message')} (${formatSize(bytes)})`;
   if (dryRun)
     return [
       `Would delete ${amount}. Nothing was changed.`,
-      `Next: spoolgc ${messages > 0 ? 'purge' : 'report'}`,
+      invocation.next(messages > 0 ? 'purge' : 'report'),
     ];
   return complete
     ? [`Deleted ${amount}.`]
-    : [`Deleted ${amount}, and stopped short. ${reason ?? ''}`, 'Next: spoolgc purge'];
+    : [`Deleted ${amount}, and stopped short. ${reason ?? ''}`, invocation.next('purge')];
 }
 
 export const purge = command({
@@ -33,6 +36,6 @@ export const purge = command({
       },
     });
     progressLine.clear();
-    await invocation.print(result, inWords);
+    await invocation.print(result, () => inWords(result, invocation));
   },
 });

@@ -1,9 +1,8 @@
-import { mkdir } from 'node:fs/promises';
 import { quoted } from '../../core/errors.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Delivery } from '../../index.js';
 import { command } from '../command.js';
-import { messageAsJson, printPart, saveMessage } from '../message-output.js';
+import { messageAsJson, prepareFolder, printPart, saveMessage } from '../message-output.js';
 import { flag, text, wholeNumber, word } from '../options.js';
 import { JsonArray, note, printLines, write } from '../terminal.js';
 
@@ -28,13 +27,13 @@ export const receive = command({
     parser.positional('name', word("The subscription's name")).options({
       max: text('The most messages (1). With more than one, each body ends in a newline'),
       ack: flag('Acknowledge them once the output is written'),
-      lease: text('Without --ack, how long until they are delivered again'),
+      lease: text('How long until they are delivered again, unless acknowledged'),
       out: text('Save the messages as files in this folder, and print the paths'),
     }),
   async run({ name, ack, lease, out, ...args }, invocation) {
     const max = wholeNumber(args.max, '--max') ?? 1;
     const store = await invocation.store();
-    if (out !== undefined) await mkdir(out, { recursive: true });
+    if (out !== undefined) await prepareFolder(out);
     const deliveries = await store.receive(name, { max, lease });
 
     const json = new JsonArray();

@@ -6,6 +6,9 @@ export const report = command({
   describe: 'Show what is stored, who holds it, and how the collector is doing',
   examples: ['spoolgc report', 'spoolgc report --json'],
   async run(_, invocation) {
-    await invocation.print(await (await invocation.store()).report(), reportInWords);
+    await invocation.print(await (await invocation.store()).report(), (result) => [
+      ...reportInWords(result),
+      ...(result.owner ? [] : [invocation.next('daemon')]),
+    ]);
   },
 });

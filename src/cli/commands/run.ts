@@ -9,7 +9,8 @@ export const run = command({
   usage: 'run <job>',
   describe: "Run one of the daemon's jobs, once",
   examples: ['spoolgc run rollup'],
-  options: (parser) => parser.positional('job', { ...word('The job'), choices: JOB_NAMES }),
+  options: (parser) =>
+    parser.positional('job', { ...word(`One of: ${JOB_NAMES.join(', ')}`), choices: JOB_NAMES }),
   async run({ job }, invocation) {
     const result = await (await invocation.store()).runJob(job, { signal: invocation.interruption() });
     await invocation.print(result, ({ durationMs, figures, before, after }) => [

@@ -13,10 +13,10 @@ export const subscribe = command({
   ],
   options: (parser) =>
     parser.positional('name', word("The subscription's name")).options({
-      topic: { ...text('The topic'), demandOption: true },
+      topic: { ...text('The topic (required)'), demandOption: true },
       filter: text('Conditions on properties, as JSON'),
       from: {
-        ...text('Start with the next publish, or with what the topic retains'),
+        ...text('now, to start with the next publish, or retained, with what the topic retains'),
         choices: ['now', 'retained'] as const,
       },
       lease: text('How long a received message is kept from other consumers (30s)'),
