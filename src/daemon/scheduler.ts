@@ -28,6 +28,8 @@ export class Scheduler {
 
   /** Runs each job now and then on its schedule, until `term` aborts. */
   start(term: AbortSignal): void {
+    // A stop may come while the lease is being taken, and its event does not fire again.
+    if (term.aborted) return;
     this.term = term;
     // node-cron would write to the console. A tick that it missed is made up for by the next.
     const ignore = () => undefined;
