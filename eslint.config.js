@@ -47,6 +47,7 @@ export default defineConfig(
       'spoolgc/no-floating-work': 'error',
       // An operation is a generator even when it has no statement to run.
       'require-yield': 'off',
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
       // Options replace the preset's, and the rule's own defaults allow all of these.
       '@typescript-eslint/restrict-template-expressions': [
         'error',

@@ -4,6 +4,5 @@ import type { Job } from './job.js';
 /** Releases deliveries past their time to live, holds past their end, and uploads whose publisher died. */
 export const expire: Job = {
   name: 'expire',
-  schedule: '*/10 * * * * *',
   run: async (run) => ({ expired: await releaseExpired(run) }),
 };

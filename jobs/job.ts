@@ -3,7 +3,7 @@ import type { Figures } from '../src/store/job-runs.js';
 
 export interface Job {
   readonly name: string;
-  /** A cron expression, in UTC. Without one, the job runs right after `rollup`. */
+  /** A cron expression, in UTC. Without one, the job runs whenever `rollup` is due. */
   readonly schedule?: string;
   /** What it returns is logged, unless every number is zero, and kept in job_runs. */
   run(run: Run): Promise<Figures>;

@@ -4,6 +4,5 @@ import type { Job } from './job.js';
 /** Releases retained messages that are past their topic's age or size. */
 export const retention: Job = {
   name: 'retention',
-  schedule: '*/10 * * * * *',
   run: async (run) => ({ released: await applyRetention(run) }),
 };

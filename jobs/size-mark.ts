@@ -4,6 +4,5 @@ import type { Job } from './job.js';
 /** Past the store's size mark, releases messages that only retention keeps. */
 export const sizeMark: Job = {
   name: 'size-mark',
-  schedule: '*/10 * * * * *',
   run: async (run) => ({ released: await applySizeMark(run) }),
 };

@@ -6,7 +6,6 @@ import type { Job } from './job.js';
 /** Finishes replays that were cut short, passes on ordering keys, and forgets old idempotency keys. */
 export const tidy: Job = {
   name: 'tidy',
-  schedule: '*/10 * * * * *',
   async run(run) {
     const replayed = await finishReplays(run);
     await grantAllTurns(run);

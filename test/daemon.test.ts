@@ -117,13 +117,13 @@ describe.each(engines)('$name', (engine) => {
 test('a purge with a schedule of its own no longer follows each rollup', async () => {
   const { store, db } = await twoSubscribers(sqlite);
   startDaemon(db.address, '--schedule', EVERY_SECOND, '--job', `purge=${LEAP_DAY}`);
-  await waitFor(async () => (await runsOf(db, 'purge')).length);
+  await waitFor(async () => (await runsOf(db, 'rollup')).length);
   await makeGarbage(store, 2);
   await expect.poll(async () => (await store.report()).pipeline.zeroSum).toBe(2);
   const rollups = (await runsOf(db, 'rollup')).length;
   await waitFor(async () => (await runsOf(db, 'rollup')).length >= rollups + 2);
   expect(await db.count('spool')).toBe(2);
-  expect(await runsOf(db, 'purge')).toHaveLength(1);
+  expect(await runsOf(db, 'purge')).toHaveLength(0);
 });
 
 test('a purge with a schedule of its own runs on it', async () => {

@@ -1,6 +1,8 @@
 import { schedule as onSchedule } from 'node-cron';
 import type { Job } from '../../jobs/job.js';
+import { purge } from '../../jobs/purge.js';
 import { rollup } from '../../jobs/rollup.js';
+import { sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { Pace } from '../collector/pace.js';
 import { readZeroTotals } from '../collector/promote.js';
@@ -26,7 +28,7 @@ export class Scheduler {
     private readonly logger: Logger,
   ) {}
 
-  /** Runs each job now and then on its schedule, until `term` aborts. */
+  /** Runs `rollup` and the jobs that go with it now, and all on their schedules, until `term` aborts. */
   start(term: AbortSignal): void {
     // A stop may come while the lease is being taken, and its event does not fire again.
     if (term.aborted) return;
@@ -36,19 +38,11 @@ export class Scheduler {
     const logger = { info: ignore, warn: ignore, error: ignore, debug: ignore };
     for (const [job, cron] of this.schedules) {
       if (cron === undefined) continue;
-      const task = onSchedule(
-        cron,
-        () => {
-          this.request(job);
-        },
-        { timezone: 'UTC', logger },
-      );
-      task.on('execution:missed', () => {
-        this.request(job);
-      });
+      const task = onSchedule(cron, () => this.request(job), { timezone: 'UTC', logger });
+      task.on('execution:missed', () => this.request(job));
       term.addEventListener('abort', () => void task.destroy());
-      this.request(job);
     }
+    this.request(rollup);
   }
 
   /** Resolves when no job is running. */
@@ -58,12 +52,13 @@ export class Scheduler {
 
   private request(job: Job): void {
     this.due.add(job);
+    if (job === rollup) for (const [other, cron] of this.schedules) if (!cron) this.due.add(other);
     this.working ??= this.workOff();
   }
 
   private async workOff(): Promise<void> {
     // Lets the other jobs of this tick come in, so that all run in their order.
-    await new Promise((resolve) => setTimeout(resolve, 5));
+    await sleep(5);
     while (this.due.size > 0 && !this.term?.aborted) {
       for (const job of this.schedules.keys()) {
         if (!this.term?.aborted && this.due.delete(job)) await this.runJob(job);
@@ -73,7 +68,7 @@ export class Scheduler {
   }
 
   private async runJob(job: Job): Promise<void> {
-    if (job === rollup) for (const [follower, cron] of this.schedules) if (!cron) this.due.add(follower);
+    if (job === rollup && !this.schedules.get(purge)) this.due.add(purge);
     try {
       const result = await runAndRecord(
         job,

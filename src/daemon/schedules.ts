@@ -30,7 +30,7 @@ function checkCron(expression: unknown, job: string): string {
   return cron;
 }
 
-/** The cron expression of each job. One that has none runs right after `rollup`. */
+/** The cron expression of each job. One that has none runs whenever `rollup` is due. */
 export function resolveSchedules(
   schedule: string | undefined,
   schedules: unknown = {},
