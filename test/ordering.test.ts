@@ -1,5 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
+import { claim } from '../src/delivery/receive.js';
 import { consumeAll, textsOf } from './support/consume.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -166,4 +167,15 @@ describe('mysql', () => {
     await caller.commit();
     expect(await consumeAll(store, 's')).toEqual(['a1', 'a2']);
   });
+});
+
+test("a receive that reaches the end of its queue keeps nothing from another subscription's", async () => {
+  const { store } = await freshStore(mysql);
+  for (const name of ['first', 'second']) await store.subscribe(name, { topic: 't' });
+  await store.publishMany('t', [...keyed('a1'), { body: 'free' }]);
+  const meanwhile = await store.context.db.transaction(function* (tx) {
+    yield* claim(store.context, tx, { subscription: 'first', max: 10, lease: undefined });
+    return yield store.receive('second', { max: 10 });
+  });
+  expect(await textsOf(meanwhile)).toEqual(['a1', 'free']);
 });

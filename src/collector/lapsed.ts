@@ -1,12 +1,12 @@
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { sortsAfter, useIndex, USE_PRIMARY } from '../db/dialect.js';
-import { byIds } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { KEEPS_MESSAGES } from '../store/holders.js';
+import { wakesOf } from '../store/lines.js';
 import { isLeased, type Reference } from '../store/references.js';
 import { RELEASE_PAGE, releaseBacklog, releaseInBatches } from './release.js';
 import type { Run } from './run.js';
@@ -63,14 +63,7 @@ function* deleteWakes(tx: Transaction, holderId: number): Work<number> {
     sql`SELECT id FROM spoolgc_order_wakes WHERE holder_id = ${holderId} LIMIT ${RELEASE_PAGE}`,
   );
   if (wakes.length === 0) return 0;
-  return yield* tx.change(
-    byIds(
-      'spoolgc_order_wakes',
-      'id',
-      wakes.map(({ id }) => id),
-      { holder_id: holderId },
-    ).remove,
-  );
+  return yield* tx.change(wakesOf(holderId, wakes).remove);
 }
 
 export async function releaseRemovedHolder(run: Run, holderId: number): Promise<number> {

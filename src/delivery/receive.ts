@@ -4,12 +4,12 @@ import { LIMITS } from '../core/limits.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
-import { FOR_UPDATE_SKIP_LOCKED, NOW } from '../db/dialect.js';
+import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { hasExpired } from '../collector/lapsed.js';
-import { readBacklog } from '../store/backlog.js';
+import { readPlaces, type Place } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import {
@@ -72,18 +72,17 @@ function* lockDue(
   after?: Reference,
 ): Work<Reference[]> {
   const due = { holderId, state: 'queued', only: sql`t.available_at <= ${now}` } as const;
-  if (!tx.mayBeRepeatableRead)
-    return yield* readBacklog(tx, { ...due, after, limit }, FOR_UPDATE_SKIP_LOCKED);
-
-  // A locking read of a range would lock its gaps, where publishers insert.
+  // Picked by a plain read, then locked by key. A locking read of the range would also lock the row beyond
+  // it, which is another subscription's, and under REPEATABLE READ the gaps where publishers insert.
   let locked: Reference[] = [];
-  for (let last = after; locked.length < limit;) {
-    const candidates = yield* readBacklog(tx, { ...due, after: last, limit: limit - locked.length });
-    if (candidates.length === 0) break;
+  for (let last: Place | undefined = after; locked.length < limit;) {
+    const wanted = limit - locked.length;
+    const candidates = yield* readPlaces(tx, { ...due, after: last, limit: wanted });
     const current = yield* lockFreeReferences(tx, holderId, messageIds(candidates));
     locked = locked.concat(
       current.filter(({ state, available_at }) => state === 'queued' && available_at <= now),
     );
+    if (candidates.length < wanted) break;
     last = candidates.at(-1);
   }
   return locked;

@@ -2,13 +2,13 @@ import { chunked, takeWithin } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, USE_PRIMARY } from '../db/dialect.js';
-import { byIds, byKeys } from '../db/key-list.js';
+import { byKeys } from '../db/key-list.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Run } from '../collector/run.js';
 import { readHolders } from '../store/holders.js';
-import { LINES_PER_READ, wakeLines } from '../store/lines.js';
+import { LINES_PER_READ, wakeLines, wakesOf } from '../store/lines.js';
 import { lockFreeReferences, messageIds, updateReferences } from '../store/references.js';
 
 const WAKES_PER_BATCH = 500;
@@ -36,21 +36,20 @@ function* readFirstInLine(tx: Transaction, holderId: number, keys: readonly stri
  * has it. Whether there may be more to do. Must run in READ COMMITTED.
  */
 export function* grantTurns(tx: Transaction, holderId: number): Work<boolean> {
+  // Locked by key: a locking read of the range would also lock the next subscription's first wake.
+  const listed = yield* tx.rows(
+    { id: column.id },
+    sql`SELECT id FROM spoolgc_order_wakes ${USE_PRIMARY} WHERE holder_id = ${holderId}
+        ORDER BY id LIMIT ${WAKES_PER_BATCH}`,
+  );
+  if (listed.length === 0) return false;
   const found = yield* tx.rows(
     { id: column.id, ordering_keys: column.json<string[]>() },
-    sql`SELECT id, ordering_keys FROM spoolgc_order_wakes ${USE_PRIMARY} WHERE holder_id = ${holderId}
-        ORDER BY id LIMIT ${WAKES_PER_BATCH} ${FOR_UPDATE_SKIP_LOCKED}`,
+    sql`SELECT t.id, t.ordering_keys FROM ${wakesOf(holderId, listed).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
   );
   const wakes = takeWithin(found, KEYS_PER_BATCH, (wake) => wake.ordering_keys.length);
   if (wakes.length === 0) return false;
-  yield* tx.write(
-    byIds(
-      'spoolgc_order_wakes',
-      'id',
-      wakes.map(({ id }) => id),
-      { holder_id: holderId },
-    ).remove,
-  );
+  yield* tx.write(wakesOf(holderId, wakes).remove);
 
   // A turn that an open transaction is giving up still counts. That transaction leaves a wake of its own.
   const free = new Set(wakes.flatMap((wake) => wake.ordering_keys));

@@ -1,15 +1,18 @@
 import { idBytes } from '../core/ids.js';
 import { sortsAfter, useIndex } from '../db/dialect.js';
-import { NOTHING, sql, type Sql } from '../db/sql.js';
+import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { REFERENCE, REFERENCE_COLUMNS, type Reference, type ReferenceState } from './references.js';
+
+/** Where a reference stands among its holder's. */
+export type Place = Pick<Reference, 'available_at' | 'message_id'>;
 
 /** A stretch of one holder's references in one state, in the order of their index: oldest first. */
 export interface BacklogRange {
   readonly holderId: number;
   readonly state: ReferenceState;
-  readonly after?: Pick<Reference, 'available_at' | 'message_id'> | undefined;
+  readonly after?: Place | undefined;
   /** A further condition on the reference `t`. */
   readonly only?: Sql | undefined;
   readonly limit: number;
@@ -24,6 +27,15 @@ export function backlogQuery({ holderId, state, after, only, limit }: BacklogRan
     ORDER BY t.available_at, t.message_id LIMIT ${limit}`;
 }
 
-export function readBacklog(tx: Transaction, range: BacklogRange, lock: Sql = NOTHING): Work<Reference[]> {
-  return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)} ${lock}`);
+export function readBacklog(tx: Transaction, range: BacklogRange): Work<Reference[]> {
+  return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)}`);
+}
+
+/** Only what the index itself holds. */
+export function readPlaces(tx: Transaction, range: BacklogRange): Work<Place[]> {
+  const { available_at, message_id } = REFERENCE;
+  return tx.rows(
+    { available_at, message_id },
+    sql`SELECT t.available_at, t.message_id ${backlogQuery(range)}`,
+  );
 }

@@ -1,7 +1,7 @@
 import { chunked, groupBy } from '../core/collections.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
+import { byIds, byKeys, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -25,6 +25,15 @@ type Ordered = MaybeOrdered & { readonly ordering_key: string; readonly line_pos
 /** A topic's retention remembers key and position for a replay, but stands in no line. */
 function standsInLine(reference: MaybeOrdered): reference is Ordered {
   return reference.ordering_key !== undefined && reference.state !== 'held';
+}
+
+export function wakesOf(holderId: number, wakes: readonly { id: Id }[]): KeyList {
+  return byIds(
+    'spoolgc_order_wakes',
+    'id',
+    wakes.map(({ id }) => id),
+    { holder_id: holderId },
+  );
 }
 
 export function* wakeLines(

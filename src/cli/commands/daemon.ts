@@ -10,7 +10,7 @@ export const daemon = command({
   examples: ['spoolgc daemon', "spoolgc daemon --schedule '* * * * *' --job 'purge=30 2 * * *'"],
   options: (parser) =>
     parser.options({
-      schedule: text("When rollup runs, and purge after it: cron, in UTC ('*/10 * * * * *')"),
+      schedule: text("When rollup and the other jobs run: cron, in UTC ('*/10 * * * * *')"),
       job: repeatable(`JOB=CRON, a schedule of its own for one of: ${JOB_NAMES.join(', ')}`),
       'engine-id': text("This daemon's name in reports (the host's name)"),
       'log-level': {
