@@ -1,0 +1,57 @@
+import { cpus, totalmem } from 'node:os';
+import { parseArgs } from 'node:util';
+import { backlog, dense, idle, scattered } from './scenarios/collect.js';
+import { smallCycle, wideCycle } from './scenarios/cycle.js';
+import { largeBody, receive } from './scenarios/delivery.js';
+import { steady } from './scenarios/steady.js';
+import { stopMariaDb } from './support/beds.js';
+import type { Scenario } from './support/scenario.js';
+
+const SCENARIOS: Record<string, Scenario> = {
+  dense: dense('MariaDB'),
+  scattered: scattered('MariaDB'),
+  idle,
+  backlog,
+  'wide-cycle': wideCycle,
+  'small-cycle': smallCycle,
+  steady,
+  receive: receive('MariaDB'),
+  'large-body': largeBody('MariaDB'),
+  'dense-sqlite': dense('SQLite'),
+  'scattered-sqlite': scattered('SQLite'),
+  'receive-sqlite': receive('SQLite'),
+  'large-body-sqlite': largeBody('SQLite'),
+};
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    runs: { type: 'string', default: '3' },
+    scale: { type: 'string', default: '1' },
+    'no-outsiders': { type: 'boolean', default: false },
+  },
+});
+const [runs, scale] = [Number(values.runs), Number(values.scale)];
+if (positionals.some((name) => !(name in SCENARIOS)) || !(runs >= 1) || !(scale > 0)) {
+  console.error('Usage: npm run bench -- [SCENARIO...] [--runs 3] [--scale 1] [--no-outsiders]');
+  console.error(`Scenarios: ${Object.keys(SCENARIOS).join(', ')}`);
+  process.exit(2);
+}
+
+// Exiting removes the servers and their files.
+process.setMaxListeners(0);
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+console.log(
+  `${cpus().length} cores (${process.arch}), ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.versions.node}`,
+);
+console.log(
+  `Medians of ${runs} runs, with the least and the most.${scale === 1 ? '' : ' Targets are for --scale 1.'}`,
+);
+const settings = {
+  runs,
+  outsiders: !values['no-outsiders'],
+  scaled: (full) => Math.max(1, Math.round(full * scale)),
+};
+for (const name of positionals.length > 0 ? positionals : Object.keys(SCENARIOS))
+  await SCENARIOS[name](settings);
+await stopMariaDb();

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs the benchmark. Arguments go to bench/main.ts.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/install.sh
+
+need mariadbd=mariadb-server-core mariadb=mariadb-client-core
+need_node_modules
+if [[ " $* " != *' --no-outsiders '* ]]; then
+  need pt-archiver=percona-toolkit /usr/lib/postgresql=postgresql
+  [[ -d bench/peers/pg-boss/node_modules ]] || npm ci --prefix bench/peers/pg-boss --no-audit --no-fund
+fi
+npm run --silent build
+exec node --import tsx bench/main.ts "$@"
