@@ -43,6 +43,7 @@ export { SpoolgcError, type ErrorCode } from './core/errors.js';
 export { LIMITS } from './core/limits.js';
 export type { Duration, Size } from './core/units.js';
 export type { Logger } from './daemon/logger.js';
+export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './db/adapters.js';
 export type { Connection, ConnectionAdapter } from './db/connection.js';
 export type { NewPart } from './publish/draft.js';
 export type { JobRun } from './store/job-runs.js';

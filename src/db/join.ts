@@ -7,12 +7,15 @@ import type { ConnectionAdapter } from './connection.js';
 import type { Database, Link, Operation } from './database.js';
 import { databaseFailure } from './failures.js';
 import { mysqlPacket, mysqlText, outcomeOf, send } from './mysql-link.js';
-import { raw, sql, withPlaceholders, type Engine } from './sql.js';
+import { byEngine, raw, sql, withPlaceholders, type Engine } from './sql.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
 import { awaited, perform, type Work } from './work.js';
 
 const SAVEPOINT = raw('SAVEPOINT spoolgc');
+
+/** Whether the session cuts results short. */
+const LIMITS_ROWS = byEngine({ mysql: raw('@@sql_select_limit < 4294967295'), sqlite: raw('0') });
 
 /** Undoes the options of an application's driver that change the shape of a result. */
 const PLAIN_RESULTS = {
@@ -81,6 +84,15 @@ function borrowAdapter(adapter: ConnectionAdapter, { engine, name }: Database): 
   return { engine, identity: adapter.transaction, link: { run } };
 }
 
+/** A member that tells each query builder's objects apart, and the adapter for them. */
+const ADAPTER_BY_MEMBER = {
+  queryBuilder: 'fromKnex',
+  withoutPlugins: 'fromKysely',
+  '@instanceof': 'fromTypeOrm',
+  isTransactionActive: 'fromTypeOrm',
+  $queryRawUnsafe: 'fromPrisma',
+};
+
 function borrow(connection: unknown, db: Database): Borrowed {
   const given = Object(connection) as object;
   if ('getConnection' in given) {
@@ -91,6 +103,9 @@ function borrow(connection: unknown, db: Database): Borrowed {
   if ('transaction' in given && 'select' in given && 'change' in given) {
     return borrowAdapter(given as ConnectionAdapter, db);
   }
+  const adapter = Object.entries(ADAPTER_BY_MEMBER).find(([member]) => member in given)?.[1];
+  if (adapter)
+    throw refused("is a query builder's own object", `Wrap the transaction: ${adapter}(transaction).`);
   throw refused('is of no known kind', 'Pass a mysql2 connection, a better-sqlite3 database or an adapter.');
 }
 
@@ -118,7 +133,7 @@ function* enter(tx: Transaction): Work<void> {
   throw outsideTransaction();
 }
 
-function* checkSameStore(tx: Transaction, storeId: Id): Work<void> {
+function* checkConnection(tx: Transaction, storeId: Id): Work<void> {
   const elsewhere = (cause?: unknown) =>
     refused(
       `does not lead to the store at ${tx.db.name}`,
@@ -129,17 +144,21 @@ function* checkSameStore(tx: Transaction, storeId: Id): Work<void> {
   try {
     // Takes SQLite's write lock, so that what is read from here on is current.
     if (tx.db.engine === 'sqlite') yield* tx.write(sql`DELETE FROM spoolgc_store WHERE 0`);
-    store = yield* tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_store`);
+    store = yield* tx.row(
+      { id: column.id, limits_rows: column.flag },
+      sql`SELECT id, ${LIMITS_ROWS} AS limits_rows FROM spoolgc_store LIMIT 1`,
+    );
   } catch (error) {
     throw hasCode(error, 'DATABASE_ERROR') ? elsewhere(error) : error;
   }
   if (store?.id !== storeId) throw elsewhere();
+  if (store.limits_rows) throw refused('has a sql_select_limit, which would hide rows', 'Set it to DEFAULT.');
 }
 
 function* underSavepoint<T>(tx: Transaction, storeId: Id, operation: Operation<T>): Work<T> {
   yield* enter(tx);
   try {
-    yield* checkSameStore(tx, storeId);
+    yield* checkConnection(tx, storeId);
     const result = yield* operation(tx);
     yield* tx.write(sql`RELEASE ${SAVEPOINT}`);
     return result;
@@ -152,6 +171,12 @@ function* underSavepoint<T>(tx: Transaction, storeId: Id, operation: Operation<T
     }
     throw error;
   }
+}
+
+/** For a call that cannot wait for its turn on a better-sqlite3 database. */
+export function refuseIfBusy(connection: object): void {
+  if (busyConnections.has(connection))
+    throw refused('is busy with an earlier call', 'Await that call first.');
 }
 
 /** Runs `operation` inside the caller's open transaction. On a better-sqlite3 database it does not pause. */

@@ -1,0 +1,169 @@
+import type { Database as SqliteHandle } from 'better-sqlite3';
+import type { Connection as MysqlConnection } from 'mysql2';
+import { messageOf, SpoolgcError } from '../core/errors.js';
+import type { ConnectionAdapter } from './connection.js';
+import type { Outcome } from './database.js';
+import { outcomeOf, send } from './mysql-link.js';
+import type { Value } from './sql.js';
+
+// The builders are described by their shape, so that a program needs only the one that it uses.
+
+interface KnexTransaction {
+  readonly client: { acquireConnection(): unknown };
+  isCompleted(): boolean;
+}
+
+interface KyselyTransaction {
+  readonly isTransaction: boolean;
+  withoutPlugins(): {
+    executeQuery(query: object): Promise<{ rows: unknown[]; numAffectedRows?: bigint | undefined }>;
+  };
+}
+
+interface TypeOrmQueryRunner {
+  readonly isTransactionActive: boolean;
+  readonly isReleased: boolean;
+  connect(): Promise<unknown>;
+}
+
+interface TypeOrmEntityManager {
+  readonly queryRunner?: TypeOrmQueryRunner | undefined;
+}
+
+interface PrismaTransaction {
+  $queryRawUnsafe(text: string, ...values: unknown[]): PromiseLike<unknown>;
+  $executeRawUnsafe(text: string, ...values: unknown[]): PromiseLike<number>;
+}
+
+type Run = (text: string, values: Value[], returnsRows: boolean) => Promise<Outcome>;
+
+/** Undoes the options of an application's driver that change the shape of a result. */
+const PLAIN_RESULTS = {
+  rowsAsArray: false,
+  nestTables: false,
+  namedPlaceholders: false,
+  typeCast: (_: unknown, next: () => unknown) => next(),
+};
+
+function adapter(transaction: unknown, run: Run): ConnectionAdapter {
+  return {
+    transaction: Object(transaction) as object,
+    select: async (text, values) => [...(await run(text, values, true)).rows],
+    change: async (text, values) => (await run(text, values, false)).affected,
+  };
+}
+
+function has(given: unknown, member: string): boolean {
+  return (Object(given) as Record<string, unknown>)[member] !== undefined;
+}
+
+function notOpen(builder: string, example: string): SpoolgcError {
+  return new SpoolgcError(
+    'INVALID_CONNECTION',
+    `The connection is not an open ${builder} transaction. Nothing was written.`,
+    `Pass the argument of the callback in \`${example}\`, and await the call inside that callback.`,
+  );
+}
+
+/** Goes past the builder, whose hooks reshape results and whose errors and logs quote message bodies. */
+async function runOnDriver(connection: unknown, text: string, values: Value[]): Promise<Outcome> {
+  if (has(connection, 'unprepare') && has(connection, 'promise')) {
+    return outcomeOf(await send((connection as MysqlConnection).promise(), { text }, PLAIN_RESULTS));
+  }
+  if (has(connection, 'inTransaction')) {
+    const statement = (connection as SqliteHandle).prepare(text);
+    return statement.reader
+      ? { rows: statement.all(values) as Outcome['rows'], affected: 0 }
+      : { rows: [], affected: statement.run(values).changes };
+  }
+  throw new SpoolgcError(
+    'INVALID_CONNECTION',
+    "The query builder's driver is not supported. Nothing was written.",
+    'Configure the builder with mysql2 or better-sqlite3.',
+  );
+}
+
+/** A Knex transaction, as a call's `connection`. */
+export function fromKnex(trx: KnexTransaction): ConnectionAdapter {
+  return adapter(trx, async (text, values) => {
+    // Once the transaction has ended, its connection may be serving another.
+    if (!has(trx, 'isCompleted') || trx.isCompleted()) throw notOpen('Knex', 'knex.transaction(...)');
+    return runOnDriver(await trx.client.acquireConnection(), text, values);
+  });
+}
+
+/** The entity manager or the query runner of a TypeORM transaction, as a call's `connection`. */
+export function fromTypeOrm(source: TypeOrmEntityManager | TypeOrmQueryRunner): ConnectionAdapter {
+  const runner = has(source, 'queryRunner')
+    ? (source as TypeOrmEntityManager).queryRunner
+    : (source as TypeOrmQueryRunner | undefined);
+  return adapter(runner, async (text, values) => {
+    if (!runner?.isTransactionActive || runner.isReleased) {
+      throw notOpen('TypeORM', 'dataSource.transaction(...)');
+    }
+    return runOnDriver(await runner.connect(), text, values);
+  });
+}
+
+/** A Kysely transaction, as a call's `connection`. */
+export function fromKysely(trx: KyselyTransaction): ConnectionAdapter {
+  const refusal = () => notOpen('Kysely', 'db.transaction().execute(...)');
+  return adapter(trx, async (text, values) => {
+    if (!has(trx, 'withoutPlugins') || !trx.isTransaction) throw refusal();
+    try {
+      // What Kysely's own CompiledQuery.raw builds.
+      const { rows, numAffectedRows } = await trx.withoutPlugins().executeQuery({
+        sql: text,
+        parameters: values,
+        query: { kind: 'RawNode', sqlFragments: [text], parameters: [] },
+        queryId: { queryId: 'spoolgc' },
+      });
+      return { rows: rows as Outcome['rows'], affected: Number(numAffectedRows ?? 0) };
+    } catch (error) {
+      // Kysely gives these no code.
+      throw /^Transaction is already /.test(messageOf(error)) ? refusal() : error;
+    }
+  });
+}
+
+interface PrismaError {
+  code?: string;
+  meta?: { driverAdapterError?: { cause?: { originalCode?: string; originalMessage?: string } } };
+}
+
+const PRISMA_TRANSACTION_ENDED = 'P2028';
+/** MySQL, unlike MariaDB, cannot prepare SAVEPOINT. */
+const CANNOT_BE_PREPARED = '1295';
+
+/** The driver's error inside one of Prisma's, whose own message may quote the call. */
+function driverErrorOf({ code, meta }: PrismaError): Error {
+  const { originalCode = code, originalMessage } = meta?.driverAdapterError?.cause ?? {};
+  if (originalCode === CANNOT_BE_PREPARED) {
+    return new SpoolgcError(
+      'INVALID_CONNECTION',
+      'Prisma prepares every statement, and this server cannot prepare a savepoint. Nothing was written.',
+      'Create its adapter with `new PrismaMariaDb(config, { useTextProtocol: true })`.',
+    );
+  }
+  return Object.assign(new Error(originalMessage ?? `Prisma failed with ${code ?? 'no code'}`), {
+    code: originalCode,
+    errno: Number(originalCode) || undefined,
+  });
+}
+
+/** The client of an interactive Prisma transaction, as a call's `connection`. */
+export function fromPrisma(tx: PrismaTransaction): ConnectionAdapter {
+  const refusal = () => notOpen('Prisma', 'prisma.$transaction(...)');
+  return adapter(tx, async (text, values, returnsRows) => {
+    // A transaction's client is the whole client less a few methods, such as this one.
+    if (!has(tx, '$queryRawUnsafe') || has(tx, '$connect')) throw refusal();
+    try {
+      return returnsRows
+        ? { rows: (await tx.$queryRawUnsafe(text, ...values)) as Outcome['rows'], affected: 0 }
+        : { rows: [], affected: await tx.$executeRawUnsafe(text, ...values) };
+    } catch (thrown) {
+      const error = Object(thrown) as PrismaError;
+      throw error.code === PRISMA_TRANSACTION_ENDED ? refusal() : driverErrorOf(error);
+    }
+  });
+}
