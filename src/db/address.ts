@@ -11,6 +11,9 @@ export interface MysqlAddress {
 
 export type Address = MysqlAddress | { readonly engine: 'sqlite'; readonly name: string };
 
+/** Without TLS, MySQL 8 takes a password only under its public key, which an impostor could replace. */
+export const KEY_RETRIEVAL = '?allowPublicKeyRetrieval=true';
+
 /** Never quotes the address, which may hold a password. */
 function badAddress(problem: string, hint?: string): SpoolgcError {
   return new SpoolgcError(
@@ -43,11 +46,14 @@ function parseMysqlUrl(address: string): MysqlAddress {
       throw malformed;
     }
   };
-  if (url.search) throw badAddress('has options after "?", and none are known');
+  if (url.search && url.search !== KEY_RETRIEVAL) {
+    throw badAddress('has an unknown option after "?"', `The only option is ${KEY_RETRIEVAL}.`);
+  }
   if (!url.hostname) throw badAddress('names no host');
   return mysqlAddress({
     host: url.hostname.replace(/^\[|\]$/g, ''),
     port: url.port ? Number(url.port) : 3306,
+    allowPublicKeyRetrieval: url.search === KEY_RETRIEVAL,
     user: decode(url.username),
     password: decode(url.password),
     database: decode(url.pathname.slice(1).replace(/\/$/, '')),
@@ -61,6 +67,7 @@ export function parseAddress(address: string): Address {
   if (/:\/\/|^\s*(mysql|mariadb|sqlite|file):|:.*@/i.test(address)) {
     throw badAddress('looks like a URL, but does not start with mysql:// or mariadb://');
   }
+  if (/\b(password|pwd)\s*=|\0/i.test(address)) throw badAddress('is neither a URL nor a path');
   if (address === ':memory:') throw badAddress('cannot be :memory:', 'Use the path of a temporary file.');
   return { engine: 'sqlite', name: resolve(address) };
 }

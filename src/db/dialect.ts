@@ -12,6 +12,7 @@ export const NOW = byEngine({
 
 // A SQLite transaction that writes has the whole file to itself, so it needs no row locks.
 export const FOR_UPDATE = onMysql('FOR UPDATE');
+export const FOR_UPDATE_NOWAIT = onMysql('FOR UPDATE NOWAIT');
 export const FOR_UPDATE_SKIP_LOCKED = onMysql('FOR UPDATE SKIP LOCKED');
 
 // Plans are pinned: the statistics of a queue's tables are nearly always stale.

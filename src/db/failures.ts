@@ -1,4 +1,5 @@
 import { messageOf, SpoolgcError, type ErrorCode } from '../core/errors.js';
+import { KEY_RETRIEVAL } from './address.js';
 
 interface Kind {
   readonly code: ErrorCode;
@@ -34,6 +35,18 @@ const KINDS: readonly Kind[] = [
     signs: [1044, 1045, 1130, 1142, 1143, 1227, 1370, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
     what: 'Access was denied',
     hint: 'Check the user, the password and the permissions.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: ['PUBLIC_KEY_RETRIEVAL_NOT_ALLOWED'],
+    what: 'The password cannot be sent safely',
+    hint: `Use a pool that has ssl or serverPublicKey, or on a trusted network end the address with ${KEY_RETRIEVAL}.`,
+  },
+  {
+    code: 'INVALID_CONNECTION',
+    signs: [1175, 1104],
+    what: "A setting of the connection's session forbids the statement",
+    hint: 'Use a connection with sql_safe_updates off and sql_big_selects on.',
   },
   {
     code: 'STORE_NOT_FOUND',

@@ -40,9 +40,12 @@ function keyList(
   fixed: [string, number][],
 ): KeyList {
   const path = (index: number) => (columns.length > 1 ? `$[${index}]` : '$');
-  const declared = columns.map(([, type], index) => `k${index} ${MYSQL_TYPES[type]} PATH '${path(index)}'`);
+  // MySQL takes no JSON or path in the binary character set, which a caller's connection may have.
+  const declared = columns.map(
+    ([, type], index) => `k${index} ${MYSQL_TYPES[type]} PATH _utf8mb4 '${path(index)}'`,
+  );
   const keys = byEngine({
-    mysql: sql`JSON_TABLE(${json}, '$[*]' COLUMNS (${raw(declared.join(', '))})) k`,
+    mysql: sql`JSON_TABLE(_utf8mb4 ${json}, _utf8mb4 '$[*]' COLUMNS (${raw(declared.join(', '))})) k`,
     sqlite: sql`json_each(${json}) k`,
   });
   const names = [...columns, ...fixed].map(([name]) => name);
@@ -56,17 +59,18 @@ function keyList(
     ...fixed.map(([, value]) => sql`${value}`),
   ];
   const matches = values.map((value, index) => sql`t.${raw(names[index] ?? '')} = ${value}`);
-  const rows = sql`${keys} ${JOIN_IN_ORDER} ${raw(table)} t ${USE_PRIMARY} ON ${list(matches, ' AND ')}`;
+  const joined = sql`${JOIN_IN_ORDER} ${raw(table)} t ${USE_PRIMARY} ON ${list(matches, ' AND ')}`;
   const inList = sql`(${raw(names.join(', '))}) IN (SELECT ${list(values)} FROM ${keys})`;
   return {
-    rows,
+    // MySQL 8 refuses FOR UPDATE beside a bare JSON_TABLE, and MariaDB has no FOR UPDATE OF.
+    rows: sql`${byEngine({ mysql: sql`(SELECT * FROM ${keys}) k`, sqlite: keys })} ${joined}`,
     remove: byEngine({
-      mysql: sql`DELETE t FROM ${rows}`,
+      mysql: sql`DELETE t FROM ${keys} ${joined}`,
       sqlite: sql`DELETE FROM ${raw(table)} WHERE ${inList}`,
     }),
     update: (assignments) =>
       byEngine({
-        mysql: sql`UPDATE ${rows} SET ${assignments}`,
+        mysql: sql`UPDATE ${keys} ${joined} SET ${assignments}`,
         sqlite: sql`UPDATE ${raw(table)} SET ${assignments} WHERE ${inList}`,
       }),
   };

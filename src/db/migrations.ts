@@ -23,7 +23,7 @@ export function knownMigrations(engine: Engine): Migration[] {
     }));
 }
 
-function statementsOf({ text }: Migration): string[] {
+export function statementsOf({ text }: Migration): string[] {
   return text
     .replace(/--.*$/gm, '')
     .split(/;\s*$/m)
@@ -52,8 +52,9 @@ async function apply(db: Database, migration: Migration): Promise<void> {
   };
   if (db.engine === 'mysql') return db.autocommit(runStatements);
   await db.autocommit(function* (tx) {
-    // In this order: once the journal mode has written the file's header, auto_vacuum is ignored.
-    yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
+    const { page_count } = yield* tx.onlyRow({ page_count: column.int }, sql`PRAGMA page_count`);
+    // Only for a new file, and first: once the journal mode has written the header, auto_vacuum is ignored.
+    if (page_count === 0) yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
     yield* tx.write(sql`PRAGMA journal_mode = WAL`);
   });
   await db.transaction(runStatements);

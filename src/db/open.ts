@@ -16,6 +16,7 @@ export interface MysqlPool {
 const REACH_OPTIONS = [
   ...['host', 'port', 'socketPath', 'localAddress', 'stream', 'ssl', 'database'],
   ...['user', 'password', 'password2', 'password3', 'passwordSha1', 'authPlugins', 'enableCleartextPlugin'],
+  ...['serverPublicKey', 'allowPublicKeyRetrieval'],
 ];
 
 /**

@@ -1,5 +1,6 @@
 import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import type BetterSqlite from 'better-sqlite3';
 import { SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
@@ -18,6 +19,18 @@ type Handle = BetterSqlite.Database;
 
 /** A WAL file that grew past this behind a slow reader is cut back to it. */
 const WAL_BYTES = 32 * MiB;
+
+/** The longest that a chain of calls keeps the event loop to itself, in milliseconds. */
+const LONGEST_TURN = 5;
+
+let turnBegan = 0;
+
+/** Nothing here waits for I/O, so a loop of awaited calls would starve every timer, lease renewals included. */
+async function letOthersRun(): Promise<void> {
+  if (performance.now() - turnBegan < LONGEST_TURN) return;
+  await setImmediate();
+  turnBegan = performance.now();
+}
 
 /** A store in a file: one writer, whose users queue, and readers that never wait for it. */
 export class SqliteDatabase implements Database {
@@ -47,6 +60,9 @@ export class SqliteDatabase implements Database {
       }
     } else if (!statSync(path).isFile()) {
       throw new SpoolgcError('NOT_A_STORE', `${path} is not a file.`, 'Name a file, such as spoolgc.db.');
+    } else if (statSync(path).size === 1) {
+      // SQLite takes such a file for an empty one, and would overwrite it.
+      throw new SpoolgcError('NOT_A_STORE', `${path} is not a database.`, 'Check the path.');
     }
     // Loaded here, so that a program on MySQL never loads the native module.
     return new SqliteDatabase(path, (await import('better-sqlite3')).default, mayCreate);
@@ -90,7 +106,7 @@ export class SqliteDatabase implements Database {
   private inTurn<T>(task: () => Promise<T>): Promise<T> {
     return this.inFlight.track(() => {
       refuseIfLent(this.name);
-      const result = this.lastWrite.then(task);
+      const result = this.lastWrite.then(letOthersRun).then(task);
       this.lastWrite = result.catch(() => undefined);
       return result;
     });
@@ -98,6 +114,7 @@ export class SqliteDatabase implements Database {
 
   private onReader<T>(begin: string | undefined, operation: Operation<T>): Promise<T> {
     const attempt = async () => {
+      await letOthersRun();
       const reader = this.idleReaders.pop() ?? this.connect();
       try {
         const result = perform(this.within(reader, begin, operation));

@@ -81,7 +81,10 @@ function differences(existing: Holder, topic: string, settings: SubscriptionSett
 }
 
 function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Work<void> {
-  if (!hold || (yield* readHolders(tx, sql`h.id = ${hold.id} AND ${KEEPS_MESSAGES}`)).length === 0) return;
+  if (!hold) return;
+  const readIfInUse = (from: Transaction) => readHolders(from, sql`h.id = ${hold.id} AND ${KEEPS_MESSAGES}`);
+  // An old snapshot misses newer holds.
+  if ((yield* readIfInUse(tx)).length === 0 && (yield* tx.fresh(readIfInUse)).length === 0) return;
   throw new SpoolgcError(
     'NAME_TAKEN',
     `${quoted(hold.name)} is a hold that keeps messages.`,

@@ -2,12 +2,13 @@ import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js
 import { SpoolgcError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
+import { refuseIfBusy } from '../db/join.js';
 import { awaited, perform, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { checkHasSubscribers, readRoute, recipientsOf } from './routing.js';
 import { BYTES_PER_STEP, Upload } from './upload.js';
-import { checkRoom, sizeLimitOf, writeMessages, type PublishResult } from './write.js';
+import { checkRoom, writeMessages, type PublishResult } from './write.js';
 
 /** Uploads the large messages first, then publishes all in one transaction. */
 async function publishWithUploads(store: Context, topic: string, drafts: Draft[], large: Draft[]) {
@@ -24,7 +25,10 @@ async function publishWithUploads(store: Context, topic: string, drafts: Draft[]
   const uploads = new Map(large.map((draft) => [draft, new Upload(store.db, draft)]));
   let results: PublishResult[] = [];
   try {
-    for (const upload of uploads.values()) await upload.write(topic, sizeLimitOf(route));
+    for (const [draft, upload] of uploads) {
+      const routed = [{ draft, upload, recipients: recipientsOf(draft, route) }];
+      await upload.write(topic, (tx) => checkRoom(tx, route, routed));
+    }
     results = await store.db.transaction((tx) => writeMessages(tx, topic, drafts, uploads));
     return results;
   } finally {
@@ -99,7 +103,6 @@ export function publishSync(
       'Otherwise use publish.',
     );
   }
-  const results = perform(publishDrafts(store, topic, [draft], options));
-  if (!(results instanceof Promise)) return results;
-  throw new Error('publishSync had to wait for an earlier call on its connection. Await that call first.');
+  refuseIfBusy(connection as object);
+  return perform(publishDrafts(store, topic, [draft], options)) as PublishResult[];
 }

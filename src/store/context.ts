@@ -17,7 +17,7 @@ interface Service {
 export class Context {
   readonly wakeups: Wakeups;
   private readonly services = new Set<Service>();
-  private closing = false;
+  private state: 'open' | 'stopping services' | 'closed' = 'open';
 
   private constructor(
     readonly db: Database,
@@ -39,12 +39,13 @@ export class Context {
   /** Runs `operation` in the caller's transaction if there is one, and otherwise in one of its own. */
   write<T>({ connection }: WriteOptions, operation: Operation<T>): T | Promise<T> {
     if (connection === undefined) return this.db.transaction(operation);
+    if (this.state === 'closed') throw storeClosed();
     return joinTransaction(this.db, this.id, connection, operation);
   }
 
   /** Starts a service that `close` will stop. */
   adopt<T extends Service>(start: () => T): T {
-    if (this.closing) throw storeClosed();
+    if (this.state !== 'open') throw storeClosed();
     const service = start();
     this.services.add(service);
     return service;
@@ -56,8 +57,9 @@ export class Context {
   }
 
   async close(): Promise<void> {
-    this.closing = true;
+    this.state = 'stopping services';
     await Promise.allSettled([...this.services].map((service) => service.stop()));
+    this.state = 'closed';
     await this.db.close();
   }
 }

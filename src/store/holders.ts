@@ -62,18 +62,23 @@ export function readHolders(tx: Transaction, condition: Sql = sql`1 = 1`): Work<
  */
 export function* findHolders(tx: Transaction, condition: Sql): Work<Holder[]> {
   const live = sql`h.live_name IS NOT NULL AND ${condition}`;
-  const here = yield* readHolders(tx, live);
-  if (!tx.mayBeRepeatableRead) return here;
-  const seenHere = list([0, ...here.map(({ id }) => id)]);
-  const committed = yield* tx.fresh((own) => readHolders(own, sql`(${live}) OR h.id IN (${seenHere})`));
+  if (!tx.mayBeRepeatableRead) return yield* readHolders(tx, live);
+  // Each side also gives its version of those that the other found, and the newer version decides.
+  const versions = (from: Transaction, known: readonly Holder[]) =>
+    from.rows(
+      { ...HOLDER, qualifies: column.flag },
+      sql`SELECT ${HOLDER_COLUMNS}, (${live}) AS qualifies FROM spoolgc_holders h
+          WHERE (${live}) OR h.id IN (${list([0, ...known.map(({ id }) => id)])})`,
+    );
+  const here = yield* versions(tx, []);
+  const committed = yield* tx.fresh((own) => versions(own, here));
   const newest = new Map(here.map((holder) => [holder.id, holder]));
-  // Those that only the other connection finds are new, or were removed in this very transaction.
-  const unseen = committed.filter(({ id }) => !newest.has(id)).map(({ id }) => id);
-  const removedHere = unseen.length > 0 ? yield* readHolders(tx, sql`h.id IN (${list(unseen)})`) : [];
-  for (const holder of [...removedHere, ...committed]) {
+  const unseen = committed.filter(({ id }) => !newest.has(id));
+  const changedHere = unseen.length > 0 ? yield* versions(tx, unseen) : [];
+  for (const holder of [...changedHere, ...committed]) {
     if (holder.revision > (newest.get(holder.id)?.revision ?? -1)) newest.set(holder.id, holder);
   }
-  return [...newest.values()].filter((holder) => !holder.removed).sort((a, b) => a.id - b.id);
+  return [...newest.values()].filter((holder) => holder.qualifies).sort((a, b) => a.id - b.id);
 }
 
 /** At most one of each kind. */

@@ -85,13 +85,15 @@ export async function release(
 ): Promise<boolean> {
   const id = parseId(messageId);
   const name = checkHolderName(holder, "The hold's name");
-  return store.write(checkFields(options, 'The options', ['connection']), function* (tx) {
+  const outcome = await store.write(checkFields(options, 'The options', ['connection']), function* (tx) {
     const named = yield* holdersNamed(tx, name);
     const owner = named.find(({ kind }) => kind === 'hold');
     const references = owner ? yield* lockReferences(tx, owner.id, [id]) : [];
-    if (references.length === 0 && named.some(({ kind }) => kind === 'subscription'))
-      throw isSubscription(name);
+    // Not thrown here, for the same reason as in `hold`.
+    if (references.length === 0 && named.some(({ kind }) => kind === 'subscription')) return 'subscription';
     yield* releaseReferences(tx, references);
     return references.length > 0;
   });
+  if (outcome === 'subscription') throw isSubscription(name);
+  return outcome;
 }

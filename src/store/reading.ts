@@ -85,7 +85,7 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id,
       found.set(id, {
         row: { id, topic, size, createdAt: created_at, orderingKey: ordering_key, properties, parts },
         read: (partNo, bytes) =>
-          partNo === 0 && data?.length === bytes ? [data] : readPart(db, id, partNo, bytes),
+          partNo === 0 && data?.length === bytes ? [Buffer.from(data)] : readPart(db, id, partNo, bytes),
       });
     }
   }

@@ -1,7 +1,8 @@
 import { chunked, groupBy, sumOf } from '../core/collections.js';
+import { hasCode } from '../core/errors.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED, onConflictKeep } from '../db/dialect.js';
+import { FOR_UPDATE, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED, onConflictKeep } from '../db/dialect.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -128,9 +129,36 @@ export function* lockReferences(tx: Transaction, holderId: number, ids: readonly
   return locked.filter(({ size }) => size !== PLACEHOLDER_SIZE);
 }
 
+/** Undefined if another transaction has locked any of them. */
+function* tryToLock(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[] | undefined> {
+  try {
+    return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_NOWAIT);
+  } catch (error) {
+    if (hasCode(error, 'LOCK_TIMEOUT')) return undefined;
+    throw error;
+  }
+}
+
+/** Whether a lock that NOWAIT cannot get undoes the whole transaction. */
+function* rollsBackOnTimeout(tx: Transaction): Work<boolean> {
+  return (yield* tx.onlyRow({ is_on: column.flag }, sql`SELECT @@innodb_rollback_on_timeout AS is_on`)).is_on;
+}
+
 /** Locks those that nobody else has locked. In a caller's transaction, pass only ids that it has read. */
-export function lockFreeReferences(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
-  return selectReferences(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
+export function* lockFreeReferences(
+  tx: Transaction,
+  holderId: number,
+  ids: readonly Id[],
+): Work<Reference[]> {
+  if (!tx.mayBeRepeatableRead || (yield* rollsBackOnTimeout(tx))) {
+    return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
+  }
+  // Skipping a row would lock the gap after it, where publishers insert.
+  const all = yield* tryToLock(tx, holderId, ids);
+  if (all || ids.length === 1) return all ?? [];
+  const free: Reference[] = [];
+  for (const id of ids) free.push(...((yield* tryToLock(tx, holderId, [id])) ?? []));
+  return free;
 }
 
 /** Changes locked references of one holder, all in the same way. */
