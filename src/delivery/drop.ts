@@ -7,6 +7,7 @@ import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
 import { readReferencesTo } from '../collector/dry-run.js';
+import { hasExpired, readRemovedHolders } from '../collector/lapsed.js';
 import { RELEASE_PAGE, STATES_IN_ORDER } from '../collector/release.js';
 import { readBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
@@ -35,9 +36,21 @@ export interface DropResult {
 
 type Tally = [messages: number, bytes: number, freedMessages: number, freedBytes: number];
 
-function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
+/** Those whose release would free their message. Expired references and those of removed holders keep nothing. */
+export function* keptByNoOther(tx: Transaction, references: Reference[]): Work<Reference[]> {
+  if (references.length === 0) return [];
   const byMessage = yield* readReferencesTo(tx, messageIds(references));
-  const alone = references.filter(({ message_id }) => (byMessage.get(message_id)?.length ?? 0) <= 1);
+  const removed = new Set(yield* readRemovedHolders(tx));
+  const now = yield* readClock(tx);
+  return references.filter(({ message_id, holder_id }) =>
+    (byMessage.get(message_id) ?? []).every(
+      (other) => other.holder_id === holder_id || removed.has(other.holder_id) || hasExpired(other, now),
+    ),
+  );
+}
+
+function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
+  const alone = yield* keptByNoOther(tx, references);
   return [
     references.length,
     sumOf(references, ({ size }) => size),

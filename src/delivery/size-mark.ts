@@ -1,12 +1,13 @@
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
-import { countCollectable, readReferencesTo } from '../collector/dry-run.js';
+import { countCollectable } from '../collector/dry-run.js';
 import { RELEASE_PAGE, releaseInBatches } from '../collector/release.js';
 import type { Run } from '../collector/run.js';
 import { readBacklog } from '../store/backlog.js';
-import { messageIds, type Reference } from '../store/references.js';
+import type { Reference } from '../store/references.js';
 import { readStoreSettings } from '../store/store-settings.js';
 import { readUsage, WHOLE_STORE } from '../store/usage.js';
+import { keptByNoOther } from './drop.js';
 import { readRetentions } from './retention.js';
 
 /** The most messages chosen in one snapshot, which bounds the memory. */
@@ -28,8 +29,7 @@ class RetainedAlone {
         after: this.after,
         limit: RELEASE_PAGE,
       });
-      const byMessage = yield* readReferencesTo(tx, messageIds(page));
-      this.waiting = page.filter(({ message_id }) => byMessage.get(message_id)?.length === 1).reverse();
+      this.waiting = (yield* keptByNoOther(tx, page)).reverse();
       this.after = page.at(-1);
       this.isRead = page.length < RELEASE_PAGE;
       yield* breathe();
