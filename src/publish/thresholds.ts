@@ -10,7 +10,7 @@ import { readUsageOf, WHOLE_STORE, type Usage, type UsageSums } from '../store/u
 import type { Route } from './routing.js';
 
 /** With no daemon to fold the usage log, each check would read more of it than the last. */
-const MOST_UNFOLDED_ROWS = 100;
+export const MOST_UNFOLDED_ROWS = 100;
 
 const folding = new WeakSet<Database>();
 

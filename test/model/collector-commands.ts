@@ -35,6 +35,8 @@ export const promoteTotals = command(
   (_, real, args) => promote(stepRun(real, args), args.justFolded),
 );
 
+export const rollupJob = command('rollupJob', {}, (_, real) => real.store.runJob('rollup'));
+
 export const usageFold = command('foldUsage', { limits, stopsAfter }, (_, real, args) =>
   foldUsage(stepRun(real, args)),
 );
@@ -70,6 +72,7 @@ export async function purgeEverything(model: Model, real: Real) {
   const planned = await real.store.purge({ dryRun: true });
   expect(planned).toMatchObject({ ...model.amountOf(model.garbage), complete: true });
   expect(await real.store.purge()).toEqual({ ...planned, dryRun: false });
+  model.expire();
   await noteDeleted(model, real, model.garbage);
 }
 
@@ -77,5 +80,6 @@ export const purge = command('purge', {}, purgeEverything);
 
 export const purgeInBatches = command('purgeInBatches', { limits }, async (model, real, args) => {
   expect(await collectAll(runOn(real.store, args.limits))).toEqual(model.amountOf(model.garbage));
+  model.expire();
   await noteDeleted(model, real, model.garbage);
 });

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import type { Store } from '../../src/index.js';
 import type { TestDatabase } from '../support/engines.js';
+import { nextMoment } from './clock.js';
 import { expectInvariants } from './invariants.js';
 import type { Model } from './model.js';
 
@@ -23,6 +24,7 @@ export function command<Args>(
   return fc.record(args).map((values) => ({
     check: () => true,
     async run(model, real) {
+      await nextMoment(model, real);
       await run(model, real, values as Args);
       await expectInvariants(model, real);
     },

@@ -12,13 +12,24 @@ export async function expectInvariants(model: Model, real: Real) {
   await expectReport(model, real);
 }
 
-async function expectReferences(model: Model, { db }: Real) {
+export async function readReferences({ db }: Real) {
   const rows = await db.query(
-    `SELECT r.message_id, h.name FROM spoolgc_refs r JOIN spoolgc_holders h ON h.id = r.holder_id
-     WHERE h.live_name IS NOT NULL`,
+    `SELECT r.message_id, r.state, r.attempts, h.name FROM spoolgc_refs r
+     JOIN spoolgc_holders h ON h.id = r.holder_id WHERE h.live_name IS NOT NULL`,
   );
-  expect(rows.map((row) => `${row.name} ${idsIn(row.message_id)}`).sort(), 'the references').toEqual(
-    model.holderNames.flatMap((name) => model.heldBy(name).map((id) => `${name} ${id}`)).sort(),
+  return rows.map(({ name, message_id, state, attempts }) => ({
+    holder: String(name),
+    id: idsIn(message_id)[0],
+    suspended: state === 'suspended',
+    attempts,
+  }));
+}
+
+async function expectReferences(model: Model, real: Real) {
+  const inWords = ({ holder, id, attempts, suspended }) =>
+    `${holder} ${id} attempts=${attempts} suspended=${suspended}`;
+  expect((await readReferences(real)).map(inWords).sort(), 'the references').toEqual(
+    model.references.map(inWords).sort(),
   );
 }
 
@@ -32,9 +43,18 @@ async function expectReport(model: Model, { store }: Real) {
     });
   }
   expect(
-    Object.fromEntries(report.holders.map(({ name, messages, bytes }) => [name, { messages, bytes }])),
+    Object.fromEntries(
+      report.holders.map(({ name, messages, bytes, expired }) => [name, { messages, bytes, expired }]),
+    ),
     "the report's holders",
-  ).toEqual(Object.fromEntries(model.holderNames.map((name) => [name, model.amountOf(model.heldBy(name))])));
+  ).toEqual(
+    Object.fromEntries(
+      model.holderNames.map((name) => [
+        name,
+        { ...model.amountOf(model.heldBy(name)), expired: model.expired.get(name) ?? 0 },
+      ]),
+    ),
+  );
 }
 
 export async function expectUnaltered(model: Model, id: string, message: Message | undefined) {
@@ -50,6 +70,7 @@ export async function expectHeldUnaltered(model: Model, { store }: Real) {
 const TABLES = [
   ...['spool', 'parts', 'refs', 'refcount_log_1', 'refcount_log_2', 'active_refcount_log'],
   ...['refcount_totals', 'zero_sum', 'usage_log', 'usage_totals'],
+  ...['deadlines', 'order_lines', 'order_turns', 'order_wakes', 'idempotency_keys', 'topics', 'store'],
 ];
 
 export async function expectNoChange({ db }: Real, action: () => Promise<unknown>) {

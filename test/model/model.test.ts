@@ -7,24 +7,39 @@ import { engines, freshStore } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import * as collector from './collector-commands.js';
 import type { Command, Real } from './command.js';
+import * as consumer from './consumer-commands.js';
+import * as holder from './holder-commands.js';
 import { expectHeldUnaltered, expectInvariants } from './invariants.js';
-import { Model } from './model.js';
-import * as writer from './writer-commands.js';
+import { HOUR, Model, retentionOf } from './model.js';
+import * as policy from './policy-commands.js';
+import * as publisher from './publisher-commands.js';
 
 const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
-const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 5);
+const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 3);
 
 const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
-  [writer.publish, 3],
-  [writer.publishMany, 4],
-  [writer.receive, 3],
-  [writer.ack, 3],
-  [writer.doubleAck, 1],
-  [writer.consume, 4],
-  [writer.hold, 6],
-  [writer.release, 4],
-  [writer.subscribe, 2],
-  [writer.unsubscribe, 1],
+  [publisher.publish, 4],
+  [publisher.publishMany, 9],
+  [consumer.receive, 8],
+  [consumer.ack, 3],
+  [consumer.lateAck, 2],
+  [consumer.nack, 3],
+  [consumer.consume, 7],
+  [consumer.keepFailing, 2],
+  [consumer.dealWithSuspended, 3],
+  [holder.hold, 6],
+  [holder.release, 4],
+  [holder.subscribe, 4],
+  [holder.unsubscribe, 2],
+  [holder.drop, 3],
+  [policy.passTime, 7],
+  [policy.changeTopic, 3],
+  [policy.configure, 2],
+  [policy.retentionJob, 3],
+  [policy.sizeMarkJob, 3],
+  [policy.expireJob, 1],
+  [policy.tidyJob, 1],
+  [collector.rollupJob, 1],
   [collector.foldLog, 6],
   [collector.swap, 3],
   [collector.promoteTotals, 3],
@@ -37,13 +52,15 @@ const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
 ];
 
 const anyCommand = fc.noBias(fc.oneof(...WEIGHTS.map(([arbitrary, weight]) => ({ arbitrary, weight }))));
-const commands = fc.commands([anyCommand], { maxCommands: 160, size: 'max' });
+const commands = fc.commands([anyCommand], { maxCommands: 240, size: 'max' });
 
-/** One topic whose messages are counted, and one whose messages have a single holder. */
+/** One topic whose messages are counted and retained, and one whose messages have a single holder. */
 async function subscribeSome(model: Model, { store }: Real) {
+  await store.topic('orders', (model.topics.orders = { retention: { age: 3 * HOUR, bytes: 300 } }));
+  await store.configure((model.settings = { sizeMark: 300 }));
   for (const [name, topic] of Object.entries({ billing: 'orders', shipping: 'orders', mailer: 'mail' })) {
-    await store.subscribe(name, { topic });
-    model.subscriptions.set(name, topic);
+    await store.subscribe(name, { topic, retry: holder.RETRY });
+    model.subscriptions.set(name, { topic });
   }
 }
 
@@ -52,16 +69,18 @@ async function drain(model: Model, real: Real) {
     await real.store.unsubscribe(name, { force: true });
     model.unsubscribe(name);
   }
-  for (const [id, { holders }] of model.messages) {
-    for (const name of holders) await real.store.release(id, name);
-    holders.clear();
+  for (const topic of Object.keys(model.topics)) {
+    await real.store.topic(topic, (model.topics[topic] = { retention: null }));
+    model.release(model.referencesOf(retentionOf(topic)));
   }
+  for (const { id, holder: name } of model.references) await real.store.release(id, name);
+  model.release(model.references);
   await collector.purgeEverything(model, real);
 }
 
 test.each(engines)(
   `$name: the store keeps what the model keeps, and drains to nothing (seed ${seed})`,
-  { timeout: 60_000 + numRuns * 10_000 },
+  { timeout: 60_000 + numRuns * 20_000 },
   async (engine) => {
     const property = fc.asyncProperty(commands, async (sequence) => {
       const [model, real] = [new Model(), await freshStore(engine)];
@@ -72,6 +91,7 @@ test.each(engines)(
         await drain(model, real);
         await expectInvariants(model, real);
         expect(await leftoverRows(real.db)).toEqual({});
+        expect(await real.db.count('order_wakes')).toBe(0);
       } finally {
         await real.db.dispose();
       }
@@ -81,7 +101,7 @@ test.each(engines)(
       seed,
       numRuns,
       unbiased: true,
-      interruptAfterTimeLimit: 30_000 + numRuns * 5_000,
+      interruptAfterTimeLimit: 30_000 + numRuns * 15_000,
       markInterruptAsFailure: true,
     });
   },

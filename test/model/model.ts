@@ -1,30 +1,79 @@
 import type { Delivery } from '../../src/index.js';
+import { FILTERS, type FilterName, type Properties } from './filters.js';
+
+export const HOUR = 3_600_000;
+/** Of every subscription. Two, so that deliveries are often suspended. */
+export const ATTEMPTS = 2;
+
+export interface Amount {
+  messages: number;
+  bytes: number;
+}
 
 export interface ModelMessage {
   readonly body: Buffer;
   readonly attachment: Buffer | undefined;
   readonly size: number;
-  /** The names of the subscriptions and holds that keep it. */
-  readonly holders: Set<string>;
-  /** The subscriptions that have received it. Their leases outlast a test. */
-  readonly receivedBy: Set<string>;
+  readonly properties: Properties;
+  readonly orderingKey: string | undefined;
+  /** What keeps it, by the holder's name. */
+  readonly holders: Map<string, ModelReference>;
   stored: boolean;
+}
+
+export interface ModelReference {
+  readonly id: string;
+  readonly holder: string;
+  readonly since: number;
+  /** When it may next be delivered. */
+  dueAt: number;
+  endsAt: number;
+  attempts: number;
+  suspended: boolean;
+  /** The one delivery that may settle it, even after its lease has run out. */
+  latest?: ModelDelivery;
 }
 
 export interface ModelDelivery {
   readonly delivery: Delivery;
-  readonly subscription: string;
-  /** Orphaned means that its subscription was removed, whether or not the name has been used again. */
-  state: 'open' | 'acknowledged' | 'orphaned';
+  readonly reference: ModelReference;
+  /** Its subscription was removed, whether or not the name has been used again. */
+  orphaned?: boolean;
+  nacked?: boolean;
 }
 
-/** What a store should hold. It knows who keeps each message, and nothing of logs, totals or nominations. */
+export interface ModelSubscription {
+  topic: string;
+  filter?: FilterName;
+  highThreshold?: Partial<Amount>;
+}
+
+export interface ModelTopic {
+  ttl?: number | null;
+  retention?: { age?: number; bytes?: number } | null;
+  idempotencyWindow?: number | null;
+  allowNoSubscribers?: boolean | null;
+}
+
+export const retentionOf = (topic: string) => `retention:${topic}`;
+
+/** What a store should hold. It knows who keeps each message, and nothing of logs, totals, turns or wakes. */
 export class Model {
-  /** Every message ever published, by id. */
+  /**
+   * Rises by 1 with each command, and by whole hours when time passes. Every duration is in whole hours too,
+   * so any two times compare here as they do in the store.
+   */
+  now = 0;
+  /** Every message ever stored, by id, oldest first. */
   readonly messages = new Map<string, ModelMessage>();
-  /** The topic of each subscription. */
-  readonly subscriptions = new Map<string, string>();
-  readonly deliveries: ModelDelivery[] = [];
+  readonly subscriptions = new Map<string, ModelSubscription>();
+  readonly topics: Record<string, ModelTopic> = { orders: {}, mail: {} };
+  settings: { sizeMark?: number | null; highThreshold?: Partial<Amount> | null } = {};
+  /** By topic and key. */
+  idempotencyKeys = new Map<string, { id: string; endsAt: number }>();
+  /** How many references each holder has lost to expiry. */
+  readonly expired = new Map<string, number>();
+  deliveries: ModelDelivery[] = [];
 
   message(id: string): ModelMessage {
     const message = this.messages.get(id);
@@ -41,47 +90,95 @@ export class Model {
   }
 
   get held(): string[] {
-    return this.idsWhere(({ holders }) => holders.size > 0);
+    return this.idsWhere((message) => this.isKept(message));
   }
 
   get garbage(): string[] {
-    return this.idsWhere(({ stored, holders }) => stored && holders.size === 0);
+    return this.idsWhere((message) => message.stored && !this.isKept(message));
+  }
+
+  isKept({ holders }: ModelMessage, apartFrom?: ModelReference): boolean {
+    return [...holders.values()].some((reference) => reference !== apartFrom && !this.hasExpired(reference));
+  }
+
+  isKeptByNoOther(reference: ModelReference): boolean {
+    return !this.isKept(this.message(reference.id), reference);
+  }
+
+  hasExpired({ endsAt, latest, dueAt }: ModelReference): boolean {
+    return endsAt <= this.now && !(latest && dueAt > this.now);
+  }
+
+  /** In the order that their messages were published. */
+  get references(): ModelReference[] {
+    return [...this.messages.values()].flatMap(({ holders }) => [...holders.values()]);
+  }
+
+  referencesOf(name: string): ModelReference[] {
+    return this.references.filter(({ holder }) => holder === name);
   }
 
   heldBy(name: string): string[] {
-    return this.idsWhere(({ holders }) => holders.has(name));
+    return this.referencesOf(name).map(({ id }) => id);
   }
 
   get holderNames(): string[] {
-    const keeping = [...this.messages.values()].flatMap(({ holders }) => [...holders]);
-    return [...new Set([...this.subscriptions.keys(), ...keeping])];
+    const retentions = Object.keys(this.topics).filter((topic) => this.topics[topic].retention);
+    const keeping = this.references.map(({ holder }) => holder);
+    return [...new Set([...this.subscriptions.keys(), ...retentions.map(retentionOf), ...keeping])];
   }
 
   subscribersOf(topic: string): string[] {
-    return [...this.subscriptions].filter(([, own]) => own === topic).map(([name]) => name);
+    return [...this.subscriptions].filter(([, own]) => own.topic === topic).map(([name]) => name);
   }
 
-  amountOf(ids: string[]) {
+  wants(subscription: string, properties: Properties): boolean {
+    const filter = this.subscriptions.get(subscription)?.filter;
+    return filter === undefined || FILTERS[filter].passes(properties);
+  }
+
+  amountOf(ids: string[]): Amount {
     return { messages: ids.length, bytes: ids.reduce((sum, id) => sum + this.message(id).size, 0) };
   }
 
-  publish(id: string, topic: string, body: Buffer, attachment: Buffer | undefined) {
-    this.messages.set(id, {
-      body,
-      attachment,
-      size: body.length + (attachment?.length ?? 0),
-      holders: new Set(this.subscribersOf(topic)),
-      receivedBy: new Set(),
-      stored: true,
-    });
+  /** What a subscription may be given now, in order. Only the first with each ordering key qualifies. */
+  due(name: string): ModelReference[] {
+    const keyOf = ({ id }: ModelReference) => this.message(id).orderingKey;
+    return this.referencesOf(name)
+      .filter((one, _, all) => !keyOf(one) || all.find((other) => keyOf(other) === keyOf(one)) === one)
+      .filter(({ suspended, dueAt }) => !suspended && dueAt <= this.now)
+      .sort((a, b) => a.dueAt - b.dueAt);
+  }
+
+  exists(reference: ModelReference): boolean {
+    return this.message(reference.id).holders.get(reference.holder) === reference;
+  }
+
+  canSettle(taken: ModelDelivery): boolean {
+    return this.exists(taken.reference) && taken.reference.latest === taken;
+  }
+
+  keep(id: string, holder: string, { dueAt = this.now, endsAt = Infinity } = {}) {
+    const reference = { id, holder, since: this.now, dueAt, endsAt, attempts: 0, suspended: false };
+    this.message(id).holders.set(holder, reference);
+  }
+
+  release(references: ModelReference[]) {
+    for (const { id, holder } of references) this.message(id).holders.delete(holder);
+  }
+
+  expire(references = this.references.filter((reference) => this.hasExpired(reference))) {
+    for (const { holder } of references) this.expired.set(holder, (this.expired.get(holder) ?? 0) + 1);
+    this.release(references);
+    return references.length;
   }
 
   unsubscribe(name: string) {
+    // What becomes of the others depends on how far the collector has come.
+    this.deliveries = this.deliveries.filter((one) => one.reference.holder !== name || this.canSettle(one));
+    for (const taken of this.deliveries) if (taken.reference.holder === name) taken.orphaned = true;
     this.subscriptions.delete(name);
-    for (const { holders, receivedBy } of this.messages.values()) {
-      holders.delete(name);
-      receivedBy.delete(name);
-    }
-    for (const taken of this.deliveries) if (taken.subscription === name) taken.state = 'orphaned';
+    this.expired.delete(name);
+    this.release(this.referencesOf(name));
   }
 }

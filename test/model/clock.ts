@@ -1,0 +1,19 @@
+import { readClock } from '../../src/store/clock.js';
+import type { Real } from './command.js';
+import type { Model } from './model.js';
+
+/** Waits for the database's next millisecond, so that what follows is later there too. */
+export async function nextMoment(model: Model, { store }: Real) {
+  const start = await store.context.db.read(readClock);
+  while ((await store.context.db.read(readClock)) <= start);
+  model.now += 1;
+}
+
+/** Makes everything in the store older, as if that much time had passed. */
+export async function letPass(model: Model, { db }: Real, ms: number) {
+  const earlier = (...columns: string[]) => columns.map((name) => `${name} = ${name} - ${ms}`).join(', ');
+  await db.query(`UPDATE spoolgc_refs SET ${earlier('available_at', 'created_at', 'expires_at')}`);
+  await db.query(`UPDATE spoolgc_deadlines SET ${earlier('expires_at')}`);
+  await db.query(`UPDATE spoolgc_idempotency_keys SET ${earlier('expires_at')}`);
+  model.now += ms;
+}

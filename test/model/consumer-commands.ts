@@ -1,0 +1,181 @@
+import fc from 'fast-check';
+import { expect } from 'vitest';
+import { grantAllTurns } from '../../src/delivery/turns.js';
+import { runOn } from '../support/collecting.js';
+import { hours, onceIn, topic } from './arguments.js';
+import { choice, command, pick, type Real } from './command.js';
+import { nextMoment } from './clock.js';
+import { expectUnaltered, readReferences } from './invariants.js';
+import { ATTEMPTS, HOUR, type Model, type ModelDelivery, type ModelReference } from './model.js';
+import { expectCode, via, write } from './transactions.js';
+
+const max = fc.integer({ min: 1, max: 8 });
+
+function suspend(reference: ModelReference) {
+  reference.suspended = true;
+  reference.latest = undefined;
+}
+
+const isWornOut = ({ attempts }: ModelReference) => attempts >= ATTEMPTS;
+const isDeliverable = (model: Model, one: ModelReference) => !model.hasExpired(one) && !isWornOut(one);
+
+/** What a receive does with the deliveries that it meets and cannot hand out. */
+function clear(model: Model, references: ModelReference[]) {
+  model.expire(references.filter((one) => model.hasExpired(one)));
+  references.filter((one) => model.exists(one)).forEach(suspend);
+}
+
+async function receiveFrom(model: Model, real: Real, name: string, { max, via = 'store', lease = HOUR }) {
+  const isBlocked = () =>
+    model.due(name).length > 0 && !model.due(name).some((one) => isDeliverable(model, one));
+  if (via === 'store') while (isBlocked()) clear(model, model.due(name));
+  // On MySQL turns are granted outside the caller's transaction, which neither sees nor undoes that.
+  else if (isBlocked()) return [];
+  else await grantAllTurns(runOn(real.store));
+
+  const due = model.due(name);
+  const expected = due.filter((one) => isDeliverable(model, one)).slice(0, max);
+  let taken: ModelDelivery[] = [];
+  const lasted = await write(real, via, async (options) => {
+    const deliveries = await real.store.receive(name, { max, lease, ...options });
+    expect(deliveries.map(({ id, attempt }) => [id, attempt])).toEqual(
+      expected.map(({ id, attempts }) => [id, attempts + 1]),
+    );
+    for (const delivery of deliveries) await expectUnaltered(model, delivery.id, delivery);
+    taken = deliveries.map((delivery, index) => ({ delivery, reference: expected[index] }));
+  });
+  if (!lasted) return [];
+
+  // It must clear those that it passed, and may have looked further.
+  const passed = expected.length < max ? due : due.slice(0, due.indexOf(expected[max - 1]));
+  const actual = await readReferences(real);
+  const isUntouched = ({ id }: ModelReference) =>
+    actual.some((row) => row.holder === name && row.id === id && !row.suspended);
+  clear(
+    model,
+    due.filter((one) => !isDeliverable(model, one) && (passed.includes(one) || !isUntouched(one))),
+  );
+  for (const one of taken) {
+    one.reference.latest = one;
+    one.reference.attempts += 1;
+    one.reference.dueAt = model.now + lease;
+  }
+  model.deliveries.push(...taken);
+  return taken;
+}
+
+async function acknowledge(model: Model, real: Real, taken: ModelDelivery[], how: string) {
+  // The references of a removed subscription last until the collector gets to them.
+  const open = taken.filter(({ orphaned }) => !orphaned);
+  const lasted = await write(real, how, async (options) => {
+    const { acknowledged } = await real.store.ack(
+      taken.map(({ delivery }) => delivery),
+      options,
+    );
+    expect(acknowledged).toBeGreaterThanOrEqual(open.length);
+    expect(acknowledged).toBeLessThanOrEqual(taken.length);
+  });
+  if (lasted) model.release(open.map(({ reference }) => reference));
+}
+
+async function fail(model: Model, real: Real, taken: ModelDelivery, { via = 'store', delay = undefined }) {
+  const lasted = await write(real, via, (options) => real.store.nack(taken.delivery, { delay, ...options }));
+  taken.nacked = true;
+  if (!lasted || !model.canSettle(taken)) return;
+  taken.reference.latest = undefined;
+  taken.reference.dueAt = model.now + (delay ?? 0);
+  if (isWornOut(taken.reference)) suspend(taken.reference);
+}
+
+export const receive = command(
+  'receive',
+  { choice, max, lease: hours(1, 1, 3), via },
+  async (model, real, args) => {
+    const name = pick([...model.subscriptions.keys()], args.choice);
+    if (name) await receiveFrom(model, real, name, args);
+  },
+);
+
+export const ack = command('ack', { choice, max, via }, (model, real, args) => {
+  const unsettled = model.deliveries.filter((one) => (one.orphaned ? !one.nacked : model.canSettle(one)));
+  const start = args.choice % unsettled.length;
+  return acknowledge(model, real, unsettled.slice(start, start + args.max), args.via);
+});
+
+/** Of a delivery that was settled, dropped, expired or given to another. */
+export const lateAck = command('lateAck', { choice, via }, async (model, real, args) => {
+  const late = pick(
+    model.deliveries.filter((one) => !one.orphaned && !model.canSettle(one)),
+    args.choice,
+  );
+  if (!late) return;
+  await write(real, args.via, async (options) => {
+    const acknowledging = real.store.ack(late.delivery, options);
+    // A caller's writes must not commit if another consumer may have handled the message.
+    const isDoubtful = options.connection && late.nacked && !late.delivery.lease.acknowledged;
+    if (model.exists(late.reference) || isDoubtful) await expectCode(acknowledging, 'LEASE_LOST');
+    else expect(await acknowledging).toEqual({ acknowledged: 0 });
+  });
+});
+
+export const nack = command(
+  'nack',
+  { choice, aimsAtOpen: fc.constantFrom(true, true, false), delay: onceIn(2, hours(1, 2)), via },
+  async (model, real, args) => {
+    const candidates = model.deliveries.filter((one) =>
+      args.aimsAtOpen ? model.canSettle(one) : !one.orphaned,
+    );
+    const taken = pick(candidates, args.choice);
+    if (taken) await fail(model, real, taken, args);
+  },
+);
+
+/** Every subscription of a topic receives and acknowledges. Single acks alone would seldom make garbage. */
+export const consume = command('consume', { topic, max }, async (model, real, args) => {
+  for (const name of model.subscribersOf(args.topic)) {
+    await acknowledge(model, real, await receiveFrom(model, real, name, args), 'store');
+  }
+});
+
+/** A handler that always throws. Single nacks alone would seldom suspend anything. */
+export const keepFailing = command('keepFailing', { choice, max }, async (model, real, args) => {
+  const name = pick([...model.subscriptions.keys()], args.choice);
+  for (let attempt = 0; name && attempt < ATTEMPTS; attempt++) {
+    for (const taken of await receiveFrom(model, real, name, args)) {
+      await nextMoment(model, real);
+      await fail(model, real, taken, {});
+    }
+  }
+});
+
+export const dealWithSuspended = command(
+  'dealWithSuspended',
+  {
+    action: fc.constantFrom('resume', 'resume', 'discard'),
+    choice,
+    byId: fc.boolean(),
+    bySubscription: fc.boolean(),
+    via,
+  },
+  async (model, real, { action, ...args }) => {
+    const suspended = model.references.filter(({ suspended }) => suspended);
+    const listed = await real.store.suspended({ limit: 10_000 });
+    expect(listed.map(({ subscription, id }) => `${subscription} ${id}`).sort()).toEqual(
+      suspended.map(({ holder, id }) => `${holder} ${id}`).sort(),
+    );
+    const target = pick(suspended, args.choice);
+    const id = args.byId ? target?.id : undefined;
+    const subscription = args.bySubscription ? target?.holder : undefined;
+    const chosen = suspended.filter(
+      (one) => one.id === (id ?? one.id) && one.holder === (subscription ?? one.holder),
+    );
+    const lasted = await write(real, args.via, async (options) => {
+      expect(await real.store[action]({ id, subscription, all: !id, ...options })).toEqual({
+        [action === 'resume' ? 'resumed' : 'discarded']: chosen.length,
+      });
+    });
+    if (!lasted) return;
+    if (action === 'discard') model.release(chosen);
+    else for (const one of chosen) Object.assign(one, { suspended: false, attempts: 0, dueAt: model.now });
+  },
+);

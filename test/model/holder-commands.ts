@@ -1,0 +1,122 @@
+import fc from 'fast-check';
+import { expect } from 'vitest';
+import { hours, onceIn, threshold, topic } from './arguments.js';
+import { choice, command, pick } from './command.js';
+import { filterName, FILTERS } from './filters.js';
+import { expectNoChange } from './invariants.js';
+import { ATTEMPTS, retentionOf } from './model.js';
+import { expectCode, via, write } from './transactions.js';
+
+const subscription = fc.constantFrom('billing', 'shipping', 'mailer', 'search', 'archive');
+const holdName = fc.constantFrom('audit', 'legal');
+
+/** No backoff, since its jitter would leave the order of retries to chance. */
+export const RETRY = { attempts: ATTEMPTS, delay: 0 };
+
+export const hold = command(
+  'hold',
+  {
+    name: holdName,
+    choice,
+    aim: fc.constantFrom('garbage', 'garbage', 'any', 'any', 'own'),
+    duration: onceIn(2, hours(1, 3)),
+    via,
+  },
+  async (model, real, { name, duration, ...args }) => {
+    const ids = { garbage: model.garbage, any: [...model.messages.keys()], own: model.heldBy(name) }[
+      args.aim
+    ];
+    const id = pick(ids, args.choice);
+    if (!id) return;
+    const { stored, holders } = model.message(id);
+    const existing = holders.get(name);
+    const lasted = await write(real, args.via, async (options) => {
+      const holding = real.store.hold(id, name, { for: duration, ...options });
+      if (stored) expect(await holding).toBe(!existing);
+      else await expectCode(holding, 'MESSAGE_GONE');
+    });
+    if (!lasted || !stored) return;
+    const endsAt = model.now + (duration ?? Infinity);
+    if (existing) existing.endsAt = endsAt;
+    else model.keep(id, name, { endsAt });
+  },
+);
+
+export const release = command(
+  'release',
+  { name: holdName, choice, aimsAtHeld: fc.constantFrom(true, true, false), via },
+  async (model, real, { name, ...args }) => {
+    const id = pick(args.aimsAtHeld ? model.heldBy(name) : [...model.messages.keys()], args.choice);
+    if (!id) return;
+    const { holders } = model.message(id);
+    const lasted = await write(real, args.via, async (options) => {
+      expect(await real.store.release(id, name, options)).toBe(holders.has(name));
+    });
+    if (lasted) holders.delete(name);
+  },
+);
+
+export const subscribe = command(
+  'subscribe',
+  {
+    name: subscription,
+    topic,
+    filter: onceIn(2, filterName),
+    highThreshold: onceIn(5, threshold),
+    from: fc.constantFrom('now', 'retained', 'retained'),
+    via,
+  },
+  async (model, real, { name, topic, filter, highThreshold, from, via }) => {
+    const before = model.subscriptions.get(name);
+    const retained = !before && from === 'retained' ? model.referencesOf(retentionOf(topic)) : [];
+    const replayed = retained.filter(
+      ({ id }) => !filter || FILTERS[filter].passes(model.message(id).properties),
+    );
+    const settings = { topic, filter: filter && FILTERS[filter].filter, highThreshold, from, retry: RETRY };
+    const lasted = await write(real, via, async (options) => {
+      const result = await real.store.subscribe(name, { ...settings, update: true, ...options });
+      expect(result.replayed).toBe(replayed.length);
+    });
+    if (!lasted) return;
+    model.subscriptions.set(name, { topic, filter, highThreshold });
+    for (const { id, since } of replayed) model.keep(id, name, { dueAt: since });
+  },
+);
+
+export const unsubscribe = command(
+  'unsubscribe',
+  { name: subscription, via },
+  async (model, real, { name, via }) => {
+    if (!model.subscriptions.has(name))
+      return expectCode(real.store.unsubscribe(name), 'UNKNOWN_SUBSCRIPTION');
+    const lasted = await write(real, via, async (options) => {
+      const { dropped } = await real.store.unsubscribe(name, { force: true }, options);
+      expect(dropped).toBe(model.heldBy(name).length);
+    });
+    if (lasted) model.unsubscribe(name);
+  },
+);
+
+export const drop = command(
+  'drop',
+  { choice, olderThan: fc.option(hours(1, 2, 4), { nil: undefined, freq: 3 }), via },
+  async (model, real, { olderThan, ...args }) => {
+    const holder = pick(model.holderNames, args.choice);
+    if (!holder) return;
+    const going = model.referencesOf(holder).filter(({ since }) => since <= model.now - (olderThan ?? 0));
+    const figures = {
+      holder,
+      ...model.amountOf(going.map(({ id }) => id)),
+      freed: model.amountOf(going.filter((one) => model.isKeptByNoOther(one)).map(({ id }) => id)),
+    };
+    const which = { olderThan, all: !olderThan };
+    await expectNoChange(real, async () => {
+      expect(await real.store.drop(holder, which)).toEqual({ ...figures, dropped: false });
+    });
+    const lasted = await write(real, args.via, async (options) => {
+      const result = await real.store.drop(holder, { ...which, force: true, ...options });
+      expect(result).toEqual({ ...figures, dropped: true });
+    });
+    if (lasted) model.release(going);
+  },
+);

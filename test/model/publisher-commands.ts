@@ -1,0 +1,141 @@
+import fc from 'fast-check';
+import { expect } from 'vitest';
+import { foldUsage } from '../../src/collector/fold-usage.js';
+import { MOST_UNFOLDED_ROWS } from '../../src/publish/thresholds.js';
+import { runOn } from '../support/collecting.js';
+import { hours, onceIn, topic } from './arguments.js';
+import { command, type Real } from './command.js';
+import { properties } from './filters.js';
+import { expectNoChange } from './invariants.js';
+import { HOUR, retentionOf, type Amount, type Model } from './model.js';
+import { expectCode, via, write } from './transactions.js';
+
+const content = fc.record({
+  size: fc.nat(40),
+  attachmentSize: onceIn(2, fc.nat(40)),
+  properties,
+  orderingKey: onceIn(2, fc.constantFrom('a', 'a', 'A', 'b')),
+  delay: onceIn(6, hours(1, 2)),
+  ttl: onceIn(5, hours(1, 2, 4)),
+  idempotencyKey: onceIn(5, fc.constantFrom('k', 'K')),
+});
+
+function draft(serial: number, { size, attachmentSize, ...fields }) {
+  const attachment =
+    attachmentSize === undefined ? undefined : Buffer.alloc(attachmentSize, `${serial} part `);
+  const body = Buffer.alloc(size, `${serial} body `);
+  return {
+    message: { ...fields, body, parts: attachment ? [{ name: 'attachment', data: attachment }] : [] },
+    attachment,
+    size: size + (attachmentSize ?? 0),
+  };
+}
+
+/** Adds to each draft whether it repeats an idempotency key, and who would keep it. */
+function route(model: Model, topic: string, drafts: ReturnType<typeof draft>[]) {
+  return drafts.map((one, index) => {
+    const { idempotencyKey, properties } = one.message;
+    const key = idempotencyKey && `${topic} ${idempotencyKey}`;
+    const duplicate =
+      key !== undefined &&
+      ((model.idempotencyKeys.get(key)?.endsAt ?? 0) > model.now ||
+        drafts.slice(0, index).some(({ message }) => message.idempotencyKey === idempotencyKey));
+    const subscriptions = model
+      .subscribersOf(topic)
+      .filter((name) => !duplicate && model.wants(name, properties));
+    const retained = !duplicate && Boolean(model.topics[topic].retention);
+    return { ...one, key, duplicate, subscriptions, retained, stored: retained || subscriptions.length > 0 };
+  });
+}
+
+function refusalOf(model: Model, topic: string, routed: ReturnType<typeof route>) {
+  const { retention, allowNoSubscribers } = model.topics[topic];
+  const isOpen = model.subscribersOf(topic).length > 0 || retention || allowNoSubscribers;
+  if (!isOpen && routed.some(({ duplicate }) => !duplicate)) return 'NO_SUBSCRIBERS';
+
+  const passes = (limit: Partial<Amount> | null | undefined, ids: string[], added: typeof routed) =>
+    added.length > 0 &&
+    (ids.length + added.length > (limit?.messages ?? Infinity) ||
+      added.reduce((sum, { size }) => sum + size, model.amountOf(ids).bytes) > (limit?.bytes ?? Infinity));
+  const isFull =
+    passes(
+      model.settings.highThreshold,
+      model.stored,
+      routed.filter(({ stored }) => stored),
+    ) ||
+    [...model.subscriptions].some(([name, { highThreshold }]) =>
+      passes(
+        highThreshold,
+        model.heldBy(name),
+        routed.filter(({ subscriptions }) => subscriptions.includes(name)),
+      ),
+    );
+  return isFull ? 'THRESHOLD_REACHED' : undefined;
+}
+
+function noteStored(model: Model, topic: string, id: string, routed: ReturnType<typeof route>[number]) {
+  const { message, attachment, size, subscriptions, retained } = routed;
+  const { body, properties, orderingKey, delay = 0, ttl = model.topics[topic].ttl ?? Infinity } = message;
+  model.messages.set(id, {
+    body,
+    attachment,
+    size,
+    properties,
+    orderingKey,
+    holders: new Map(),
+    stored: true,
+  });
+  for (const name of subscriptions)
+    model.keep(id, name, { dueAt: model.now + delay, endsAt: model.now + ttl });
+  if (retained) model.keep(id, retentionOf(topic));
+}
+
+async function publishContents(model: Model, real: Real, { topic, via, contents }, call) {
+  // Or the publish would start a fold of its own, in the middle of a later command.
+  if ((await real.db.count('usage_log')) > MOST_UNFOLDED_ROWS) await foldUsage(runOn(real.store));
+  const routed = route(
+    model,
+    topic,
+    contents.map((one, index) => draft(model.messages.size + index, one)),
+  );
+  const messages = routed.map(({ message }) => message);
+  const refusal = refusalOf(model, topic, routed);
+  if (refusal) {
+    return expectNoChange(real, () =>
+      write(real, via, (options) => expectCode(call(messages, options), refusal)),
+    );
+  }
+
+  let results;
+  const lasted = await write(real, via, async (options) => (results = await call(messages, options)));
+  const keys = new Map(model.idempotencyKeys);
+  const endsAt = model.now + (model.topics[topic].idempotencyWindow ?? 24 * HOUR);
+  for (const [index, one] of routed.entries()) {
+    const { key, stored, duplicate, subscriptions } = one;
+    const { id } = results[index];
+    if (key && !duplicate) keys.set(key, { id, endsAt });
+    expect({ ...results[index], subscriptions: results[index].subscriptions.sort() }).toEqual({
+      id: key ? keys.get(key)?.id : id,
+      stored,
+      duplicate,
+      subscriptions: subscriptions.sort(),
+    });
+    if (lasted && stored) noteStored(model, topic, id, one);
+  }
+  if (lasted) model.idempotencyKeys = keys;
+}
+
+export const publish = command('publish', { topic, content, via }, (model, real, args) =>
+  publishContents(model, real, { ...args, contents: [args.content] }, async ([message], options) => [
+    await real.store.publish(args.topic, message, options),
+  ]),
+);
+
+export const publishMany = command(
+  'publishMany',
+  { topic, contents: fc.array(content, { minLength: 1, maxLength: 5 }), via },
+  (model, real, args) =>
+    publishContents(model, real, args, (messages, options) =>
+      real.store.publishMany(args.topic, messages, options),
+    ),
+);
