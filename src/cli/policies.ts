@@ -1,21 +1,29 @@
+import { withChanges } from '../store/settings.js';
+
 // Policies on the command line: a value sets one, "off" removes it, and leaving it out keeps it.
 
-export function policy(value: string | undefined): string | null | undefined {
-  return value === 'off' ? null : value;
+/** Parsed here, so that a refusal names the option as it was typed. */
+export function policy(
+  value: string | undefined,
+  option: string,
+  parse: (value: string, option: string) => number | undefined,
+): number | null | undefined {
+  if (value === undefined) return undefined;
+  return value === 'off' ? null : parse(value, option);
 }
 
 /** A policy with several limits, after changing some of them. Null once none is left. */
-export function changedLimits<T extends Record<string, string | number | null | undefined>>(
-  current: Partial<Record<keyof T, number>> | undefined,
-  changes: T,
-): { [Name in keyof T]?: NonNullable<T[Name]> | number } | null | undefined {
-  if (Object.values(changes).every((change) => change === undefined)) return undefined;
-  const limits = Object.entries(changes)
-    .map(([name, change]) => [name, change === undefined ? current?.[name] : change])
-    .filter(([, limit]) => limit !== undefined && limit !== null);
-  return limits.length > 0
-    ? (Object.fromEntries(limits) as { [Name in keyof T]?: NonNullable<T[Name]> })
-    : null;
+export function changedLimits<Name extends string>(
+  current: Partial<Record<Name, number>> | undefined,
+  changes: Record<Name, number | null | undefined>,
+): Partial<Record<Name, number>> | null | undefined {
+  if (!changesAnything(changes)) return undefined;
+  const limits = withChanges<Partial<Record<Name, number>>>(current ?? {}, changes);
+  return Object.keys(limits).length > 0 ? limits : null;
+}
+
+export function changesAnything(changes: object): boolean {
+  return Object.values(changes).some((change) => change !== undefined);
 }
 
 /** "7d or 10 GB", or "off". */

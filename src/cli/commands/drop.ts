@@ -1,17 +1,31 @@
+import { optional } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
-import { counted, formatCount, formatSize } from '../../core/units.js';
+import { counted, formatCount, formatSize, parseDuration, spellDuration } from '../../core/units.js';
 import type { DropResult } from '../../index.js';
-import { command } from '../command.js';
+import { command, type Invocation } from '../command.js';
 import { flag, text, word } from '../options.js';
+import { shellWord } from '../terminal.js';
 
-function inWords({ holder, dropped, messages, bytes, freed }: DropResult): string[] {
+function inWords(
+  { holder, dropped, messages, bytes, freed }: DropResult,
+  age: number | undefined,
+  invocation: Invocation,
+): string[] {
+  if (messages === 0) {
+    const older = age === undefined ? '' : ` older than ${spellDuration(age)}`;
+    return [`${quoted(holder)} has no message${older}. Nothing was changed.`];
+  }
   const amount = `${counted(messages, 'message')} (${formatSize(bytes)}) of ${quoted(holder)}`;
   const free = `${formatCount(freed.messages)} (${formatSize(freed.bytes)})`;
+  const which = age === undefined ? '--all' : `--older-than ${shellWord(spellDuration(age))}`;
   return dropped
-    ? [`Dropped ${amount}. Of those, ${free} became free.`, 'Next: spoolgc purge']
+    ? [
+        `Dropped ${amount}. Of those, ${free} became free.`,
+        invocation.next(freed.messages > 0 ? 'purge' : 'report'),
+      ]
     : [
         `Would drop ${amount}. Of those, ${free} would become free. Nothing was changed.`,
-        'Next: add --force',
+        invocation.next(`drop ${shellWord(holder)} ${which} --force`),
       ];
 }
 
@@ -26,7 +40,8 @@ export const drop = command({
       force: flag('Really drop them. Without this, only the figures are printed'),
     }),
   async run({ holder, all, force, ...args }, invocation) {
-    const store = await invocation.store();
-    await invocation.print(await store.drop(holder, { olderThan: args['older-than'], all, force }), inWords);
+    const olderThan = optional(args['older-than'], '--older-than', parseDuration);
+    const result = await (await invocation.store()).drop(holder, { olderThan, all, force });
+    await invocation.print(result, () => inWords(result, olderThan, invocation));
   },
 });

@@ -1,8 +1,9 @@
-import { counted, formatSize } from '../../core/units.js';
+import { checkCount, optional } from '../../core/arguments.js';
+import { counted, formatSize, parseSize } from '../../core/units.js';
 import type { EffectiveSettings } from '../../index.js';
 import { command } from '../command.js';
 import { text, wholeNumber } from '../options.js';
-import { changedLimits, ifSet, limitsInWords, policy } from '../policies.js';
+import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
 import { table } from '../terminal.js';
 
 function inWords({ sizeMark, highThreshold, maxMessageSize }: EffectiveSettings): string[] {
@@ -29,16 +30,19 @@ export const settings = command({
       'max-message-size': text('Refuse a message larger than this (1 GiB)'),
     }),
   async run(args, invocation) {
-    const messages =
-      args['max-messages'] === 'off' ? null : wholeNumber(args['max-messages'], '--max-messages');
+    const messages = policy(args['max-messages'], '--max-messages', (value, option) =>
+      checkCount(wholeNumber(value, option), option),
+    );
     const store = await invocation.store();
     const current = await store.settings();
     const changes = {
-      sizeMark: policy(args['size-mark']),
-      highThreshold: changedLimits(current.highThreshold, { messages, bytes: policy(args['max-size']) }),
-      maxMessageSize: args['max-message-size'],
+      sizeMark: policy(args['size-mark'], '--size-mark', parseSize),
+      highThreshold: changedLimits(current.highThreshold, {
+        messages,
+        bytes: policy(args['max-size'], '--max-size', parseSize),
+      }),
+      maxMessageSize: optional(args['max-message-size'], '--max-message-size', parseSize),
     };
-    const isChange = Object.values(changes).some((change) => change !== undefined);
-    await invocation.print(isChange ? await store.configure(changes) : current, inWords);
+    await invocation.print(changesAnything(changes) ? await store.configure(changes) : current, inWords);
   },
 });

@@ -1,13 +1,14 @@
-import { formatSize, spellDuration } from '../../core/units.js';
+import { optional } from '../../core/arguments.js';
+import { quoted } from '../../core/errors.js';
+import { formatSize, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import type { Topic } from '../../index.js';
 import { DEFAULT_IDEMPOTENCY_WINDOW } from '../../publish/idempotency.js';
 import { command } from '../command.js';
 import { text, usageError } from '../options.js';
-import { changedLimits, ifSet, limitsInWords, policy } from '../policies.js';
+import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
 import { table } from '../terminal.js';
 
 function inWords(topics: Topic[]): string[] {
-  if (topics.length === 0) return ['There is no topic yet.', 'Next: spoolgc subscribe NAME --topic TOPIC'];
   const rows = topics.map(
     ({ name, ttl, retention, idempotencyWindow, allowNoSubscribers, subscriptions }) => [
       name,
@@ -35,7 +36,7 @@ export const topic = command({
       'retention-size': text('Keep up to this many bytes of messages for replay, or off'),
       'idempotency-window': text('How long an idempotency key is remembered (24h)'),
       'without-subscribers': {
-        ...text('What a publish does when nobody is subscribed (fail)'),
+        ...text('What a publish does when nobody is subscribed: fail or discard (fail)'),
         choices: ['fail', 'discard'] as const,
       },
     }),
@@ -44,21 +45,26 @@ export const topic = command({
     const topics = await store.topics();
     const current = topics.find((known) => known.name === name);
     const changes = {
-      ttl: policy(args.ttl),
+      ttl: policy(args.ttl, '--ttl', parseDuration),
       retention: changedLimits(current?.retention, {
-        age: policy(args.retention),
-        bytes: policy(args['retention-size']),
+        age: policy(args.retention, '--retention', parseDuration),
+        bytes: policy(args['retention-size'], '--retention-size', parseSize),
       }),
-      idempotencyWindow: args['idempotency-window'],
+      idempotencyWindow: optional(args['idempotency-window'], '--idempotency-window', parseDuration),
       allowNoSubscribers: args['without-subscribers'] && args['without-subscribers'] === 'discard',
     };
-    const isChange = Object.values(changes).some((change) => change !== undefined);
+    const isChange = changesAnything(changes);
     // "topic list" is what people type, and must not declare a topic of that name.
     if (name === undefined || (name === 'list' && !isChange)) {
       if (isChange) throw usageError('Name the topic to change.');
-      return invocation.print(topics, inWords);
+      return invocation.print(topics, () =>
+        topics.length > 0
+          ? inWords(topics)
+          : ['There is no topic yet.', invocation.next('subscribe NAME --topic TOPIC')],
+      );
     }
-    const result = current && !isChange ? current : await store.topic(name, changes);
-    return invocation.print(result, () => inWords([result]));
+    if (current && !isChange) return invocation.print(current, () => inWords([current]));
+    const verdict = `${current ? 'Changed' : 'Declared'} topic ${quoted(name)}.`;
+    return invocation.print(await store.topic(name, changes), (result) => [verdict, ...inWords([result])]);
   },
 });
