@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { SpoolgcError } from '../core/errors.js';
+import { hasCode, SpoolgcError } from '../core/errors.js';
 import type { Connection } from './connection.js';
+import { sql, type Sql } from './sql.js';
 
 /** Lends open transactions to an application's code, on connections that the store's own work never uses. */
 export interface Lender {
@@ -18,13 +19,21 @@ export interface Loan {
   readonly abandon: AbortSignal;
 }
 
-export function endedByBorrower(cause?: unknown): SpoolgcError {
-  return new SpoolgcError(
-    'INVALID_CONNECTION',
-    "The handler's transaction ended before the handler did, so the message was not acknowledged.",
-    'Do not commit, roll back or run DDL there, and let database errors propagate.',
-    { cause },
-  );
+/** It vanishes with the transaction, even if the borrower then begins another. */
+export const MARK_LOAN = sql`SAVEPOINT spoolgc_loan`;
+
+export async function checkStillLent(run: (statement: Sql) => unknown): Promise<void> {
+  try {
+    await run(sql`RELEASE ${MARK_LOAN}`);
+  } catch (cause) {
+    if (!hasCode(cause, 'DATABASE_ERROR')) throw cause;
+    throw new SpoolgcError(
+      'INVALID_CONNECTION',
+      "The handler's transaction ended before the handler did, so the message was not acknowledged.",
+      'Do not commit, roll back or run DDL there, and let database errors propagate.',
+      { cause },
+    );
+  }
 }
 
 /** Settles as `work` does, or rejects as soon as the signal aborts. */

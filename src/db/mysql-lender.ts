@@ -1,58 +1,92 @@
-import { createPool, type Pool } from 'mysql2/promise';
-import { hasCode } from '../core/errors.js';
+import { createConnection } from 'mysql2';
+import type { Connection } from 'mysql2/promise';
 import { settlesWithin } from '../core/time.js';
 import type { MysqlAddress } from './address.js';
 import { databaseFailure } from './failures.js';
-import { endedByBorrower, unlessAborted, type Lender, type Loan } from './lender.js';
+import { checkStillLent, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
 import { MysqlSession, socketOf } from './mysql-session.js';
 import { sql } from './sql.js';
 
-/** The connections have the driver's and the server's defaults, as an application's own would. */
+const GOODBYE_TIMEOUT = 500;
+
+/** Rolls back, and fails the queries that are pending or still to come. */
+function cut(connection: Connection): void {
+  socketOf(connection).destroy(new Error("The worker has ended the handler's connection."));
+}
+
+/**
+ * The connections have the driver's and the server's defaults, as an application's own would.
+ *
+ * They come from no pool. A handler could `release()` a pool's connection with its transaction open, and a pool
+ * cannot cut one that is still connecting.
+ */
 export class MysqlLender implements Lender {
-  private readonly pool: Pool;
-  private readonly sockets = new Set<{ destroy(): void }>();
+  private readonly open = new Set<Connection>();
+  private readonly idle = new Set<Connection>();
 
   constructor(
     private readonly address: MysqlAddress,
-    connections: number,
-  ) {
-    this.pool = createPool({ ...address.options, connectionLimit: connections, enableKeepAlive: true });
-  }
+    private readonly mostIdle: number,
+  ) {}
 
   async lend(loan: Loan): Promise<void> {
-    const connection = await this.pool.getConnection().catch((error: unknown) => {
-      throw databaseFailure(error, this.address.name);
-    });
-    const socket = socketOf(connection);
+    const [used] = this.idle;
+    const connection = used ?? this.connect();
+    this.idle.delete(connection);
     const session = new MysqlSession(connection, this.address.name);
     try {
-      if (!this.sockets.has(socket)) {
-        this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
-        // Under an older snapshot, a renewed lease could make the acknowledgement fail.
-        await session.run(sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED`);
-        // What a handler writes after it has swallowed a deadlock must not commit by itself.
-        await session.run(sql`SET SESSION autocommit = 0, completion_type = 0`);
-      }
-      await session.run(sql`START TRANSACTION`);
-      await session.run(sql`SAVEPOINT spoolgc_loan`);
+      await unlessAborted(this.begin(connection, session, !used), loan.abandon);
       await unlessAborted(loan.use(connection), loan.abandon);
-      await session.run(sql`RELEASE SAVEPOINT spoolgc_loan`).catch((error: unknown) => {
-        throw hasCode(error, 'DATABASE_ERROR') ? endedByBorrower(error) : error;
-      });
+      await unlessAborted(
+        checkStillLent((statement) => session.run(statement)),
+        loan.abandon,
+      );
       await unlessAborted(loan.finish(connection), loan.abandon);
       await session.commit();
-      connection.release();
     } catch (error) {
-      // Ending the connection rolls back, stops a handler's stray queries, and leaves a demoted server.
+      // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
       if (!loan.abandon.aborted) await session.rollBack();
-      connection.destroy();
-      socket.destroy();
+      cut(connection);
       throw error;
     }
+    if (this.open.has(connection) && this.idle.size < this.mostIdle) this.idle.add(connection);
+    else cut(connection);
   }
 
   async close(): Promise<void> {
-    await settlesWithin(this.pool.end(), 500);
-    for (const socket of this.sockets) socket.destroy();
+    const goodbyes = [...this.idle].map((connection) => connection.end());
+    await settlesWithin(Promise.allSettled(goodbyes), GOODBYE_TIMEOUT);
+    for (const connection of this.open) cut(connection);
+  }
+
+  private connect(): Connection {
+    const core = createConnection({ ...this.address.options, enableKeepAlive: true });
+    const connection = core.promise();
+    const forget = () => {
+      this.open.delete(connection);
+      this.idle.delete(connection);
+    };
+    core.on('error', () => {
+      forget();
+      cut(connection);
+    });
+    socketOf(connection).once('close', forget);
+    this.open.add(connection);
+    return connection;
+  }
+
+  private async begin(connection: Connection, session: MysqlSession, isNew: boolean): Promise<void> {
+    if (isNew) {
+      await connection.connect().catch((error: unknown) => {
+        session.broken = true;
+        throw databaseFailure(error, this.address.name);
+      });
+      // Under an older snapshot, a renewed lease could make the acknowledgement fail.
+      await session.run(sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED`);
+      // What a handler writes after it has swallowed a deadlock must not commit by itself.
+      await session.run(sql`SET SESSION autocommit = 0, completion_type = 0`);
+    }
+    await session.run(sql`START TRANSACTION`);
+    await session.run(MARK_LOAN);
   }
 }

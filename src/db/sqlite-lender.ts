@@ -1,6 +1,6 @@
 import type { Database as Handle } from 'better-sqlite3';
 import { DEFAULT_PATIENCE } from './database.js';
-import { endedByBorrower, lentFile, unlessAborted, type Lender, type Loan } from './lender.js';
+import { checkStillLent, lentFile, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
 import { retrying } from './retry.js';
 import { sql, type Sql } from './sql.js';
 import { sqliteLink } from './sqlite-link.js';
@@ -23,11 +23,12 @@ export class SqliteLender implements Lender {
       const lent = { path: this.path, isOpen: true };
       try {
         await retrying(() => run(sql`BEGIN IMMEDIATE`), DEFAULT_PATIENCE);
+        await run(MARK_LOAN);
         await unlessAborted(
           lentFile.run(lent, () => loan.use(handle)),
           loan.abandon,
         );
-        if (!handle.inTransaction) throw endedByBorrower();
+        await checkStillLent(run);
         await loan.finish(handle);
         await run(sql`COMMIT`);
       } catch (error) {

@@ -12,6 +12,7 @@ interface Kept {
 export class LeaseKeeper {
   private readonly kept = new Map<Delivery, Kept>();
   private timer: NodeJS.Timeout | undefined;
+  private period = Infinity;
   private isRenewing = false;
 
   constructor(
@@ -22,12 +23,12 @@ export class LeaseKeeper {
   keep(delivery: Delivery, controller: AbortController, since: number): void {
     this.kept.set(delivery, { controller, since });
     // Capped, since a timer cannot wait for weeks.
-    this.timer ??= setInterval(
-      () => {
-        this.tick();
-      },
-      Math.min(delivery.lease.duration / 8, 5_000),
-    );
+    const period = Math.min(delivery.lease.duration / 8, 5_000);
+    // A subscription's lease can be shortened while its workers run.
+    if (period >= this.period) return;
+    clearInterval(this.timer);
+    this.period = period;
+    this.timer = setInterval(() => this.tick(), period);
   }
 
   forget(delivery: Delivery): void {
@@ -36,7 +37,7 @@ export class LeaseKeeper {
 
   stop(): void {
     clearInterval(this.timer);
-    this.timer = undefined;
+    this.period = Infinity;
     this.kept.clear();
   }
 

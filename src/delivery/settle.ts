@@ -1,6 +1,5 @@
 import { checkFields, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
-import { messageOf } from '../core/errors.js';
 import { backoff } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { WriteOptions } from '../db/connection.js';
@@ -14,7 +13,7 @@ import { releaseReferences, updateReferences, type Reference } from '../store/re
 import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 import { retryPolicy } from './policy.js';
-import { failedWith, suspend } from './suspend.js';
+import { errorText, failedWith, suspend } from './suspend.js';
 
 /** How an attempt ended. One that was never begun does not count. */
 export type Ending =
@@ -79,7 +78,7 @@ export async function nack(
   const delay = optional(options.delay, 'delay', (value, what) => parseDuration(value, what, 0));
   const leases = leasesOf(deliveries, store.id);
   if (leases.length === 0) return;
-  const ending = { kind: 'failed', error: messageOf(error), delay } as const;
+  const ending = { kind: 'failed', error: errorText(error), delay } as const;
   await store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending]))));
   for (const lease of leases) lease.until = 0;
 }

@@ -1,3 +1,4 @@
+import { hasCode } from '../core/errors.js';
 import type { Context } from '../store/context.js';
 import type { Delivery } from './delivery.js';
 import { claim } from './receive.js';
@@ -22,18 +23,29 @@ export interface Source {
 }
 
 export function storedSource(store: Context, subscription: string, lease: number | undefined): Source {
+  /** Taken by transactions whose commit went unanswered. No handler saw them, so they are given back. */
+  let unseen: readonly Delivery[] = [];
   return {
-    exchange: (ended, wanted) =>
-      store.db.transaction(function* (tx) {
-        const { passed } = yield* settle(
-          tx,
-          new Map([...ended].map(([delivery, ending]) => [delivery.lease, ending])),
-        );
-        const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
-        if (wanted === 0) return { taken: [], more: false, lost };
-        const { deliveries, more } = yield* claim(store, tx, { subscription, max: wanted, lease });
-        return { taken: deliveries, more: more || deliveries.length === wanted, lost };
-      }),
+    async exchange(ended, wanted) {
+      const endings = new Map([...ended].map(([delivery, ending]) => [delivery.lease, ending]));
+      for (const { lease } of unseen) endings.set(lease, { kind: 'not begun' });
+      let taken: readonly Delivery[] = [];
+      try {
+        const exchanged = await store.db.transaction(function* (tx) {
+          const { passed } = yield* settle(tx, endings);
+          const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
+          if (wanted === 0) return { taken: [], more: false, lost };
+          const { deliveries, more } = yield* claim(store, tx, { subscription, max: wanted, lease });
+          taken = deliveries;
+          return { taken, more: more || taken.length === wanted, lost };
+        });
+        unseen = [];
+        return exchanged;
+      } catch (error) {
+        if (hasCode(error, 'COMMIT_UNKNOWN')) unseen = [...unseen, ...taken];
+        throw error;
+      }
+    },
     async renew(deliveries) {
       const lost = new Set(
         await renewLeases(

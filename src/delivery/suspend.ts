@@ -1,3 +1,4 @@
+import { inspect } from 'node:util';
 import type { Id } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
@@ -5,6 +6,12 @@ import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { updateReferences } from '../store/references.js';
+
+/** What is kept of a consumer's error, which may be any value at all. */
+export function errorText(error: unknown): string {
+  const text = error instanceof Error && error.message !== '' ? error.message : error;
+  return typeof text === 'string' ? text : inspect(text);
+}
 
 /** Assignments that end a delivery's attempt as failed. */
 export function failedWith(error: string): Sql {

@@ -22,7 +22,7 @@ import {
   updateReferences,
   type Reference,
 } from '../store/references.js';
-import { inBatches } from './in-batches.js';
+import { inBatches, type Stretch } from './in-batches.js';
 
 export interface SuspendedDelivery {
   id: string;
@@ -116,15 +116,18 @@ async function withSuspended(store: Context, selection: SuspendedSelection, acti
   }
   if (id !== undefined) return store.write(selection, (tx) => actOnOne(tx, id));
 
-  const stretches = await store.db.read(function* (tx) {
+  function* readStretches(tx: Transaction): Work<Stretch[]> {
     // One that is resumed and fails again meanwhile is not met twice.
     const only = sql`t.available_at <= ${yield* readClock(tx)}`;
     return (yield* subscriptions(tx, name)).map((holder) => ({
       holderId: holder.id,
-      state: 'suspended' as const,
+      state: 'suspended',
       only,
     }));
-  });
+  }
+  const read = selection.connection ? store.write(selection, readStretches) : store.db.read(readStretches);
+  // A pause would outlast better-sqlite3's `db.transaction(() => ...)`.
+  const stretches = read instanceof Promise ? await read : read;
   return sumOf(await inBatches(store, selection, stretches, act), (count) => count);
 }
 

@@ -22,7 +22,7 @@ export interface WorkOptions {
 }
 
 export interface HandlerContext {
-  /** Aborts when the lease is lost, or the worker has stopped waiting for the handler. */
+  /** Aborts when the lease is lost, or the worker has stopped waiting. The attempt has then failed. */
   signal: AbortSignal;
 }
 
@@ -41,13 +41,27 @@ const LONGEST_WAIT = 2 ** 30;
 
 type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;
 
+/** The handler's signal follows `signal` only while it runs: a renewal that crosses the ack finds the lease gone. */
+async function runHandler(signal: AbortSignal, handle: (signal: AbortSignal) => unknown): Promise<void> {
+  const own = new AbortController();
+  const follow = () => own.abort(signal.reason);
+  signal.addEventListener('abort', follow);
+  try {
+    await handle(own.signal);
+  } finally {
+    signal.removeEventListener('abort', follow);
+  }
+  // A handler that was told to stop may have returned with its work undone.
+  signal.throwIfAborted();
+}
+
 function plainAttempts(handler: Handler, concurrency: number): Attempts {
   return {
     concurrency,
     renewsLeases: true,
     async attempt(delivery, signal, begun) {
       begun();
-      await handler(delivery, { signal });
+      await runHandler(signal, (own) => handler(delivery, { signal: own }));
       return false;
     },
     cleanUp: () => Promise.resolve(),
@@ -65,8 +79,9 @@ function transactionalAttempts(store: Context, handler: TransactionalHandler, co
       await lender.lend({
         abandon: signal,
         async use(connection) {
+          signal.throwIfAborted();
           begun();
-          await handler(delivery, { signal, connection });
+          await runHandler(signal, (own) => handler(delivery, { signal: own, connection }));
         },
         finish: (connection) => acknowledge(store, delivery, { connection }),
       });

@@ -8,6 +8,7 @@ import type { Delivery } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
 import type { Ending } from './settle.js';
 import type { Source } from './source.js';
+import { errorText } from './suspend.js';
 
 /** @internal */
 export interface WorkerPlan {
@@ -23,6 +24,12 @@ export interface WorkerPlan {
   cleanUp(): Promise<void>;
 }
 
+interface Attempt {
+  readonly delivery: Delivery;
+  readonly controller: AbortController;
+  hasBegun: boolean;
+}
+
 const FIRST_POLL = 10;
 /** How long `stop` waits for the database, once the handlers have finished. */
 const SETTLE_GRACE = 4 * SECOND;
@@ -36,7 +43,7 @@ const SETTLE_GRACE = 4 * SECOND;
 export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: Delivery] }> {
   readonly #plan: WorkerPlan;
   readonly #leases: LeaseKeeper;
-  readonly #running = new Map<Promise<void>, AbortController>();
+  readonly #running = new Map<Promise<void>, Attempt>();
   readonly #loop: Promise<void>;
   #ended = new Map<Delivery, Ending>();
   #alarm = new AbortController();
@@ -73,7 +80,10 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
         'Their messages are delivered again once their leases run out.',
       );
       this.#report(abandoned);
-      for (const controller of this.#running.values()) controller.abort(abandoned);
+      for (const { delivery, controller, hasBegun } of this.#running.values()) {
+        controller.abort(abandoned);
+        if (!hasBegun) this.#ended.set(delivery, { kind: 'not begun' });
+      }
       this.#running.clear();
       this.#wake();
     }
@@ -106,10 +116,14 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       const wanted = this.#state === 'working' ? this.#plan.concurrency - this.#running.size : 0;
       const more = wanted + this.#ended.size > 0 && (await this.#exchange(wanted));
       if (this.#failures > 0) await this.#backOff();
-      else if (!more && this.#hasWork())
-        await sleep(backoff(++idlePolls, FIRST_POLL, this.#plan.pollInterval), this.#alarm.signal);
+      else if (!more && this.#hasWork()) await this.#idle(++idlePolls);
       if (more || this.#alarm.signal.aborted) idlePolls = 0;
     }
+  }
+
+  #idle(polls: number): Promise<void> {
+    const { pollInterval } = this.#plan;
+    return sleep(Math.min(pollInterval, backoff(polls, FIRST_POLL, pollInterval)), this.#alarm.signal);
   }
 
   /** Publishes do not cut this short, but stopping does. */
@@ -147,39 +161,44 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       this.#wake();
       return;
     }
-    const controller = new AbortController();
-    if (this.#plan.renewsLeases) this.#leases.keep(delivery, controller, leasedAt);
-    const attempt = this.#attempt(delivery, controller.signal).then((ending) => {
-      const wasAbandoned = !this.#running.delete(attempt);
+    const attempt = { delivery, controller: new AbortController(), hasBegun: false };
+    if (this.#plan.renewsLeases) this.#leases.keep(delivery, attempt.controller, leasedAt);
+    const finished = this.#run(attempt).then((ending) => {
+      const wasAbandoned = !this.#running.delete(finished);
       if (ending && !wasAbandoned) this.#ended.set(delivery, ending);
       else this.#leases.forget(delivery);
       this.#wake();
     });
-    this.#running.set(attempt, controller);
+    this.#running.set(finished, attempt);
   }
 
   /** Undefined if nothing is left to settle. */
-  async #attempt(delivery: Delivery, signal: AbortSignal): Promise<Ending | undefined> {
-    const progress = { hasBegun: false };
+  async #run(attempt: Attempt): Promise<Ending | undefined> {
+    const { delivery, controller } = attempt;
     try {
-      const isAcknowledged = await this.#plan.attempt(delivery, signal, () => (progress.hasBegun = true));
+      const isAcknowledged = await this.#plan.attempt(
+        delivery,
+        controller.signal,
+        () => (attempt.hasBegun = true),
+      );
       return isAcknowledged ? undefined : { kind: 'done' };
     } catch (error) {
-      this.#report(error, delivery);
-      return progress.hasBegun ? { kind: 'failed', error: messageOf(error) } : { kind: 'not begun' };
+      this.#report(error, attempt.hasBegun ? delivery : undefined);
+      return attempt.hasBegun ? { kind: 'failed', error: errorText(error) } : { kind: 'not begun' };
     }
   }
 
   /** With no listener, an `error` event would end the process. */
   #report(error: unknown, delivery?: Delivery): void {
     if (this.#state === 'stopped') return;
-    if (this.listenerCount('error') > 0) {
-      process.nextTick(() => this.emit('error', error, delivery));
-    } else if (!delivery && this.#failures <= 1) {
-      process.emitWarning(
-        `The worker of ${quoted(this.#plan.subscription)}: ${messageOf(error)}`,
-        'SpoolgcWarning',
-      );
-    }
+    const deservesWarning = !delivery && this.#failures <= 1;
+    // Later, so that a listener that throws cannot break the loop.
+    process.nextTick(() => {
+      if (this.listenerCount('error') > 0) this.emit('error', error, delivery);
+      else if (deservesWarning) {
+        const warning = `The worker of ${quoted(this.#plan.subscription)}: ${messageOf(error)}`;
+        process.emitWarning(warning, 'SpoolgcWarning');
+      }
+    });
   }
 }

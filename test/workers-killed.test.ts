@@ -1,0 +1,70 @@
+import { describe, expect, test } from 'vitest';
+import { consumeAll, holderReport } from './support/consume.js';
+import { engines } from './support/engines.js';
+import { leftoverRows } from './support/leftovers.js';
+import { waitFor } from './support/wait.js';
+import { billingStore, numbered, startWorker } from './support/workers.js';
+
+const BODIES = numbered(60).sort();
+const KILLS_FROM_OUTSIDE = 2;
+
+/**
+ * Two processes at a time work until the backlog is gone. Some messages kill theirs in mid-handler, after the
+ * handler's writes. The first few are also killed from outside, wherever they happen to be.
+ */
+async function workThroughKills(engine, options) {
+  const { store, db, effects } = await billingStore(engine, [], { lease: '400ms', retry: { delay: '10ms' } });
+  await store.subscribe('ledger', { topic: 'invoices' });
+  await store.publishMany(
+    'orders',
+    BODIES.map((body, index) => ({ body, properties: { isFatal: index % 12 === 11 } })),
+  );
+  const isDrained = async () => (await holderReport(store, 'billing')).messages === 0;
+
+  const workers = [];
+  async function keepOneRunning() {
+    while (!(await isDrained())) {
+      const worker = startWorker(db.address, 'bill', { concurrency: 3, pollInterval: '50ms', ...options });
+      const killAfter = workers.push(worker) <= KILLS_FROM_OUTSIDE ? workers.length * 2 : Infinity;
+      await waitFor(() => worker.hasEnded() || worker.bodies('began').length >= killAfter || isDrained());
+      expect(await worker.end('SIGKILL')).toMatchObject({ signal: 'SIGKILL', stderr: '' });
+      await store.purge();
+    }
+  }
+  await Promise.all([keepOneRunning(), keepOneRunning()]);
+
+  const wereCutShort = workers.filter((one) => one.bodies('began').length > one.bodies('finished').length);
+  expect(wereCutShort.length).toBeGreaterThanOrEqual(3);
+  return { store, db, effects, finished: workers.flatMap((worker) => worker.bodies('finished')) };
+}
+
+describe.each(engines)('$name', (engine) => {
+  test('every message is handled, though workers are killed in mid-handler', async () => {
+    const { store, db, finished } = await workThroughKills(engine, {});
+    expect([...new Set(finished)].sort()).toEqual(BODIES);
+    await store.purge();
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('each effect of a transactional handler is there exactly once, though workers are killed', async () => {
+    const { store, db, effects } = await workThroughKills(engine, { transactional: true });
+    expect(await effects()).toEqual(BODIES);
+    expect((await consumeAll(store, 'ledger')).sort()).toEqual(BODIES);
+    await store.purge();
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('a crash costs an attempt to the running handlers, and none to the deliveries behind them', async () => {
+    const { store, db, ids } = await billingStore(engine, numbered(5), { retry: { attempts: 1 } });
+    const worker = startWorker(db.address, 'hang', { concurrency: 2 });
+    await waitFor(() => worker.bodies('began').length === 2);
+    await worker.end('SIGKILL');
+    // The leases run out.
+    await db.query('UPDATE spoolgc_refs SET available_at = 0 WHERE lease_token IS NOT NULL');
+
+    const others = await store.receive('billing', { max: 10 });
+    expect(others.map(({ id, attempt }) => [id, attempt])).toEqual(ids.slice(2).map((id) => [id, 1]));
+    const crashed = { attempts: 1, error: expect.stringContaining('ran out') };
+    expect(await store.suspended()).toMatchObject(ids.slice(0, 2).map((id) => ({ id, ...crashed })));
+  });
+});
