@@ -69,6 +69,13 @@ describe.each(engines)('$name', (engine) => {
     expect(await textsOf(await next())).toEqual(['z1']);
   });
 
+  test("a receive in the caller's transaction gets a message with an ordering key", async () => {
+    const { store, db } = await subscribed();
+    await store.publishMany('t', keyed('a1', 'a2'));
+    const { connection } = await db.begin();
+    expect(await textsOf(await store.receive('s', { max: 5, connection }))).toEqual(['a1']);
+  });
+
   test('unsubscribing leaves nothing of the lines', async () => {
     const { store, db, next } = await subscribed();
     await store.publishMany('t', keyed('a1', 'a2', 'b1'));

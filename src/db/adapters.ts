@@ -5,6 +5,7 @@ import type { ConnectionAdapter } from './connection.js';
 import type { Outcome } from './database.js';
 import { outcomeOf, send } from './mysql-link.js';
 import type { Value } from './sql.js';
+import { PLAIN_RESULTS } from './mysql-link.js';
 
 // The builders are described by their shape, so that a program needs only the one that it uses.
 
@@ -36,14 +37,6 @@ interface PrismaTransaction {
 }
 
 type Run = (text: string, values: Value[], returnsRows: boolean) => Promise<Outcome>;
-
-/** Undoes the options of an application's driver that change the shape of a result. */
-const PLAIN_RESULTS = {
-  rowsAsArray: false,
-  nestTables: false,
-  namedPlaceholders: false,
-  typeCast: (_: unknown, next: () => unknown) => next(),
-};
 
 function adapter(transaction: unknown, run: Run): ConnectionAdapter {
   return {

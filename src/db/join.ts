@@ -6,7 +6,7 @@ import * as column from './columns.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Database, Link, Operation } from './database.js';
 import { databaseFailure } from './failures.js';
-import { mysqlPacket, mysqlText, outcomeOf, send } from './mysql-link.js';
+import { mysqlPacket, mysqlText, outcomeOf, PLAIN_RESULTS, send } from './mysql-link.js';
 import { byEngine, raw, sql, withPlaceholders, type Engine } from './sql.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
@@ -16,14 +16,6 @@ const SAVEPOINT = raw('SAVEPOINT spoolgc');
 
 /** Whether the session cuts results short. */
 const LIMITS_ROWS = byEngine({ mysql: raw('@@sql_select_limit < 4294967295'), sqlite: raw('0') });
-
-/** Undoes the options of an application's driver that change the shape of a result. */
-const PLAIN_RESULTS = {
-  rowsAsArray: false,
-  nestTables: false,
-  namedPlaceholders: false,
-  typeCast: (_: unknown, next: () => unknown) => next(),
-};
 
 /** The call that each connection is busy with. Savepoints of calls that overlapped would undo each other. */
 const busyConnections = new WeakMap<object, Promise<unknown>>();
@@ -122,7 +114,8 @@ function* enter(tx: Transaction): Work<void> {
     return;
   }
   try {
-    yield* tx.write(sql`BEGIN`);
+    // DEFERRED makes it a syntax error on MySQL, where it would commit the caller's transaction.
+    yield* tx.write(sql`BEGIN DEFERRED`);
   } catch (error) {
     // Inside a transaction, BEGIN fails and changes nothing.
     if (!hasCode(error, 'DATABASE_ERROR')) throw error;

@@ -41,6 +41,14 @@ export function mysqlPacket(statement: Sql): Packet {
   return { text, values: values.map(asSent) };
 }
 
+/** Undoes the options of an application's driver that change the shape of a result. */
+export const PLAIN_RESULTS = {
+  rowsAsArray: false,
+  nestTables: false,
+  namedPlaceholders: false,
+  typeCast: (_: unknown, next: () => unknown) => next(),
+};
+
 export function outcomeOf(result: unknown): Outcome {
   return Array.isArray(result)
     ? { rows: result as Outcome['rows'], affected: 0 }

@@ -1,3 +1,4 @@
+import { connect } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { createConnection, createPool, type Pool, type PoolConnection } from 'mysql2/promise';
 import { hasCode } from '../core/errors.js';
@@ -42,6 +43,7 @@ export class MysqlDatabase implements Database {
   ) {
     this.name = address.name;
     this.pool = createPool({
+      stream: () => this.openSocket(),
       ...address.options,
       connectTimeout: CONNECT_TIMEOUT,
       connectionLimit: connections,
@@ -51,7 +53,6 @@ export class MysqlDatabase implements Database {
       idleTimeout: (IDLE_TIMEOUT - 4) * 1000,
       multipleStatements: true,
       flags: ['-LOCAL_FILES'],
-      enableKeepAlive: true,
       trace: false,
     });
   }
@@ -102,6 +103,20 @@ export class MysqlDatabase implements Database {
     for (const socket of this.sockets) socket.destroy();
   }
 
+  /** Opened here rather than by the driver, so that `close` can also end one that is still connecting. */
+  private openSocket(): Duplex {
+    const { host, port = 3306, socketPath, localAddress } = this.address.options;
+    const target = socketPath
+      ? { path: socketPath }
+      : { host, port, localAddress, noDelay: true, keepAlive: true };
+    return this.track(connect(target));
+  }
+
+  private track(socket: Duplex): Duplex {
+    if (!this.sockets.has(socket)) this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
+    return socket;
+  }
+
   private use<T>(begin: string[], operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
     return this.inFlight.track(() => retrying(() => this.onLiveConnection(begin, operation), patience));
   }
@@ -112,6 +127,7 @@ export class MysqlDatabase implements Database {
     for (let tries = 0; ; tries++) {
       this.inFlight.refuseIfCutOff();
       const connection = await this.pool.getConnection().catch((error: unknown) => {
+        this.inFlight.refuseIfCutOff();
         throw databaseFailure(error, this.name);
       });
       const isNew = !this.prepared.has(connection.connection);
@@ -128,9 +144,7 @@ export class MysqlDatabase implements Database {
     const session = new MysqlSession(connection, this.name);
     const socket = socketOf(connection);
     try {
-      if (!this.sockets.has(socket)) {
-        this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
-      }
+      this.track(socket);
       if (!this.prepared.has(connection.connection)) {
         this.server = await prepareSession(session);
         this.prepared.add(connection.connection);

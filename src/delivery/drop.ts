@@ -84,14 +84,16 @@ export async function drop(store: Context, holder: string, options: DropOptions)
     throw new SpoolgcError('INVALID_ARGUMENT', `Say which messages of ${quoted(holder)} to drop.`, hint);
   }
 
-  const stretches = await store.db.read(function* (tx) {
+  function* choose(tx: Transaction): Work<Stretch[]> {
     const { id } = yield* holderNamed(tx, holder);
     const only = sql`t.created_at <= ${(yield* readClock(tx)) - (age ?? 0)}`;
     return STATES_IN_ORDER.map((state) => ({ holderId: id, state, only }));
-  });
+  }
   const tallies = !force
-    ? await store.db.snapshot((tx) => preview(tx, stretches))
-    : await inBatches(store, options, stretches, function* (tx, references) {
+    ? await store.db.snapshot(function* (tx) {
+        return yield* preview(tx, yield* choose(tx));
+      })
+    : await inBatches(store, options, choose, function* (tx, references) {
         const counts = yield* tally(tx, references);
         yield* releaseReferences(tx, references);
         return counts;

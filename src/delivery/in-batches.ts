@@ -1,4 +1,5 @@
 import type { WriteOptions } from '../db/connection.js';
+import type { Operation } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readBacklog, type BacklogRange } from '../store/backlog.js';
@@ -15,15 +16,19 @@ interface Position {
 }
 
 /**
- * Shows `act` the references of these stretches a batch at a time, locked, and returns what it said of each.
+ * Shows `act` the references of the chosen stretches a batch at a time, locked, and returns what it said of each.
  * Each batch is a transaction of its own, unless the caller brings one for all of them.
  */
 export async function inBatches<T>(
   store: Context,
   options: WriteOptions,
-  stretches: readonly Stretch[],
+  choose: Operation<readonly Stretch[]>,
   act: (tx: Transaction, references: Reference[], holderId: number) => Work<T>,
 ): Promise<T[]> {
+  const chosen = options.connection ? store.write(options, choose) : store.db.read(choose);
+  // A pause would outlast better-sqlite3's `db.transaction(() => ...)`.
+  const stretches = chosen instanceof Promise ? await chosen : chosen;
+
   function* batches(tx: Transaction, start: Position, most: number): Work<{ results: T[]; next: Position }> {
     const results: T[] = [];
     let next = start;

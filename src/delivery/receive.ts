@@ -15,6 +15,7 @@ import type { Context } from '../store/context.js';
 import {
   HOLDER,
   HOLDER_COLUMNS,
+  holdersNamed,
   subscriptionNamed,
   unknownSubscription,
   type Holder,
@@ -168,6 +169,13 @@ export async function receive(
     max: checkCount(options.max ?? 1, 'max', LIMITS.deliveriesPerReceive),
     lease: optional(options.lease, 'lease', parseDuration),
   };
+  if (options.connection !== undefined && store.db.engine === 'mysql') {
+    // Done before the caller's snapshot may begin, which would not see the turns granted later.
+    await store.db.transaction(function* (tx) {
+      const named = yield* holdersNamed(tx, request.subscription);
+      for (const { id, replaying } of named) if (!replaying) yield* grantTurns(tx, id);
+    });
+  }
   for (;;) {
     // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.
     const { deliveries, more } = await store.write(options, (tx) => claim(store, tx, request));

@@ -125,10 +125,7 @@ async function withSuspended(store: Context, selection: SuspendedSelection, acti
       only,
     }));
   }
-  const read = selection.connection ? store.write(selection, readStretches) : store.db.read(readStretches);
-  // A pause would outlast better-sqlite3's `db.transaction(() => ...)`.
-  const stretches = read instanceof Promise ? await read : read;
-  return sumOf(await inBatches(store, selection, stretches, act), (count) => count);
+  return sumOf(await inBatches(store, selection, readStretches, act), (count) => count);
 }
 
 /** Makes them due at once, with all their attempts again. */
