@@ -60,7 +60,7 @@ describe.each(engines)('$name', (engine) => {
     await waitFor(() => worker.bodies('began').length === 2);
     await worker.end('SIGKILL');
     // The leases run out.
-    await db.query('UPDATE spoolgc_refs SET available_at = 0 WHERE lease_token IS NOT NULL');
+    await db.query('UPDATE spoolgc_refs SET available_at = 0 WHERE lease_token <> 0');
 
     const others = await store.receive('billing', { max: 10 });
     expect(others.map(({ id, attempt }) => [id, attempt])).toEqual(ids.slice(2).map((id) => [id, 1]));

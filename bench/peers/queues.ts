@@ -21,10 +21,12 @@ async function bytesOnDisk(bed: Bed): Promise<number> {
   return readdirSync(folder).reduce((sum, file) => sum + statSync(join(folder, file)).size, 0);
 }
 
-export async function spoolgcQueue(subscribers: string[]): Promise<Queue> {
+/** Subscribers that are `apart` each open the store themselves, as they would in processes of their own. */
+export async function spoolgcQueue(subscribers: string[], apart = false): Promise<Queue> {
   const bed = await createBed('MariaDB');
   const store = await openStore(bed.address, { migrate: true });
   for (const name of subscribers) await store.subscribe(name, { topic: 'bench' });
+  const stores = await Promise.all(subscribers.map(() => (apart ? openStore(bed.address) : store)));
   return {
     publish: (bodies) =>
       store.publishMany(
@@ -32,16 +34,17 @@ export async function spoolgcQueue(subscribers: string[]): Promise<Queue> {
         bodies.map((body) => ({ body })),
       ),
     async consume(subscriber, max) {
-      const deliveries = await store.receive(subscriber, { max });
+      const own = stores[subscribers.indexOf(subscriber)];
+      const deliveries = await own.receive(subscriber, { max });
       let bytes = 0;
       for (const delivery of deliveries) bytes += (await delivery.bytes()).length;
-      await store.ack(deliveries);
+      await own.ack(deliveries);
       return bytes;
     },
     collect: () => store.purge(),
     bytesOnDisk: () => bytesOnDisk(bed),
     remaining: async () => (await store.report()).messages.stored,
-    close: () => store.close().then(() => bed.drop()),
+    close: () => Promise.all([store, ...stores].map((one) => one.close())).then(() => bed.drop()),
   };
 }
 

@@ -5,6 +5,7 @@ import { compare, heading, number, ratio, type Contender } from '../support/meas
 import type { Scenario } from '../support/scenario.js';
 
 const BATCH = 100;
+const APART = 'spoolgc, no cache shared by subscribers';
 const COPY = 'a copy per subscriber';
 
 interface Work {
@@ -54,9 +55,11 @@ export const wideCycle: Scenario = async ({ runs, scaled }) => {
   const disk = { ours: 0, copies: 0 };
   const ms = await compare(runs, {
     spoolgc: cycle(work, spoolgcQueue, (bytes) => (disk.ours = bytes)),
+    [APART]: cycle(work, (names) => spoolgcQueue(names, true)),
     [COPY]: cycle(work, copyPerSubscriber, (bytes) => (disk.copies = bytes)),
   });
   ratio(`times as fast as ${COPY}`, ms[COPY] / ms.spoolgc, { atLeast: 3 });
+  ratio('the same, with no shared cache', ms[COPY] / ms[APART]);
   ratio(
     `times less disk (${number(disk.ours / 1e6)} MB, ${number(disk.copies / 1e6)} MB)`,
     disk.copies / disk.ours,
@@ -71,10 +74,12 @@ export const smallCycle: Scenario = async ({ runs, scaled, outsiders }) => {
   try {
     const ms = await compare(runs, {
       spoolgc: cycle(work, spoolgcQueue),
+      [APART]: cycle(work, (names) => spoolgcQueue(names, true)),
       [COPY]: cycle(work, copyPerSubscriber),
       ...(postgres && { 'pg-boss': cycle(work, (names) => pgBossQueue(postgres.address, names)) }),
     });
     ratio(`times as fast as ${COPY}`, ms[COPY] / ms.spoolgc, { atLeast: 1 });
+    ratio('the same, with no shared cache', ms[COPY] / ms[APART]);
     if (postgres) ratio('times as fast as pg-boss', ms['pg-boss'] / ms.spoolgc, { atLeast: 2 });
   } finally {
     if (postgres) await postgres.close();

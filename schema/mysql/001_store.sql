@@ -46,6 +46,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_spool (
   state ENUM('stored', 'uploading', 'deleting') NOT NULL, -- stored, uploading or deleting; readers see only stored
   topic VARBINARY(255) NOT NULL,         -- where it was published
   size BIGINT NOT NULL,                  -- bytes of all its parts
+  row_size INT NOT NULL DEFAULT 0,       -- bytes of properties and parts here, which weigh on a purge too
   created_at BIGINT NOT NULL,            -- when it was published
   revision BIGINT NOT NULL DEFAULT 0,    -- rises with each new reference, so that it conflicts with a purge
   ordering_key VARBINARY(255),           -- messages that share it are delivered one at a time
@@ -73,7 +74,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_refs (
   size BIGINT NOT NULL,                  -- the message's size, so that a release need not read the spool
   created_at BIGINT NOT NULL,            -- when the holder got it
   attempts INT NOT NULL DEFAULT 0,       -- how often it has been delivered
-  lease_token BIGINT,                    -- names the latest delivery, the only one that may acknowledge
+  lease_token BIGINT NOT NULL DEFAULT 0, -- names the one delivery that may acknowledge; 0, not NULL, so that leasing grows no row
   expires_at BIGINT,                     -- when it is released unasked
   ordering_key VARBINARY(255),           -- the message's ordering key
   line_position BIGINT,                  -- its place among those with that key

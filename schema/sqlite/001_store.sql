@@ -46,6 +46,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_spool (
   state TEXT NOT NULL,                 -- stored, uploading or deleting; readers see only stored
   topic TEXT NOT NULL,                 -- where it was published
   size INTEGER NOT NULL,               -- bytes of all its parts
+  row_size INTEGER NOT NULL DEFAULT 0, -- bytes of properties and parts here, which weigh on a purge too
   created_at INTEGER NOT NULL,         -- when it was published
   revision INTEGER NOT NULL DEFAULT 0, -- rises with each new reference, so that it conflicts with a purge
   ordering_key TEXT,                   -- messages that share it are delivered one at a time
@@ -73,7 +74,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_refs (
   size INTEGER NOT NULL,               -- the message's size, so that a release need not read the spool
   created_at INTEGER NOT NULL,         -- when the holder got it
   attempts INTEGER NOT NULL DEFAULT 0, -- how often it has been delivered
-  lease_token INTEGER,                 -- names the latest delivery, the only one that may acknowledge
+  lease_token INTEGER NOT NULL DEFAULT 0, -- names the one delivery that may acknowledge, or is 0
   expires_at INTEGER,                  -- when it is released unasked
   ordering_key TEXT,                   -- the message's ordering key
   line_position INTEGER,               -- its place among those with that key

@@ -2,16 +2,18 @@ import { sumOf, takeWithin } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_SKIP_LOCKED, USE_PRIMARY } from '../db/dialect.js';
+import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
 import { byIds, byKeys } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { messageIds } from '../store/references.js';
-import { SPOOL_SIZE, spoolOf, type SpoolSize } from '../store/spool.js';
+import { spoolOf } from '../store/spool.js';
 import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 
-// The only code that deletes a message.
+// Deletes messages by their keys. This and delete-range.ts are the only code that deletes a message.
+
+const WEIGHED = { id: column.id, size: column.int, row_size: column.int };
 
 export interface Deleted {
   messages: number;
@@ -30,11 +32,11 @@ export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<
 }
 
 /** Deletes some fragments of a message that is too large for one batch. Whether any are left. */
-function* deleteSomeFragments(tx: Transaction, message: SpoolSize, mostBytes: number): Work<boolean> {
+function* deleteSomeFragments(tx: Transaction, message: { id: Id }, mostBytes: number): Work<boolean> {
   const limit = Math.ceil(mostBytes / FRAGMENT_BYTES);
   const fragments = yield* tx.rows(
     { part_no: column.int, fragment_no: column.int },
-    sql`SELECT part_no, fragment_no FROM spoolgc_parts ${USE_PRIMARY} WHERE message_id = ${idBytes(message.id)}
+    sql`SELECT part_no, fragment_no FROM ${onPrimaryKey('spoolgc_parts')} WHERE message_id = ${idBytes(message.id)}
         ORDER BY part_no, fragment_no LIMIT ${limit + 1}`,
   );
   if (fragments.length <= limit) return false;
@@ -52,8 +54,8 @@ function* deleteSomeFragments(tx: Transaction, message: SpoolSize, mostBytes: nu
 /** Deletes those of the messages that have no reference, up to `mostBytes`. The ids are in order. */
 export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostBytes: number): Work<Deleted> {
   const mine = yield* tx.rows(
-    SPOOL_SIZE,
-    sql`SELECT t.id, t.state, t.size FROM ${spoolOf(ids).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
+    WEIGHED,
+    sql`SELECT t.id, t.size, t.row_size FROM ${spoolOf(ids).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
   );
   // The guard. It is a new statement, so it sees every reference that committed before we had the locks,
   // and none can be added while we have them.
@@ -65,7 +67,7 @@ export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostByt
     missed.length > 0 ? yield* tx.rows({ id: column.id }, sql`SELECT t.id FROM ${spoolOf(missed).rows}`) : [];
 
   const garbage = mine.filter(({ id }) => !referenced.has(id));
-  let doomed = takeWithin(garbage, mostBytes, ({ size }) => size);
+  let doomed = takeWithin(garbage, mostBytes, ({ size, row_size }) => size + row_size);
   const [first] = doomed;
   if (first && first.size > mostBytes && (yield* deleteSomeFragments(tx, first, mostBytes))) doomed = [];
 

@@ -1,72 +1,127 @@
-import { sumOf, takeWithin } from '../core/collections.js';
-import { idBytes, type Id } from '../core/ids.js';
+import { sumOf } from '../core/collections.js';
+import { ID_BYTES, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { onConflictUpdate, proposed } from '../db/dialect.js';
+import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { logTable, nominate, type LogNumber } from '../store/logs.js';
-import { packedByKeys, unpack, type PackedKey } from '../store/packed.js';
+import { keyOf, packedByKeys, type PackedKey } from '../store/packed.js';
+import { messageIds } from '../store/references.js';
+import { TOTAL, totalsOf } from './promote.js';
 import type { Run } from './run.js';
-import { lockPackedRows, sweepPacked } from './sweep-packed.js';
+import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
+import { Tally } from './tally.js';
 
 /** Changes that cancel out cost no row of the totals, so a batch may read many more than it may write. */
-const CHANGES_PER_ROW_WRITTEN = 25;
+const CHANGES_PER_ROW_WRITTEN = 5;
+const STRETCH_FOR_RELATED = 5;
 
 export interface Folded {
   /** Changes of count that were read. */
   changes: number;
-  /** Messages whose changes cancelled out, which went straight to zero_sum. */
+  /** Messages that went straight to zero_sum. */
   nominated: number;
 }
 
-function* foldBatch(tx: Transaction, log: LogNumber, keys: PackedKey[], mostTotals: number) {
-  const table = logTable(log);
-  const taken = takeWithin(keys, mostTotals * CHANGES_PER_ROW_WRITTEN, (key) => key.id_count);
-  const { rows, locked } = yield* lockPackedRows(tx, table, taken, { delta: column.int });
+interface Netted {
+  /** How many of the rows were summed. */
+  used: number;
+  cancelled: Id[];
+  /** In key order. */
+  changed: [Id, number][];
+}
 
-  const sums = new Map<Id, number>();
-  let open = 0;
+/**
+ * The first of the keys, with about `changes` changes. It ends where no later row can list one of their
+ * messages, if that comes soon enough: changes that would cancel out then stay together.
+ */
+function takeRelated(keys: PackedKey[], changes: number): PackedKey[] {
+  let highest = '';
+  let taken = 0;
+  const end = keys.findIndex(({ lowest_id, highest_id, id_count }) => {
+    const isFull = taken + id_count > changes * (lowest_id > highest ? 1 : STRETCH_FOR_RELATED) && taken > 0;
+    if (highest_id > highest) highest = highest_id;
+    taken += id_count;
+    return isFull;
+  });
+  return end < 0 ? keys : keys.slice(0, end);
+}
+
+/** Sums the first of the rows, up to where `mostTotals` messages have a change left over. */
+function net(rows: readonly { ids: Buffer; delta: number }[], mostTotals: number): Netted {
+  const tally = new Tally(sumOf(rows, ({ ids }) => Math.floor(ids.length / ID_BYTES)));
   let used = 0;
   for (const { ids, delta } of rows) {
-    if (open >= mostTotals) break;
-    for (const id of unpack(ids)) {
-      const before = sums.get(id) ?? 0;
-      sums.set(id, before + delta);
-      open += Number(before + delta !== 0) - Number(before !== 0);
-    }
+    if (tally.open >= mostTotals) break;
+    tally.add(ids, delta);
     used++;
   }
+  const netted: Netted = { used, cancelled: [], changed: [] };
+  for (const [index, id] of tally.firstIds(tally.size).entries()) {
+    const sum = tally.sumOf(index);
+    if (sum === 0) netted.cancelled.push(id);
+    else netted.changed.push([id, sum]);
+  }
+  netted.changed.sort(([a], [b]) => (a < b ? -1 : 1));
+  return netted;
+}
 
-  const changed = [...sums].filter(([, sum]) => sum !== 0).sort(([a], [b]) => (a < b ? -1 : 1));
-  yield* addToTotals(tx, log, changed);
-  // Whether these have a total is not looked up: if they are still in use, purge's guard drops them.
-  const cancelled = [...sums].filter(([, sum]) => sum === 0).map(([id]) => id);
-  yield* nominate(tx, cancelled);
+/** Deletes the totals that these changes would bring to zero, which saves updating and promoting them. */
+function* takeZeroedTotals(tx: Transaction, changed: readonly [Id, number][]): Work<Set<Id>> {
+  const falling = new Map(changed.filter(([, sum]) => sum < 0));
+  if (falling.size === 0) return new Set();
+  const totals = yield* tx.rows(
+    TOTAL,
+    sql`SELECT t.message_id, t.total FROM ${totalsOf([...falling.keys()]).rows} ${FOR_UPDATE}`,
+  );
+  const zeroed = messageIds(
+    totals.filter(({ message_id, total }) => total + (falling.get(message_id) ?? 0) === 0),
+  );
+  if (zeroed.length > 0) yield* tx.write(totalsOf(zeroed).remove);
+  return new Set(zeroed);
+}
+
+function* foldBatch(
+  tx: Transaction,
+  log: LogNumber,
+  keys: PackedKey[],
+  mostTotals: number,
+  promotes: boolean,
+) {
+  const table = logTable(log);
+  const taken = takeRelated(keys, mostTotals * CHANGES_PER_ROW_WRITTEN);
+  const { rows, locked } = yield* lockPackedRows(tx, table, taken, { delta: column.int });
+  const { used, cancelled, changed } = net(rows, mostTotals);
+
+  const zeroed = promotes ? yield* takeZeroedTotals(tx, changed) : new Set<Id>();
+  yield* tx.insert(
+    'spoolgc_refcount_totals (message_id, total, last_log)',
+    changed.filter(([id]) => !zeroed.has(id)).map(([id, sum]) => [idBytes(id), sum, log]),
+    onConflictUpdate(sql`total = total + ${proposed('total')}, last_log = ${log}`),
+  );
+  // Whether the cancelled ones have a total is not looked up: if they are in use, purge's guard drops them.
+  yield* nominate(tx, [...cancelled, ...zeroed]);
   const folded = rows.slice(0, used);
   if (used > 0) yield* tx.write(packedByKeys(table, folded).remove);
   return {
     locked,
-    remaining: [...rows.slice(used), ...keys.slice(taken.length)],
+    remaining: [...rows.slice(used).map(keyOf), ...keys.slice(taken.length)],
     changes: sumOf(folded, (row) => row.id_count),
-    nominated: cancelled.length,
+    nominated: cancelled.length + zeroed.size,
   };
 }
 
-function addToTotals(tx: Transaction, log: LogNumber, sumsInKeyOrder: [Id, number][]): Work<void> {
-  return tx.insert(
-    'spoolgc_refcount_totals (message_id, total, last_log)',
-    sumsInKeyOrder.map(([id, sum]) => [idBytes(id), sum, log]),
-    onConflictUpdate(sql`total = total + ${proposed('total')}, last_log = ${log}`),
-  );
-}
-
-/** Adds a log's changes to the totals, and deletes exactly the rows that it read. */
-export async function fold(run: Run, log: LogNumber): Promise<Folded> {
+/**
+ * Adds a log's changes to the totals, and deletes exactly the rows that it read. With `promotes`, a total
+ * that reaches zero goes to zero_sum at once, rather than after the other log has been folded.
+ */
+export async function fold(run: Run, log: LogNumber, { promotes = false } = {}): Promise<Folded> {
   const folded: Folded = { changes: 0, nominated: 0 };
   await sweepPacked(run, logTable(log), {
     rowsAre: `rows of log ${log}, or their totals`,
-    work: (tx, keys) => foldBatch(tx, log, keys, run.pace.rows),
+    share: (keys) => takeRelated(keys, fairShare(run, keys, run.pace.rows * CHANGES_PER_ROW_WRITTEN)),
+    work: (tx, keys) => foldBatch(tx, log, keys, run.pace.rows, promotes),
     committed({ changes, nominated }) {
       folded.changes += changes;
       folded.nominated += nominated;

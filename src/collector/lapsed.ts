@@ -1,6 +1,6 @@
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { sortsAfter, useIndex, USE_PRIMARY } from '../db/dialect.js';
+import { sortsAfter, useIndex, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -24,7 +24,7 @@ export function readDueDeadlines(
   const rest = after && sortsAfter({ ...after, message_id: idBytes(after.message_id) });
   return tx.rows(
     DEADLINE,
-    sql`SELECT expires_at, message_id, holder_id FROM spoolgc_deadlines ${USE_PRIMARY}
+    sql`SELECT expires_at, message_id, holder_id FROM ${onPrimaryKey('spoolgc_deadlines')}
         WHERE expires_at <= ${now} AND ${rest ?? sql`1 = 1`}
         ORDER BY expires_at, message_id, holder_id LIMIT ${RELEASE_PAGE}`,
   );

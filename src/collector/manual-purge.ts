@@ -21,6 +21,9 @@ export interface PurgeResult extends Partial<Shortfall> {
   dryRun: boolean;
 }
 
+/** While the server works on two batches, this process prepares the third. */
+const LANES = 3;
+
 export async function purge(db: Database, options: PurgeOptions): Promise<PurgeResult> {
   const { signal, onProgress } = checkFields(options, 'The options', ['dryRun', 'signal', 'onProgress']);
   if (signal !== undefined && !(signal instanceof AbortSignal))
@@ -30,7 +33,7 @@ export async function purge(db: Database, options: PurgeOptions): Promise<PurgeR
   if (checkFlag(options.dryRun, 'dryRun')) {
     return { ...(await db.snapshot(countCollectable)), complete: true, dryRun: true };
   }
-  const run = new Run(db, { signal, waitsForLocks: true });
+  const run = new Run(db, { signal, waitsForLocks: true, lanes: LANES });
   const purged = await collectAll(run, onProgress);
   return { ...purged, complete: !run.shortfall, dryRun: false, ...run.shortfall };
 }

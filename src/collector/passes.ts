@@ -56,7 +56,7 @@ export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) =>
 export async function collectAll(run: Run, onProgress?: (progress: Progress) => void): Promise<Purged> {
   await releaseRemovedHolders(run);
   await releaseExpired(run);
-  for (const log of LOG_NUMBERS) await fold(run, log);
+  for (const log of LOG_NUMBERS) await fold(run, log, { promotes: true });
   await promote(run);
   if (!onProgress) return purgeAndAccount(run);
   const nominated = await run.db.read(countNominated);

@@ -1,7 +1,7 @@
 import { sumOf } from '../core/collections.js';
 import { LOWEST_ID, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { USE_PRIMARY } from '../db/dialect.js';
+import { onPrimaryKey } from '../db/dialect.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
@@ -42,8 +42,8 @@ function packedSource(tx: Transaction, table: PackedTable, entryOf: (id: Id) => 
     *advance() {
       const rows = yield* tx.rows(
         { ...PACKED_KEY, ids: column.bytes, delta: column.int },
-        sql`SELECT lowest_id, nonce, id_count, ids, ${raw(isLog ? 'delta' : '0 AS delta')}
-            FROM ${raw(table)} ${USE_PRIMARY} WHERE ${afterKey(after)} ORDER BY lowest_id, nonce LIMIT ${limit}`,
+        sql`SELECT lowest_id, nonce, highest_id, id_count, ids, ${raw(isLog ? 'delta' : '0 AS delta')}
+            FROM ${onPrimaryKey(table)} WHERE ${afterKey(after)} ORDER BY lowest_id, nonce LIMIT ${limit}`,
       );
       for (const { ids, delta } of rows) {
         for (const entry of unpack(ids).map(entryOf)) {

@@ -10,7 +10,7 @@ import { messageIds } from '../store/references.js';
 import type { Run } from './run.js';
 import { sweep } from './sweep.js';
 
-const TOTAL = { message_id: column.id, total: column.int };
+export const TOTAL = { message_id: column.id, total: column.int };
 
 export function totalsOf(ids: readonly Id[]): KeyList {
   return byIds('spoolgc_refcount_totals', 'message_id', ids);

@@ -1,11 +1,12 @@
-import { takeWithin } from '../core/collections.js';
-import type { Id } from '../core/ids.js';
+import { sumOf, takeWithin } from '../core/collections.js';
+import { HIGHEST_ID, LOWEST_ID, type Id } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { pack, packedByKeys, unpack, type PackedKey } from '../store/packed.js';
+import { keyOf, pack, packedByKeys, unpack, type PackedKey } from '../store/packed.js';
 import { deleteUnreferenced } from './delete-messages.js';
+import { deleteRange } from './delete-range.js';
 import type { Run } from './run.js';
-import { lockPackedRows, sweepPacked } from './sweep-packed.js';
+import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
 
 export interface Purged {
   messages: number;
@@ -15,9 +16,28 @@ export interface Purged {
 /** A row of zero_sum, with those of its messages that were locked when this sweep tried them. */
 type Nomination = PackedKey & { readonly tried?: ReadonlySet<Id> };
 
+/** Below this many messages, trying a range costs more than it saves. */
+const FEWEST_FOR_RANGE = 64;
+
+/** Batches that have tried a range. One that runs again met a writer, and goes by keys. */
+const rangeTried = new WeakSet<Nomination[]>();
+
 function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number; bytes: number }) {
   const taken = takeWithin(keys, limits.rows, (key) => key.id_count);
   const { rows, locked } = yield* lockPackedRows(tx, 'spoolgc_zero_sum', taken, {});
+
+  const count = sumOf(rows, (row) => row.id_count);
+  if (count >= FEWEST_FOR_RANGE && count <= limits.rows && !rangeTried.has(keys)) {
+    rangeTried.add(keys);
+    const ends = rows.flatMap((row) => [row.lowest_id, row.highest_id]).sort();
+    const range = { lowest: ends[0] ?? HIGHEST_ID, highest: ends.at(-1) ?? LOWEST_ID };
+    const deleted = yield* deleteRange(tx, range, { rows: count, bytes: limits.bytes });
+    if (deleted) {
+      yield* tx.write(packedByKeys('spoolgc_zero_sum', rows).remove);
+      return { ...deleted, locked, remaining: keys.slice(taken.length) };
+    }
+  }
+
   const nominations = rows.map((row) => ({ key: row, ids: unpack(row.ids) }));
 
   const tried = new Set(taken.flatMap((key) => [...(key.tried ?? [])]));
@@ -40,7 +60,7 @@ function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number
         packedByKeys('spoolgc_zero_sum', [key]).update(sql`id_count = ${left.length}, ids = ${pack(left)}`),
       );
     }
-    const rest = { lowest_id: key.lowest_id, nonce: key.nonce, id_count: left.length };
+    const rest = { ...keyOf(key), id_count: left.length };
     if (left.every((id) => tried.has(id))) locked.push(rest);
     else unfinished.push({ ...rest, tried: new Set(left.filter((id) => tried.has(id))) });
   }
@@ -52,13 +72,15 @@ function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number
 export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
   const purged: Purged = { messages: 0, bytes: 0 };
   let averageSize = 1;
+  // Locking many more large messages than the batch has room for would be wasted.
+  const limits = () => ({
+    rows: Math.min(run.pace.rows, Math.ceil(run.pace.bytes / averageSize)),
+    bytes: run.pace.bytes,
+  });
   await sweepPacked(run, 'spoolgc_zero_sum', {
     rowsAre: 'messages that look free, or their rows of zero_sum',
-    work(tx, keys) {
-      const { rows, bytes } = run.pace;
-      // Locking many more large messages than the batch has room for would be wasted.
-      return purgeBatch(tx, keys, { rows: Math.min(rows, Math.ceil(bytes / averageSize)), bytes });
-    },
+    share: (keys) => takeWithin(keys, fairShare(run, keys, limits().rows), (key) => key.id_count),
+    work: (tx, keys) => purgeBatch(tx, keys, limits()),
     committed({ messages, bytes }) {
       // The estimate fades, or one large message would leave the false nominations behind it a batch each.
       averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);

@@ -16,6 +16,8 @@ export interface RunOptions {
   signal?: AbortSignal | undefined;
   /** Wait a little for rows that others have locked, instead of leaving them to the next run. */
   waitsForLocks?: boolean;
+  /** How many batches may run at once on MySQL. */
+  lanes?: number;
   pace?: Pace;
 }
 
@@ -26,6 +28,7 @@ const FILE_PATIENCE = 5_000;
 export class Run {
   readonly pace: Pace;
   readonly waitsForLocks: boolean;
+  readonly lanes: number;
   shortfall: Shortfall | undefined;
   private halted = false;
 
@@ -35,6 +38,7 @@ export class Run {
   ) {
     this.pace = options.pace ?? new Pace();
     this.waitsForLocks = options.waitsForLocks ?? false;
+    this.lanes = db.engine === 'mysql' ? (options.lanes ?? 1) : 1;
   }
 
   isOver(): boolean {

@@ -1,3 +1,4 @@
+import { sumOf } from '../core/collections.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import type { Columns, Row } from '../db/columns.js';
 import * as column from '../db/columns.js';
@@ -31,6 +32,12 @@ export async function sweepPacked<Result extends Step<PackedKey>>(
     pageSize: KEYS_PER_LIST,
     page: (tx, after) => readPackedKeys(tx, table, { after, end, limit: KEYS_PER_LIST }),
   });
+}
+
+/** How many ids to give one batch: at most `most`, and towards the end fewer, so that the lanes end together. */
+export function fairShare(run: Run, keys: readonly PackedKey[], most: number): number {
+  const waiting = keys.length < KEYS_PER_LIST ? sumOf(keys, (key) => key.id_count) : Infinity;
+  return Math.min(most, Math.max(most / 4, waiting / run.lanes));
 }
 
 const PACKED_ROW = { ...PACKED_KEY, ids: column.bytes };

@@ -21,6 +21,8 @@ export interface Sweep<Key, Result extends Step<Key>> {
   readonly pageSize: number;
   /** The keys after `after`. A short page is the last. */
   page(tx: Transaction, after: Key | undefined): Work<Key[]>;
+  /** The first of the keys, as many as suit one batch. With this, batches can run side by side. */
+  share?(keys: Key[]): Key[];
   /** Works on the first of the keys, or more. It may be rolled back and run again. */
   work(tx: Transaction, keys: Key[]): Work<Result>;
   committed?(result: Result): void;
@@ -33,16 +35,33 @@ async function workOff<Key, Result extends Step<Key>>(
   more: () => Promise<Key[]>,
 ): Promise<Key[]> {
   const locked: Key[] = [];
+  const running = new Set<Promise<unknown>>();
+  const failures: unknown[] = [];
   let pending: Key[] = [];
-  while (!run.isOver()) {
-    if (pending.length < steps.pageSize) pending = pending.concat(await more());
-    if (pending.length === 0) break;
-    const keys = pending.splice(0, steps.pageSize);
+  async function workOn(keys: Key[]): Promise<void> {
     const result = await run.batch((tx) => steps.work(tx, keys));
     if (result) steps.committed?.(result);
     locked.push(...(result?.locked ?? keys));
     pending = (result?.remaining ?? []).concat(pending);
   }
+
+  try {
+    while (!run.isOver() && failures.length === 0) {
+      const page = pending.length < steps.pageSize ? await more() : [];
+      pending = pending.concat(page);
+      if (pending.length > 0 && running.size < (steps.share ? run.lanes : 1)) {
+        const keys = pending.splice(0, Math.min(steps.pageSize, steps.share?.(pending).length ?? Infinity));
+        const batch: Promise<unknown> = workOn(keys)
+          .catch((error: unknown) => failures.push(error))
+          .finally(() => running.delete(batch));
+        running.add(batch);
+      } else if (running.size > 0) await Promise.race(running);
+      else break;
+    }
+  } finally {
+    await Promise.all(running);
+  }
+  if (failures.length > 0) throw failures[0];
   return locked;
 }
 

@@ -10,14 +10,25 @@ export const NOW = byEngine({
   sqlite: raw("CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
 });
 
+/** How many rows the statement before this one changed. */
+export const ROWS_JUST_CHANGED = byEngine({ mysql: raw('ROW_COUNT()'), sqlite: raw('changes()') });
+
 // A SQLite transaction that writes has the whole file to itself, so it needs no row locks.
 export const FOR_UPDATE = onMysql('FOR UPDATE');
 export const FOR_UPDATE_NOWAIT = onMysql('FOR UPDATE NOWAIT');
 export const FOR_UPDATE_SKIP_LOCKED = onMysql('FOR UPDATE SKIP LOCKED');
 
 // Plans are pinned: the statistics of a queue's tables are nearly always stale.
-export const USE_PRIMARY = onMysql('FORCE INDEX (PRIMARY)');
 export const JOIN_IN_ORDER = byEngine({ mysql: raw('STRAIGHT_JOIN'), sqlite: raw('CROSS JOIN') });
+
+/** For FROM: the table, to be read through its primary key. */
+export function onPrimaryKey(table: string, alias?: string): Sql {
+  const named = alias ? `${table} AS ${alias}` : table;
+  return byEngine({
+    mysql: raw(`${named} FORCE INDEX (PRIMARY)`),
+    sqlite: raw(`${named} INDEXED BY sqlite_autoindex_${table}_1`),
+  });
+}
 
 export function useIndex(name: string): Sql {
   return byEngine({ mysql: raw(`FORCE INDEX (${name})`), sqlite: raw(`INDEXED BY ${name}`) });

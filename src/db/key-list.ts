@@ -1,5 +1,5 @@
 import type { Id } from '../core/ids.js';
-import { JOIN_IN_ORDER, USE_PRIMARY } from './dialect.js';
+import { JOIN_IN_ORDER, onPrimaryKey } from './dialect.js';
 import { byEngine, list, raw, sql, type Sql } from './sql.js';
 
 /** The most keys in one list: that many of the widest still fit the smallest packet. */
@@ -19,6 +19,7 @@ export interface KeyList {
   /** For FROM. The table is called `t`. */
   readonly rows: Sql;
   readonly remove: Sql;
+  removeIf(condition: Sql): Sql;
   update(assignments: Sql): Sql;
 }
 
@@ -59,19 +60,24 @@ function keyList(
     ...fixed.map(([, value]) => sql`${value}`),
   ];
   const matches = values.map((value, index) => sql`t.${raw(names[index] ?? '')} = ${value}`);
-  const joined = sql`${JOIN_IN_ORDER} ${raw(table)} t ${USE_PRIMARY} ON ${list(matches, ' AND ')}`;
+  const joined = sql`${JOIN_IN_ORDER} ${onPrimaryKey(table, 't')} ON ${list(matches, ' AND ')}`;
   const inList = sql`(${raw(names.join(', '))}) IN (SELECT ${list(values)} FROM ${keys})`;
   return {
     // MySQL 8 refuses FOR UPDATE beside a bare JSON_TABLE, and MariaDB has no FOR UPDATE OF.
     rows: sql`${byEngine({ mysql: sql`(SELECT * FROM ${keys}) k`, sqlite: keys })} ${joined}`,
     remove: byEngine({
       mysql: sql`DELETE t FROM ${keys} ${joined}`,
-      sqlite: sql`DELETE FROM ${raw(table)} WHERE ${inList}`,
+      sqlite: sql`DELETE FROM ${onPrimaryKey(table)} WHERE ${inList}`,
     }),
+    removeIf: (condition) =>
+      byEngine({
+        mysql: sql`DELETE t FROM ${keys} ${joined} WHERE ${condition}`,
+        sqlite: sql`DELETE FROM ${onPrimaryKey(table)} WHERE ${inList} AND ${condition}`,
+      }),
     update: (assignments) =>
       byEngine({
         mysql: sql`UPDATE ${keys} ${joined} SET ${assignments}`,
-        sqlite: sql`UPDATE ${raw(table)} SET ${assignments} WHERE ${inList}`,
+        sqlite: sql`UPDATE ${onPrimaryKey(table)} SET ${assignments} WHERE ${inList}`,
       }),
   };
 }

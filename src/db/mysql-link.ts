@@ -1,11 +1,12 @@
 import type { Connection, ResultSetHeader } from 'mysql2/promise';
+import { ID_BYTES } from '../core/ids.js';
 import { KiB } from '../core/limits.js';
 import { bytes } from './columns.js';
 import type { Outcome } from './database.js';
 import { withPlaceholders, type Sql, type Value } from './sql.js';
 
 /** Past this many bytes of binary values, a prepared statement is cheaper than hex in the text. */
-const PREPARE_ABOVE = 24 * KiB;
+const PREPARE_ABOVE = 128 * KiB;
 
 /** Characters that mean the same inside quotes in every character set and SQL mode. */
 const PLAIN_TEXT = /^[\w ,.\-"[\]{}]+$/;
@@ -32,10 +33,13 @@ export interface Packet {
 }
 
 export function mysqlPacket(statement: Sql): Packet {
-  const { text, values } = withPlaceholders(statement, 'mysql');
   let binary = 0;
-  for (const value of values) if (value instanceof Uint8Array && value.length > 16) binary += value.length;
-  if (binary <= PREPARE_ABOVE) return { text: mysqlText(statement) };
+  const asText = statement.render('mysql', (value) => {
+    if (value instanceof Uint8Array && value.length > ID_BYTES) binary += value.length;
+    return binary > PREPARE_ABOVE ? '' : literal(value);
+  });
+  if (binary <= PREPARE_ABOVE) return { text: asText };
+  const { text, values } = withPlaceholders(statement, 'mysql');
   const asSent = (value: Value) =>
     typeof value === 'string' ? Buffer.from(value) : value instanceof Uint8Array ? bytes(value) : value;
   return { text, values: values.map(asSent) };

@@ -10,8 +10,8 @@ import type { Sql } from './sql.js';
 /** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */
 export const SILENCE_LIMIT = 20_000;
 
-/** Queued statements are sent once their text is this long. */
-const QUEUE_BYTES = 256 * KiB;
+/** Queued statements are sent once their text is this long. Twice this fits the smallest packet. */
+const QUEUE_BYTES = 400 * KiB;
 
 /** Destroying the socket ends a connection at once. The driver's own `destroy` leaves a query pending. */
 export function socketOf(connection: Connection): Socket {

@@ -4,11 +4,12 @@ import { SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
 import { counted } from '../core/units.js';
 import type { WriteOptions } from '../db/connection.js';
+import { IDS_PER_LIST } from '../db/key-list.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { lockReferences, releaseReferences, type Reference } from '../store/references.js';
+import { lockReferences, releaseLeased, releaseReferences, type Reference } from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
 export interface Standing {
@@ -66,6 +67,34 @@ function* acknowledgeEach(tx: Transaction, leases: readonly Lease[]): Work<Stand
   return { ...standing, lost: standing.passed };
 }
 
+const LEASES_CHANGED = new Error('Not all the leases still stand.');
+
+/** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */
+async function acknowledgeAtOnce({ db }: Context, leases: readonly Lease[]): Promise<boolean> {
+  const [{ holderId, token }] = leases as [Lease];
+  const isUsual = (lease: Lease) =>
+    lease.holderId === holderId && lease.token === token && !lease.acknowledged;
+  if (leases.length > IDS_PER_LIST || !leases.every(isUsual)) return false;
+  try {
+    await db.transaction(function* (tx) {
+      if (
+        !(yield* releaseLeased(
+          tx,
+          holderId,
+          token,
+          leases.map((lease) => lease.reference),
+        ))
+      )
+        throw LEASES_CHANGED;
+    });
+  } catch (error) {
+    if (error === LEASES_CHANGED) return false;
+    throw error;
+  }
+  for (const lease of leases) lease.acknowledged = true;
+  return true;
+}
+
 export async function acknowledge(
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
@@ -74,6 +103,7 @@ export async function acknowledge(
   const isOwn = checkFields(options, 'The options', ['connection']).connection === undefined;
   const leases = leasesOf(deliveries, store.id);
   if (leases.length === 0) return { acknowledged: 0 };
+  if (isOwn && (await acknowledgeAtOnce(store, leases))) return { acknowledged: leases.length };
   const { held, lost } = await store.write(options, (tx) =>
     (isOwn ? acknowledgeEach : acknowledgeAll)(tx, leases),
   );

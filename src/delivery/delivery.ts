@@ -2,12 +2,15 @@ import { invalid } from '../core/arguments.js';
 import type { Id } from '../core/ids.js';
 import { Message } from '../store/message.js';
 import type { Found } from '../store/reading.js';
+import type { Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
 
 export interface Lease {
   readonly storeId: Id;
   readonly messageId: Id;
   readonly holderId: number;
+  /** As it was leased. What a release needs of it does not change while the token stands. */
+  readonly reference: Reference;
   readonly settings: SubscriptionSettings;
   /** Decides whose delivery it is. The time only says when another may take it. */
   readonly token: number;

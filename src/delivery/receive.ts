@@ -20,7 +20,6 @@ import {
   unknownSubscription,
   type Holder,
 } from '../store/holders.js';
-import { findMessages } from '../store/reading.js';
 import {
   lockFreeReferences,
   messageIds,
@@ -103,8 +102,7 @@ function* clearUndeliverable(
   );
   const alive = due.filter((reference) => !hasExpired(reference, now));
   const { attempts } = retryPolicy(queue.settings);
-  const isWornOut = (reference: Reference) =>
-    reference.attempts >= attempts && reference.lease_token !== undefined;
+  const isWornOut = (reference: Reference) => reference.attempts >= attempts && reference.lease_token !== 0;
   const why = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
   yield* suspend(tx, queue.id, messageIds(alive.filter(isWornOut)), why);
   return alive.filter((reference) => !isWornOut(reference));
@@ -137,24 +135,39 @@ export function* claim(
   if (taken.length === 0) return { deliveries: [], more };
 
   const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
-  const lease = { storeId: store.id, holderId, settings, token: newNonce(), duration, until: now + duration };
+  const [storeId, token, until] = [store.id, newNonce(), now + duration];
   const ids = messageIds(taken);
   yield* updateReferences(
     tx,
     holderId,
     ids,
-    sql`available_at = ${lease.until}, lease_token = ${lease.token}, attempts = attempts + 1`,
+    sql`available_at = ${until}, lease_token = ${token}, attempts = attempts + 1`,
   );
-  const messages = yield* findMessages(tx, ids);
+  const messages = yield* store.cache.find(
+    tx,
+    ids,
+    new Set(messageIds(taken.filter(({ is_local }) => !is_local))),
+  );
   const missing = ids.filter((id) => !messages.has(id));
   yield* suspend(tx, holderId, missing, 'Its message is missing from the spool. Run `spoolgc check`.');
 
-  const deliveries = taken.flatMap(({ message_id: messageId, attempts }) => {
+  const deliveries: Delivery[] = [];
+  for (const reference of taken) {
+    const messageId = reference.message_id;
     const found = messages.get(messageId);
-    return found
-      ? [new Delivery(found, queue.name, attempts + 1, { ...lease, messageId, acknowledged: false })]
-      : [];
-  });
+    const lease = {
+      storeId,
+      messageId,
+      holderId,
+      reference,
+      settings,
+      token,
+      duration,
+      until,
+      acknowledged: false,
+    };
+    if (found) deliveries.push(new Delivery(found, queue.name, reference.attempts + 1, lease));
+  }
   return { deliveries, more: more || missing.length > 0 };
 }
 

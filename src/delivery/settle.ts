@@ -50,7 +50,7 @@ export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): W
     if (ending?.kind === 'done') done.push(reference);
     else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending.error, ending.delay);
     else {
-      const untouched = sql`available_at = created_at, lease_token = NULL, attempts = attempts - 1`;
+      const untouched = sql`available_at = created_at, lease_token = 0, attempts = attempts - 1`;
       yield* updateReferences(tx, lease.holderId, [lease.messageId], untouched);
     }
   }

@@ -15,7 +15,7 @@ export function errorText(error: unknown): string {
 
 /** Assignments that end a delivery's attempt as failed. */
 export function failedWith(error: string): Sql {
-  return sql`lease_token = NULL, last_error = ${error.slice(0, LIMITS.errorLength).toWellFormed()}`;
+  return sql`lease_token = 0, last_error = ${error.slice(0, LIMITS.errorLength).toWellFormed()}`;
 }
 
 /** Sets locked deliveries aside for an operator. Each keeps its message, and the turn of its ordering key. */

@@ -1,7 +1,7 @@
 import { chunked, takeWithin } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_SKIP_LOCKED, USE_PRIMARY } from '../db/dialect.js';
+import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -19,7 +19,7 @@ function* readFirstInLine(tx: Transaction, holderId: number, keys: readonly stri
   for (const batch of chunked(keys, LINES_PER_READ)) {
     const selects = batch.map(
       (key) =>
-        sql`SELECT * FROM (SELECT message_id, ordering_key FROM spoolgc_order_lines ${USE_PRIMARY}
+        sql`SELECT * FROM (SELECT message_id, ordering_key FROM ${onPrimaryKey('spoolgc_order_lines')}
               WHERE holder_id = ${holderId} AND ordering_key = ${key} ORDER BY line_position, message_id LIMIT 1) head`,
     );
     const rows = yield* tx.rows(
@@ -39,7 +39,7 @@ export function* grantTurns(tx: Transaction, holderId: number): Work<boolean> {
   // Locked by key: a locking read of the range would also lock the next subscription's first wake.
   const listed = yield* tx.rows(
     { id: column.id },
-    sql`SELECT id FROM spoolgc_order_wakes ${USE_PRIMARY} WHERE holder_id = ${holderId}
+    sql`SELECT id FROM ${onPrimaryKey('spoolgc_order_wakes')} WHERE holder_id = ${holderId}
         ORDER BY id LIMIT ${WAKES_PER_BATCH}`,
   );
   if (listed.length === 0) return false;

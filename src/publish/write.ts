@@ -1,8 +1,9 @@
 import { formatId } from '../core/ids.js';
+import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { addReferences, type NewReference } from '../store/references.js';
-import { insertFragments, insertSpoolRows } from '../store/spool.js';
+import { insertFragments, insertSpoolRows, spoolOf } from '../store/spool.js';
 import { withDefaults } from '../store/store-settings.js';
 import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
@@ -65,21 +66,24 @@ function referencesFor({ draft, recipients }: Routed, route: Route, position: nu
 /** Only a caller's transaction, which is never run twice, gets here with content that is not yet read. */
 function* writeContent(tx: Transaction, route: Route, routed: readonly Routed[]): Work<void> {
   const drafts = routed.map(({ draft }) => draft);
-  const whole = drafts.filter(({ content }) => content.isRead);
-  for (const { draft } of routed.filter((one) => !one.draft.content.isRead)) {
-    const { content } = draft;
+  // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
+  yield* insertSpoolRows(
+    tx,
+    drafts.map((draft) => spoolRowOf(draft, route.topic, route.now)),
+  );
+  yield* insertFragments(tx, drafts.filter(({ content }) => content.isRead).flatMap(bufferedFragments));
+  for (const draft of drafts.filter(({ content }) => !content.isRead)) {
+    const { id, content } = draft;
     do {
       yield* content.buffer(BYTES_PER_STEP);
       yield* checkRoom(tx, route, routed);
       yield* insertFragments(tx, bufferedFragments(draft));
       content.buffered = [];
     } while (!content.isRead);
+    yield* tx.write(
+      spoolOf([id]).update(sql`size = ${content.size}, parts = ${JSON.stringify(content.entries)}`),
+    );
   }
-  yield* insertFragments(tx, whole.flatMap(bufferedFragments));
-  yield* insertSpoolRows(
-    tx,
-    drafts.map((draft) => spoolRowOf(draft, route.topic, route.now)),
-  );
 }
 
 /** The transaction that publishes: the messages, a reference for each holder that wants them, and the counts. */

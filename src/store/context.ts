@@ -6,6 +6,7 @@ import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
 import { joinTransaction } from '../db/join.js';
 import { sql } from '../db/sql.js';
+import { DEFAULT_CACHE_BYTES, MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
 
 /** Something that runs in the background, such as a worker. Stopping it twice is harmless. */
@@ -16,6 +17,7 @@ interface Service {
 /** An open store, as its operations see it. */
 export class Context {
   readonly wakeups: Wakeups;
+  readonly cache = new MessageCache(() => DEFAULT_CACHE_BYTES);
   private readonly services = new Set<Service>();
   private state: 'open' | 'stopping services' | 'closed' = 'open';
 

@@ -39,7 +39,10 @@ export class Part {
 
   /** It fails, rather than ends early, if the message is purged meanwhile. */
   stream(): Readable {
-    return Readable.from(this.#read(), { objectMode: false });
+    const fragments = this.#read();
+    // Fragments that are at hand may be shared with other readers.
+    const own = Symbol.iterator in fragments ? Array.from(fragments, (data) => Buffer.from(data)) : fragments;
+    return Readable.from(own, { objectMode: false });
   }
 }
 

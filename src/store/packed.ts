@@ -1,9 +1,9 @@
 import { chunked } from '../core/collections.js';
 import { HIGHEST_ID, ID_BYTES, idBytes, LOWEST_ID, newNonce, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { sortsAfter, USE_PRIMARY } from '../db/dialect.js';
+import { sortsAfter, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
-import { raw, sql, type Sql, type Value } from '../db/sql.js';
+import { sql, type Sql, type Value } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
@@ -14,7 +14,12 @@ export type PackedTable = 'spoolgc_refcount_log_1' | 'spoolgc_refcount_log_2' | 
 export const IDS_PER_ROW = 1_000;
 
 export const PACKED_COLUMNS = 'lowest_id, nonce, highest_id, id_count, ids';
-export const PACKED_KEY = { lowest_id: column.id, nonce: column.int, id_count: column.int };
+export const PACKED_KEY = {
+  lowest_id: column.id,
+  nonce: column.int,
+  highest_id: column.id,
+  id_count: column.int,
+};
 export type PackedKey = column.Row<typeof PACKED_KEY>;
 
 export function pack(sortedIds: readonly Id[]): Buffer {
@@ -37,6 +42,11 @@ export function packedRows(ids: readonly Id[]): Value[][] {
     batch.length,
     pack(batch),
   ]);
+}
+
+/** The key alone, which does not keep the row's ids in memory. */
+export function keyOf({ lowest_id, nonce, highest_id, id_count }: PackedKey): PackedKey {
+  return { lowest_id, nonce, highest_id, id_count };
 }
 
 export function keyText(key: PackedKey): string {
@@ -63,7 +73,7 @@ export function readPackedKeys(
 ): Work<PackedKey[]> {
   return tx.rows(
     PACKED_KEY,
-    sql`SELECT lowest_id, nonce, id_count FROM ${raw(table)} ${USE_PRIMARY}
+    sql`SELECT lowest_id, nonce, highest_id, id_count FROM ${onPrimaryKey(table)}
         WHERE ${afterKey(range.after)} AND lowest_id <= ${idBytes(range.end)}
         ORDER BY lowest_id, nonce LIMIT ${range.limit}`,
   );
@@ -73,7 +83,7 @@ export function readPackedKeys(
 export function* readPackedEnd(tx: Transaction, table: PackedTable): Work<Id | undefined> {
   const last = yield* tx.row(
     { lowest_id: column.id },
-    sql`SELECT lowest_id FROM ${raw(table)} ${USE_PRIMARY} ORDER BY lowest_id DESC LIMIT 1`,
+    sql`SELECT lowest_id FROM ${onPrimaryKey(table)} ORDER BY lowest_id DESC LIMIT 1`,
   );
   return last?.lowest_id;
 }
@@ -82,6 +92,6 @@ export function* readPackedEnd(tx: Transaction, table: PackedTable): Work<Id | u
 export function existingPackedKeys(tx: Transaction, table: PackedTable, keys: readonly PackedKey[]) {
   return tx.rows(
     PACKED_KEY,
-    sql`SELECT t.lowest_id, t.nonce, t.id_count FROM ${packedByKeys(table, keys).rows}`,
+    sql`SELECT t.lowest_id, t.nonce, t.highest_id, t.id_count FROM ${packedByKeys(table, keys).rows}`,
   );
 }

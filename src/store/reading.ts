@@ -4,7 +4,7 @@ import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { USE_PRIMARY } from '../db/dialect.js';
+import { onPrimaryKey } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -15,10 +15,14 @@ import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js'
 /** The most bytes of bodies that come along with a batch of messages. The others are read on demand. */
 const PREFETCH_BYTES = 32 * MiB;
 const FRAGMENTS_PER_READ = 4;
+/** Of the objects that describe a message, or one of its parts. */
+const OVERHEAD_BYTES = 300;
 
 export interface Found {
   readonly row: Omit<SpoolRow, 'state'>;
   readonly read: PartReader;
+  /** About how many bytes of memory it takes. */
+  readonly weight: number;
 }
 
 async function whyUnreadable(db: Database, id: Id): Promise<SpoolgcError> {
@@ -40,7 +44,7 @@ async function* readPart(db: Database, id: Id, partNo: number, size: number): As
     const fragments = await db.read((tx) =>
       tx.rows(
         { fragment_no: column.int, data: column.bytes },
-        sql`SELECT fragment_no, data FROM spoolgc_parts ${USE_PRIMARY}
+        sql`SELECT fragment_no, data FROM ${onPrimaryKey('spoolgc_parts')}
             WHERE message_id = ${idBytes(id)} AND part_no = ${partNo} AND fragment_no >= ${first}
             ORDER BY fragment_no LIMIT ${FRAGMENTS_PER_READ}`,
       ),
@@ -77,15 +81,16 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id,
       FOUND,
       sql`SELECT t.id, t.topic, t.size, t.created_at, t.ordering_key, t.properties, t.parts, p.data
           FROM ${spoolOf(batch).rows}
-          LEFT JOIN spoolgc_parts p ${USE_PRIMARY}
+          LEFT JOIN ${onPrimaryKey('spoolgc_parts', 'p')}
             ON p.message_id = t.id AND p.part_no = 0 AND p.fragment_no = 0 AND t.size <= ${largestPrefetched}
           WHERE t.state = 'stored'`,
     );
     for (const { id, topic, size, created_at, ordering_key, properties, parts, data } of rows) {
       found.set(id, {
         row: { id, topic, size, createdAt: created_at, orderingKey: ordering_key, properties, parts },
+        weight: OVERHEAD_BYTES * (parts.length + 1) + 2 * properties.length + (data?.length ?? 0),
         read: (partNo, bytes) =>
-          partNo === 0 && data?.length === bytes ? [Buffer.from(data)] : readPart(db, id, partNo, bytes),
+          partNo === 0 && data?.length === bytes ? [data] : readPart(db, id, partNo, bytes),
       });
     }
   }

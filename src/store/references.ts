@@ -2,14 +2,20 @@ import { chunked, groupBy, sumOf } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED, onConflictKeep } from '../db/dialect.js';
+import {
+  FOR_UPDATE,
+  FOR_UPDATE_NOWAIT,
+  FOR_UPDATE_SKIP_LOCKED,
+  onConflictKeep,
+  ROWS_JUST_CHANGED,
+} from '../db/dialect.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { addDeadlines, removeDeadlines } from './deadlines.js';
 import { joinLines, leaveLines } from './lines.js';
-import { appendToLog, nominate, readActiveLog, type LogNumber } from './logs.js';
+import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog, type LogNumber } from './logs.js';
 import { recordUsage, UsageSums } from './usage.js';
 
 export type ReferenceState = 'queued' | 'parked' | 'suspended' | 'held';
@@ -24,7 +30,7 @@ export const REFERENCE = {
   is_local: column.flag,
   size: column.int,
   attempts: column.int,
-  lease_token: column.nullable(column.int),
+  lease_token: column.int,
   expires_at: column.nullable(column.int),
   ordering_key: column.nullable(column.text),
   line_position: column.nullable(column.int),
@@ -172,22 +178,50 @@ export function* updateReferences(
     yield* tx.write(referencesOf(holderId, batch).update(assignments));
 }
 
-/**
- * Lets go of references that this transaction has locked. Acknowledgement, release, expiry, retention and
- * unsubscribing all end here.
- */
+/** Lets go of references that this transaction has locked. */
 export function* releaseReferences(
   tx: Transaction,
   references: readonly Reference[],
   { expired = false } = {},
 ): Work<void> {
-  const usage = new UsageSums();
-  const isCounted = references.some((reference) => !reference.is_local);
-  const log = isCounted ? yield* tx.fresh(readActiveLog) : 1;
   for (const [holderId, released] of groupBy(references, (reference) => reference.holder_id)) {
-    for (const batch of chunked(messageIds(released), IDS_PER_LIST)) {
+    for (const batch of chunked(messageIds(released), IDS_PER_LIST))
       yield* tx.write(referencesOf(holderId, batch).remove);
-    }
+  }
+  const isCounted = references.some((reference) => !reference.is_local);
+  yield* accountForRelease(tx, references, isCounted ? yield* tx.fresh(readActiveLog) : 1, expired);
+}
+
+/**
+ * Lets go of deliveries that one holder leased together, without locking them first. False if any no longer
+ * has the token: the transaction must then be rolled back. Not for a caller's transaction.
+ */
+export function* releaseLeased(
+  tx: Transaction,
+  holderId: number,
+  token: number,
+  references: readonly Reference[],
+): Work<boolean> {
+  yield* tx.write(
+    referencesOf(holderId, messageIds(references).sort()).removeIf(sql`lease_token = ${token}`),
+  );
+  const { deleted, log } = yield* tx.onlyRow(
+    { deleted: column.int, log: logNumber },
+    sql`SELECT ${ROWS_JUST_CHANGED} AS deleted, ${ACTIVE_LOG} AS log`,
+  );
+  if (deleted === references.length) yield* accountForRelease(tx, references, log, false);
+  return deleted === references.length;
+}
+
+/** Acknowledgement, release, expiry, retention and unsubscribing all end here, once the rows are deleted. */
+function* accountForRelease(
+  tx: Transaction,
+  references: readonly Reference[],
+  log: LogNumber,
+  expired: boolean,
+): Work<void> {
+  const usage = new UsageSums();
+  for (const [holderId, released] of groupBy(references, (reference) => reference.holder_id)) {
     yield* appendToLog(tx, log, -1, messageIds(released.filter((reference) => !reference.is_local)));
     usage.add(
       holderId,
@@ -216,5 +250,5 @@ export function* setExpiry(tx: Transaction, reference: Reference, expiresAt: num
 }
 
 export function isLeased(reference: Reference, now: number): boolean {
-  return reference.state === 'queued' && reference.lease_token !== undefined && reference.available_at > now;
+  return reference.state === 'queued' && reference.lease_token !== 0 && reference.available_at > now;
 }

@@ -32,9 +32,6 @@ export interface Fragment {
   readonly data: Uint8Array;
 }
 
-export const SPOOL_SIZE = { id: column.id, state: column.oneOf<SpoolState>(), size: column.int };
-export type SpoolSize = column.Row<typeof SPOOL_SIZE>;
-
 export function spoolOf(ids: readonly Id[]): KeyList {
   return byIds('spoolgc_spool', 'id', ids);
 }
@@ -45,17 +42,21 @@ export function messageGone(id: Id, hint: string): SpoolgcError {
 
 export function insertSpoolRows(tx: Transaction, messages: readonly SpoolRow[]): Work<void> {
   return tx.insert(
-    'spoolgc_spool (id, state, topic, size, created_at, ordering_key, properties, parts)',
-    messages.map((message) => [
-      idBytes(message.id),
-      message.state,
-      message.topic,
-      message.size,
-      message.createdAt,
-      message.orderingKey ?? null,
-      message.properties,
-      JSON.stringify(message.parts),
-    ]),
+    'spoolgc_spool (id, state, topic, size, created_at, ordering_key, properties, parts, row_size)',
+    messages.map((message) => {
+      const parts = JSON.stringify(message.parts);
+      return [
+        idBytes(message.id),
+        message.state,
+        message.topic,
+        message.size,
+        message.createdAt,
+        message.orderingKey ?? null,
+        message.properties,
+        parts,
+        Buffer.byteLength(message.properties + parts),
+      ];
+    }),
   );
 }
 
@@ -90,7 +91,7 @@ export function* touchMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id
     yield* tx.write(spool.update(nextRevision));
   }
   const rows = yield* tx.rows(
-    { ...SPOOL_SIZE, revision: column.int },
+    { id: column.id, state: column.oneOf<SpoolState>(), size: column.int, revision: column.int },
     sql`SELECT t.id, t.state, t.size, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,
   );
   const placeholders = rows.filter(({ size }) => size === PLACEHOLDER_SIZE).map(({ id }) => id);

@@ -1,0 +1,88 @@
+import { hasCode, SpoolgcError } from '../core/errors.js';
+import { idBytes, type Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
+import { byEngine, NOTHING, raw, sql, type Sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
+
+// The quick way to delete messages that lie side by side, under the same lock and guard as the careful one.
+
+export interface IdRange {
+  readonly lowest: Id;
+  readonly highest: Id;
+}
+
+const SURVEY = {
+  messages: column.int,
+  bytes: column.int,
+  weight: column.int,
+  last: column.nullable(column.id),
+};
+
+function survey(tx: Transaction, { lowest, highest }: IdRange, limit: number, lock: Sql = NOTHING) {
+  return tx.onlyRow(
+    SURVEY,
+    sql`SELECT COUNT(*) AS messages, SUM(size) AS bytes, SUM(size + row_size) AS weight, MAX(id) AS last
+        FROM (SELECT id, size, row_size FROM ${onPrimaryKey('spoolgc_spool')}
+              WHERE id >= ${idBytes(lowest)} AND id <= ${idBytes(highest)} ORDER BY id LIMIT ${limit} ${lock}) r`,
+  );
+}
+
+/** The last id goes by itself: a range also locks the row that ends it, and that must be one of ours. */
+function* deleteRows(tx: Transaction, table: string, id: string, { lowest, highest }: IdRange): Work<number> {
+  const [from, key] = [onPrimaryKey(table, 't'), raw(id)];
+  const remove = (condition: Sql) =>
+    tx.change(
+      byEngine({
+        mysql: sql`DELETE t FROM ${from} WHERE ${condition}`,
+        sqlite: sql`DELETE FROM ${from} WHERE ${condition}`,
+      }),
+    );
+  const before = yield* remove(sql`${key} >= ${idBytes(lowest)} AND ${key} < ${idBytes(highest)}`);
+  return before + (yield* remove(sql`${key} = ${idBytes(highest)}`));
+}
+
+function doubt(cause?: unknown): SpoolgcError {
+  return new SpoolgcError('RETRY_TRANSACTION', 'A writer is at work inside a range.', 'Delete by keys.', {
+    cause,
+  });
+}
+
+/**
+ * Deletes every message in the range, if there are at most `limits.rows` and none has a reference; otherwise
+ * it changes nothing and returns undefined. If a writer gets in its way, it fails with RETRY_TRANSACTION.
+ */
+export function* deleteRange(
+  tx: Transaction,
+  range: IdRange,
+  limits: { rows: number; bytes: number },
+): Work<{ messages: number; bytes: number } | undefined> {
+  const seen = yield* survey(tx, range, limits.rows + 1);
+  if (seen.last === undefined) return { messages: 0, bytes: 0 };
+  if (seen.messages > limits.rows || seen.weight > limits.bytes) return undefined;
+  const exact = { lowest: range.lowest, highest: seen.last };
+  try {
+    // The limit ends the scan at our last row, before it reaches a neighbour that someone has locked.
+    const mine =
+      tx.db.engine === 'sqlite' ? seen : yield* survey(tx, exact, seen.messages, FOR_UPDATE_NOWAIT);
+    if (mine.last !== seen.last) throw doubt();
+    // The guard, in a new statement after the locks.
+    const referenced = yield* tx.row(
+      {},
+      sql`SELECT 1 FROM ${onPrimaryKey('spoolgc_refs')}
+          WHERE message_id >= ${idBytes(exact.lowest)} AND message_id <= ${idBytes(exact.highest)} LIMIT 1`,
+    );
+    if (referenced) return undefined;
+
+    // A publish with an older id can commit into the range meanwhile. With the parts going first, any message
+    // that they take along is there for the count of spool rows too.
+    yield* deleteRows(tx, 'spoolgc_parts', 'message_id', exact);
+    if ((yield* deleteRows(tx, 'spoolgc_spool', 'id', exact)) !== mine.messages) throw doubt();
+    yield* recordUsage(tx, new UsageSums().add(WHOLE_STORE, -mine.messages, -mine.bytes));
+    return { messages: mine.messages, bytes: mine.bytes };
+  } catch (error) {
+    throw hasCode(error, 'LOCK_TIMEOUT') ? doubt(error) : error;
+  }
+}

@@ -1,0 +1,129 @@
+import { describe, expect, test } from 'vitest';
+import { deleteRange } from '../src/collector/delete-range.js';
+import { Tally } from '../src/collector/tally.js';
+import { HIGHEST_ID, LOWEST_ID, newId } from '../src/core/ids.js';
+import { pack } from '../src/store/packed.js';
+import { countErrors, storedIds } from './support/collecting.js';
+import { consumeAll } from './support/consume.js';
+import { engines, freshStore, mysql } from './support/engines.js';
+import { leftoverRows } from './support/leftovers.js';
+
+const many = (count) => Array(count).fill({ body: 'x' });
+
+async function subscribed(engine) {
+  const fresh = await freshStore(engine);
+  await fresh.store.subscribe('a', { topic: 't' });
+  await fresh.store.subscribe('other', { topic: 'u' });
+  return fresh;
+}
+
+describe.each(engines)('$name', (engine) => {
+  test('a held message in the middle of dense garbage stays, whether it was nominated or not', async () => {
+    const { store, db } = await subscribed(engine);
+    const first = await store.publishMany('t', many(200));
+    await consumeAll(store, 'a');
+    await store.hold(first[100].id, 'audit');
+    expect(await store.purge()).toMatchObject({ messages: 199, bytes: 199, complete: true });
+
+    await store.publishMany('t', many(100));
+    const { id } = await store.publish('u', { body: 'in between' });
+    await store.publishMany('t', many(100));
+    await consumeAll(store, 'a');
+    expect(await store.purge()).toMatchObject({ messages: 200, complete: true });
+    expect(await storedIds(db)).toEqual([first[100].id, id]);
+    expect(await db.count('parts')).toBe(2);
+  });
+
+  test('a backlog published and acknowledged in batches of other sizes drains exactly', async () => {
+    const { store, db } = await subscribed(engine);
+    await store.subscribe('b', { topic: 't' });
+    for (let n = 0; n < 9; n++) await store.publishMany('t', many(1_300));
+    await consumeAll(store, 'a', 700);
+    await store.ack(await store.receive('b', { max: 9_001 }));
+    expect(await store.purge()).toMatchObject({ messages: 9_001, bytes: 9_001, complete: true });
+    expect(await countErrors(db)).toEqual({});
+    await consumeAll(store, 'b');
+    expect(await store.purge()).toMatchObject({ messages: 2_699, complete: true });
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('subscriptions in one process share a cached message, and none can change it for the others', async () => {
+    const { store } = await subscribed(engine);
+    await store.subscribe('b', { topic: 't' });
+    await store.publish('t', { body: 'shared', properties: { n: 1 } });
+    const [[a], [b]] = await Promise.all([store.receive('a'), store.receive('b')]);
+    expect(store.context.cache).toMatchObject({ hits: 1, misses: 1 });
+    (await a.bytes()).fill(0);
+    for await (const chunk of a.stream()) chunk.fill(0);
+    a.properties.n = 2;
+    expect([await b.text(), b.properties]).toEqual(['shared', { n: 1 }]);
+
+    await store.publishMany('t', Array(300).fill({ body: Buffer.alloc(100_000) }));
+    await store.receive('a', { max: 300 });
+    expect(store.context.cache.bytes).toBeLessThanOrEqual(10_000_000);
+  });
+});
+
+describe('mysql', () => {
+  test('open publishes inside a range and right after it neither stop the purge nor lose their messages', async () => {
+    const { store, db } = await subscribed(mysql);
+    const [inside, after] = [await db.begin(), await db.begin()];
+    await store.publishMany('t', many(100));
+    await store.publish('u', { body: 'inside' }, { connection: inside.connection });
+    await store.publishMany('t', many(100));
+    await store.publish('u', { body: 'after' }, { connection: after.connection });
+    await consumeAll(store, 'a');
+
+    expect(await store.purge()).toMatchObject({ messages: 200, complete: true });
+    await Promise.all([inside.commit(), after.commit()]);
+    expect(await consumeAll(store, 'other')).toEqual(['inside', 'after']);
+  });
+
+  test('a publish that commits into a range after the guard undoes the whole batch', async () => {
+    const { store, db } = await subscribed(mysql);
+    await store.publishMany('t', many(1));
+    // Its id is taken now, and its stream keeps it from the database until the guard has run.
+    let flow;
+    const gate = new Promise((resolve) => (flow = resolve));
+    const late = store.publish('u', {
+      body: (async function* () {
+        yield await gate;
+      })(),
+    });
+    await store.publishMany('t', many(1));
+    await consumeAll(store, 'a');
+
+    let attempts = 0;
+    const deleted = await store.context.db.transaction((tx) => {
+      attempts++;
+      const change = tx.change.bind(tx);
+      tx.change = function* (statement) {
+        flow('late');
+        yield late;
+        return yield* change(statement);
+      };
+      return deleteRange(tx, { lowest: LOWEST_ID, highest: HIGHEST_ID }, { rows: 10, bytes: 1e6 });
+    });
+    expect({ attempts, deleted }).toEqual({ attempts: 2, deleted: undefined });
+    expect(await db.count('parts')).toBe(3);
+    expect(await consumeAll(store, 'other')).toEqual(['late']);
+  });
+});
+
+test('the tally sums packed ids as a Map would', () => {
+  const ids = [LOWEST_ID, ...Array.from({ length: 3_000 }, newId), HIGHEST_ID];
+  const rows = [
+    [ids, 3],
+    [ids.slice(1_000), -1],
+    [ids.slice(0, 2_000), -2],
+  ] as const;
+  const tally = new Tally(10_000);
+  const expected = new Map();
+  for (const [listed, delta] of rows) {
+    // Off the alignment of words, as a driver's buffer may be.
+    tally.add(Buffer.concat([Buffer.alloc(1), pack(listed)]).subarray(1), delta);
+    for (const id of listed) expected.set(id, (expected.get(id) ?? 0) + delta);
+  }
+  expect(new Map(tally.firstIds(tally.size).map((id, index) => [id, tally.sumOf(index)]))).toEqual(expected);
+  expect(tally.open).toBe(ids.length - 1_000);
+});
