@@ -267,9 +267,15 @@ describe.each(engines)('$name', (engine) => {
       const onProgress = (figures) => progress.push(figures) && stop.abort();
 
       const result = await store.purge({ signal: stop.signal, onProgress });
-      expect(result).toMatchObject({ messages: 4_000, complete: false, stoppedBy: 'aborted' });
-      expect(progress).toEqual([{ messages: 4_000, bytes: 20_000, nominated: 4_100 }]);
-      expect(await store.purge()).toMatchObject({ messages: 100, complete: true });
+      // The batches that were under way finish.
+      expect(result.messages).toSatisfy((messages) => messages >= 1_000 && messages <= 4_000);
+      expect(result).toMatchObject({ complete: false, stoppedBy: 'aborted' });
+      expect(progress.at(-1)).toEqual({
+        messages: result.messages,
+        bytes: 5 * result.messages,
+        nominated: 4_100,
+      });
+      expect(await store.purge()).toMatchObject({ messages: 4_100 - result.messages, complete: true });
       expect(await leftoverRows(db)).toEqual({});
     });
 

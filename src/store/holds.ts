@@ -3,11 +3,9 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseId } from '../core/ids.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { WriteOptions } from '../db/connection.js';
-import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readClock } from './clock.js';
 import type { Context } from './context.js';
-import { checkHolderName, ensureHolder, holdersNamed, type Holder } from './holders.js';
+import { checkHolderName, ensureHolder, holdersNamed } from './holders.js';
 import { readActiveLog } from './logs.js';
 import { addReferences, lockReferences, releaseReferences, setExpiry } from './references.js';
 import { messageGone, touchMessages } from './spool.js';
@@ -23,12 +21,6 @@ function isSubscription(name: string): SpoolgcError {
     `${quoted(name)} is a subscription, not a hold.`,
     'Give the hold another name. A subscription lets go of a message by acknowledging it.',
   );
-}
-
-function* holderFor(tx: Transaction, name: string): Work<Holder> {
-  const named = yield* holdersNamed(tx, name);
-  if (named.some(({ kind }) => kind === 'subscription')) throw isSubscription(name);
-  return named[0] ?? (yield* ensureHolder(tx, { kind: 'hold', name }));
 }
 
 /** Whether the hold is new. */
@@ -47,11 +39,14 @@ export async function hold(
   );
 
   const outcome = await store.write(options, function* (tx) {
-    // Made apart, or the first open transaction to use a name would block all others that use it.
-    const { id: holderId } = yield* tx.apart((own) => holderFor(own, name));
+    const named = yield* holdersNamed(tx, name);
+    if (named.some(({ kind }) => kind === 'subscription')) throw isSubscription(name);
     const size = (yield* touchMessages(tx, [id])).get(id);
     // Not thrown here: rolling back a placeholder could leave the gap lock that it was there to avoid.
     if (size === undefined) return 'gone';
+    // Made apart, or the first open transaction to use a name would block all others that use it.
+    const { id: holderId } =
+      named[0] ?? (yield* tx.apart((own) => ensureHolder(own, { kind: 'hold', name })));
     const [existing] = yield* lockReferences(tx, holderId, [id]);
     const now = yield* readClock(tx);
     const expiresAt = duration === undefined ? undefined : now + duration;
