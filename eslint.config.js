@@ -38,6 +38,12 @@ export default defineConfig(
     },
   },
   {
+    files: ['dashboard/*.js'],
+    languageOptions: {
+      globals: { addEventListener: 'readonly', document: 'readonly', location: 'readonly' },
+    },
+  },
+  {
     files: source,
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },

@@ -3,6 +3,7 @@ import { parseArgs } from 'node:util';
 import { backlog, dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
+import { inspect } from './scenarios/inspect.js';
 import { steady } from './scenarios/steady.js';
 import { stopMariaDb } from './support/beds.js';
 import type { Scenario } from './support/scenario.js';
@@ -11,6 +12,7 @@ const SCENARIOS: Record<string, Scenario> = {
   dense: dense('MariaDB'),
   scattered: scattered('MariaDB'),
   idle,
+  inspect: inspect('MariaDB'),
   backlog,
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
@@ -19,6 +21,7 @@ const SCENARIOS: Record<string, Scenario> = {
   'large-body': largeBody('MariaDB'),
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
+  'inspect-sqlite': inspect('SQLite'),
   'receive-sqlite': receive('SQLite'),
   'large-body-sqlite': largeBody('SQLite'),
 };

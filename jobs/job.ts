@@ -5,6 +5,9 @@ export interface Job {
   readonly name: string;
   /** A cron expression, in UTC. Without one, the job runs whenever `rollup` is due. */
   readonly schedule?: string;
+  readonly runsAtStart?: boolean;
+  /** It reads the whole store, so it runs beside the others instead of holding them up. */
+  readonly scans?: boolean;
   /** What it returns is logged, unless every number is zero, and kept in job_runs. */
   run(run: Run): Promise<Figures>;
 }

@@ -5,5 +5,6 @@ import type { Job } from './job.js';
 export const rollup: Job = {
   name: 'rollup',
   schedule: '*/10 * * * * *',
+  runsAtStart: true,
   run: async (run) => ({ ...(await rollUp(run)) }),
 };

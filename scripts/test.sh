@@ -5,12 +5,8 @@ cd "$(dirname "$0")/.."
 source scripts/install.sh
 
 # What the tests run, as PROGRAM=DEBIAN_PACKAGE.
-programs=()
-if [[ -z ${SPOOLGC_TEST_MYSQL:-} ]]; then
-  programs+=(mariadbd=mariadb-server-core mariadb=mariadb-client-core)
-fi
-
-need ${programs[@]+"${programs[@]}"}
+# Some tests start a server of their own even if SPOOLGC_TEST_MYSQL names one.
+need mariadbd=mariadb-server-core mariadb=mariadb-client-core chromium=chromium promtool=prometheus
 need_node_modules
 
 npm run format:check

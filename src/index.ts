@@ -1,4 +1,7 @@
-import { report, type Report } from './admin/report.js';
+import { check, type CheckOptions, type CheckResult } from './admin/check/check.js';
+import { listMessages, type Listing, type ListOptions } from './admin/list.js';
+import { report, type Report, type ReportOptions } from './admin/report.js';
+import { why, type Explanation } from './admin/why.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
 import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
@@ -37,7 +40,11 @@ import {
   type StoreChanges,
 } from './store/store-settings.js';
 
-export type { Amounts, HolderReport } from './admin/report.js';
+export type { Finding, FindingKind } from './admin/check/findings.js';
+export type { Figures, HolderReport } from './admin/holder-figures.js';
+export type { Amounts } from './admin/report.js';
+export type { Alarm } from './admin/verdict.js';
+export type { CheckOptions, CheckResult, Explanation, Listing, ListOptions, ReportOptions };
 export type { Depths } from './collector/depths.js';
 export { SpoolgcError, type ErrorCode } from './core/errors.js';
 export { LIMITS } from './core/limits.js';
@@ -244,8 +251,24 @@ class Store {
     return purge(this.#context.db, options);
   }
 
-  report(): Promise<Report> {
-    return report(this.#context.db);
+  /** What is stored, who holds it, and how the collector is doing. */
+  report(options: ReportOptions = {}): Promise<Report> {
+    return report(this.#context.db, options);
+  }
+
+  /** A page of messages. It takes no lease. */
+  list(options: ListOptions = {}): Promise<Listing> {
+    return listMessages(this.#context.db, options);
+  }
+
+  /** Who holds a message, and what has to happen before it is deleted. */
+  why(id: string): Promise<Explanation> {
+    return why(this.#context.db, id);
+  }
+
+  /** Looks for damage, beside running writers and collectors. */
+  check(options: CheckOptions = {}): Promise<CheckResult> {
+    return check(this.#context.db, options);
   }
 
   settings(): Promise<EffectiveSettings> {
@@ -259,7 +282,7 @@ class Store {
 
   /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
   startCollector(options: CollectorOptions = {}): Collector {
-    return this.#context.adopt(() => new Collector(this.#context.db, options));
+    return this.#context.adopt(() => new Collector(this.#context, options));
   }
 
   /** Runs one of the daemon's jobs, once. */

@@ -1,4 +1,5 @@
-// Writers hold messages that were just released, and unsubscribe, while two collectors run without a pause.
+// Writers hold messages that were just released, and unsubscribe, while two collectors run without a pause,
+// and so do `check` and `check --repair`, which must find nothing.
 // The seed (SPOOLGC_TEST_SEED) fixes each writer's choices, but not how they interleave.
 import { expect, test } from 'vitest';
 import { mysql, sqlite } from './support/engines.js';
@@ -7,8 +8,8 @@ import { runRace, type RaceFigures } from './support/race-workload.js';
 const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
 
 /** A run proves little unless holds both won and lost against the collectors. */
-function isEnough({ holds, holdsTooLate, unsubscribes, passes, purges }: RaceFigures) {
-  return Math.min(holds, holdsTooLate) >= 20 && Math.min(unsubscribes, passes, purges) >= 3;
+function isEnough({ holds, holdsTooLate, unsubscribes, passes, purges, checks }: RaceFigures) {
+  return Math.min(holds, holdsTooLate) >= 20 && Math.min(unsubscribes, passes, purges, checks) >= 3;
 }
 
 test.each([

@@ -13,6 +13,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_store (
   singleton TINYINT NOT NULL,   -- always 1
   id BINARY(16) NOT NULL,       -- tells this store from others, when a caller brings a connection
   settings MEDIUMBLOB NOT NULL, -- JSON: limits that apply to the whole store
+  repairs BIGINT NOT NULL DEFAULT 0, -- rises with each repair, so that two never mend the same damage
   PRIMARY KEY (singleton)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
@@ -140,7 +141,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_usage_log (
 
 -- The folded usage figures of a holder.
 CREATE TABLE IF NOT EXISTS spoolgc_usage_totals (
-  holder_id INT NOT NULL,   -- the holder, or 0 for the whole store
+  holder_id INT NOT NULL,   -- the holder; 0 for the whole store, -1 for all that was ever purged
   messages BIGINT NOT NULL, -- messages kept
   bytes BIGINT NOT NULL,    -- their size
   expired BIGINT NOT NULL,  -- references ever released by expiry
@@ -210,6 +211,24 @@ CREATE TABLE IF NOT EXISTS spoolgc_job_runs (
   figures MEDIUMBLOB NOT NULL,       -- JSON: what it did
   error BLOB,                        -- why it failed
   PRIMARY KEY (job, started_at, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- What a daemon has left for reports: its heartbeat, its last sample, its last check.
+CREATE TABLE IF NOT EXISTS spoolgc_notes (
+  name VARBINARY(255) NOT NULL, -- which of those it is
+  written_at BIGINT NOT NULL,   -- when it was last written
+  data MEDIUMBLOB NOT NULL,     -- JSON: its value
+  PRIMARY KEY (name)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- The usage figures at one time in the last day, for the dashboard's charts.
+CREATE TABLE IF NOT EXISTS spoolgc_history (
+  taken_at BIGINT NOT NULL,        -- when, rounded down to 10 seconds
+  stored_messages BIGINT NOT NULL, -- messages in the store
+  stored_bytes BIGINT NOT NULL,    -- their size
+  purged_messages BIGINT NOT NULL, -- messages ever deleted
+  purged_bytes BIGINT NOT NULL,    -- their size
+  PRIMARY KEY (taken_at)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
 INSERT IGNORE INTO spoolgc_store (singleton, id, settings) VALUES (1, UNHEX(REPLACE(UUID(), '-', '')), '{}');

@@ -13,6 +13,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_store (
   singleton INTEGER NOT NULL, -- always 1
   id BLOB NOT NULL,           -- tells this store from others, when a caller brings a connection
   settings TEXT NOT NULL,     -- JSON: limits that apply to the whole store
+  repairs INTEGER NOT NULL DEFAULT 0, -- rises with each repair, so that two never mend the same damage
   PRIMARY KEY (singleton)
 ) STRICT, WITHOUT ROWID;
 
@@ -140,7 +141,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_usage_log (
 
 -- The folded usage figures of a holder.
 CREATE TABLE IF NOT EXISTS spoolgc_usage_totals (
-  holder_id INTEGER NOT NULL, -- the holder, or 0 for the whole store
+  holder_id INTEGER NOT NULL, -- the holder; 0 for the whole store, -1 for all that was ever purged
   messages INTEGER NOT NULL,  -- messages kept
   bytes INTEGER NOT NULL,     -- their size
   expired INTEGER NOT NULL,   -- references ever released by expiry
@@ -210,6 +211,24 @@ CREATE TABLE IF NOT EXISTS spoolgc_job_runs (
   figures TEXT NOT NULL,       -- JSON: what it did
   error TEXT,                  -- why it failed
   PRIMARY KEY (job, started_at, id)
+) STRICT, WITHOUT ROWID;
+
+-- What a daemon has left for reports: its heartbeat, its last sample, its last check.
+CREATE TABLE IF NOT EXISTS spoolgc_notes (
+  name TEXT NOT NULL,          -- which of those it is
+  written_at INTEGER NOT NULL, -- when it was last written
+  data TEXT NOT NULL,          -- JSON: its value
+  PRIMARY KEY (name)
+) STRICT;
+
+-- The usage figures at one time in the last day, for the dashboard's charts.
+CREATE TABLE IF NOT EXISTS spoolgc_history (
+  taken_at INTEGER NOT NULL,        -- when, rounded down to 10 seconds
+  stored_messages INTEGER NOT NULL, -- messages in the store
+  stored_bytes INTEGER NOT NULL,    -- their size
+  purged_messages INTEGER NOT NULL, -- messages ever deleted
+  purged_bytes INTEGER NOT NULL,    -- their size
+  PRIMARY KEY (taken_at)
 ) STRICT, WITHOUT ROWID;
 
 INSERT OR IGNORE INTO spoolgc_store (singleton, id, settings) VALUES (1, randomblob(16), '{}');

@@ -1,15 +1,28 @@
+import { checkFields, checkFlag } from '../core/arguments.js';
+import { sumOf } from '../core/collections.js';
 import { isoTime } from '../core/time.js';
 import type { Database } from '../db/database.js';
-import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { readDepths, type Depths } from '../collector/depths.js';
 import { countCollectable } from '../collector/dry-run.js';
 import { readClock } from '../store/clock.js';
-import { readHolders, type HolderKind } from '../store/holders.js';
 import { readLastRuns, type JobRun } from '../store/job-runs.js';
 import { readOwner, type Owner } from '../store/lease.js';
-import { readUsage, WHOLE_STORE } from '../store/usage.js';
-import { readDepths, type Depths } from '../collector/depths.js';
+import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
+import { censusWithin, SAMPLE, takeCensus, type Census } from './census.js';
+import { LAST_CHECK } from './check/findings.js';
+import { readDisk, type Disk } from './disk.js';
+import { readCollectorHealth, type CollectorHealth } from './health.js';
+import { figuresOf, readHolderReports, type Figures, type HolderReport } from './holder-figures.js';
+import { alarmsOf, verdictOf, type Alarm } from './verdict.js';
+
+/** A store of up to this many messages is always scanned. */
+const SMALL_STORE = 10_000;
+/** Without `exact`, counting stops at this many rows of a table of the collector. */
+const MOST_ROWS_COUNTED = 10_000;
+/** And netting stops at this many messages, which take about half a second. */
+const MOST_NETTED = 100_000;
 
 export interface Amounts {
   stored: number;
@@ -17,52 +30,90 @@ export interface Amounts {
   collectable: number;
 }
 
-export interface HolderReport {
-  name: string;
-  kind: HolderKind;
-  topic?: string | undefined;
-  messages: number;
-  bytes: number;
-  /** References that expiry has ever released. */
-  expired: number;
-}
-
 export interface Report {
+  verdict: string;
+  alarms: Alarm[];
   time: string;
+  /** True if the store was scanned for this report. */
+  exact: boolean;
+  /** When the figures that need a scan were taken. Undefined, with those figures, if they never were. */
+  scannedAt?: string | undefined;
+  /** Figures that are at least what they say, since counting on would have taken long. */
+  lowerBounds: ('collectable' | Exclude<keyof Depths, 'activeLog'>)[];
   messages: Amounts;
-  bytes: Amounts;
+  bytes: Amounts & { savedByStoringOnce: number };
+  /** Since the store was made. */
+  purged: { messages: number; bytes: number };
   /** By bytes, most first. */
   holders: HolderReport[];
+  topics?: (Figures & { name: string })[] | undefined;
+  /** How many messages have 0, 1, 2, ... references. */
+  referenceCounts?: { references: number; messages: number }[] | undefined;
   pipeline: Depths;
+  disk: Disk;
+  collector: CollectorHealth;
   owner?: Owner | undefined;
+  lastCheck?: { at: string; findings: number; kinds: string[] } | undefined;
   /** The last run of each job. */
   runs: JobRun[];
 }
 
-function* readReport(tx: Transaction): Work<Report> {
-  const { usage } = yield* readUsage(tx);
-  const stored = usage.of(WHOLE_STORE);
-  const collectable = yield* countCollectable(tx);
-  const amounts = (figure: 'messages' | 'bytes') => ({
-    stored: stored[figure],
-    held: stored[figure] - collectable[figure],
-    collectable: collectable[figure],
-  });
-  const holders = (yield* readHolders(tx, sql`h.live_name IS NOT NULL`))
-    .map(({ id, name, kind, topic }) => ({ name, kind, topic, ...usage.of(id) }))
-    .filter(({ topic, messages }) => topic !== undefined || messages !== 0)
-    .sort((a, b) => b.bytes - a.bytes || b.messages - a.messages);
-  return {
-    time: isoTime(yield* readClock(tx)),
-    messages: amounts('messages'),
-    bytes: amounts('bytes'),
-    holders,
-    pipeline: yield* readDepths(tx),
-    owner: yield* readOwner(tx),
-    runs: yield* readLastRuns(tx),
-  };
+export interface ReportOptions {
+  /** Scan the store now, however large it is. */
+  exact?: boolean;
 }
 
-export function report(db: Database): Promise<Report> {
-  return db.snapshot(readReport);
+function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report> {
+  const now = yield* readClock(tx);
+  const { usage } = yield* readUsage(tx);
+  const current =
+    scanned ?? (usage.of(WHOLE_STORE).messages <= SMALL_STORE ? yield* censusWithin(tx) : undefined);
+  const sample = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
+  const census = sample?.value;
+
+  const free = yield* countCollectable(tx, scanned ? Infinity : MOST_NETTED);
+  const { depths, capped } = yield* readDepths(tx, scanned ? undefined : MOST_ROWS_COUNTED);
+  const sampledTotals = capped.includes('totals') ? census?.totals : undefined;
+  const amounts = (figure: 'messages' | 'bytes') => {
+    const stored = current
+      ? sumOf(current.topics, ([, count]) => count[figure])
+      : usage.of(WHOLE_STORE)[figure];
+    return { stored, held: Math.max(0, stored - free[figure]), collectable: free[figure] };
+  };
+  const holders = yield* readHolderReports(tx, usage, census, current !== undefined);
+  const check = yield* LAST_CHECK.read(tx);
+  const { messages, bytes } = usage.of(EVER_PURGED);
+
+  const facts: Omit<Report, 'verdict' | 'alarms'> = {
+    time: isoTime(now),
+    exact: current !== undefined,
+    scannedAt: sample && isoTime(sample.at),
+    lowerBounds: [
+      ...(free.isPartial ? ['collectable' as const] : []),
+      ...capped.filter((stage) => stage !== 'totals' || sampledTotals === undefined),
+    ],
+    messages: amounts('messages'),
+    bytes: {
+      ...amounts('bytes'),
+      savedByStoringOnce: Math.max(0, sumOf(holders, (holder) => holder.bytes) - amounts('bytes').held),
+    },
+    purged: { messages, bytes },
+    holders,
+    topics: census?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
+    referenceCounts: census?.byReferences.map(([references, count]) => ({ references, messages: count })),
+    pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },
+    disk: yield* readDisk(tx),
+    collector: yield* readCollectorHealth(tx),
+    owner: yield* readOwner(tx),
+    lastCheck: check && { at: isoTime(check.at), ...check.value },
+    runs: yield* readLastRuns(tx),
+  };
+  return { verdict: verdictOf(facts), alarms: alarmsOf(facts), ...facts };
+}
+
+/** It only reads, and takes no lock. */
+export async function report(db: Database, options: ReportOptions = {}): Promise<Report> {
+  const exact = checkFlag(checkFields(options, 'The options', ['exact']).exact, 'exact');
+  const scanned = exact ? await takeCensus(db) : undefined;
+  return db.snapshot((tx) => readReport(tx, scanned));
 }

@@ -1,5 +1,5 @@
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
-import type { JobRun, Report } from '../index.js';
+import type { Figures, JobRun, Report } from '../index.js';
 import { table } from './terminal.js';
 
 export const STAGES = [
@@ -9,6 +9,10 @@ export const STAGES = [
   ['zeroSum', 'zero-sum'],
 ] as const;
 
+const STATES = ['ready', 'leased', 'delayed', 'blocked', 'suspended'] as const;
+/** Of holders and of topics. `--json` has them all. */
+const MOST_ROWS = 25;
+
 export function figuresInWords(figures: JobRun['figures']): string {
   const done = Object.entries(figures).filter(([, value]) => Boolean(value));
   const shown = done.map(
@@ -17,39 +21,120 @@ export function figuresInWords(figures: JobRun['figures']): string {
   return shown.join(', ') || 'nothing to do';
 }
 
-export function reportInWords({ time, messages, bytes, holders, pipeline, owner, runs }: Report): string[] {
-  const ago = (when: string) => `${formatDuration(Date.parse(time) - Date.parse(when))} ago`;
-  const amount = (name: keyof typeof messages) => [
-    name,
-    formatCount(messages[name]),
-    formatSize(bytes[name]),
-  ];
+function ageOf({ time }: Report, when: string): string {
+  return formatDuration(Date.parse(time) - Date.parse(when));
+}
+
+function shown(report: Report, figure: Report['lowerBounds'][number], text: string): string {
+  return report.lowerBounds.includes(figure) ? `${text}+` : text;
+}
+
+function storeSection(report: Report): string[] {
+  const { messages, bytes, disk, purged, referenceCounts = [] } = report;
+  const spread = referenceCounts.map(
+    ({ references, messages: count }) => `${formatCount(count)} with ${references}`,
+  );
   return [
-    `${counted(messages.stored, 'message')} stored (${formatSize(bytes.stored)}), ${formatCount(messages.collectable)} collectable.`,
-    ...table([amount('held'), amount('collectable')], 'lrr'),
-    '',
-    holders.length > 0 ? 'Holders' : 'There is no subscription or hold.',
+    'Store',
     ...table(
-      holders.map((holder) => [
-        holder.name,
-        holder.topic === undefined ? holder.kind : `${holder.kind} of ${holder.topic}`,
-        formatCount(holder.messages),
-        formatSize(holder.bytes),
-      ]),
-      'llrr',
+      [
+        ['stored', formatCount(messages.stored), formatSize(bytes.stored)],
+        ['held', formatCount(messages.held), formatSize(bytes.held)],
+        [
+          'collectable',
+          ...[formatCount(messages.collectable), formatSize(bytes.collectable)].map((text) =>
+            shown(report, 'collectable', text),
+          ),
+        ],
+        ['purged so far', formatCount(purged.messages), formatSize(purged.bytes)],
+        ['saved by storing once', '', formatSize(bytes.savedByStoringOnce)],
+        [disk.isEstimate ? 'on disk, estimated' : 'on disk', '', formatSize(disk.fileBytes)],
+      ],
+      'lrr',
     ),
-    '',
-    `Collector (writers append to log ${pipeline.activeLog})`,
-    ...table(
-      STAGES.map(([stage, label]) => [label, formatCount(pipeline[stage])]),
-      'lr',
-    ),
-    '',
-    runs.length > 0 ? 'Last runs' : 'No job has ever run.',
-    ...table(
-      runs.map((run) => [run.job, ago(run.startedAt), run.error ?? figuresInWords(run.figures)]),
-      'lll',
-    ),
-    owner ? `The daemon on ${owner.engineId} runs the jobs.` : 'No daemon is running.',
+    ...(spread.length > 0 ? [`  Messages by references: ${spread.join(', ')}`] : []),
   ];
+}
+
+function figuresTable(
+  report: Report,
+  title: string,
+  exclusive: string,
+  rows: (Figures & { name: string; expired?: number })[],
+): string[] {
+  const count = (value: number | undefined) => (value === undefined ? '?' : formatCount(value));
+  const hasExpired = rows.some(({ expired }) => expired);
+  const lines = rows
+    .slice(0, MOST_ROWS)
+    .map((row) => [
+      row.name,
+      formatCount(row.messages),
+      formatSize(row.bytes),
+      row.exclusiveBytes === undefined ? '?' : formatSize(row.exclusiveBytes),
+      row.oldestAt === undefined ? '' : ageOf(report, row.oldestAt),
+      ...STATES.map((state) => count(row[state])),
+      hasExpired ? count(row.expired) : '',
+    ]);
+  const header = [title, 'messages', 'bytes', exclusive, 'oldest', ...STATES, hasExpired ? 'expired' : ''];
+  const others =
+    rows.length > MOST_ROWS
+      ? [`  and ${counted(rows.length - MOST_ROWS, 'smaller one')}; --json lists all`]
+      : [];
+  return [...table([header, ...lines], 'lrrrrrrrrrr'), ...others];
+}
+
+function holdersSection(report: Report): string[] {
+  const { holders, topics = [], exact, scannedAt } = report;
+  if (holders.length + topics.length === 0) return ['There is no subscription or hold.'];
+  const labelled = holders.map((holder) => ({
+    ...holder,
+    name: holder.kind === 'hold' ? `${holder.name} (hold)` : holder.name,
+  }));
+  const source =
+    scannedAt === undefined
+      ? '  Figures shown as ? need a scan, and no daemon has sampled them. --exact scans now.'
+      : `  Topics, exclusive bytes, states and references are from a sample ${ageOf(report, scannedAt)} old. --exact scans now.`;
+  return [
+    'Who holds it',
+    ...figuresTable(report, 'holder', 'exclusive', labelled),
+    ...(topics.length > 0 ? ['', ...figuresTable(report, 'topic', 'one holder', topics)] : []),
+    ...(exact ? [] : [source]),
+  ];
+}
+
+function collectorSection(report: Report): string[] {
+  const { pipeline, owner, runs } = report;
+  const depths = STAGES.map(
+    ([stage, label]) =>
+      `${label}${stage === `log${pipeline.activeLog}` ? ' (active)' : ''}: ${shown(report, stage, formatCount(pipeline[stage]))}`,
+  );
+  const outcome = (run: JobRun) =>
+    run.error === undefined ? figuresInWords(run.figures) : `FAILED: ${run.error}`;
+  return [
+    'Collector',
+    owner
+      ? `  The daemon ${owner.engineId} (incarnation ${owner.incarnationId}) has run the jobs for ${ageOf(report, owner.since)}.`
+      : '  No daemon is running.',
+    `  ${depths.join('   ')}`,
+    ...table(
+      runs.map((run) => [
+        run.job,
+        `${ageOf(report, run.startedAt)} ago`,
+        `${formatCount(run.durationMs)} ms`,
+        outcome(run),
+      ]),
+      'lrrl',
+    ),
+  ];
+}
+
+/** `next` spells out a suggested command. */
+export function reportInWords(report: Report, next: (words: string) => string): string[] {
+  const sections = [
+    [report.verdict, ...report.alarms.map(({ message, command }) => `ALARM: ${message} ${next(command)}`)],
+    storeSection(report),
+    holdersSection(report),
+    collectorSection(report),
+  ];
+  return sections.flatMap((lines, index) => (index === 0 ? lines : ['', ...lines]));
 }

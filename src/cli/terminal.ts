@@ -99,3 +99,11 @@ export class JsonArray {
     return write(this.opening === '[\n' ? '[]\n' : '\n]\n');
   }
 }
+
+/** Replaces what the terminal shows, as far as it fits. */
+export function redraw(lines: readonly string[]): Promise<void> {
+  const fitting = lines
+    .slice(0, (process.stdout.rows || Infinity) - 1)
+    .map((line) => printable(line).slice(0, process.stdout.columns || undefined));
+  return write(`\x1b[H${fitting.map((line) => `\x1b[2K${line}\n`).join('')}\x1b[J`);
+}

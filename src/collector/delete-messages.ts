@@ -9,7 +9,7 @@ import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { messageIds } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
-import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
+import { recordPurged } from '../store/usage.js';
 
 // Deletes messages by their keys. This and delete-range.ts are the only code that deletes a message.
 
@@ -76,7 +76,7 @@ export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostByt
     const doomedIds = doomed.map(({ id }) => id);
     yield* tx.write(byIds('spoolgc_parts', 'message_id', doomedIds).remove);
     yield* tx.write(spoolOf(doomedIds).remove);
-    yield* recordUsage(tx, new UsageSums().add(WHOLE_STORE, -doomed.length, -bytes));
+    yield* recordPurged(tx, doomed.length, bytes);
   }
   return {
     messages: doomed.length,

@@ -5,7 +5,7 @@ import { FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
 import { byEngine, NOTHING, raw, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
+import { recordPurged } from '../store/usage.js';
 
 // The quick way to delete messages that lie side by side, under the same lock and guard as the careful one.
 
@@ -80,7 +80,7 @@ export function* deleteRange(
     // that they take along is there for the count of spool rows too.
     yield* deleteRows(tx, 'spoolgc_parts', 'message_id', exact);
     if ((yield* deleteRows(tx, 'spoolgc_spool', 'id', exact)) !== mine.messages) throw doubt();
-    yield* recordUsage(tx, new UsageSums().add(WHOLE_STORE, -mine.messages, -mine.bytes));
+    yield* recordPurged(tx, mine.messages, mine.bytes);
     return { messages: mine.messages, bytes: mine.bytes };
   } catch (error) {
     throw hasCode(error, 'LOCK_TIMEOUT') ? doubt(error) : error;

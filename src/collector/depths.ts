@@ -1,8 +1,8 @@
 import * as column from '../db/columns.js';
-import { sql } from '../db/sql.js';
+import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { ACTIVE_LOG, logNumber } from '../store/logs.js';
+import { readActiveLog } from '../store/logs.js';
 
 /** How much is waiting at each stage of the collector. */
 export interface Depths {
@@ -16,18 +16,32 @@ export interface Depths {
   zeroSum: number;
 }
 
-export function readDepths(tx: Transaction): Work<Depths> {
+type Stage = Exclude<keyof Depths, 'activeLog'>;
+
+const STAGES: Record<Stage, [table: string, messagesInRow: string]> = {
+  log1: ['spoolgc_refcount_log_1', 'id_count'],
+  log2: ['spoolgc_refcount_log_2', 'id_count'],
+  totals: ['spoolgc_refcount_totals', '1'],
+  zeroSum: ['spoolgc_zero_sum', 'id_count'],
+};
+
+export function countStage(tx: Transaction, stage: Stage, mostRows?: number) {
+  const [table, messagesInRow] = STAGES[stage];
+  const limit = mostRows === undefined ? NOTHING : sql`LIMIT ${mostRows}`;
   return tx.onlyRow(
-    { activeLog: logNumber, log1: column.int, log2: column.int, totals: column.int, zeroSum: column.int },
-    sql`SELECT ${ACTIVE_LOG} AS activeLog,
-          (SELECT SUM(id_count) FROM spoolgc_refcount_log_1) AS log1,
-          (SELECT SUM(id_count) FROM spoolgc_refcount_log_2) AS log2,
-          (SELECT COUNT(*) FROM spoolgc_refcount_totals) AS totals,
-          (SELECT SUM(id_count) FROM spoolgc_zero_sum) AS zeroSum`,
+    { depth: column.int, counted: column.int },
+    sql`SELECT SUM(n) AS depth, COUNT(*) AS counted FROM (SELECT ${raw(messagesInRow)} AS n FROM ${raw(table)} ${limit}) t`,
   );
 }
 
-export function* countNominated(tx: Transaction): Work<number> {
-  return (yield* tx.onlyRow({ count: column.int }, sql`SELECT SUM(id_count) AS count FROM spoolgc_zero_sum`))
-    .count;
+/** `capped` names the stages where counting stopped at `mostRows`. */
+export function* readDepths(tx: Transaction, mostRows?: number): Work<{ depths: Depths; capped: Stage[] }> {
+  const depths: Depths = { activeLog: yield* readActiveLog(tx), log1: 0, log2: 0, totals: 0, zeroSum: 0 };
+  const capped: Stage[] = [];
+  for (const stage of Object.keys(STAGES) as Stage[]) {
+    const { depth, counted } = yield* countStage(tx, stage, mostRows);
+    depths[stage] = depth;
+    if (counted === mostRows) capped.push(stage);
+  }
+  return { depths, capped };
 }

@@ -36,13 +36,14 @@ function* wouldBeNominated(tx: Transaction, batch: [Id, Pending][], anyTotalIsNe
     .map(([id]) => id);
 }
 
-function* countUnreferenced(tx: Transaction, found: Purged): Work<void> {
+function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: number) => void): Work<void> {
   const negative = yield* tx.row(
     {},
     sql`SELECT 1 FROM spoolgc_refcount_totals ${useIndex('spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
   );
   yield* visitPending(tx, function* (pending) {
     for (const batch of chunked(pending, IDS_PER_LIST)) {
+      spend(batch.length);
       const ids = yield* wouldBeNominated(tx, batch, negative !== undefined);
       if (ids.length === 0) continue;
       const referenced = yield* referencedAmong(tx, ids);
@@ -67,11 +68,12 @@ export function* readReferencesTo(tx: Transaction, ids: readonly Id[]): Work<Map
 }
 
 /** Counts the messages whose every reference the purge would release first. */
-function* countLapsed(tx: Transaction, found: Purged): Work<void> {
+function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) => void): Work<void> {
   const now = yield* readClock(tx);
   const removed = new Set(yield* readRemovedHolders(tx));
   function* count(lapsed: readonly { message_id: Id; holder_id: number }[]): Work<void> {
     if (lapsed.length === 0) return;
+    spend(lapsed.length);
     const byMessage = yield* readReferencesTo(tx, messageIds(lapsed));
     for (const { message_id, holder_id } of lapsed) {
       const all = byMessage.get(message_id) ?? [];
@@ -102,10 +104,27 @@ function* countLapsed(tx: Transaction, found: Purged): Work<void> {
   } while (after);
 }
 
-/** What a purge would delete. It only reads, so call it in a snapshot. */
-export function* countCollectable(tx: Transaction): Work<Purged> {
+/**
+ * What a purge would delete. It only reads, so call it in a snapshot. Once it has looked at `mostExamined`
+ * messages it stops, and what it has found is partial.
+ */
+export function* countCollectable(
+  tx: Transaction,
+  mostExamined = Infinity,
+): Work<Purged & { isPartial: boolean }> {
   const found: Purged = { messages: 0, bytes: 0 };
-  yield* countUnreferenced(tx, found);
-  yield* countLapsed(tx, found);
-  return found;
+  const spent = new Error('The budget is spent.');
+  let examined = 0;
+  const spend = (messages: number) => {
+    if (examined >= mostExamined && messages > 0) throw spent;
+    examined += messages;
+  };
+  try {
+    yield* countUnreferenced(tx, found, spend);
+    yield* countLapsed(tx, found, spend);
+  } catch (error) {
+    if (error !== spent) throw error;
+    return { ...found, isPartial: true };
+  }
+  return { ...found, isPartial: false };
 }

@@ -31,7 +31,8 @@ export async function purge(db: Database, options: PurgeOptions): Promise<PurgeR
   if (onProgress !== undefined && typeof onProgress !== 'function')
     throw invalid('onProgress', onProgress, 'a function');
   if (checkFlag(options.dryRun, 'dryRun')) {
-    return { ...(await db.snapshot(countCollectable)), complete: true, dryRun: true };
+    const { messages, bytes } = await db.snapshot(countCollectable);
+    return { messages, bytes, complete: true, dryRun: true };
   }
   const run = new Run(db, { signal, waitsForLocks: true, lanes: LANES });
   const purged = await collectAll(run, onProgress);

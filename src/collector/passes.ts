@@ -1,6 +1,6 @@
 import { sql } from '../db/sql.js';
 import { LOG_NUMBERS, otherLog, readActiveLog, type LogNumber } from '../store/logs.js';
-import { countNominated } from './depths.js';
+import { countStage } from './depths.js';
 import { fold } from './fold.js';
 import { foldUsage } from './fold-usage.js';
 import { releaseExpired, releaseRemovedHolders } from './lapsed.js';
@@ -59,7 +59,7 @@ export async function collectAll(run: Run, onProgress?: (progress: Progress) => 
   for (const log of LOG_NUMBERS) await fold(run, log, { promotes: true });
   await promote(run);
   if (!onProgress) return purgeAndAccount(run);
-  const nominated = await run.db.read(countNominated);
+  const { depth: nominated } = await run.db.read((tx) => countStage(tx, 'zeroSum'));
   return purgeAndAccount(run, (purged) => {
     onProgress({ ...purged, nominated });
   });

@@ -19,6 +19,8 @@ export interface RunOptions {
   /** How many batches may run at once on MySQL. */
   lanes?: number;
   pace?: Pace;
+  /** Called after each batch that committed. */
+  onBatch?: (() => void) | undefined;
 }
 
 /** How long a batch waits for SQLite's one write lock, in milliseconds. */
@@ -62,6 +64,7 @@ export class Run {
       try {
         const result = await this.db.transaction(operation, { patience: isFile ? FILE_PATIENCE : 0 });
         this.pace.succeeded();
+        this.options.onBatch?.();
         // SQLite has no queue for its lock: other writers get in only while it is free.
         if (isFile) await sleep(Math.min(5, (performance.now() - start) / 10));
         return result;

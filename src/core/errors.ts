@@ -8,6 +8,7 @@ export type ErrorCode =
   | 'MIGRATION_NEEDED'
   | 'UNSUPPORTED_SERVER'
   | 'STORE_CLOSED'
+  | 'CANNOT_LISTEN'
   // The database
   | 'ACCESS_DENIED'
   | 'UNREACHABLE'

@@ -1,8 +1,12 @@
 import { hostname } from 'node:os';
 import { destination, pino } from 'pino';
-import { checkFields, checkName } from '../core/arguments.js';
+import { checkFields, checkKey, checkName, optional } from '../core/arguments.js';
 import { SECOND, settlesWithin } from '../core/time.js';
-import type { Database } from '../db/database.js';
+import type { Context } from '../store/context.js';
+import { parseEndpoint } from './http/access.js';
+import { Metrics } from './http/metrics.js';
+import { routesFor } from './http/routes.js';
+import { serve, type HttpServer } from './http/server.js';
 import type { Logger } from './logger.js';
 import { Ownership } from './ownership.js';
 import { Scheduler } from './scheduler.js';
@@ -25,6 +29,8 @@ const STOP_GRACE = 8 * SECOND;
 /** The scheduled jobs, running in this process for as long as it holds the lease. */
 export class Collector {
   private readonly stopping = new AbortController();
+  private readonly metrics = new Metrics();
+  private readonly servers: HttpServer[] = [];
   private readonly logger: Logger;
   private readonly scheduler: Scheduler;
   private readonly ownership: Ownership;
@@ -32,17 +38,36 @@ export class Collector {
   private stopped: Promise<void> | undefined;
 
   /** @internal */
-  constructor(db: Database, options: CollectorOptions) {
+  constructor(
+    private readonly store: Context,
+    options: CollectorOptions,
+  ) {
     checkFields(options, 'The options', ['schedule', 'schedules', 'engineId', 'logger']);
     const schedules = resolveSchedules(options.schedule, options.schedules);
     const engineId = checkName(options.engineId ?? hostname(), 'engineId');
-    this.logger =
+    const logger =
       options.logger ?? pino({ name: 'spoolgc', level: 'warn' }, destination({ dest: 2, sync: true }));
-    this.scheduler = new Scheduler(db, schedules, engineId, this.logger);
-    this.ownership = new Ownership(db, engineId, this.logger, (term) => {
+    this.logger = logger;
+    this.scheduler = new Scheduler(store.db, {
+      schedules,
+      engineId,
+      logger,
+      onRun: (job, result) => this.metrics.countRun(job, result),
+    });
+    this.ownership = new Ownership(store.db, engineId, logger, (term) => {
       this.scheduler.start(AbortSignal.any([term, this.stopping.signal]));
     });
     this.competing = this.ownership.compete(this.stopping.signal);
+  }
+
+  /** Serves the dashboard, the metrics and the probes at `PORT` or `HOST:PORT`, and returns the URL. */
+  async listen(address: string | number, options: { token?: string | undefined } = {}): Promise<string> {
+    const token = optional(checkFields(options, 'The options', ['token']).token, 'The token', checkKey);
+    const routes = routesFor(this.store, () => this.ownership.role, this.metrics);
+    const server = await serve(parseEndpoint(String(address), token), token, routes);
+    this.servers.push(server);
+    if (this.stopping.signal.aborted) server.close();
+    return server.url;
   }
 
   /** Finishes the current batch and gives up the lease. */
@@ -52,8 +77,14 @@ export class Collector {
 
   private async windDown(): Promise<void> {
     this.stopping.abort();
+    for (const server of this.servers) server.close();
     const finished = Promise.all([this.competing, this.scheduler.idle()]).then(() => this.ownership.resign());
-    if (await settlesWithin(finished, STOP_GRACE)) return;
-    this.logger.warn({}, `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`);
+    if (!(await settlesWithin(finished, STOP_GRACE))) {
+      this.logger.warn(
+        {},
+        `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`,
+      );
+    }
+    this.store.forget(this);
   }
 }

@@ -43,7 +43,7 @@ export async function runAndRecord(job: Job, run: Run, engineId: string): Promis
 /** One job, once, whoever holds the lease. */
 export async function runJobOnce(db: Database, name: string, signal?: AbortSignal): Promise<SingleRun> {
   const job = jobNamed(name);
-  const before = await db.read(readDepths);
+  const { depths: before } = await db.read(readDepths);
   const result = await runAndRecord(job, new Run(db, { signal }), hostname());
-  return { ...result, before, after: await db.read(readDepths) };
+  return { ...result, before, after: (await db.read(readDepths)).depths };
 }

@@ -2,31 +2,43 @@ import { schedule as onSchedule } from 'node-cron';
 import type { Job } from '../../jobs/job.js';
 import { purge } from '../../jobs/purge.js';
 import { rollup } from '../../jobs/rollup.js';
-import { sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { Pace } from '../collector/pace.js';
 import { readZeroTotals } from '../collector/promote.js';
 import { Run } from '../collector/run.js';
+import { Heartbeat } from './heartbeat.js';
+import { Lane } from './lane.js';
 import { errorFields, type Logger } from './logger.js';
 import { runAndRecord, type JobResult } from './run-job.js';
 
 /** A rollup that folded this many changes was working off a backlog, and more has come in meanwhile. */
 const BACKLOG = 50_000;
 
-/** Runs the jobs as they fall due, one at a time. A job that falls due while it waits or runs, runs once more. */
+export interface SchedulerOptions {
+  readonly schedules: ReadonlyMap<Job, string | undefined>;
+  readonly engineId: string;
+  readonly logger: Logger;
+  /** Called after each run, with its result unless it failed. */
+  readonly onRun: (job: string, result: JobResult | undefined) => void;
+}
+
+/** Runs the jobs as they fall due. Those that scan the store have a lane of their own, so collecting goes on. */
 export class Scheduler {
-  private readonly due = new Set<Job>();
+  private readonly collecting: Lane;
+  private readonly scanning: Lane;
+  private readonly heartbeat: Heartbeat;
   private readonly pace = new Pace();
-  private working: Promise<void> | undefined;
-  private term: AbortSignal | undefined;
+  private term = AbortSignal.abort();
   private isFollowUp = false;
 
   constructor(
     private readonly db: Database,
-    private readonly schedules: ReadonlyMap<Job, string | undefined>,
-    private readonly engineId: string,
-    private readonly logger: Logger,
-  ) {}
+    private readonly options: SchedulerOptions,
+  ) {
+    const lane = () => new Lane([...options.schedules.keys()], (job) => this.runJob(job));
+    [this.collecting, this.scanning] = [lane(), lane()];
+    this.heartbeat = new Heartbeat(db);
+  }
 
   /** Runs `rollup` and the jobs that go with it now, and all on their schedules, until `term` aborts. */
   start(term: AbortSignal): void {
@@ -36,51 +48,49 @@ export class Scheduler {
     // node-cron would write to the console. A tick that it missed is made up for by the next.
     const ignore = () => undefined;
     const logger = { info: ignore, warn: ignore, error: ignore, debug: ignore };
-    for (const [job, cron] of this.schedules) {
+    for (const [job, cron] of this.options.schedules) {
       if (cron === undefined) continue;
       const task = onSchedule(cron, () => this.request(job), { timezone: 'UTC', logger });
       task.on('execution:missed', () => this.request(job));
       term.addEventListener('abort', () => void task.destroy());
+      if (job === rollup)
+        this.heartbeat.untilSecondTick = () => Number(task.getNextRuns(2)[1] ?? Date.now()) - Date.now();
+      if (job.runsAtStart) this.request(job);
     }
-    this.request(rollup);
   }
 
   /** Resolves when no job is running. */
   async idle(): Promise<void> {
-    await this.working;
+    await Promise.all([this.collecting.idle(), this.scanning.idle()]);
   }
 
   private request(job: Job): void {
-    this.due.add(job);
-    if (job === rollup) for (const [other, cron] of this.schedules) if (!cron) this.due.add(other);
-    this.working ??= this.workOff();
-  }
-
-  private async workOff(): Promise<void> {
-    // Lets the other jobs of this tick come in, so that all run in their order.
-    await sleep(5);
-    while (this.due.size > 0 && !this.term?.aborted) {
-      for (const job of this.schedules.keys()) {
-        if (!this.term?.aborted && this.due.delete(job)) await this.runJob(job);
-      }
-    }
-    this.working = undefined;
+    (job.scans ? this.scanning : this.collecting).request(job);
+    if (job === rollup) for (const [other, cron] of this.options.schedules) if (!cron) this.request(other);
   }
 
   private async runJob(job: Job): Promise<void> {
-    if (job === rollup && !this.schedules.get(purge)) this.due.add(purge);
+    if (this.term.aborted) return;
+    const { schedules, engineId, logger, onRun } = this.options;
+    const isPass = job === rollup || job === purge;
+    if (job === rollup && !schedules.get(purge)) this.request(purge);
+    const onBatch = job.scans ? undefined : () => this.heartbeat.progressed();
     try {
       const result = await runAndRecord(
         job,
-        new Run(this.db, { signal: this.term, pace: this.pace }),
-        this.engineId,
+        new Run(this.db, { signal: this.term, pace: this.pace, onBatch }),
+        engineId,
       );
       const { figures, ...run } = result;
-      const didSomething = Object.values(figures).some(Boolean);
-      this.logger[didSomething ? 'info' : 'debug']({ ...run, ...figures }, `${job.name} ran`);
+      const level = figures.findings ? 'error' : Object.values(figures).some(Boolean) ? 'info' : 'debug';
+      logger[level]({ ...run, ...figures }, `${job.name} ran`);
+      onRun(job.name, result);
+      if (isPass) await this.heartbeat.succeeded(job);
       if (job === rollup) await this.followUp(result);
     } catch (error) {
-      this.logger.error({ job: job.name, ...errorFields(error) }, `${job.name} failed`);
+      logger.error({ job: job.name, ...errorFields(error) }, `${job.name} failed`);
+      onRun(job.name, undefined);
+      if (isPass) this.heartbeat.failed(job);
     }
   }
 
@@ -89,6 +99,6 @@ export class Scheduler {
     const hasZeroTotals = async () =>
       (await this.db.read((tx) => readZeroTotals(tx, undefined, 1))).length > 0;
     this.isFollowUp = Number(figures.folded) >= BACKLOG || (!this.isFollowUp && (await hasZeroTotals()));
-    if (this.isFollowUp) this.due.add(rollup);
+    if (this.isFollowUp) this.collecting.request(rollup);
   }
 }

@@ -7,6 +7,9 @@ import type { Work } from '../db/work.js';
 /** Stands for the whole store where a holder's id is expected. */
 export const WHOLE_STORE = 0;
 
+/** And this for all that has ever been purged. */
+export const EVER_PURGED = -1;
+
 export interface Usage {
   messages: number;
   bytes: number;
@@ -53,6 +56,13 @@ export function* recordUsage(tx: Transaction, changes: UsageSums): Work<void> {
   yield* tx.insert('spoolgc_usage_log (id, changes)', [
     [idBytes(newId()), JSON.stringify(changes.toChanges())],
   ]);
+}
+
+export function recordPurged(tx: Transaction, messages: number, bytes: number): Work<void> {
+  return recordUsage(
+    tx,
+    new UsageSums().add(WHOLE_STORE, -messages, -bytes).add(EVER_PURGED, messages, bytes),
+  );
 }
 
 const LOG_PAGE = 10_000;

@@ -64,13 +64,15 @@ test('run JOB runs that job alone, and shows the depths before and after', async
 test("report gives the amounts, holders, depths and last run; as JSON, the library's report", async () => {
   const { store, cli } = await withGarbage();
   const { stdout } = succeeded(await cli(['report']));
-  expect(stdout).toMatch(/^3 messages stored \(15 B\), 2 collectable/);
-  for (const row of [/held +1 +5 B/, /b +subscription of t +1 +5 B/, /log 2 +5/, /totals +3/, /zero-sum +0/])
+  expect(stdout).toMatch(/^2 messages \(10 B\) are free, and waiting to be purged/);
+  for (const row of [/held +1 +5 B/, /b +1 +5 B/, /log 2 \(active\): 5/, /totals: 3/, /zero-sum: 0/])
     expect(stdout).toMatch(row);
-  expect(stdout).toMatch(/rollup .* ago +folded 3/);
+  expect(stdout).toMatch(/rollup .* ago .* ms +folded 3/);
   expect(jsonOf(await cli(['report', '--json']))).toEqual({
     ...(await store.report()),
     time: expect.any(String),
+    scannedAt: expect.any(String),
+    disk: expect.any(Object),
   });
 });
 

@@ -10,7 +10,7 @@ const TRANSIENT_TABLES = [
 export async function leftoverRows(db: { query: Query }) {
   const counts = TRANSIENT_TABLES.map((table) => `(SELECT COUNT(*) FROM spoolgc_${table}) AS ${table}`);
   const usage =
-    '(SELECT COUNT(*) FROM spoolgc_usage_totals WHERE messages <> 0 OR bytes <> 0) AS usage_totals';
+    '(SELECT COUNT(*) FROM spoolgc_usage_totals WHERE holder_id >= 0 AND (messages <> 0 OR bytes <> 0)) AS usage_totals';
   const [row] = await db.query(`SELECT ${counts.join(', ')}, ${usage}`);
   return Object.fromEntries(Object.entries(row).filter(([, count]) => Number(count) > 0));
 }

@@ -28,7 +28,15 @@ const LONGEST_OVERTIME = 30_000;
 
 /** What the writers know between them. */
 class Race {
-  readonly figures = { published: 0, holds: 0, holdsTooLate: 0, unsubscribes: 0, passes: 0, purges: 0 };
+  readonly figures = {
+    published: 0,
+    holds: 0,
+    holdsTooLate: 0,
+    unsubscribes: 0,
+    passes: 0,
+    purges: 0,
+    checks: 0,
+  };
   /** Messages that were missing or altered while something kept them. */
   readonly lost = new Set<string>();
   /** Whatever reached a caller, deadlocks included. */
@@ -85,7 +93,10 @@ class Writer {
   }
 
   async consume(subscription: string): Promise<number> {
-    const deliveries = await this.store.receive(subscription, { max: 10, lease: '1h' });
+    const deliveries = await this.store.receive(subscription, {
+      max: this.oneOf([10, 10, 100]),
+      lease: '1h',
+    });
     for (const delivery of deliveries) {
       await this.race.checkWhole(delivery.id, delivery);
       this.race.delivered.add(`${subscription} ${delivery.id}`);
@@ -102,7 +113,9 @@ class Writer {
 
   private async publish() {
     const topic = this.oneOf(TOPICS);
-    const serials = Array.from({ length: 1 + this.below(5) }, () => this.below(1e9));
+    // Now and then enough for a purge by range.
+    const length = this.below(25) === 0 ? 100 : 1 + this.below(5);
+    const serials = Array.from({ length }, () => this.below(1e9));
     const messages = serials.map((serial) => ({ body: bodyFor(serial), properties: { serial } }));
     for (const { id } of await this.store.publishMany(topic, messages)) {
       this.race.published.push({ id, subscribers: SUBSCRIPTIONS[topic] });
@@ -152,10 +165,10 @@ class Writer {
   }
 }
 
-/** Races the writers against scheduled passes and manual purges, lets go of everything, and purges once. */
+/** Races the writers against scheduled passes, manual purges and checks, lets go of everything, and purges once. */
 export async function runRace({ open, query, writers: count, seconds, seed, isEnough }: RaceOptions) {
   const race = new Race();
-  const [scheduled, manual] = [await open(), await open()];
+  const [scheduled, manual, checker] = [await open(), await open(), await open()];
   for (const topic of TOPICS)
     for (const name of SUBSCRIPTIONS[topic]) await manual.subscribe(name, { topic });
   const writers: Writer[] = [];
@@ -176,6 +189,13 @@ export async function runRace({ open, query, writers: count, seconds, seed, isEn
     race.repeat(
       () => isDrained,
       () => manual.purge().then(() => race.figures.purges++),
+    ),
+    race.repeat(
+      () => isDrained,
+      async () => {
+        const { findings } = await checker.check({ repair: race.figures.checks++ % 2 === 1 });
+        race.errors.push(...findings.map(({ message }) => `false alarm: ${message}`));
+      },
     ),
   ]);
   try {

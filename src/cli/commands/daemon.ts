@@ -1,4 +1,6 @@
 import { once } from 'node:events';
+import { readSecretFile } from '../../core/secret-file.js';
+import { parseEndpoint } from '../../daemon/http/access.js';
 import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';
 import { command } from '../command.js';
 import { createLogger, LOG_LEVELS } from '../log.js';
@@ -7,11 +9,16 @@ import { pairs, repeatable, text } from '../options.js';
 export const daemon = command({
   usage: 'daemon',
   describe: 'Collect on a schedule, until SIGTERM or SIGINT',
-  examples: ['spoolgc daemon', "spoolgc daemon --schedule '* * * * *' --job 'purge=30 2 * * *'"],
+  examples: [
+    'spoolgc daemon --listen 9464',
+    "spoolgc daemon --schedule '* * * * *' --job 'purge=30 2 * * *'",
+  ],
   options: (parser) =>
     parser.options({
       schedule: text("When rollup and the other jobs run: cron, in UTC ('*/10 * * * * *')"),
       job: repeatable(`JOB=CRON, a schedule of its own for one of: ${JOB_NAMES.join(', ')}`),
+      listen: text('Serve the dashboard, metrics and probes at PORT (on loopback) or HOST:PORT'),
+      'token-file': text('A file with the token that --listen asks for; else SPOOLGC_TOKEN'),
       'engine-id': text("This daemon's name in reports (the host's name)"),
       'log-level': {
         ...text(`The least that is logged: ${LOG_LEVELS.join(', ')} (info)`),
@@ -21,6 +28,10 @@ export const daemon = command({
   async run(args, invocation) {
     const schedules = pairs(args.job, '--job');
     const resolved = resolveSchedules(args.schedule, schedules);
+    const tokenFile = args['token-file'];
+    const token =
+      tokenFile === undefined ? process.env.SPOOLGC_TOKEN || undefined : readSecretFile(tokenFile, 'token');
+    if (args.listen !== undefined) parseEndpoint(args.listen, token);
     const interruption = invocation.interruption();
     const logger = createLogger(args['log-level'] ?? 'info', invocation.wantsJson);
     const store = await invocation.store();
@@ -31,7 +42,14 @@ export const daemon = command({
       },
       'started',
     );
-    store.startCollector({ schedule: args.schedule, schedules, engineId: args['engine-id'], logger });
+    const collector = store.startCollector({
+      schedule: args.schedule,
+      schedules,
+      engineId: args['engine-id'],
+      logger,
+    });
+    if (args.listen !== undefined)
+      logger.info({ url: await collector.listen(args.listen, { token }) }, 'listening');
     if (!interruption.aborted) await once(interruption, 'abort');
     logger.info({ signal: interruption.reason as string }, 'stopping');
     await store.close();

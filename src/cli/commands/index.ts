@@ -1,8 +1,10 @@
+import { check } from './check.js';
 import { daemon } from './daemon.js';
 import { drop } from './drop.js';
 import { get } from './get.js';
 import { hold } from './hold.js';
 import { init } from './init.js';
+import { list } from './list.js';
 import { publish } from './publish.js';
 import { purge } from './purge.js';
 import { receive } from './receive.js';
@@ -14,6 +16,7 @@ import { subscribe } from './subscribe.js';
 import { suspended } from './suspended.js';
 import { topic } from './topic.js';
 import { unsubscribe } from './unsubscribe.js';
+import { why } from './why.js';
 
 /** In the order of `--help`. */
 export const COMMANDS = [
@@ -33,4 +36,7 @@ export const COMMANDS = [
   daemon,
   run,
   report,
+  list,
+  why,
+  check,
 ];

@@ -1,14 +1,48 @@
-import { command } from '../command.js';
+import { messageOf } from '../../core/errors.js';
+import { SECOND, sleep } from '../../core/time.js';
+import type { Report } from '../../index.js';
+import { command, type Invocation } from '../command.js';
+import { flag } from '../options.js';
 import { reportInWords } from '../report-text.js';
+import { note, printable, printLines, redraw, write } from '../terminal.js';
+
+const WATCH_EVERY = 2 * SECOND;
+
+/** Goes on through a failure, and never leaves old figures looking current. */
+async function watch(read: () => Promise<Report>, invocation: Invocation): Promise<void> {
+  const interruption = invocation.interruption();
+  const interrupted = new Promise<undefined>((resolve) =>
+    interruption.addEventListener('abort', () => resolve(undefined)),
+  );
+  while (!interruption.aborted) {
+    const start = performance.now();
+    const result = await Promise.race([read().catch(messageOf), interrupted]);
+    if (result === undefined) return;
+    if (!invocation.wantsJson) {
+      const lines =
+        typeof result === 'string' ? [result] : reportInWords(result, (words) => invocation.next(words));
+      const screen = [...lines, '', `As of ${new Date().toISOString()}. Ctrl-C ends this.`];
+      await (process.stdout.isTTY ? redraw(screen) : printLines([...screen, '']));
+    } else if (typeof result === 'string') note(result);
+    else await write(`${printable(JSON.stringify(result))}\n`);
+    await sleep(Math.max(WATCH_EVERY, 2 * (performance.now() - start)), interruption);
+  }
+}
 
 export const report = command({
   usage: 'report',
   describe: 'Show what is stored, who holds it, and how the collector is doing',
-  examples: ['spoolgc report', 'spoolgc report --json'],
-  async run(_, invocation) {
-    await invocation.print(await (await invocation.store()).report(), (result) => [
-      ...reportInWords(result),
-      ...(result.owner ? [] : [invocation.next('daemon')]),
-    ]);
+  examples: ['spoolgc report', 'spoolgc report --watch', 'spoolgc report --exact --json'],
+  options: (parser) =>
+    parser.options({
+      exact: flag("Scan the store now, in place of the daemon's last sample"),
+      watch: flag('Redraw every 2 seconds; with --json, print a line each time'),
+    }),
+  async run({ exact, ...args }, invocation) {
+    const store = await invocation.store();
+    if (args.watch) return watch(() => store.report({ exact }), invocation);
+    return invocation.print(await store.report({ exact }), (result) =>
+      reportInWords(result, (words) => invocation.next(words)),
+    );
   },
 });

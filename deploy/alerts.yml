@@ -1,0 +1,54 @@
+# Prometheus alert rules for the metrics of `spoolgc daemon --listen`.
+# Every daemon of a store reports the same figures, so give each store a scrape job of its own.
+groups:
+  - name: spoolgc
+    rules:
+      - alert: SpoolgcCollectorStalled
+        expr: max by (job) (spoolgc_collector_stalled) == 1 or max by (job) (spoolgc_database_up) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.
+
+      - alert: SpoolgcDaemonAbsent
+        expr: max by (job) (present_over_time(spoolgc_database_up[1d])) unless max by (job) (spoolgc_database_up)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No daemon of this store answers. Start spoolgc daemon.
+
+      # Compares the lowest points of two half hours, so that a burst which drains does not count.
+      - alert: SpoolgcBacklogGrowing
+        expr: |
+          max by (job, holder) (min_over_time(spoolgc_holder_messages{kind="subscription"}[30m]))
+            > 1000 + max by (job, holder) (min_over_time(spoolgc_holder_messages{kind="subscription"}[30m] offset 30m))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The subscription {{ $labels.holder }} keeps falling behind. Run spoolgc report.
+
+      - alert: SpoolgcGarbageGrowing
+        expr: max by (job) (min_over_time(spoolgc_collectable_messages[30m])) > 10000
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Messages become free faster than they are purged. Run spoolgc report.
+
+      - alert: SpoolgcSuspendedMessages
+        expr: max by (job) (spoolgc_suspended_deliveries) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value }} deliveries ran out of attempts. Run spoolgc suspended list.'
+
+      - alert: SpoolgcDamageFound
+        expr: max by (job) (spoolgc_check_findings) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The last check found damage. Run spoolgc check.

@@ -1,0 +1,11 @@
+import { sampleStore } from '../src/admin/census.js';
+import type { Job } from './job.js';
+
+/** Counts what needs a scan, so that reports need none. */
+export const sample: Job = {
+  name: 'sample',
+  schedule: '* * * * *',
+  scans: true,
+  runsAtStart: true,
+  run: (run) => sampleStore(run).then(() => ({})),
+};

@@ -1,0 +1,98 @@
+import { ID_BYTES, type Id } from '../../core/ids.js';
+import * as column from '../../db/columns.js';
+import { FOR_UPDATE, onConflictUpdate, onPrimaryKey } from '../../db/dialect.js';
+import { raw, sql, type Sql } from '../../db/sql.js';
+import type { Transaction } from '../../db/transaction.js';
+import type { Work } from '../../db/work.js';
+import { appendToLog, LOG_NUMBERS, logTable, nominate } from '../../store/logs.js';
+import {
+  afterKey,
+  keyOf,
+  PACKED_KEY,
+  packedByKeys,
+  unpack,
+  type PackedKey,
+  type PackedTable,
+} from '../../store/packed.js';
+import type { Damage } from './findings.js';
+
+export const PACKED_TABLES: readonly PackedTable[] = [...LOG_NUMBERS.map(logTable), 'spoolgc_zero_sum'];
+
+const ROWS_PER_STEP = 500;
+/** No message gets this many holders at once. */
+const LARGEST_DELTA = 1_000_000;
+
+export const PACKED_ROW = { ...PACKED_KEY, highest_id: column.id, ids: column.bytes, delta: column.int };
+export type PackedRow = column.Row<typeof PACKED_ROW>;
+
+/** For a table called `t`. A nomination reads as a change of 0. */
+export function packedColumns(table: PackedTable): Sql {
+  return raw(
+    `t.lowest_id, t.nonce, t.highest_id, t.id_count, t.ids, ${table === 'spoolgc_zero_sum' ? '0' : 't.delta'} AS delta`,
+  );
+}
+
+export function* examinePointer(tx: Transaction): Work<Damage[]> {
+  const rows = yield* tx.rows(
+    { singleton: column.int, log_no: column.int },
+    sql`SELECT singleton, log_no FROM spoolgc_active_refcount_log`,
+  );
+  if (
+    rows.length === 1 &&
+    rows.every(({ singleton, log_no }) => singleton === 1 && (log_no === 1 || log_no === 2))
+  )
+    return [];
+  function* mend(own: Transaction): Work<void> {
+    yield* own.write(sql`DELETE FROM spoolgc_active_refcount_log WHERE singleton <> 1`);
+    yield* own.insert(
+      'spoolgc_active_refcount_log (singleton, log_no)',
+      [[1, 1]],
+      onConflictUpdate(sql`log_no = 1`),
+    );
+  }
+  return [{ kind: 'log-pointer', count: 1, mend }];
+}
+
+function hasSoundDelta(table: PackedTable, { delta }: PackedRow): boolean {
+  return table === 'spoolgc_zero_sum' || (delta !== 0 && Math.abs(delta) <= LARGEST_DELTA);
+}
+
+function isSound(table: PackedTable, row: PackedRow): boolean {
+  const ids = unpack(row.ids);
+  const inOrder = [row.lowest_id, ...ids, row.highest_id].every(
+    (id, index, all) => id >= (all[index - 1] ?? id),
+  );
+  return (
+    row.id_count > 0 && row.ids.length === row.id_count * ID_BYTES && inOrder && hasSoundDelta(table, row)
+  );
+}
+
+/** Keeps the ids that can be read. If that leaves a count wrong, the check of the counts mends it. */
+function* rewrite(tx: Transaction, table: PackedTable, keys: PackedKey[]): Work<void> {
+  const rows = yield* tx.rows(
+    PACKED_ROW,
+    sql`SELECT ${packedColumns(table)} FROM ${packedByKeys(table, keys).rows} ${FOR_UPDATE}`,
+  );
+  yield* tx.write(packedByKeys(table, rows).remove);
+  for (const row of rows.filter((one) => hasSoundDelta(table, one))) {
+    const ids: Id[] = [...new Set(unpack(row.ids))];
+    yield* table === 'spoolgc_zero_sum' ? nominate(tx, ids) : appendToLog(tx, 1, row.delta, ids);
+  }
+}
+
+export function* examinePackedRows(
+  tx: Transaction,
+  table: PackedTable,
+  after: PackedKey | undefined,
+): Work<{ damage: Damage[]; next: PackedKey | undefined }> {
+  const rows = yield* tx.rows(
+    PACKED_ROW,
+    sql`SELECT ${packedColumns(table)} FROM ${onPrimaryKey(table, 't')} WHERE ${afterKey(after)}
+        ORDER BY lowest_id, nonce LIMIT ${ROWS_PER_STEP}`,
+  );
+  const damaged = rows.filter((row) => !isSound(table, row)).map(keyOf);
+  return {
+    damage: [{ kind: 'log-row', count: damaged.length, mend: (own) => rewrite(own, table, damaged) }],
+    next: rows[ROWS_PER_STEP - 1],
+  };
+}

@@ -1,0 +1,107 @@
+import { checkFields, checkFlag } from '../../core/arguments.js';
+import { sumOf } from '../../core/collections.js';
+import * as column from '../../db/columns.js';
+import type { Database, Operation } from '../../db/database.js';
+import { sql } from '../../db/sql.js';
+import type { Transaction } from '../../db/transaction.js';
+import type { Work } from '../../db/work.js';
+import type { Run } from '../../collector/run.js';
+import type { PackedKey } from '../../store/packed.js';
+import { readUsage, WHOLE_STORE } from '../../store/usage.js';
+import { examinePackedRows, examinePointer, PACKED_TABLES } from './bookkeeping.js';
+import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
+import { examineMessages, type Progress } from './messages.js';
+import { examineUsage } from './usage.js';
+
+export interface CheckOptions {
+  /** Mend what can be mended. */
+  repair?: boolean;
+  /** Called after each batch, with the number of messages examined so far and in all. */
+  onProgress?: (examined: number, stored: number) => void;
+}
+
+export interface CheckResult {
+  /** True if no damage was found, or all of it was repaired. */
+  ok: boolean;
+  findings: Finding[];
+  /** How many were examined. */
+  messages: number;
+}
+
+function* readRepairs(tx: Transaction): Work<number> {
+  return (yield* tx.onlyRow({ repairs: column.int }, sql`SELECT repairs FROM spoolgc_store`)).repairs;
+}
+
+/** False, with nothing done, if another repair has committed since the snapshot: it may have done the same. */
+function* mendOnce(tx: Transaction, damage: readonly Damage[], repairsSeen: number): Work<boolean> {
+  const claim = sql`UPDATE spoolgc_store SET repairs = repairs + 1 WHERE singleton = 1 AND repairs = ${repairsSeen}`;
+  if ((yield* tx.change(claim)) === 0) return false;
+  for (const { mend } of damage) if (mend) yield* mend(tx);
+  return true;
+}
+
+async function examineAll(
+  db: Database,
+  { repair = false, onProgress }: CheckOptions,
+  isOver: () => boolean,
+): Promise<CheckResult> {
+  const findings = new Findings();
+  /** Each invariant holds at every instant, so one snapshot decides, and traffic raises no false alarm. */
+  async function step<T extends { damage: Damage[] }>(examine: Operation<T>): Promise<T> {
+    for (;;) {
+      const [seen, repairs] = await db.snapshot(function* (tx) {
+        return [yield* examine(tx), yield* readRepairs(tx)] as const;
+      });
+      const damage = seen.damage.filter(({ count }) => count > 0);
+      const mends = repair && damage.some(({ mend }) => mend);
+      if (mends && !(await db.transaction((tx) => mendOnce(tx, damage, repairs)))) continue;
+      for (const found of damage) findings.add(found, repair);
+      return seen;
+    }
+  }
+
+  await step(function* (tx) {
+    return { damage: yield* examinePointer(tx) };
+  });
+  for (const table of PACKED_TABLES) {
+    let after: PackedKey | undefined;
+    do after = (await step((tx) => examinePackedRows(tx, table, after))).next;
+    while (after && !isOver());
+  }
+  const stored = onProgress ? (await db.snapshot(readUsage)).usage.of(WHOLE_STORE).messages : 0;
+  let messages = 0;
+  let progress: Progress | undefined;
+  do {
+    const seen = await step((tx) => examineMessages(tx, progress));
+    progress = seen.next;
+    messages += seen.messages;
+    onProgress?.(messages, stored);
+  } while (progress && !isOver());
+  await step(function* (tx) {
+    return { damage: yield* examineUsage(tx, isOver) };
+  });
+
+  const found = findings.list();
+  return { ok: found.every(({ repaired }) => repaired), findings: found, messages };
+}
+
+function summaryOf({ findings }: CheckResult) {
+  const remaining = findings.filter(({ repaired }) => !repaired);
+  return { findings: sumOf(remaining, ({ count }) => count), kinds: remaining.map(({ kind }) => kind) };
+}
+
+export async function check(db: Database, options: CheckOptions): Promise<CheckResult> {
+  const repair = checkFlag(checkFields(options, 'The options', ['repair', 'onProgress']).repair, 'repair');
+  const result = await examineAll(db, options, () => false);
+  // Ends the alarm that the daemon's last check raised.
+  if (repair) await db.transaction((tx) => LAST_CHECK.write(tx, summaryOf(result)));
+  return result;
+}
+
+/** The daemon's check: it leaves its result for reports, and repairs nothing. */
+export async function checkAndNote(run: Run): Promise<{ findings: number; damage: string }> {
+  const result = await examineAll(run.db, {}, () => run.isOver());
+  const summary = summaryOf(result);
+  await run.batch((tx) => LAST_CHECK.write(tx, summary));
+  return { findings: summary.findings, damage: result.findings.map(({ message }) => message).join(' ') };
+}

@@ -1,0 +1,130 @@
+import { formatId, type Id } from '../../core/ids.js';
+import { counted } from '../../core/units.js';
+import type { Operation } from '../../db/database.js';
+import { Note } from '../../store/notes.js';
+
+interface Wording {
+  /** What is counted, in the singular and the plural. */
+  subject: [string, string];
+  problem: string;
+  remedy: string;
+  /** What no repair brings back. */
+  loss?: string;
+}
+
+const LOST = 'The messages themselves cannot be restored, except from a backup.';
+
+const KINDS = {
+  leaked: {
+    subject: ['message has', 'messages have'],
+    problem: 'leaked: there is no reference, and the collector will never hear of that',
+    remedy: 'nominated for the next purge',
+  },
+  'wrong-count': {
+    subject: ['message has', 'messages have'],
+    problem: 'a count that disagrees with refs',
+    remedy: 'corrected',
+  },
+  'negative-count': {
+    subject: ['message has', 'messages have'],
+    problem: 'a negative count',
+    remedy: 'corrected',
+  },
+  'orphan-reference': {
+    subject: ['missing message has', 'missing messages have'],
+    problem: 'references',
+    remedy: 'references released',
+    loss: LOST,
+  },
+  'orphan-total': {
+    subject: ['missing message has', 'missing messages have'],
+    problem: 'a total other than zero',
+    remedy: 'corrected, so that the next pass removes the totals',
+  },
+  'orphan-parts': {
+    subject: ['missing message has', 'missing messages have'],
+    problem: 'parts',
+    remedy: 'parts deleted',
+  },
+  'missing-part': {
+    subject: ['message has', 'messages have'],
+    problem: 'a part or fragment that is missing or cut short',
+    remedy: '',
+    loss: 'The bytes cannot be restored, except from a backup. Reading fails; discard or release such a message to be rid of it.',
+  },
+  'missing-holder': {
+    subject: ['holder has', 'holders have'],
+    problem: 'references, but no row in spoolgc_holders',
+    remedy: 'made again as recovered-N, with the messages; consume or drop them',
+    loss: 'The name, topic and settings cannot be restored.',
+  },
+  'usage-drift': {
+    subject: ['usage figure has', 'usage figures have'],
+    problem: 'drifted',
+    remedy: 'corrected',
+  },
+  'log-pointer': {
+    subject: ['log pointer is', 'log pointers are'],
+    problem: 'missing or damaged',
+    remedy: 'reset',
+  },
+  'log-row': {
+    subject: ['row is', 'rows are'],
+    problem: 'damaged, in a log or in zero-sum',
+    remedy: 'rewritten from what could be read',
+  },
+} satisfies Record<string, Wording>;
+
+export type FindingKind = keyof typeof KINDS;
+
+export interface Finding {
+  kind: FindingKind;
+  count: number;
+  message: string;
+  /** The first few messages concerned. */
+  ids: string[];
+  repairable: boolean;
+  repaired: boolean;
+  /** What the repair did. */
+  remedy?: string | undefined;
+  /** What no repair brings back. */
+  loss?: string | undefined;
+}
+
+/** Damage of one kind, as one snapshot shows it. */
+export interface Damage {
+  readonly kind: FindingKind;
+  readonly count: number;
+  readonly ids?: readonly Id[];
+  /** Right however much has been written since the snapshot, provided that it runs once. */
+  readonly mend?: Operation<void>;
+}
+
+export const LAST_CHECK = new Note<{ findings: number; kinds: string[] }>('check');
+
+const IDS_SHOWN = 10;
+
+export class Findings {
+  private readonly byKind = new Map<
+    FindingKind,
+    Pick<Finding, 'count' | 'ids' | 'repairable' | 'repaired'>
+  >();
+
+  add({ kind, count, ids = [], mend }: Damage, repaired: boolean): void {
+    const known = this.byKind.get(kind);
+    this.byKind.set(kind, {
+      count: (known?.count ?? 0) + count,
+      ids: [...(known?.ids ?? []), ...ids.slice(0, IDS_SHOWN).map(formatId)].slice(0, IDS_SHOWN),
+      repairable: mend !== undefined,
+      repaired: repaired && mend !== undefined,
+    });
+  }
+
+  list(): Finding[] {
+    return [...this.byKind].map(([kind, found]) => {
+      const { subject, problem, remedy, loss }: Wording = KINDS[kind];
+      const message = `${counted(found.count, ...subject)} ${problem}.`;
+      return { kind, message, ...found, remedy: found.repaired ? remedy : undefined, loss };
+    });
+  }
+}

@@ -1,0 +1,83 @@
+import type { Id } from '../../core/ids.js';
+import * as column from '../../db/columns.js';
+import { NOW, onPrimaryKey } from '../../db/dialect.js';
+import { raw, sql } from '../../db/sql.js';
+import type { Transaction } from '../../db/transaction.js';
+import { breathe, type Work } from '../../db/work.js';
+import { UPLOADS } from '../../store/holders.js';
+import { EVER_PURGED, readUsage, recordUsage, UsageSums, WHOLE_STORE } from '../../store/usage.js';
+import { narrowed, within } from '../id-ranges.js';
+import type { Damage } from './findings.js';
+
+const ROWS_PER_STATEMENT = 20_000;
+
+/** Adds up a table in bounded statements, and notes the holders that have deliveries. */
+function* addUp(
+  tx: Transaction,
+  table: 'spoolgc_spool' | 'spoolgc_refs',
+  sums: UsageSums,
+  delivering: Set<number>,
+  isOver: () => boolean,
+): Work<void> {
+  const [id, holder, grouping] =
+    table === 'spoolgc_refs'
+      ? ['message_id', 'holder_id', 'GROUP BY holder_id']
+      : ['id', `${WHOLE_STORE}`, ''];
+  let after: Id | undefined;
+  do {
+    const span = yield* narrowed(tx, { after, last: undefined }, table, id, ROWS_PER_STATEMENT);
+    const rows = yield* tx.rows(
+      { holder: column.int, messages: column.int, bytes: column.int, delivers: column.flag },
+      sql`SELECT ${raw(holder)} AS holder, COUNT(*) AS messages, SUM(size) AS bytes, SUM(state <> 'held') AS delivers
+          FROM ${onPrimaryKey(table)} WHERE ${within(span, id)} ${raw(grouping)}`,
+    );
+    for (const row of rows) {
+      sums.add(row.holder, row.messages, row.bytes);
+      if (row.delivers) delivering.add(row.holder);
+    }
+    after = span.last;
+    yield* breathe();
+  } while (after && !isOver());
+}
+
+function* recoverHolder(tx: Transaction, id: number, delivers: boolean): Work<void> {
+  const [kind, name] =
+    id === UPLOADS ? ['upload', 'spoolgc:uploads'] : [delivers ? 'subscription' : 'hold', `recovered-${id}`];
+  yield* tx.write(
+    sql`INSERT INTO spoolgc_holders (id, kind, name, live_name, settings, revision, created_at)
+        VALUES (${id}, ${kind}, ${name}, ${name}, '{}', 0, ${NOW})`,
+  );
+}
+
+/** Compares the usage figures and the holders with what is stored. It needs one snapshot for all of it. */
+export function* examineUsage(tx: Transaction, isOver: () => boolean): Work<Damage[]> {
+  const actual = new UsageSums();
+  const delivering = new Set<number>();
+  yield* addUp(tx, 'spoolgc_spool', actual, delivering, isOver);
+  yield* addUp(tx, 'spoolgc_refs', actual, delivering, isOver);
+  if (isOver()) return [];
+
+  const { usage } = yield* readUsage(tx);
+  const corrections = new UsageSums();
+  for (const id of new Set([...usage.byHolder.keys(), ...actual.byHolder.keys()])) {
+    const [messages, bytes] = [
+      actual.of(id).messages - usage.of(id).messages,
+      actual.of(id).bytes - usage.of(id).bytes,
+    ];
+    if (id !== EVER_PURGED && (messages !== 0 || bytes !== 0)) corrections.add(id, messages, bytes);
+  }
+  const known = new Set(
+    (yield* tx.rows({ id: column.int }, sql`SELECT id FROM spoolgc_holders`)).map(({ id }) => id),
+  );
+  const missing = [...actual.byHolder.keys()].filter((id) => id !== WHOLE_STORE && !known.has(id));
+  return [
+    { kind: 'usage-drift', count: corrections.byHolder.size, mend: (own) => recordUsage(own, corrections) },
+    {
+      kind: 'missing-holder',
+      count: missing.length,
+      *mend(own) {
+        for (const id of missing) yield* recoverHolder(own, id, delivering.has(id));
+      },
+    },
+  ];
+}

@@ -1,0 +1,34 @@
+import { isoTime } from '../core/time.js';
+import { formatDuration } from '../core/units.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readRuns } from '../store/job-runs.js';
+import { HEARTBEAT } from '../store/notes.js';
+
+export interface CollectorHealth {
+  /** When a daemon's pass last succeeded, or made progress. */
+  lastPassAt?: string | undefined;
+  /** Set if that is too long ago for the daemon's schedule. */
+  problem?: string | undefined;
+}
+
+export function* readCollectorHealth(tx: Transaction): Work<CollectorHealth> {
+  const heartbeat = yield* HEARTBEAT.read(tx);
+  const lastPassAt = heartbeat && isoTime(heartbeat.at);
+  if (heartbeat && heartbeat.age <= heartbeat.value.allowance) return { lastPassAt };
+
+  const runs = [
+    ...(yield* readRuns(tx, sql`r.job = 'rollup'`, 1)),
+    ...(yield* readRuns(tx, sql`r.job = 'purge'`, 1)),
+  ];
+  const failed = runs.find(({ error }) => error !== undefined);
+  const cause = failed ? ` The last ${failed.job} failed: ${failed.error ?? ''}` : '';
+  const since = heartbeat
+    ? `No pass of the collector has succeeded for ${formatDuration(heartbeat.age)}.`
+    : undefined;
+  const never = failed
+    ? 'No pass of the collector has ever succeeded.'
+    : 'No daemon has ever run, so only a manual purge deletes messages.';
+  return { lastPassAt, problem: (since ?? never) + cause };
+}

@@ -1,0 +1,72 @@
+import { DAY, isoTime, SECOND } from '../core/time.js';
+import * as column from '../db/columns.js';
+import { onConflictKeep } from '../db/dialect.js';
+import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import type { Run } from '../collector/run.js';
+import { readClock } from '../store/clock.js';
+import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
+
+const POINT_EVERY = 10 * SECOND;
+const KEPT_FOR = DAY;
+const MOST_POINTS_READ = 240;
+
+export interface HistoryPoint {
+  time: string;
+  storedMessages: number;
+  storedBytes: number;
+  /** Since the store was made, by any daemon or manual purge. */
+  purgedMessages: number;
+  purgedBytes: number;
+}
+
+export async function recordHistory(run: Run): Promise<void> {
+  const { usage } = await run.db.snapshot(readUsage);
+  const [stored, purged] = [usage.of(WHOLE_STORE), usage.of(EVER_PURGED)];
+  await run.batch(function* (tx) {
+    const now = yield* readClock(tx);
+    yield* tx.insert(
+      'spoolgc_history (taken_at, stored_messages, stored_bytes, purged_messages, purged_bytes)',
+      [[now - (now % POINT_EVERY), stored.messages, stored.bytes, purged.messages, purged.bytes]],
+      onConflictKeep('taken_at'),
+    );
+    const old = yield* tx.rows(
+      { taken_at: column.int },
+      sql`SELECT taken_at FROM spoolgc_history WHERE taken_at < ${now - KEPT_FOR} LIMIT ${KEYS_PER_LIST}`,
+    );
+    if (old.length > 0)
+      yield* tx.write(
+        byKeys(
+          'spoolgc_history',
+          { taken_at: 'int' },
+          old.map((row) => [row.taken_at]),
+        ).remove,
+      );
+  });
+}
+
+/** Up to a day of points, oldest first, thinned out evenly. `step` is the milliseconds between two that follow on. */
+export function* readHistory(tx: Transaction): Work<{ step: number; points: HistoryPoint[] }> {
+  const { span } = yield* tx.onlyRow(
+    { span: column.int },
+    sql`SELECT MAX(taken_at) - MIN(taken_at) AS span FROM spoolgc_history`,
+  );
+  const step = Math.max(1, Math.ceil(span / MOST_POINTS_READ / POINT_EVERY)) * POINT_EVERY;
+  const rows = yield* tx.rows(
+    {
+      time: column.int,
+      storedMessages: column.int,
+      storedBytes: column.int,
+      purgedMessages: column.int,
+      purgedBytes: column.int,
+    },
+    sql`SELECT taken_at AS time, stored_messages AS storedMessages, stored_bytes AS storedBytes,
+          purged_messages AS purgedMessages, purged_bytes AS purgedBytes
+        FROM spoolgc_history
+        WHERE taken_at IN (SELECT MAX(taken_at) FROM spoolgc_history GROUP BY taken_at - taken_at % ${step})
+        ORDER BY taken_at`,
+  );
+  return { step, points: rows.map((row) => ({ ...row, time: isoTime(row.time) })) };
+}

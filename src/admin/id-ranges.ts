@@ -1,0 +1,38 @@
+import { idBytes, type Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { onPrimaryKey } from '../db/dialect.js';
+import { raw, sql, type Sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+
+/** The ids above `after`, up to and with `last`. Either end is open if it is undefined. */
+export interface Span {
+  readonly after: Id | undefined;
+  readonly last: Id | undefined;
+}
+
+export function within({ after, last }: Span, idColumn: string): Sql {
+  const id = raw(idColumn);
+  return sql`${id} > ${idBytes(after ?? '')} ${last === undefined ? sql`` : sql`AND ${id} <= ${idBytes(last)}`}`;
+}
+
+/** Shortens `span` so that it covers about `rows` rows of the table at most. */
+export function* narrowed(
+  tx: Transaction,
+  span: Span,
+  table: string,
+  idColumn: string,
+  rows: number,
+): Work<Span> {
+  const end = yield* tx.row(
+    { id: column.id },
+    sql`SELECT ${raw(idColumn)} AS id FROM ${onPrimaryKey(table)} WHERE ${within(span, idColumn)}
+        ORDER BY ${raw(idColumn)} LIMIT 1 OFFSET ${rows - 1}`,
+  );
+  return end ? { after: span.after, last: end.id } : span;
+}
+
+/** The next `rows` messages. */
+export function spoolSpan(tx: Transaction, after: Id | undefined, rows: number): Work<Span> {
+  return narrowed(tx, { after, last: undefined }, 'spoolgc_spool', 'id', rows);
+}

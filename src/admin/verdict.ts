@@ -1,0 +1,59 @@
+import { sumOf } from '../core/collections.js';
+import { counted, formatDuration, formatSize } from '../core/units.js';
+import type { Report } from './report.js';
+
+export interface Alarm {
+  kind: 'stalled' | 'damage' | 'suspended';
+  message: string;
+  /** The words after `spoolgc` of the command to run next. */
+  command: string;
+}
+
+type Facts = Omit<Report, 'verdict' | 'alarms'>;
+
+/** One sentence on what takes the most room. */
+export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts): string {
+  if (messages.stored === 0) return 'The store is empty.';
+  const own = (holder: Report['holders'][number]) => holder.exclusiveBytes ?? holder.bytes;
+  const keepers = holders.filter((holder) => holder.messages > 0);
+  const [largest] = keepers;
+  const [mostOwn] = keepers.toSorted((a, b) => own(b) - own(a));
+  if (!largest || !mostOwn || bytes.collectable > largest.bytes) {
+    const atLeast = lowerBounds.includes('collectable') ? 'At least ' : '';
+    const [verb, what] = [
+      messages.collectable === 1 ? 'is' : 'are',
+      counted(messages.collectable, 'message'),
+    ];
+    return messages.collectable > 0
+      ? `${atLeast}${what} (${formatSize(bytes.collectable)}) ${verb} free, and waiting to be purged.`
+      : `Nothing holds the ${counted(messages.stored, 'stored message')}, and no purge would delete them: run check.`;
+  }
+  // Two subscribers that are equally far behind keep nothing alone, and are still the answer.
+  const holder = own(mostOwn) * 4 >= largest.bytes && own(mostOwn) > 0 ? mostOwn : largest;
+  const amount =
+    holder.exclusiveBytes === undefined
+      ? formatSize(holder.bytes)
+      : holder === mostOwn && holder.exclusiveBytes * 4 >= holder.bytes
+        ? `${formatSize(holder.exclusiveBytes)} that nobody else needs`
+        : `${formatSize(holder.bytes)}, ${holder.exclusiveBytes === 0 ? 'all' : 'most'} of which others hold too`;
+  const age = holder.oldestAt && formatDuration(Date.parse(time) - Date.parse(holder.oldestAt));
+  return `${holder.name} holds ${amount}${age ? `; its oldest message is ${age} old` : ''}.`;
+}
+
+export function alarmsOf({ collector, lastCheck, holders }: Facts): Alarm[] {
+  const alarms: Alarm[] = [];
+  if (collector.problem) alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
+  if (lastCheck && lastCheck.findings > 0) {
+    alarms.push({
+      kind: 'damage',
+      message: `The last check found damage (${lastCheck.kinds.join(', ')}).`,
+      command: 'check',
+    });
+  }
+  const suspended = sumOf(holders, (holder) => holder.suspended ?? 0);
+  if (suspended > 0) {
+    const message = `${counted(suspended, 'delivery is', 'deliveries are')} suspended.`;
+    alarms.push({ kind: 'suspended', message, command: 'suspended list' });
+  }
+  return alarms;
+}

@@ -1,0 +1,167 @@
+import { sumOf } from '../core/collections.js';
+import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { isoTime } from '../core/time.js';
+import { counted, formatSize, spellDuration } from '../core/units.js';
+import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
+import { onPrimaryKey } from '../db/dialect.js';
+import { raw, sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readTopicSettings } from '../delivery/topics.js';
+import { readClock } from '../store/clock.js';
+import type { HolderKind } from '../store/holders.js';
+import { LOG_NUMBERS, logTable } from '../store/logs.js';
+import { unpack, type PackedTable } from '../store/packed.js';
+import { REFERENCE } from '../store/references.js';
+import type { TopicSettings } from '../store/settings.js';
+import { readCollectorHealth } from './health.js';
+import { standingAt, type Standing } from './standing.js';
+
+export interface Holding {
+  name: string;
+  /** Undefined if the holder's row is missing. */
+  kind: HolderKind | undefined;
+  state: Standing;
+  /** When the holder got the message. */
+  since: string;
+  attempts: number;
+  lastError?: string | undefined;
+  /** What has to happen for this holder to let go. */
+  until: string;
+}
+
+export interface Explanation {
+  id: string;
+  stored: boolean;
+  verdict: string;
+  topic?: string;
+  size?: number;
+  publishedAt?: string;
+  holders: Holding[];
+  /** `folded` is undefined if the message has no total. A single holder's reference is `uncounted`. */
+  count: { folded: number | undefined; pending: number; uncounted: number; nominated: boolean };
+  /** What has to happen before the message is deleted, in order. */
+  steps: string[];
+}
+
+const HOLDING = {
+  ...REFERENCE,
+  created_at: column.int,
+  last_error: column.nullable(column.text),
+  standing: column.oneOf<Standing>(),
+  name: column.nullable(column.text),
+  kind: column.nullable(column.oneOf<HolderKind>()),
+  removed: column.flag,
+};
+
+function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings): string {
+  if (held.kind === undefined) return 'has no row in spoolgc_holders: run check --repair';
+  if (held.removed) return 'was removed, and the next pass releases it';
+  if (held.kind === 'upload') return 'must finish writing it';
+  if (held.kind === 'retention') {
+    const byAge =
+      retention?.age && `${isoTime(held.available_at + retention.age)} (${spellDuration(retention.age)})`;
+    const bySize = retention?.bytes && `${formatSize(retention.bytes)} of newer messages have come`;
+    return `retains it until ${[byAge, bySize].filter(Boolean).join(' or ')}`;
+  }
+  const time = isoTime(held.available_at);
+  const need = {
+    held: 'must release it',
+    ready: 'must receive and acknowledge it',
+    leased: `has it leased until ${time}, and must acknowledge it`,
+    delayed: `${held.attempts > 0 ? 'retries' : 'gets'} it at ${time}, and must acknowledge it`,
+    blocked: `must first finish the earlier messages with the ordering key ${JSON.stringify(held.ordering_key)}`,
+    suspended: `suspended it at ${time}: resume or discard it`,
+  }[held.standing];
+  return held.expires_at === undefined ? need : `${need}, or it expires at ${isoTime(held.expires_at)}`;
+}
+
+/** The delta of each row that lists the message. */
+function* deltasIn(tx: Transaction, table: PackedTable, id: Id): Work<number[]> {
+  const key = idBytes(id);
+  const rows = yield* tx.rows(
+    { ids: column.bytes, delta: column.int },
+    sql`SELECT ids, ${raw(table === 'spoolgc_zero_sum' ? '0 AS delta' : 'delta')} FROM ${onPrimaryKey(table)}
+        WHERE lowest_id <= ${key} AND highest_id >= ${key} AND INSTR(ids, ${key}) > 0`,
+  );
+  return rows.filter(({ ids }) => unpack(ids).includes(id)).map(({ delta }) => delta);
+}
+
+function* explain(tx: Transaction, id: Id): Work<Explanation> {
+  const key = idBytes(id);
+  const message = yield* tx.row(
+    { topic: column.text, size: column.int, created_at: column.int },
+    sql`SELECT topic, size, created_at FROM spoolgc_spool WHERE id = ${key}`,
+  );
+  const references = yield* tx.rows(
+    HOLDING,
+    sql`SELECT r.*, ${standingAt(yield* readClock(tx))} AS standing, h.name, h.kind, h.live_name IS NULL AS removed
+        FROM ${onPrimaryKey('spoolgc_refs', 'r')} LEFT JOIN spoolgc_holders h ON h.id = r.holder_id
+        WHERE r.message_id = ${key} ORDER BY r.holder_id`,
+  );
+  const total = yield* tx.row(
+    { total: column.int },
+    sql`SELECT total FROM spoolgc_refcount_totals WHERE message_id = ${key}`,
+  );
+  const deltas: number[] = [];
+  for (const log of LOG_NUMBERS) deltas.push(...(yield* deltasIn(tx, logTable(log), id)));
+  const count = {
+    folded: total?.total,
+    pending: sumOf(deltas, (delta) => delta),
+    uncounted: references.filter(({ is_local }) => is_local).length,
+    nominated: (yield* deltasIn(tx, 'spoolgc_zero_sum', id)).length > 0,
+  };
+  const isRetained = references.some(({ kind }) => kind === 'retention');
+  const settings =
+    (isRetained && message ? (yield* readTopicSettings(tx)).get(message.topic) : undefined) ?? {};
+  const holders = references.map((held) => ({
+    name: held.name ?? `holder ${held.holder_id}`,
+    kind: held.kind,
+    state: held.standing,
+    since: isoTime(held.created_at),
+    attempts: held.attempts,
+    lastError: held.last_error,
+    until: whatEnds(held, settings),
+  }));
+  const known = { id: formatId(id), holders, count };
+  if (!message) {
+    const verdict = `${known.id} is not stored: it was purged, or never published.`;
+    return {
+      ...known,
+      stored: false,
+      verdict,
+      steps: holders.length > 0 ? ['References to it remain: run check --repair.'] : [],
+    };
+  }
+
+  const isCountRight = (count.folded ?? 0) + count.pending === references.length - count.uncounted;
+  const isKnown = holders.length > 0 || count.nominated || total !== undefined || deltas.length > 0;
+  const isStuck = !(isCountRight && isKnown) && !(count.nominated && holders.length === 0);
+  const { problem } = yield* readCollectorHealth(tx);
+  const names = holders
+    .slice(0, 3)
+    .map(({ name }) => name)
+    .join(', ');
+  return {
+    ...known,
+    stored: true,
+    verdict:
+      holders.length > 0
+        ? `${known.id} is kept by ${names}${holders.length > 3 ? ` and ${counted(holders.length - 3, 'other')}` : ''}.`
+        : `Nothing holds ${known.id}${isStuck ? ', but the collector will never hear of it' : '; the next purge deletes it'}.`,
+    topic: message.topic,
+    size: message.size,
+    publishedAt: isoTime(message.created_at),
+    steps: [
+      ...holders.map(({ name, until }) => `${name} ${until}.`),
+      ...(isStuck ? ['Its count is wrong or missing: run check --repair.'] : []),
+      problem ? `A purge must run. ${problem}` : "The daemon's next pass, or a manual purge, deletes it.",
+    ],
+  };
+}
+
+export async function why(db: Database, messageId: string): Promise<Explanation> {
+  const id = parseId(messageId);
+  return db.snapshot((tx) => explain(tx, id));
+}

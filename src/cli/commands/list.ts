@@ -1,0 +1,48 @@
+import { LIST_ORDERS, LIST_STATES } from '../../admin/list.js';
+import { formatCount, formatSize } from '../../core/units.js';
+import { command } from '../command.js';
+import { text, wholeNumber } from '../options.js';
+import { shellWord, table } from '../terminal.js';
+
+export const list = command({
+  usage: 'list',
+  describe: 'Page through messages, without taking a lease',
+  examples: ['spoolgc list --holder billing --state suspended', 'spoolgc list --order largest --limit 10'],
+  options: (parser) =>
+    parser.options({
+      holder: text('Only those that this holder keeps'),
+      topic: text('Only those of this topic'),
+      state: { ...text(`Only those that are: ${LIST_STATES.join(', ')}`), choices: LIST_STATES },
+      order: { ...text('What comes first: oldest or largest (oldest)'), choices: LIST_ORDERS },
+      limit: text('Messages on a page (50)'),
+      after: text('Where the page before ended'),
+    }),
+  async run({ holder, topic, state, order, limit, after }, invocation) {
+    const store = await invocation.store();
+    const listing = await store.list({
+      holder,
+      topic,
+      state,
+      order,
+      after,
+      limit: wholeNumber(limit, '--limit'),
+    });
+    await invocation.print(listing, ({ messages, next }) => {
+      if (messages.length === 0) return 'No message matches.';
+      const rows = messages.map((one) => [
+        one.id,
+        one.publishedAt,
+        formatSize(one.size),
+        formatCount(one.references),
+        one.topic,
+      ]);
+      const again = Object.entries({ holder, topic, state, order, limit, after: next }).flatMap(
+        ([name, value]) => (value === undefined ? [] : [`--${name} ${shellWord(value)}`]),
+      );
+      return [
+        ...table([['id', 'published', 'size', 'references', 'topic'], ...rows], 'llrrl'),
+        ...(next === undefined ? [] : [invocation.next(`list ${again.join(' ')}`)]),
+      ];
+    });
+  },
+});

@@ -1,0 +1,31 @@
+import { SpoolgcError } from '../../core/errors.js';
+import { formatDuration } from '../../core/units.js';
+import { settlesWithin } from '../../core/time.js';
+
+/**
+ * A read that any number of requests share: one at a time, and kept for `keepFor` milliseconds or five times
+ * what it took. A request waits `patience` for it, and no longer.
+ */
+export function cached<T>(read: () => Promise<T>, keepFor: number, patience: number): () => Promise<T> {
+  let latest: Promise<T> | undefined;
+  let staleAt = 0;
+  return async () => {
+    const start = performance.now();
+    if (!latest || start >= staleAt) {
+      staleAt = Infinity;
+      const keep = (ms: number) => (staleAt = performance.now() + ms);
+      latest = read();
+      latest.then(
+        () => keep(Math.max(keepFor, Math.min(patience, 5 * (performance.now() - start)))),
+        () => keep(keepFor),
+      );
+    }
+    const reading = latest;
+    if (await settlesWithin(reading, patience)) return reading;
+    throw new SpoolgcError(
+      'UNREACHABLE',
+      `The database has not answered in ${formatDuration(patience)}.`,
+      'Check it.',
+    );
+  };
+}

@@ -1,0 +1,112 @@
+import { Counter, Gauge, Registry } from 'prom-client';
+import type { Report } from '../../admin/report.js';
+import { sumOf } from '../../core/collections.js';
+import type { Role } from '../ownership.js';
+import type { JobResult } from '../run-job.js';
+
+/** Holds can have any number of names, and each would be a series for ever. */
+const MOST_HOLDERS = 200;
+
+type Series = [labels: Record<string, string>, value: number | undefined][];
+
+const seconds = (time: string | undefined) => (time === undefined ? undefined : Date.parse(time) / 1000);
+
+/** Name, help, and the series from a report. A name that ends in _total is a counter. */
+function storeMetrics(report: Report): [string, string, Series][] {
+  const { messages, bytes, purged, pipeline, collector, lastCheck } = report;
+  const one = (value: number | undefined): Series => [[{}, value]];
+  const holders = report.holders.slice(0, MOST_HOLDERS);
+  const byHolder = (valueOf: (holder: Report['holders'][number]) => number | undefined): Series =>
+    holders.map((holder) => [{ holder: holder.name, kind: holder.kind }, valueOf(holder)]);
+  const stages = {
+    log_1: pipeline.log1,
+    log_2: pipeline.log2,
+    totals: pipeline.totals,
+    zero_sum: pipeline.zeroSum,
+  };
+  return [
+    ['stored_messages', 'Messages in the store.', one(messages.stored)],
+    ['stored_bytes', 'Bytes of the messages in the store.', one(bytes.stored)],
+    ['collectable_messages', 'Messages that nothing holds.', one(messages.collectable)],
+    ['collectable_bytes', 'Bytes of the messages that nothing holds.', one(bytes.collectable)],
+    ['purged_messages_total', 'Messages ever deleted, by any collector.', one(purged.messages)],
+    ['purged_bytes_total', 'Bytes ever deleted, by any collector.', one(purged.bytes)],
+    ['file_bytes', 'Bytes that the store takes on disk.', one(report.disk.fileBytes)],
+    [
+      'pipeline_depth',
+      'Entries at each stage of the collector.',
+      Object.entries(stages).map(([stage, depth]) => [{ stage }, depth]),
+    ],
+    ['holder_messages', 'Messages that a holder keeps.', byHolder((holder) => holder.messages)],
+    ['holder_bytes', 'Bytes that a holder keeps.', byHolder((holder) => holder.bytes)],
+    [
+      'holder_exclusive_bytes',
+      'Bytes that only this holder keeps, as last sampled.',
+      byHolder((holder) => holder.exclusiveBytes),
+    ],
+    [
+      'holder_oldest_timestamp_seconds',
+      "When a holder's oldest message was published.",
+      byHolder((holder) => seconds(holder.oldestAt)),
+    ],
+    [
+      'holder_expired_total',
+      "A holder's references that expiry has released.",
+      byHolder((holder) => holder.expired),
+    ],
+    [
+      'suspended_deliveries',
+      'Deliveries that ran out of attempts.',
+      one(sumOf(report.holders, (holder) => holder.suspended ?? 0)),
+    ],
+    [
+      'collector_stalled',
+      '1 if no pass has succeeded lately, for the schedule.',
+      one(Number(collector.problem !== undefined)),
+    ],
+    ['last_pass_timestamp_seconds', 'When a pass last succeeded.', one(seconds(collector.lastPassAt))],
+    ['check_findings', 'Damage that the last check found.', one(lastCheck?.findings)],
+    ['last_check_timestamp_seconds', 'When the last check ended.', one(seconds(lastCheck?.at))],
+  ];
+}
+
+export class Metrics {
+  readonly contentType = Registry.PROMETHEUS_CONTENT_TYPE;
+  private readonly own = new Registry();
+  // Not labelled "job", which Prometheus uses for the scrape's own.
+  private readonly runs = new Counter({
+    name: 'spoolgc_job_runs_total',
+    help: "Runs of this daemon's jobs.",
+    labelNames: ['name', 'outcome'],
+    registers: [this.own],
+  });
+  private readonly busy = new Counter({
+    name: 'spoolgc_job_seconds_total',
+    help: "Time spent in this daemon's jobs that succeeded.",
+    labelNames: ['name'],
+    registers: [this.own],
+  });
+
+  countRun(name: string, result: JobResult | undefined): void {
+    this.runs.inc({ name, outcome: result ? 'succeeded' : 'failed' });
+    this.busy.inc({ name }, (result?.durationMs ?? 0) / 1000);
+  }
+
+  /** Without a report the store's series are left out, so that none looks like a healthy zero. */
+  render(role: Role, report: Report | undefined): Promise<string> {
+    const registers = [Registry.merge([this.own])];
+    const metrics: [string, string, Series][] = [
+      ['database_up', '1 if the store could be read for this scrape.', [[{}, Number(report !== undefined)]]],
+      ['owner', '1 if this daemon runs the jobs.', [[{}, Number(role === 'owner')]]],
+      ...(report ? storeMetrics(report) : []),
+    ];
+    for (const [suffix, help, series] of metrics) {
+      const known = series.filter(([, value]) => value !== undefined);
+      if (!known[0]) continue;
+      const settings = { name: `spoolgc_${suffix}`, help, labelNames: Object.keys(known[0][0]), registers };
+      const metric = suffix.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
+      for (const [labels, value = 0] of known) metric.inc(labels, Math.max(0, value));
+    }
+    return (registers[0] as Registry).metrics();
+  }
+}

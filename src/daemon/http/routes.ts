@@ -1,0 +1,101 @@
+import { readFile } from 'node:fs/promises';
+import { readCollectorHealth } from '../../admin/health.js';
+import { readHistory } from '../../admin/history.js';
+import { report } from '../../admin/report.js';
+import { why } from '../../admin/why.js';
+import { hasCode, messageOf } from '../../core/errors.js';
+import { packageFile } from '../../core/package.js';
+import { SECOND } from '../../core/time.js';
+import { sql } from '../../db/sql.js';
+import { listSuspended } from '../../delivery/suspended.js';
+import type { Context } from '../../store/context.js';
+import { readRuns } from '../../store/job-runs.js';
+import type { Role } from '../ownership.js';
+import { cached } from './cached.js';
+import type { Metrics } from './metrics.js';
+
+export interface Reply {
+  readonly status: number;
+  readonly type: string;
+  readonly body: string | Buffer;
+}
+
+export interface Route {
+  /** Needs no token, and takes any Host. */
+  readonly isProbe?: boolean;
+  answer(query: URLSearchParams): Reply | Promise<Reply>;
+}
+
+export function plain(status: number, text: string): Reply {
+  return { status, type: 'text/plain; charset=utf-8', body: `${text}\n` };
+}
+
+async function json(read: () => Promise<unknown>): Promise<Reply> {
+  const reply = (status: number, value: unknown) => ({
+    status,
+    type: 'application/json',
+    body: JSON.stringify(value),
+  });
+  try {
+    return reply(200, await read());
+  } catch (error) {
+    return reply(hasCode(error, 'INVALID_ARGUMENT') ? 400 : 503, { error: messageOf(error) });
+  }
+}
+
+function file(name: string, type: string): Route {
+  return {
+    answer: async () => ({
+      status: 200,
+      type: `${type}; charset=utf-8`,
+      body: await readFile(packageFile(`dashboard/${name}`)),
+    }),
+  };
+}
+
+export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, Route> {
+  const { db } = store;
+  const latestReport = cached(() => report(db), SECOND, 5 * SECOND);
+  const latestHealth = cached(() => db.read(readCollectorHealth), SECOND / 4, 2 * SECOND);
+  const latestStatus = cached(
+    async () => ({
+      store: db.name,
+      role: role(),
+      report: await latestReport(),
+      history: await db.read(readHistory),
+      suspended: await listSuspended(store, { limit: 5 }),
+      runs: await db.read((tx) => readRuns(tx, sql`r.job IN ('rollup', 'purge') OR r.error IS NOT NULL`, 8)),
+    }),
+    SECOND,
+    5 * SECOND,
+  );
+
+  // Anyone may ask, so the answer names no address and quotes no error.
+  async function health(): Promise<Reply> {
+    const found = await latestHealth().catch(() => undefined);
+    if (!found || role() === 'cut off') return plain(503, 'The database is unreachable, or refuses writes.');
+    if (role() === 'standby') return plain(200, 'ok, standing by');
+    return found.problem === undefined
+      ? plain(200, 'ok')
+      : plain(503, 'No pass of the collector has succeeded lately.');
+  }
+
+  async function scrape(): Promise<Reply> {
+    const body = await metrics.render(role(), await latestReport().catch(() => undefined));
+    return { status: 200, type: metrics.contentType, body };
+  }
+
+  return new Map<string, Route>([
+    ['/livez', { isProbe: true, answer: () => plain(200, 'ok') }],
+    ['/healthz', { isProbe: true, answer: health }],
+    ['/metrics', { answer: scrape }],
+    ['/api/status', { answer: () => json(latestStatus) }],
+    ['/api/why', { answer: (query) => json(() => why(db, query.get('id')?.trim() ?? '')) }],
+    ['/', file('index.html', 'text/html')],
+    ['/style.css', file('style.css', 'text/css')],
+    ...['app', 'chart', 'dom', 'format', 'sections'].map((name): [string, Route] => [
+      `/${name}.js`,
+      file(`${name}.js`, 'text/javascript'),
+    ]),
+  ]);
+}

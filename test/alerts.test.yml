@@ -1,0 +1,88 @@
+rule_files:
+  - ../deploy/alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy store with a standby, a burst that drains and a retention that fills raises nothing
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_database_up{job="shop",instance="a"}', values: 1x180 }
+      - { series: 'spoolgc_database_up{job="shop",instance="b"}', values: 1x30 0x150 }
+      - { series: 'spoolgc_collector_stalled{job="shop"}', values: 0x50 1x2 0x130 }
+      - {
+          series: 'spoolgc_holder_messages{job="shop",holder="billing",kind="subscription"}',
+          values: 0x60 50000-5000x10 0x110,
+        }
+      - {
+          series: 'spoolgc_holder_messages{job="shop",holder="retention:orders",kind="retention"}',
+          values: 0+1000x180,
+        }
+      - { series: 'spoolgc_collectable_messages{job="shop"}', values: 200x60 90000x10 200x110 }
+      - { series: 'spoolgc_suspended_deliveries{job="shop"}', values: 0x180 }
+      - { series: 'spoolgc_check_findings{job="shop"}', values: 0x180 }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{alertstate="firing"}[3h])', eval_time: 3h, exp_samples: [] }
+
+  - name: a stalled collector, and one whose database is down
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_collector_stalled{job="shop"}', values: 0x5 1x20 }
+      - { series: 'spoolgc_database_up{job="mail"}', values: 1x5 0x20 }
+    alert_rule_test:
+      - { alertname: SpoolgcCollectorStalled, eval_time: 8m, exp_alerts: [] }
+      - alertname: SpoolgcCollectorStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations: &stalled
+              summary: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.
+          - { exp_labels: { job: mail, severity: critical }, exp_annotations: *stalled }
+
+  - name: the last daemon is gone
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_database_up{job="shop"}', values: 1x10 stale }
+    alert_rule_test:
+      - alertname: SpoolgcDaemonAbsent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations: { summary: No daemon of this store answers. Start spoolgc daemon. }
+
+  - name: a backlog and garbage that keep growing
+    interval: 1m
+    input_series:
+      - {
+          series: 'spoolgc_holder_messages{job="shop",holder="billing",kind="subscription"}',
+          values: 0+100x120,
+        }
+      - { series: 'spoolgc_collectable_messages{job="shop"}', values: 0+1000x120 }
+    alert_rule_test:
+      - alertname: SpoolgcBacklogGrowing
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { job: shop, holder: billing, severity: warning }
+            exp_annotations: { summary: The subscription billing keeps falling behind. Run spoolgc report. }
+      - alertname: SpoolgcGarbageGrowing
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning }
+            exp_annotations:
+              { summary: Messages become free faster than they are purged. Run spoolgc report. }
+
+  - name: suspended messages and damage
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_suspended_deliveries{job="shop"}', values: 3x10 }
+      - { series: 'spoolgc_check_findings{job="shop"}', values: 0x5 2x5 }
+    alert_rule_test:
+      - alertname: SpoolgcSuspendedMessages
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning }
+            exp_annotations: { summary: 3 deliveries ran out of attempts. Run spoolgc suspended list. }
+      - alertname: SpoolgcDamageFound
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations: { summary: The last check found damage. Run spoolgc check. }
