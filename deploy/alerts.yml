@@ -11,6 +11,14 @@ groups:
         annotations:
           summary: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.
 
+      - alert: SpoolgcCollectorPaused
+        expr: max by (job) (spoolgc_collector_paused) == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A replica or flow control has held the collector back for long. Run spoolgc report.
+
       - alert: SpoolgcDaemonAbsent
         expr: max by (job) (present_over_time(spoolgc_database_up[1d])) unless max by (job) (spoolgc_database_up)
         for: 5m

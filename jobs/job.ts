@@ -1,5 +1,11 @@
+import type { Volume } from '../src/admin/volume.js';
 import type { Run } from '../src/collector/run.js';
 import type { Figures } from '../src/store/job-runs.js';
+
+/** What a daemon was told, as opposed to what the store says. */
+export interface JobSettings {
+  readonly volume?: Volume | undefined;
+}
 
 export interface Job {
   readonly name: string;
@@ -8,6 +14,8 @@ export interface Job {
   readonly runsAtStart?: boolean;
   /** It reads the whole store, so it runs beside the others instead of holding them up. */
   readonly scans?: boolean;
+  /** It writes so little that it goes on while collecting is paused. */
+  readonly neverPauses?: boolean;
   /** What it returns is logged, unless every number is zero, and kept in job_runs. */
-  run(run: Run): Promise<Figures>;
+  run(run: Run, settings: JobSettings): Promise<Figures>;
 }

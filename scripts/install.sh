@@ -29,6 +29,12 @@ need() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}"
 }
 
+# Some tests start a server of their own, even if SPOOLGC_TEST_MYSQL names one.
+need_test_programs() {
+  need mariadbd=mariadb-server-core mariadb=mariadb-client-core mariadb-dump=mariadb-client \
+    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux
+}
+
 need_node_modules() {
   command -v npm >/dev/null || fail 'Install Node 20.19 or later, with npm, then try again.'
   # Install scripts are put off, so that a compiler is installed only if it turns out to be needed.

@@ -25,6 +25,7 @@ if [[ ! -x $prefix/bin/mysqld ]]; then
   micromamba create -y -p "$prefix" -c conda-forge --platform linux-64 mysql-server=8.4
 fi
 
+need_test_programs
 need_node_modules
 npm run build
 

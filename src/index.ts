@@ -1,4 +1,7 @@
 import { check, type CheckOptions, type CheckResult } from './admin/check/check.js';
+import { compact, type CompactOptions, type CompactResult } from './admin/compact.js';
+import { copyStore, type CopyOptions, type CopyResult } from './admin/copy/copy.js';
+import { unseal } from './admin/copy/seal.js';
 import { listMessages, type Listing, type ListOptions } from './admin/list.js';
 import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
@@ -40,53 +43,8 @@ import {
   type StoreChanges,
 } from './store/store-settings.js';
 
-export type { Finding, FindingKind } from './admin/check/findings.js';
-export type { Figures, HolderReport } from './admin/holder-figures.js';
-export type { Amounts } from './admin/report.js';
-export type { Alarm } from './admin/verdict.js';
-export type { CheckOptions, CheckResult, Explanation, Listing, ListOptions, ReportOptions };
-export type { Depths } from './collector/depths.js';
-export { SpoolgcError, type ErrorCode } from './core/errors.js';
-export { LIMITS } from './core/limits.js';
-export type { Duration, Size } from './core/units.js';
-export type { Logger } from './daemon/logger.js';
-export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './db/adapters.js';
-export type { Connection, ConnectionAdapter } from './db/connection.js';
-export type { NewPart } from './publish/draft.js';
-export type { JobRun } from './store/job-runs.js';
-export type { Part } from './store/message.js';
-export type { Condition, Filter } from './store/settings.js';
-export type {
-  Collector,
-  CollectorOptions,
-  Delivery,
-  HoldOptions,
-  Message,
-  MysqlPool,
-  NewMessage,
-  PublishResult,
-};
-export type {
-  PurgeOptions,
-  PurgeResult,
-  ReceiveOptions,
-  Report,
-  SingleRun,
-  SubscribeOptions,
-  SubscribeResult,
-};
-export type { EffectiveSettings, Store, StoreChanges, UnsubscribeOptions, UnsubscribeResult, WriteOptions };
-export type {
-  DropOptions,
-  DropResult,
-  Handler,
-  NackOptions,
-  SuspendedDelivery,
-  SuspendedQuery,
-  SuspendedSelection,
-};
-export type { Topic, TopicChanges, TransactionalHandler, Worker, WorkOptions };
-export type { HandlerContext } from './delivery/work.js';
+export * from './exports.js';
+export type { Store };
 
 export interface OpenOptions {
   /** Create the store, or upgrade it. Without this, an address with no store is an error. */
@@ -269,6 +227,21 @@ class Store {
   /** Looks for damage, beside running writers and collectors. */
   check(options: CheckOptions = {}): Promise<CheckResult> {
     return check(this.#context.db, options);
+  }
+
+  /** Gives back the disk that deleted messages took. */
+  compact(options: CompactOptions = {}): Promise<CompactResult> {
+    return compact(this.#context.db, options);
+  }
+
+  /** Copies everything to another store, and verifies it. Safe to run again. */
+  copyTo(address: string, options: CopyOptions = {}): Promise<CopyResult> {
+    return copyStore(this.#context, address, options);
+  }
+
+  /** Lets a store that was moved take writes again. Says whether it was sealed. */
+  unseal(): Promise<boolean> {
+    return unseal(this.#context.db);
   }
 
   settings(): Promise<EffectiveSettings> {

@@ -38,6 +38,19 @@ tests:
               summary: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.
           - { exp_labels: { job: mail, severity: critical }, exp_annotations: *stalled }
 
+  - name: a long pause
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_collector_paused{job="shop"}', values: 1x40 }
+    alert_rule_test:
+      - { alertname: SpoolgcCollectorPaused, eval_time: 20m, exp_alerts: [] }
+      - alertname: SpoolgcCollectorPaused
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning }
+            exp_annotations:
+              summary: A replica or flow control has held the collector back for long. Run spoolgc report.
+
   - name: the last daemon is gone
     interval: 1m
     input_series:

@@ -5,6 +5,7 @@ import { RUNS_KEPT } from '../src/store/job-runs.js';
 import { AS_TERMINAL, expectRefusal, storeWithCli } from './cli/support.js';
 import { startCli } from './support/cli.js';
 import { engines, mysql, sqlite } from './support/engines.js';
+import { closeGate, sessionsWhere } from './support/gate.js';
 import { leftoverRows } from './support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from './support/mariadb.js';
 import { changeAddress } from './support/mysql-address.js';
@@ -44,20 +45,6 @@ function startDaemon(address, ...args) {
 const drained = (db) => expect.poll(() => leftoverRows(db)).toEqual({});
 const runsOf = (db, job) =>
   db.query('SELECT * FROM spoolgc_job_runs WHERE job = ? ORDER BY started_at', [job]);
-const sessionsWhere = (db, condition) =>
-  db.query(`SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND ${condition}`);
-
-/** On MySQL, makes a purge wait in the middle of its batch until the gate opens. */
-async function closeGate(db) {
-  const keeper = await db.begin();
-  await keeper.query('SELECT GET_LOCK(DATABASE(), 0)');
-  await db.query(`CREATE TRIGGER gate BEFORE DELETE ON spoolgc_spool FOR EACH ROW
-                  SET @passed = GET_LOCK(DATABASE(), 60) + RELEASE_LOCK(DATABASE())`);
-  return {
-    reached: () => waitFor(async () => (await sessionsWhere(db, "state = 'User lock'")).length),
-    open: () => keeper.query('SELECT RELEASE_LOCK(DATABASE())'),
-  };
-}
 
 describe.each(engines)('$name', (engine) => {
   test('at its start the daemon works a whole backlog off, without a tick', async () => {

@@ -14,6 +14,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_store (
   id BINARY(16) NOT NULL,       -- tells this store from others, when a caller brings a connection
   settings MEDIUMBLOB NOT NULL, -- JSON: limits that apply to the whole store
   repairs BIGINT NOT NULL DEFAULT 0, -- rises with each repair, so that two never mend the same damage
+  copy MEDIUMBLOB, -- JSON: the source and checksums of a copy into this store, if there was one
   PRIMARY KEY (singleton)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 

@@ -9,6 +9,8 @@ import { HEARTBEAT } from '../store/notes.js';
 export interface CollectorHealth {
   /** When a daemon's pass last succeeded, or made progress. */
   lastPassAt?: string | undefined;
+  /** Why the daemon is holding back, if it is. */
+  paused?: string | undefined;
   /** Set if that is too long ago for the daemon's schedule. */
   problem?: string | undefined;
 }
@@ -16,7 +18,7 @@ export interface CollectorHealth {
 export function* readCollectorHealth(tx: Transaction): Work<CollectorHealth> {
   const heartbeat = yield* HEARTBEAT.read(tx);
   const lastPassAt = heartbeat && isoTime(heartbeat.at);
-  if (heartbeat && heartbeat.age <= heartbeat.value.allowance) return { lastPassAt };
+  if (heartbeat && heartbeat.age <= heartbeat.value.allowance) return { lastPassAt, paused: heartbeat.value.paused };
 
   const runs = [
     ...(yield* readRuns(tx, sql`r.job = 'rollup'`, 1)),

@@ -6,12 +6,14 @@ import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readDepths, type Depths } from '../collector/depths.js';
 import { countCollectable } from '../collector/dry-run.js';
+import { binlogBytesFor } from '../collector/manual-purge.js';
 import { readClock } from '../store/clock.js';
 import { readLastRuns, type JobRun } from '../store/job-runs.js';
 import { readOwner, type Owner } from '../store/lease.js';
 import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
 import { censusWithin, SAMPLE, takeCensus, type Census } from './census.js';
 import { LAST_CHECK } from './check/findings.js';
+import { MOVED } from './copy/seal.js';
 import { readDisk, type Disk } from './disk.js';
 import { readCollectorHealth, type CollectorHealth } from './health.js';
 import { figuresOf, readHolderReports, type Figures, type HolderReport } from './holder-figures.js';
@@ -50,7 +52,10 @@ export interface Report {
   /** How many messages have 0, 1, 2, ... references. */
   referenceCounts?: { references: number; messages: number }[] | undefined;
   pipeline: Depths;
-  disk: Disk;
+  /** `binlogBytes` is what purging now would write to a binary log that copies deleted bodies. */
+  disk: Disk & { binlogBytes?: number };
+  /** Set if the store is sealed. */
+  movedTo?: string | undefined;
   collector: CollectorHealth;
   owner?: Owner | undefined;
   lastCheck?: { at: string; findings: number; kinds: string[] } | undefined;
@@ -102,7 +107,8 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     topics: census?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
     referenceCounts: census?.byReferences.map(([references, count]) => ({ references, messages: count })),
     pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },
-    disk: yield* readDisk(tx),
+    disk: { ...(yield* readDisk(tx, usage)), ...binlogBytesFor(tx.db, free) },
+    movedTo: (yield* MOVED.read(tx))?.value.to,
     collector: yield* readCollectorHealth(tx),
     owner: yield* readOwner(tx),
     lastCheck: check && { at: isoTime(check.at), ...check.value },

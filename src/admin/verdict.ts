@@ -3,7 +3,7 @@ import { counted, formatDuration, formatSize } from '../core/units.js';
 import type { Report } from './report.js';
 
 export interface Alarm {
-  kind: 'stalled' | 'damage' | 'suspended';
+  kind: 'moved' | 'stalled' | 'paused' | 'damage' | 'suspended';
   message: string;
   /** The words after `spoolgc` of the command to run next. */
   command: string;
@@ -40,8 +40,12 @@ export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts
   return `${holder.name} holds ${amount}${age ? `; its oldest message is ${age} old` : ''}.`;
 }
 
-export function alarmsOf({ collector, lastCheck, holders }: Facts): Alarm[] {
+export function alarmsOf({ collector, lastCheck, holders, movedTo }: Facts): Alarm[] {
+  if (movedTo !== undefined) {
+    return [{ kind: 'moved', message: `The store is sealed by its move to ${movedTo}. Use that, or undo the seal.`, command: 'copy --unseal' }];
+  }
   const alarms: Alarm[] = [];
+  if (collector.paused) alarms.push({ kind: 'paused', message: `Collecting is paused. ${collector.paused}`, command: 'report --watch' });
   if (collector.problem) alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
   if (lastCheck && lastCheck.findings > 0) {
     alarms.push({

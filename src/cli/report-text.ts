@@ -49,6 +49,8 @@ function storeSection(report: Report): string[] {
         ['purged so far', formatCount(purged.messages), formatSize(purged.bytes)],
         ['saved by storing once', '', formatSize(bytes.savedByStoringOnce)],
         [disk.isEstimate ? 'on disk, estimated' : 'on disk', '', formatSize(disk.fileBytes)],
+        ['compact would give back', '', formatSize(disk.reclaimableBytes)],
+        ...(disk.binlogBytes === undefined ? [] : [['a purge would log', '', formatSize(disk.binlogBytes)]]),
       ],
       'lrr',
     ),

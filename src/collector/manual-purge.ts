@@ -1,12 +1,18 @@
-import { checkFields, checkFlag, invalid } from '../core/arguments.js';
+import { checkFields, checkFlag, invalid, optional } from '../core/arguments.js';
+import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
+import { logsDeletedRows } from '../db/mysql.js';
 import { countCollectable } from './dry-run.js';
+import { PACING_FIELDS, pacingOf, type PacingOptions } from './pacing.js';
 import { collectAll, type Progress } from './passes.js';
+import type { Purged } from './purge.js';
 import { Run, type Shortfall } from './run.js';
 
-export interface PurgeOptions {
+export interface PurgeOptions extends PacingOptions {
   /** Change nothing, and say what a purge would delete. */
   dryRun?: boolean;
+  /** No new batch begins after this long. */
+  budget?: Duration;
   /** Ends the purge after the current batch. */
   signal?: AbortSignal;
   /** Called after each batch, with the figures so far. */
@@ -19,22 +25,31 @@ export interface PurgeResult extends Partial<Shortfall> {
   /** False if some garbage may be left; `stoppedBy` and `reason` then say why. */
   complete: boolean;
   dryRun: boolean;
+  /** About what it writes to the binary log. Set only where that log copies each deleted body. */
+  binlogBytes?: number;
 }
 
 /** While the server works on two batches, this process prepares the third. */
 const LANES = 3;
+/** What a message's rows take in the binary log, besides its parts. */
+const BINLOG_BYTES_PER_MESSAGE = 200;
+
+export function binlogBytesFor(db: Database, { messages, bytes }: Purged): { binlogBytes?: number } {
+  return logsDeletedRows(db) ? { binlogBytes: bytes + messages * BINLOG_BYTES_PER_MESSAGE } : {};
+}
 
 export async function purge(db: Database, options: PurgeOptions): Promise<PurgeResult> {
-  const { signal, onProgress } = checkFields(options, 'The options', ['dryRun', 'signal', 'onProgress']);
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    throw invalid('signal', signal, 'an AbortSignal');
-  if (onProgress !== undefined && typeof onProgress !== 'function')
-    throw invalid('onProgress', onProgress, 'a function');
-  if (checkFlag(options.dryRun, 'dryRun')) {
-    const { messages, bytes } = await db.snapshot(countCollectable);
-    return { messages, bytes, complete: true, dryRun: true };
+  const { signal, onProgress } = checkFields(options, 'The options', ['dryRun', 'budget', 'signal', 'onProgress', ...PACING_FIELDS]);
+  if (signal !== undefined && !(signal instanceof AbortSignal)) throw invalid('signal', signal, 'an AbortSignal');
+  if (onProgress !== undefined && typeof onProgress !== 'function') throw invalid('onProgress', onProgress, 'a function');
+  const dryRun = checkFlag(options.dryRun, 'dryRun');
+  const budget = optional(options.budget, 'budget', parseDuration);
+  const pacing = pacingOf(db, options);
+  try {
+    const run = new Run(db, { ...pacing, signal, budget, waitsForLocks: true, lanes: LANES });
+    const { messages, bytes } = await (dryRun ? db.snapshot(countCollectable) : collectAll(run, onProgress));
+    return { messages, bytes, complete: !run.shortfall, dryRun, ...run.shortfall, ...binlogBytesFor(db, { messages, bytes }) };
+  } finally {
+    await pacing.brakes.close();
   }
-  const run = new Run(db, { signal, waitsForLocks: true, lanes: LANES });
-  const purged = await collectAll(run, onProgress);
-  return { ...purged, complete: !run.shortfall, dryRun: false, ...run.shortfall };
 }

@@ -3,12 +3,19 @@ import { MiB } from '../core/limits.js';
 const FULL_ROWS = 4_000;
 const FULL_BYTES = 16 * MiB;
 const SMALLEST_SCALE = 1 / 512;
+/** Slowness alone shrinks no further: it may be the commit's, and then smaller batches only add commits. */
+const SMALLEST_FOR_SLOWNESS = 1 / 32;
 /** Slow enough that a limit of the server is not hit again at once. */
 const REGROWTH = 1.05;
 
-/** How much one batch may do. It halves when the server refuses a batch, and grows back as they succeed. */
+export const DEFAULT_BATCH_TIME = 250;
+
+/** How much one batch may do. It shrinks when batches are slow or refused, and grows back when they are quick. */
 export class Pace {
   private scale = 1;
+
+  /** `batchTime` is how long a batch should take, in milliseconds. */
+  constructor(private readonly batchTime = DEFAULT_BATCH_TIME) {}
 
   get rows(): number {
     return Math.ceil(FULL_ROWS * this.scale);
@@ -18,8 +25,9 @@ export class Pace {
     return Math.ceil(FULL_BYTES * this.scale);
   }
 
-  succeeded(): void {
-    this.scale = Math.min(1, this.scale * REGROWTH);
+  succeeded(ms: number): void {
+    const fitting = Math.max(SMALLEST_FOR_SLOWNESS, this.scale * Math.max(1 / 2, this.batchTime / ms));
+    this.scale = Math.min(1, this.scale * REGROWTH, fitting);
   }
 
   /** False if batches are as small as they get. */

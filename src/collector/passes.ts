@@ -7,6 +7,7 @@ import { releaseExpired, releaseRemovedHolders } from './lapsed.js';
 import { promote } from './promote.js';
 import { purgeNominated, type Purged } from './purge.js';
 import type { Run } from './run.js';
+import { shrinkFile } from './shrink.js';
 
 export interface RolledUp {
   /** References of removed holders that were released. */
@@ -45,10 +46,11 @@ export async function rollUp(run: Run): Promise<RolledUp> {
   return done;
 }
 
-/** Purges, and folds the usage figures that this changed. */
+/** Purges, folds the usage figures that this changed, and gives a file's free pages back. */
 export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
   const purged = await purgeNominated(run, onProgress);
   await foldUsage(run);
+  await shrinkFile(run);
   return purged;
 }
 

@@ -74,7 +74,7 @@ export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => 
   let averageSize = 1;
   // Locking many more large messages than the batch has room for would be wasted.
   const limits = () => ({
-    rows: Math.min(run.pace.rows, Math.ceil(run.pace.bytes / averageSize)),
+    rows: Math.min(run.pace.rows, run.mostDeleted, Math.ceil(run.pace.bytes / averageSize)),
     bytes: run.pace.bytes,
   });
   await sweepPacked(run, 'spoolgc_zero_sum', {
@@ -85,6 +85,7 @@ export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => 
       // The estimate fades, or one large message would leave the false nominations behind it a batch each.
       averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);
       if (messages === 0) return;
+      run.deleted(messages);
       purged.messages += messages;
       purged.bytes += bytes;
       onProgress?.({ ...purged });

@@ -1,9 +1,11 @@
 import { hasCode } from '../core/errors.js';
 import { sleep } from '../core/time.js';
+import { spellDuration } from '../core/units.js';
 import type { Database, Operation } from '../db/database.js';
+import type { Brakes } from './brakes.js';
 import { Pace } from './pace.js';
 
-export type StopCause = 'locked' | 'aborted';
+export type StopCause = 'locked' | 'aborted' | 'budget' | 'paused';
 
 /** Why some of the work was left for later. */
 export interface Shortfall {
@@ -14,24 +16,37 @@ export interface Shortfall {
 export interface RunOptions {
   /** Ends the run after the current batch. */
   signal?: AbortSignal | undefined;
-  /** Wait a little for rows that others have locked, instead of leaving them to the next run. */
+  /** Milliseconds after which no new batch begins. */
+  budget?: number | undefined;
+  /** The most messages deleted in a second. */
+  rate?: number | undefined;
+  /** Wait a little for locked rows and for a pause to pass, instead of leaving the work to the next run. */
   waitsForLocks?: boolean;
   /** How many batches may run at once on MySQL. */
   lanes?: number;
   pace?: Pace;
+  brakes?: Brakes | undefined;
   /** Called after each batch that committed. */
   onBatch?: (() => void) | undefined;
 }
 
 /** How long a batch waits for SQLite's one write lock, in milliseconds. */
 const FILE_PATIENCE = 5_000;
+/** How long a run that waits does so for one pause. */
+const PAUSE_PATIENCE = 60_000;
+const PAUSE_POLL = 250;
+const BATCHES_PER_SECOND_AT_A_RATE = 10;
 
 /** One go at collecting: its batches, its pace, and whether it got everything done. */
 export class Run {
   readonly pace: Pace;
   readonly waitsForLocks: boolean;
   readonly lanes: number;
+  /** The most messages that one batch may delete, for the rate to be even. */
+  readonly mostDeleted: number;
   shortfall: Shortfall | undefined;
+  private readonly deadline: number;
+  private notBefore = 0;
   private halted = false;
 
   constructor(
@@ -40,11 +55,17 @@ export class Run {
   ) {
     this.pace = options.pace ?? new Pace();
     this.waitsForLocks = options.waitsForLocks ?? false;
-    this.lanes = db.engine === 'mysql' ? (options.lanes ?? 1) : 1;
+    this.lanes = db.engine === 'mysql' && options.rate === undefined ? (options.lanes ?? 1) : 1;
+    this.mostDeleted = Math.ceil((options.rate ?? Infinity) / BATCHES_PER_SECOND_AT_A_RATE);
+    this.deadline = performance.now() + (options.budget ?? Infinity);
   }
 
   isOver(): boolean {
-    if (!this.halted && this.options.signal?.aborted) this.halt('aborted', 'It was asked to stop.');
+    if (this.halted) return true;
+    if (this.options.signal?.aborted) this.halt('aborted', 'It was asked to stop.');
+    else if (performance.now() >= this.deadline) {
+      this.halt('budget', `Its time budget of ${spellDuration(this.options.budget ?? 0)} is spent.`);
+    }
     return this.halted;
   }
 
@@ -53,20 +74,26 @@ export class Run {
     this.shortfall ??= { stoppedBy: 'locked', reason: `Another transaction has locked ${what}.` };
   }
 
+  /** Puts the next batch off for as long as the rate asks. */
+  deleted(messages: number): void {
+    this.notBefore += (1000 * messages) / (this.options.rate ?? Infinity);
+  }
+
   /**
    * One transaction, which sizes itself by `pace`. Undefined if it was not done: the run is over, or a lock
    * that it could not skip is in its way.
    */
   async batch<T>(operation: Operation<T>): Promise<T | undefined> {
     const isFile = this.db.engine === 'sqlite';
-    while (!this.isOver()) {
-      const start = performance.now();
+    while (await this.mayGoOn()) {
+      const start = (this.notBefore = performance.now());
       try {
         const result = await this.db.transaction(operation, { patience: isFile ? FILE_PATIENCE : 0 });
-        this.pace.succeeded();
+        const ms = performance.now() - start;
+        this.pace.succeeded(ms);
         this.options.onBatch?.();
         // SQLite has no queue for its lock: other writers get in only while it is free.
-        if (isFile) await sleep(Math.min(5, (performance.now() - start) / 10));
+        if (isFile) await sleep(Math.min(5, ms / 10));
         return result;
       } catch (error) {
         if (hasCode(error, 'LOCK_TIMEOUT')) {
@@ -78,6 +105,20 @@ export class Run {
       }
     }
     return undefined;
+  }
+
+  private async mayGoOn(): Promise<boolean> {
+    const { signal, brakes } = this.options;
+    const early = Math.min(this.notBefore, this.deadline) - performance.now();
+    if (early > 0) await sleep(early, signal);
+    const givesUpAt = Math.min(this.deadline, performance.now() + (this.waitsForLocks ? PAUSE_PATIENCE : 0));
+    while (!this.isOver()) {
+      const pause = await brakes?.pause();
+      if (!pause) return true;
+      if (pause.isPassing && performance.now() + 2 * PAUSE_POLL < givesUpAt) await sleep(PAUSE_POLL, signal);
+      else this.halt('paused', pause.reason);
+    }
+    return false;
   }
 
   private halt(stoppedBy: StopCause, reason: string): void {

@@ -8,6 +8,9 @@ export type ErrorCode =
   | 'MIGRATION_NEEDED'
   | 'UNSUPPORTED_SERVER'
   | 'STORE_CLOSED'
+  | 'STORE_MOVED'
+  | 'COPY_UNFINISHED'
+  | 'TARGET_IN_USE'
   | 'CANNOT_LISTEN'
   // The database
   | 'ACCESS_DENIED'

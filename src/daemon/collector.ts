@@ -2,6 +2,9 @@ import { hostname } from 'node:os';
 import { destination, pino } from 'pino';
 import { checkFields, checkKey, checkName, optional } from '../core/arguments.js';
 import { SECOND, settlesWithin } from '../core/time.js';
+import { logsDeletedRows } from '../db/mysql.js';
+import { checkVolume, type VolumeOptions } from '../admin/volume.js';
+import { PACING_FIELDS, pacingOf, type Pacing, type PacingOptions } from '../collector/pacing.js';
 import type { Context } from '../store/context.js';
 import { parseEndpoint } from './http/access.js';
 import { Metrics } from './http/metrics.js';
@@ -12,7 +15,9 @@ import { Ownership } from './ownership.js';
 import { Scheduler } from './scheduler.js';
 import { resolveSchedules } from './schedules.js';
 
-export interface CollectorOptions {
+export interface CollectorOptions extends PacingOptions {
+  /** A disk to watch. Past its fill level, the store counts as past its size mark. */
+  volume?: VolumeOptions;
   /** When `rollup` runs, as a cron expression in UTC. Every 10 s by default. */
   schedule?: string;
   /** Cron expressions by job. Given one, `purge` no longer follows each `rollup`. */
@@ -32,6 +37,7 @@ export class Collector {
   private readonly metrics = new Metrics();
   private readonly servers: HttpServer[] = [];
   private readonly logger: Logger;
+  private readonly pacing: Pacing;
   private readonly scheduler: Scheduler;
   private readonly ownership: Ownership;
   private readonly competing: Promise<void>;
@@ -42,13 +48,20 @@ export class Collector {
     private readonly store: Context,
     options: CollectorOptions,
   ) {
-    checkFields(options, 'The options', ['schedule', 'schedules', 'engineId', 'logger']);
+    checkFields(options, 'The options', ['schedule', 'schedules', 'engineId', 'logger', 'volume', ...PACING_FIELDS]);
     const schedules = resolveSchedules(options.schedule, options.schedules);
     const engineId = checkName(options.engineId ?? hostname(), 'engineId');
     const logger =
       options.logger ?? pino({ name: 'spoolgc', level: 'warn' }, destination({ dest: 2, sync: true }));
+    const volume = optional(options.volume, 'volume', checkVolume);
     this.logger = logger;
+    this.pacing = pacingOf(store.db, options);
+    if (logsDeletedRows(store.db)) {
+      logger.warn({}, 'this user may not set binlog_row_image, so each purge writes the deleted bodies to the binary log');
+    }
     this.scheduler = new Scheduler(store.db, {
+      pacing: this.pacing,
+      volume,
       schedules,
       engineId,
       logger,
@@ -85,6 +98,7 @@ export class Collector {
         `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`,
       );
     }
+    await this.pacing.brakes.close();
     this.store.forget(this);
   }
 }

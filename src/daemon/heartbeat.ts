@@ -11,6 +11,8 @@ const DURING_A_PASS = 5 * SECOND;
 export class Heartbeat {
   /** When the tick after next is due, in milliseconds from now. */
   untilSecondTick = () => 0;
+  /** Why collecting is paused, if it is. */
+  paused: string | undefined;
   private readonly failing = new Set<Job>();
   private last = -Infinity;
 
@@ -25,6 +27,13 @@ export class Heartbeat {
     await this.beat();
   }
 
+  async pause(reason: string | undefined): Promise<void> {
+    const isNews = reason !== this.paused;
+    this.paused = reason;
+    if (isNews) await this.beat();
+    else this.progressed();
+  }
+
   failed(job: Job): void {
     this.failing.add(job);
   }
@@ -32,7 +41,7 @@ export class Heartbeat {
   private async beat(): Promise<void> {
     if (this.failing.size > 0) return;
     this.last = performance.now();
-    const value = { allowance: Math.round(this.untilSecondTick()) + SLACK };
+    const value = { allowance: Math.round(this.untilSecondTick()) + SLACK, paused: this.paused };
     // If it cannot be written, its absence says the right thing.
     await this.db
       .transaction((tx) => HEARTBEAT.write(tx, value), { patience: SECOND })

@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import type { Job } from '../../jobs/job.js';
+import type { Job, JobSettings } from '../../jobs/job.js';
 import { messageOf } from '../core/errors.js';
 import type { Database } from '../db/database.js';
 import { readDepths, type Depths } from '../collector/depths.js';
@@ -19,7 +19,7 @@ export interface SingleRun extends JobResult {
 }
 
 /** Runs a job and records the run, with its figures or its error. */
-export async function runAndRecord(job: Job, run: Run, engineId: string): Promise<JobResult> {
+export async function runAndRecord(job: Job, run: Run, engineId: string, settings: JobSettings = {}): Promise<JobResult> {
   const start = performance.now();
   const record = (figures: Figures, error?: string) => {
     const result = { job: job.name, durationMs: Math.round(performance.now() - start), figures };
@@ -33,7 +33,7 @@ export async function runAndRecord(job: Job, run: Run, engineId: string): Promis
     );
   };
   try {
-    return await record({ ...(await job.run(run)), ...run.shortfall });
+    return await record({ ...(await job.run(run, settings)), ...run.shortfall });
   } catch (error) {
     await record({}, messageOf(error));
     throw error;

@@ -1,9 +1,10 @@
 import { schedule as onSchedule } from 'node-cron';
-import type { Job } from '../../jobs/job.js';
+import type { Job, JobSettings } from '../../jobs/job.js';
 import { purge } from '../../jobs/purge.js';
 import { rollup } from '../../jobs/rollup.js';
+import { SECOND, sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
-import { Pace } from '../collector/pace.js';
+import type { Pacing } from '../collector/pacing.js';
 import { readZeroTotals } from '../collector/promote.js';
 import { Run } from '../collector/run.js';
 import { Heartbeat } from './heartbeat.js';
@@ -14,7 +15,8 @@ import { runAndRecord, type JobResult } from './run-job.js';
 /** A rollup that folded this many changes was working off a backlog, and more has come in meanwhile. */
 const BACKLOG = 50_000;
 
-export interface SchedulerOptions {
+export interface SchedulerOptions extends JobSettings {
+  readonly pacing: Pacing;
   readonly schedules: ReadonlyMap<Job, string | undefined>;
   readonly engineId: string;
   readonly logger: Logger;
@@ -27,9 +29,11 @@ export class Scheduler {
   private readonly collecting: Lane;
   private readonly scanning: Lane;
   private readonly heartbeat: Heartbeat;
-  private readonly pace = new Pace();
   private term = AbortSignal.abort();
   private isFollowUp = false;
+  private pausing: Promise<void> | undefined;
+  /** Jobs that a pause cut short, or that fell due during it. */
+  private readonly putOff = new Set<Job>();
 
   constructor(
     private readonly db: Database,
@@ -61,7 +65,7 @@ export class Scheduler {
 
   /** Resolves when no job is running. */
   async idle(): Promise<void> {
-    await Promise.all([this.collecting.idle(), this.scanning.idle()]);
+    await Promise.all([this.collecting.idle(), this.scanning.idle(), this.pausing]);
   }
 
   private request(job: Job): void {
@@ -71,20 +75,25 @@ export class Scheduler {
 
   private async runJob(job: Job): Promise<void> {
     if (this.term.aborted) return;
-    const { schedules, engineId, logger, onRun } = this.options;
+    if (this.pausing && !job.neverPauses) return void this.putOff.add(job);
+    const { schedules, engineId, logger, onRun, pacing } = this.options;
     const isPass = job === rollup || job === purge;
     if (job === rollup && !schedules.get(purge)) this.request(purge);
     const onBatch = job.scans ? undefined : () => this.heartbeat.progressed();
     try {
       const result = await runAndRecord(
         job,
-        new Run(this.db, { signal: this.term, pace: this.pace, onBatch }),
-        engineId,
+        new Run(this.db, { ...(!job.neverPauses && pacing), signal: this.term, onBatch }), engineId, this.options,
       );
       const { figures, ...run } = result;
       const level = figures.findings ? 'error' : Object.values(figures).some(Boolean) ? 'info' : 'debug';
       logger[level]({ ...run, ...figures }, `${job.name} ran`);
       onRun(job.name, result);
+      if (figures.stoppedBy === 'paused') {
+        this.putOff.add(job);
+        this.pausing ??= this.sitOutPause(String(figures.reason));
+        return;
+      }
       if (isPass) await this.heartbeat.succeeded(job);
       if (job === rollup) await this.followUp(result);
     } catch (error) {
@@ -92,6 +101,22 @@ export class Scheduler {
       onRun(job.name, undefined);
       if (isPass) this.heartbeat.failed(job);
     }
+  }
+
+  private async sitOutPause(firstReason: string): Promise<void> {
+    const { logger, pacing } = this.options;
+    logger.warn({ reason: firstReason }, 'paused');
+    for (let reason: string | undefined = firstReason; reason !== undefined && !this.term.aborted; ) {
+      await this.heartbeat.pause(reason);
+      await sleep(SECOND / 2, this.term);
+      // If the database has failed, the jobs are the ones to say so.
+      reason = (await pacing.brakes.pause().catch(() => undefined))?.reason;
+    }
+    this.pausing = undefined;
+    if (!this.term.aborted) logger.info({}, 'resumed');
+    await this.heartbeat.pause(undefined);
+    for (const job of this.putOff) this.collecting.request(job);
+    this.putOff.clear();
   }
 
   /** A total that this rollup brought to zero needs one more swap. That, or a backlog, does not wait for a tick. */

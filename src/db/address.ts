@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import type { ConnectionOptions } from 'mysql2/promise';
-import { SpoolgcError } from '../core/errors.js';
+import { badAddress, optionsInQuery } from './address-options.js';
 
 export interface MysqlAddress {
   readonly engine: 'mysql';
@@ -11,24 +11,22 @@ export interface MysqlAddress {
 
 export type Address = MysqlAddress | { readonly engine: 'sqlite'; readonly name: string };
 
+const MYSQL_URL = /^\s*(mysql|mariadb):\/\//i;
+
 /** Without TLS, MySQL 8 takes a password only under its public key, which an impostor could replace. */
 export const KEY_RETRIEVAL = '?allowPublicKeyRetrieval=true';
 
-/** Never quotes the address, which may hold a password. */
-function badAddress(problem: string, hint?: string): SpoolgcError {
-  return new SpoolgcError(
-    'INVALID_ADDRESS',
-    `The store's address ${problem}.`,
-    hint ?? 'Use mysql://user:password@host:port/database, or the path of a SQLite file.',
-  );
+/** `query` is shown in the name, so that the name can be typed again. It holds no secret. */
+export function mysqlAddress(options: ConnectionOptions, query = options.socketPath ? `?socket=${options.socketPath}` : ''): MysqlAddress {
+  const { user, host = 'localhost', port = 3306, socketPath, database = '' } = options;
+  const server = socketPath ? 'localhost' : `${host.includes(':') ? `[${host}]` : host}:${port}`;
+  const name = `mysql://${user ? `${user}@` : ''}${server}${database && `/${database}`}${query}`;
+  return { engine: 'mysql', name, options: { ...options, database } };
 }
 
-export function mysqlAddress(options: ConnectionOptions): MysqlAddress {
-  const { user, host = 'localhost', port = 3306, socketPath, database } = options;
-  if (!database) throw badAddress('names no database');
-  const server = socketPath ? 'localhost' : `${host.includes(':') ? `[${host}]` : host}:${port}`;
-  const name = `mysql://${user ? `${user}@` : ''}${server}/${database}${socketPath ? `?socket=${socketPath}` : ''}`;
-  return { engine: 'mysql', name, options: { ...options, database } };
+export function withDatabase(address: MysqlAddress): MysqlAddress {
+  if (address.options.database === '') throw badAddress('names no database');
+  return address;
 }
 
 function parseMysqlUrl(address: string): MysqlAddress {
@@ -46,23 +44,28 @@ function parseMysqlUrl(address: string): MysqlAddress {
       throw malformed;
     }
   };
-  if (url.search && url.search !== KEY_RETRIEVAL) {
-    throw badAddress('has an unknown option after "?"', `The only option is ${KEY_RETRIEVAL}.`);
-  }
+  const { password, ...options } = optionsInQuery(url.search);
+  if (password !== undefined && url.password) throw badAddress('has both a password and a password-file', 'Keep one.');
   if (!url.hostname) throw badAddress('names no host');
   return mysqlAddress({
     host: url.hostname.replace(/^\[|\]$/g, ''),
     port: url.port ? Number(url.port) : 3306,
-    allowPublicKeyRetrieval: url.search === KEY_RETRIEVAL,
+    ...options,
     user: decode(url.username),
-    password: decode(url.password),
+    password: password ?? decode(url.password),
     database: decode(url.pathname.slice(1).replace(/\/$/, '')),
-  });
+  }, url.search);
+}
+
+/** A server's address, which need name no database. */
+export function parseServerAddress(address: string): MysqlAddress {
+  if (MYSQL_URL.test(address)) return parseMysqlUrl(address.trim());
+  throw badAddress("of a replica does not start with mysql:// or mariadb://");
 }
 
 export function parseAddress(address: string): Address {
   if (address.trim() === '') throw badAddress('is empty');
-  if (/^\s*(mysql|mariadb):\/\//i.test(address)) return parseMysqlUrl(address.trim());
+  if (MYSQL_URL.test(address)) return withDatabase(parseMysqlUrl(address.trim()));
   // A mistyped URL must neither become a file nor have its password printed as a path.
   if (/:\/\/|^\s*(mysql|mariadb|sqlite|file):|:.*@/i.test(address)) {
     throw badAddress('looks like a URL, but does not start with mysql:// or mariadb://');

@@ -32,7 +32,7 @@ export interface Database {
   /** One READ COMMITTED transaction. It runs again after a deadlock, so it must keep no state outside. */
   transaction<T>(operation: Operation<T>, options?: TransactionOptions): Promise<T>;
   /** Writes that commit one by one, so that a process frozen between two of them keeps no lock. */
-  autocommit<T>(operation: Operation<T>): Promise<T>;
+  autocommit<T>(operation: Operation<T>, options?: TransactionOptions): Promise<T>;
   /** Reads without locks, each of which sees what was committed when it began. */
   read<T>(operation: Operation<T>): Promise<T>;
   /** Reads without locks that all see the same instant. */

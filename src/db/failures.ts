@@ -1,6 +1,9 @@
 import { messageOf, SpoolgcError, type ErrorCode } from '../core/errors.js';
 import { KEY_RETRIEVAL } from './address.js';
 
+/** How the error of a sealed store's triggers begins. */
+export const SEALED = 'sealed by its move to';
+
 interface Kind {
   readonly code: ErrorCode;
   /** MySQL's error numbers, and the starts of SQLite's and Node's codes. */
@@ -32,7 +35,7 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'ACCESS_DENIED',
-    signs: [1044, 1045, 1130, 1142, 1143, 1227, 1370, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
+    signs: [1044, 1045, 1130, 1142, 1143, 1227, 1370, 1419, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
     what: 'Access was denied',
     hint: 'Check the user, the password and the permissions.',
   },
@@ -40,7 +43,19 @@ const KINDS: readonly Kind[] = [
     code: 'ACCESS_DENIED',
     signs: ['PUBLIC_KEY_RETRIEVAL_NOT_ALLOWED'],
     what: 'The password cannot be sent safely',
-    hint: `Use a pool that has ssl or serverPublicKey, or on a trusted network end the address with ${KEY_RETRIEVAL}.`,
+    hint: `Use TLS (?ssl=true) or a socket, or on a trusted network end the address with ${KEY_RETRIEVAL}.`,
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: ['HANDSHAKE_SSL_ERROR', 'HANDSHAKE_NO_SSL_SUPPORT'],
+    what: 'TLS could not be set up',
+    hint: "Check that the server offers TLS, that ssl-ca names its authority, and that the host is its certificate's.",
+  },
+  {
+    code: 'STORE_MOVED',
+    signs: [],
+    what: 'The store has moved, and takes no more writes',
+    hint: 'Use the new address, or undo the move with `spoolgc copy --unseal`.',
   },
   {
     code: 'INVALID_CONNECTION',
@@ -68,8 +83,8 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'DISK_FULL',
-    signs: [1021, 1114, 'SQLITE_FULL'],
-    what: 'The database has no room',
+    signs: [1021, 1114, 'SQLITE_FULL', 'SQLITE_IOERR_WRITE', 'SQLITE_IOERR_SHMSIZE'],
+    what: 'The database could not write, probably for lack of room',
     hint: 'Free some disk space, then try again.',
   },
   {
@@ -91,6 +106,7 @@ interface DriverError {
 
 function kindOf(error: DriverError, message: string): Kind | undefined {
   const byCode = (code: ErrorCode) => KINDS.find((kind) => kind.code === code);
+  if (message.startsWith(SEALED)) return byCode('STORE_MOVED');
   // Galera reports its writeset limits under general error numbers.
   if (/writeset size|wsrep_max_ws_|size_exceeded/i.test(message)) return byCode('TRANSACTION_TOO_LARGE');
   const known = KINDS.find(({ signs }) =>

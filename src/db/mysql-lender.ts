@@ -5,6 +5,7 @@ import type { MysqlAddress } from './address.js';
 import { databaseFailure } from './failures.js';
 import { checkStillLent, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
 import { MysqlSession, socketOf } from './mysql-session.js';
+import { openSocket } from './mysql-socket.js';
 import { sql } from './sql.js';
 
 const GOODBYE_TIMEOUT = 500;
@@ -60,7 +61,7 @@ export class MysqlLender implements Lender {
   }
 
   private connect(): Connection {
-    const core = createConnection({ ...this.address.options, enableKeepAlive: true });
+    const core = createConnection({ stream: () => openSocket(this.address.options), ...this.address.options });
     const connection = core.promise();
     const forget = () => {
       this.open.delete(connection);

@@ -1,4 +1,4 @@
-import { SpoolgcError } from '../core/errors.js';
+import { hasCode, SpoolgcError } from '../core/errors.js';
 import { SMALLEST_PACKET } from '../core/limits.js';
 import { formatCount } from '../core/units.js';
 import * as column from './columns.js';
@@ -13,6 +13,7 @@ const LOCK_WAIT = 2;
 export interface Server {
   readonly isMariaDb: boolean;
   readonly isGalera: boolean;
+  readonly logsDeletedRows: boolean;
   readonly packetBytes: number;
 }
 
@@ -34,11 +35,22 @@ export function checkVersion(version: string): void {
   }
 }
 
+/** With full row images, purging would write each body to the disk again. False if this user may not change that. */
+async function logOnlyKeys(link: Link): Promise<boolean> {
+  try {
+    await link.run(sql`SET SESSION binlog_row_image = 'MINIMAL'`, false);
+    return true;
+  } catch (error) {
+    if (hasCode(error, 'ACCESS_DENIED')) return false;
+    throw error;
+  }
+}
+
 /** Refuses a server that the store cannot work on, and sets all that it relies on in a new session. */
 export async function prepareSession(link: Link): Promise<Server> {
   const { rows } = await link.run(
     sql`SHOW VARIABLES WHERE Variable_name IN
-          ('version', 'max_allowed_packet', 'log_bin', 'binlog_format', 'wsrep_on')`,
+          ('version', 'max_allowed_packet', 'log_bin', 'binlog_format', 'binlog_row_image', 'wsrep_on')`,
     true,
   );
   const variables = new Map(rows.map((row) => [column.text(row.Variable_name), column.text(row.Value)]));
@@ -58,14 +70,17 @@ export async function prepareSession(link: Link): Promise<Server> {
     );
   }
   const isGalera = variables.get('wsrep_on') === 'ON';
+  const isMariaDb = /mariadb/i.test(version);
   await link.run(
     sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
         SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0,
           sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
           innodb_lock_wait_timeout = ${LOCK_WAIT}, lock_wait_timeout = ${LOCK_WAIT},
           wait_timeout = ${IDLE_TIMEOUT}, net_read_timeout = ${IDLE_TIMEOUT}, net_write_timeout = ${IDLE_TIMEOUT}
-          ${raw(isGalera ? ', wsrep_sync_wait = 7' : '')}`,
+          ${raw(isGalera ? ', wsrep_sync_wait = 7' : '')}
+          ${raw(isMariaDb ? '' : ', information_schema_stats_expiry = 0')}`,
     false,
   );
-  return { isMariaDb: /mariadb/i.test(version), isGalera, packetBytes };
+  const logsRows = (isGalera || variables.get('log_bin') === 'ON') && variables.get('binlog_row_image') === 'FULL';
+  return { isMariaDb, isGalera, packetBytes, logsDeletedRows: logsRows && !(await logOnlyKeys(link)) };
 }

@@ -1,9 +1,8 @@
-import { connect } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { createConnection, createPool, type Pool, type PoolConnection } from 'mysql2/promise';
 import { hasCode } from '../core/errors.js';
 import { KiB, MiB, SMALLEST_PACKET } from '../core/limits.js';
-import { settlesWithin } from '../core/time.js';
+import { DAY, settlesWithin } from '../core/time.js';
 import type { MysqlAddress } from './address.js';
 import { DEFAULT_PATIENCE, type Database, type Operation, type TransactionOptions } from './database.js';
 import { databaseFailure } from './failures.js';
@@ -12,6 +11,7 @@ import type { Lender } from './lender.js';
 import { MysqlLender } from './mysql-lender.js';
 import { IDLE_TIMEOUT, prepareSession, type Server } from './mysql-server.js';
 import { MysqlSession, socketOf } from './mysql-session.js';
+import { openSocket } from './mysql-socket.js';
 import { retrying } from './retry.js';
 import { raw } from './sql.js';
 import { Transaction } from './transaction.js';
@@ -22,6 +22,7 @@ const CONNECT_TIMEOUT = 10_000;
 const GOODBYE_TIMEOUT = 500;
 
 const BEGIN = ['START TRANSACTION'];
+const MAINTAIN: string[] = [];
 const BEGIN_SNAPSHOT = [
   'SET TRANSACTION ISOLATION LEVEL REPEATABLE READ',
   'START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY',
@@ -31,7 +32,7 @@ export class MysqlDatabase implements Database {
   readonly engine = 'mysql';
   readonly name: string;
   /** As the newest connection found it. */
-  server: Server = { isMariaDb: true, isGalera: false, packetBytes: SMALLEST_PACKET };
+  server: Server = { isMariaDb: true, isGalera: false, logsDeletedRows: false, packetBytes: SMALLEST_PACKET };
   private readonly pool: Pool;
   private readonly inFlight = new InFlight();
   private readonly sockets = new Set<Duplex>();
@@ -43,7 +44,7 @@ export class MysqlDatabase implements Database {
   ) {
     this.name = address.name;
     this.pool = createPool({
-      stream: () => this.openSocket(),
+      stream: () => this.track(openSocket(address.options)),
       ...address.options,
       connectTimeout: CONNECT_TIMEOUT,
       connectionLimit: connections,
@@ -65,8 +66,13 @@ export class MysqlDatabase implements Database {
     return this.use(BEGIN, operation, options.patience);
   }
 
-  autocommit<T>(operation: Operation<T>): Promise<T> {
-    return this.use([], operation);
+  autocommit<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
+    return this.use([], operation, options.patience);
+  }
+
+  /** Statements that may take hours, tried once, on a connection that is not used again. */
+  maintain<T>(operation: Operation<T>): Promise<T> {
+    return this.inFlight.track(() => this.onLiveConnection(MAINTAIN, operation));
   }
 
   read<T>(operation: Operation<T>): Promise<T> {
@@ -87,7 +93,7 @@ export class MysqlDatabase implements Database {
     } catch (error) {
       if (!hasCode(error, 'STORE_NOT_FOUND')) throw error;
       const { database, ...server } = this.address.options;
-      const connection = await createConnection(server);
+      const connection = await createConnection({ stream: () => openSocket(server), ...server });
       try {
         await connection.query(`CREATE DATABASE IF NOT EXISTS ${connection.escapeId(database)}`);
       } finally {
@@ -101,15 +107,6 @@ export class MysqlDatabase implements Database {
     await settlesWithin(this.pool.end(), GOODBYE_TIMEOUT);
     // A silent server never closes its end, which would keep the process alive.
     for (const socket of this.sockets) socket.destroy();
-  }
-
-  /** Opened here rather than by the driver, so that `close` can also end one that is still connecting. */
-  private openSocket(): Duplex {
-    const { host, port = 3306, socketPath, localAddress } = this.address.options;
-    const target = socketPath
-      ? { path: socketPath }
-      : { host, port, localAddress, noDelay: true, keepAlive: true };
-    return this.track(connect(target));
   }
 
   private track(socket: Duplex): Duplex {
@@ -141,7 +138,7 @@ export class MysqlDatabase implements Database {
   }
 
   private async attempt<T>(connection: PoolConnection, begin: string[], operation: Operation<T>): Promise<T> {
-    const session = new MysqlSession(connection, this.name);
+    const session = new MysqlSession(connection, this.name, begin === MAINTAIN ? 20 * DAY : undefined);
     const socket = socketOf(connection);
     try {
       this.track(socket);
@@ -162,7 +159,7 @@ export class MysqlDatabase implements Database {
       if (begin.length > 0) await session.rollBack();
       throw error;
     } finally {
-      if (session.broken) {
+      if (session.broken || begin === MAINTAIN) {
         connection.destroy();
         socket.destroy();
       } else {
@@ -170,4 +167,9 @@ export class MysqlDatabase implements Database {
       }
     }
   }
+}
+
+/** Whether deleting a message writes it once more, to the binary log or to the other Galera nodes. */
+export function logsDeletedRows(db: Database): boolean {
+  return db instanceof MysqlDatabase && db.server.logsDeletedRows;
 }

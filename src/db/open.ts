@@ -1,6 +1,6 @@
 import type { ConnectionOptions } from 'mysql2/promise';
 import { invalid } from '../core/arguments.js';
-import { mysqlAddress, parseAddress, type Address } from './address.js';
+import { mysqlAddress, parseAddress, withDatabase, type Address } from './address.js';
 import type { Database } from './database.js';
 import { databaseFailure } from './failures.js';
 import { ensureSchema } from './migrations.js';
@@ -29,7 +29,7 @@ function addressOfPool(pool: unknown): Address {
   const config = ((pool as Configured)?.pool ?? (pool as Configured))?.config?.connectionConfig;
   if (!config) throw invalid("The store's address", pool, 'a URL, a path or a mysql2 pool');
   const given = REACH_OPTIONS.filter((name) => config[name]).map((name) => [name, config[name]]);
-  return mysqlAddress(Object.fromEntries(given) as ConnectionOptions);
+  return withDatabase(mysqlAddress(Object.fromEntries(given) as ConnectionOptions));
 }
 
 export async function openDatabase(

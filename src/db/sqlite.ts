@@ -72,8 +72,8 @@ export class SqliteDatabase implements Database {
     return this.write('BEGIN IMMEDIATE', operation, options.patience ?? DEFAULT_PATIENCE);
   }
 
-  autocommit<T>(operation: Operation<T>): Promise<T> {
-    return this.write(undefined, operation, DEFAULT_PATIENCE);
+  autocommit<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
+    return this.write(undefined, operation, options.patience ?? DEFAULT_PATIENCE);
   }
 
   read<T>(operation: Operation<T>): Promise<T> {

@@ -63,11 +63,11 @@ function* choose(tx: Transaction, mark: number): Work<Reference[]> {
   return chosen;
 }
 
-/** Past the store's size mark, releases messages that retention alone keeps, oldest first. Says how many. */
-export async function applySizeMark(run: Run): Promise<number> {
-  const { sizeMark } = await run.db.read(readStoreSettings);
+/** Past the store's size mark or `otherMark`, releases messages that retention alone keeps, oldest first. Says how many. */
+export async function applySizeMark(run: Run, otherMark = Infinity): Promise<number> {
+  const sizeMark = Math.min(otherMark, (await run.db.read(readStoreSettings)).sizeMark ?? Infinity);
   let released = 0;
-  while (sizeMark !== undefined) {
+  while (sizeMark < Infinity) {
     const chosen = await run.db.snapshot((tx) => choose(tx, sizeMark));
     const { messages } = await releaseInBatches<Reference>(run, {
       *page(_, after) {

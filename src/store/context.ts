@@ -29,7 +29,10 @@ export class Context {
   }
 
   static async of(db: Database): Promise<Context> {
-    const store = await db.read((tx) => tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_store`));
+    const store = await db.read((tx) => tx.row({ id: column.id, copy: column.nullable(column.json<object>()) }, sql`SELECT id, copy FROM spoolgc_store`));
+    if (store?.copy && !('checksums' in store.copy)) {
+      throw new SpoolgcError('COPY_UNFINISHED', `A copy into ${db.name} has not finished.`, 'Wait for it, or run `spoolgc copy` again.');
+    }
     if (store) return new Context(db, store.id);
     throw new SpoolgcError(
       'NOT_A_STORE',

@@ -24,4 +24,4 @@ export class Note<T> {
 }
 
 /** Written after each pass that succeeded, and during a long one. The next is due within `allowance` ms. */
-export const HEARTBEAT = new Note<{ allowance: number }>('heartbeat');
+export const HEARTBEAT = new Note<{ allowance: number; paused?: string | undefined }>('heartbeat');

@@ -34,10 +34,20 @@ export async function startMariaDb({ args = [] }: { args?: readonly string[] } =
   }
 }
 
+interface ServerOptions {
+  /** Runs as this user, and not as the current one. */
+  user?: string;
+  /** Its PATH. */
+  path?: string;
+  /** For a Galera node, which gets its data from another. */
+  startsEmpty?: boolean;
+}
+
 export class MariaDb {
   readonly #dir = mkdtempSync(join(tmpdir(), 'spoolgc-mariadb-'));
   readonly #log = join(this.#dir, 'error.log');
   readonly #args: readonly string[];
+  readonly #options: ServerOptions;
   #process?: ChildProcess;
 
   readonly dataDir = join(this.#dir, 'data');
@@ -45,7 +55,8 @@ export class MariaDb {
   readonly port: number;
   readonly address: string;
 
-  constructor(port: number, args: readonly string[]) {
+  constructor(port: number, args: readonly string[], options: ServerOptions = {}) {
+    this.#options = options;
     this.port = port;
     this.address = `mysql://root@127.0.0.1:${port}`;
     this.#args = args;
@@ -55,23 +66,29 @@ export class MariaDb {
   }
 
   /** Starts the server; after kill() or shutDown(), on the same data and port. */
-  async start(): Promise<void> {
+  async start(onceOnly: readonly string[] = []): Promise<void> {
     if (this.#running) throw new Error('The server is already running.');
     const mariadbd = findProgram('mariadbd');
     const common = ['--no-defaults', `--datadir=${this.dataDir}`, `--tmpdir=${join(this.#dir, 'tmp')}`];
-    if (!existsSync(this.dataDir)) await install(common);
+    const { user = userInfo().username, path = process.env.PATH, startsEmpty } = this.#options;
+    if (!existsSync(this.dataDir)) {
+      if (startsEmpty) mkdirSync(this.dataDir);
+      else await install([...common, ...this.#args.filter((arg) => arg.startsWith('--innodb-data-file-path'))]);
+      if (this.#options.user) await promisify(execFile)('chown', ['-R', user, this.#dir]);
+    }
 
     const args = [
       ...common,
-      `--user=${userInfo().username}`,
+      `--user=${user}`,
       '--bind-address=127.0.0.1',
       `--port=${this.port}`,
       `--socket=${this.socket}`,
       `--pid-file=${join(this.#dir, 'pid')}`,
       `--log-error=${this.#log}`,
       ...this.#args,
+      ...onceOnly,
     ];
-    this.#process = spawn(mariadbd, args, { stdio: 'ignore' });
+    this.#process = spawn(mariadbd, args, { stdio: 'ignore', cwd: this.#dir, env: { ...process.env, PATH: path } });
     await once(this.#process, 'spawn');
     await waitFor(() => this.#answers(), { timeout: START_TIMEOUT_MS });
   }

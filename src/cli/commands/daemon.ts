@@ -4,7 +4,8 @@ import { parseEndpoint } from '../../daemon/http/access.js';
 import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';
 import { command } from '../command.js';
 import { createLogger, LOG_LEVELS } from '../log.js';
-import { pairs, repeatable, text } from '../options.js';
+import { pairs, repeatable, text, usageError } from '../options.js';
+import { PACING_OPTIONS, pacingFrom } from '../pacing-options.js';
 
 export const daemon = command({
   usage: 'daemon',
@@ -19,6 +20,9 @@ export const daemon = command({
       job: repeatable(`JOB=CRON, a schedule of its own for one of: ${JOB_NAMES.join(', ')}`),
       listen: text('Serve the dashboard, metrics and probes at PORT (on loopback) or HOST:PORT'),
       'token-file': text('A file with the token that --listen asks for; else SPOOLGC_TOKEN'),
+      ...PACING_OPTIONS,
+      volume: text("A path on the database's disk: past --fill, release messages that only retention keeps"),
+      fill: text('How full that disk may get (85%)'),
       'engine-id': text("This daemon's name in reports (the host's name)"),
       'log-level': {
         ...text(`The least that is logged: ${LOG_LEVELS.join(', ')} (info)`),
@@ -28,6 +32,8 @@ export const daemon = command({
   async run(args, invocation) {
     const schedules = pairs(args.job, '--job');
     const resolved = resolveSchedules(args.schedule, schedules);
+    const pacing = pacingFrom(args);
+    if (args.fill !== undefined && args.volume === undefined) throw usageError('--fill needs --volume.');
     const tokenFile = args['token-file'];
     const token =
       tokenFile === undefined ? process.env.SPOOLGC_TOKEN || undefined : readSecretFile(tokenFile, 'token');
@@ -43,6 +49,8 @@ export const daemon = command({
       'started',
     );
     const collector = store.startCollector({
+      ...pacing,
+      volume: args.volume === undefined ? undefined : { path: args.volume, fill: args.fill },
       schedule: args.schedule,
       schedules,
       engineId: args['engine-id'],

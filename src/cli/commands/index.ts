@@ -1,4 +1,6 @@
 import { check } from './check.js';
+import { compact } from './compact.js';
+import { copy } from './copy.js';
 import { daemon } from './daemon.js';
 import { drop } from './drop.js';
 import { get } from './get.js';
@@ -19,24 +21,4 @@ import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
 
 /** In the order of `--help`. */
-export const COMMANDS = [
-  init,
-  subscribe,
-  unsubscribe,
-  topic,
-  settings,
-  publish,
-  receive,
-  get,
-  hold,
-  release,
-  suspended,
-  drop,
-  purge,
-  daemon,
-  run,
-  report,
-  list,
-  why,
-  check,
-];
+export const COMMANDS = [init, subscribe, unsubscribe, topic, settings, publish, receive, get, hold, release, suspended, drop, purge, daemon, run, report, list, why, check, compact, copy];

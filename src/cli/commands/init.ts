@@ -1,10 +1,19 @@
+import { parseAddress } from '../../db/address.js';
+import { schemaScript } from '../../db/migrations.js';
 import { command } from '../command.js';
+import { flag } from '../options.js';
+import { toJson, write } from '../terminal.js';
 
 export const init = command({
   usage: 'init',
   describe: 'Create the store, or upgrade it; safe to repeat',
   examples: ['spoolgc init', 'spoolgc init --store mysql://app@db.example.com/shop'],
-  async run(_, invocation) {
+  options: (parser) => parser.options({ 'print-sql': flag("Print the SQL for the address's engine, and connect to nothing") }),
+  async run(args, invocation) {
+    if (args['print-sql']) {
+      const sql = schemaScript(parseAddress(invocation.address).engine);
+      return write(invocation.wantsJson ? `${toJson({ sql })}\n` : sql);
+    }
     const { name } = await invocation.store({ migrate: true });
     await invocation.print({ store: name }, () => [
       `The store at ${name} is ready.`,

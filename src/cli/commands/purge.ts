@@ -1,34 +1,46 @@
-import { counted, formatSize } from '../../core/units.js';
+import { optional } from '../../core/arguments.js';
+import { counted, formatSize, parseDuration } from '../../core/units.js';
 import type { PurgeResult } from '../../index.js';
 import { command, type Invocation } from '../command.js';
-import { flag } from '../options.js';
+import { flag, text } from '../options.js';
+import { PACING_OPTIONS, pacingFrom } from '../pacing-options.js';
 import { progressLine } from '../terminal.js';
 
-function inWords(
-  { messages, bytes, dryRun, complete, reason }: PurgeResult,
-  invocation: Invocation,
-): string[] {
+const TO_GO_ON = {
+  locked: 'Run it again once that has ended.',
+  aborted: 'Run it again for the rest.',
+  budget: 'Run it again, or raise or leave out --budget.',
+  paused: 'Run it again later. For a replica, raising --max-lag or leaving out --replica overrides this.',
+};
+
+function inWords({ messages, bytes, dryRun, stoppedBy, reason = '', binlogBytes }: PurgeResult, invocation: Invocation): string[] {
   const amount = `${counted(messages, 'message')} (${formatSize(bytes)})`;
-  if (dryRun)
-    return [
-      `Would delete ${amount}. Nothing was changed.`,
-      invocation.next(messages > 0 ? 'purge' : 'report'),
-    ];
-  return complete
-    ? [`Deleted ${amount}.`]
-    : [`Deleted ${amount}, and stopped short. ${reason ?? ''}`, invocation.next('purge')];
+  const binlog = binlogBytes
+    ? [`That ${dryRun ? 'would write' : 'wrote'} about ${formatSize(binlogBytes)} to the binary log, since this user may not set binlog_row_image.`]
+    : [];
+  if (dryRun) return [`Would delete ${amount}. Nothing was changed.`, ...binlog, invocation.next(messages > 0 ? 'purge' : 'report')];
+  return stoppedBy === undefined
+    ? [`Deleted ${amount}.`, ...binlog]
+    : [`Deleted ${amount}, and stopped short. ${reason} ${TO_GO_ON[stoppedBy]}`, ...binlog, invocation.next('purge')];
 }
 
 export const purge = command({
   usage: 'purge',
   describe: 'Delete every message that nothing holds',
-  examples: ['spoolgc purge --dry-run', 'spoolgc purge'],
-  options: (parser) => parser.options({ 'dry-run': flag('Change nothing, and say what would be deleted') }),
+  examples: ['spoolgc purge --dry-run', 'spoolgc purge --budget 10m --rate 5000 --replica mysql://monitor@replica.example.com'],
+  options: (parser) =>
+    parser.options({
+      'dry-run': flag('Change nothing, and say what would be deleted'),
+      budget: text('Begin no new batch after this long'),
+      ...PACING_OPTIONS,
+    }),
   async run(args, invocation) {
+    const limits = { ...pacingFrom(args), budget: optional(args.budget, '--budget', parseDuration) };
     const store = await invocation.store();
     const dryRun = args['dry-run'] !== undefined;
     if (!dryRun) progressLine.show(0, 'folding the logs');
     const result = await store.purge({
+      ...limits,
       dryRun,
       signal: dryRun ? undefined : invocation.interruption(),
       onProgress({ messages, bytes, nominated }) {

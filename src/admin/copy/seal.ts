@@ -1,0 +1,53 @@
+import { hasCode, SpoolgcError } from '../../core/errors.js';
+import type { Database } from '../../db/database.js';
+import { SEALED } from '../../db/failures.js';
+import { byEngine, raw, sql } from '../../db/sql.js';
+import { Note } from '../../store/notes.js';
+import { readTables } from './tables.js';
+
+// A seal is a trigger that fails, on every table and every kind of write. So it stops plain SQL and old
+// snapshots too, and costs an unsealed store nothing. Making a trigger waits for the open transactions that
+// have used its table, so once all are there, no write is still under way.
+
+export const MOVED = new Note<{ to?: string }>('moved');
+
+async function triggersOf(db: Database): Promise<{ name: string; event: string; table: string }[]> {
+  const tables = (await db.read(readTables)).map(({ name }) => name).filter((name) => name !== 'spoolgc_job_runs');
+  return [...tables, 'spoolgc_store'].flatMap((table) =>
+    ['INSERT', 'UPDATE', 'DELETE'].map((event) => ({ name: `${table}_seal_${event.toLowerCase()}`, event, table })),
+  );
+}
+
+/** Whether there was a seal. */
+export async function unseal(db: Database): Promise<boolean> {
+  const wasSealed = (await db.read((tx) => MOVED.read(tx)))?.value.to !== undefined;
+  if (!wasSealed) return false;
+  for (const { name } of await triggersOf(db)) await db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
+  await db.transaction((tx) => MOVED.write(tx, {}));
+  return true;
+}
+
+/** Safe to repeat. `to` is an address without its password. */
+export async function seal(db: Database, to: string): Promise<void> {
+  // Only harmless characters, since a trigger's text takes no values.
+  const text = `${SEALED} ${to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
+  const fail = byEngine({
+    mysql: raw(`SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`),
+    sqlite: raw(`BEGIN SELECT RAISE(ABORT, '${text}'); END`),
+  });
+  await db.transaction((tx) => MOVED.write(tx, { to }));
+  try {
+    for (const { name, event, table } of await triggersOf(db)) {
+      await db.autocommit((tx) => tx.write(sql`CREATE TRIGGER IF NOT EXISTS ${raw(`${name} BEFORE ${event} ON ${table}`)} FOR EACH ROW ${fail}`));
+    }
+  } catch (cause) {
+    if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
+    // Where it was refused at the first trigger, dropping is refused too, and only the note is left to undo.
+    await unseal(db).catch(() => (cause.code === 'ACCESS_DENIED' ? db.transaction((tx) => MOVED.write(tx, {})) : undefined));
+    const hint =
+      cause.code === 'LOCK_TIMEOUT'
+        ? 'End the transaction that has been open for long, and run it again.'
+        : 'It takes the TRIGGER privilege and, with a binary log, SUPER or log_bin_trust_function_creators.';
+    throw new SpoolgcError(cause.code, `The source could not be sealed. ${cause.message}`, hint, { cause });
+  }
+}

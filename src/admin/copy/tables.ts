@@ -1,0 +1,93 @@
+import { createHash } from 'node:crypto';
+import * as column from '../../db/columns.js';
+import { onPrimaryKey, sortsAfter } from '../../db/dialect.js';
+import { byEngine, raw, sql, type Value } from '../../db/sql.js';
+import type { Transaction } from '../../db/transaction.js';
+import { breathe, type Work } from '../../db/work.js';
+
+/** What is a store's own, and stays behind: its identity, its schema, and what its daemons left. */
+export const NOT_COPIED = ['store', 'migrations', 'store_owner', 'notes'].map((name) => `spoolgc_${name}`);
+
+/** Few enough that a page of the widest rows, fragments, is 32 MiB. */
+const ROWS_PER_PAGE = 128;
+
+export interface Table {
+  readonly name: string;
+  readonly columns: readonly { name: string; type: 'integer' | 'text' | 'bytes' }[];
+  readonly key: readonly string[];
+}
+
+/** A row as both engines give it: text is its bytes. */
+export type Cells = (number | Buffer | null)[];
+
+/** From the database's own catalogue, so that a new table or column cannot be forgotten. */
+export function* readTables(tx: Transaction): Work<Table[]> {
+  const rows = yield* tx.rows(
+    { table_name: column.text, name: column.text, type: column.text, key_place: column.int },
+    byEngine({
+      sqlite: sql`SELECT m.name AS table_name, c.name AS name, c.type AS type, c.pk AS key_place
+                  FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table' AND m.name GLOB 'spoolgc_*'`,
+      mysql: sql`SELECT c.table_name AS table_name, c.column_name AS name, c.data_type AS type, k.seq_in_index AS key_place
+                 FROM information_schema.columns c
+                 LEFT JOIN (SELECT table_name, column_name, MAX(seq_in_index) AS seq_in_index FROM information_schema.statistics
+                            WHERE table_schema = DATABASE() AND index_name = 'PRIMARY' GROUP BY table_name, column_name) k
+                   ON k.table_name = c.table_name AND k.column_name = c.column_name
+                 WHERE c.table_schema = DATABASE() AND LEFT(c.table_name, 8) = 'spoolgc_'`,
+    }),
+  );
+  rows.sort((a, b) => (a.name < b.name ? -1 : 1));
+  const names = [...new Set(rows.map((row) => row.table_name))].filter((name) => !NOT_COPIED.includes(name)).sort();
+  return names.map((name) => {
+    const own = rows.filter((row) => row.table_name === name);
+    return {
+      name,
+      columns: own.map((row) => ({ name: row.name, type: /int/i.test(row.type) ? 'integer' : /^(text|enum)$/i.test(row.type) ? 'text' : 'bytes' })),
+      key: own.filter((row) => row.key_place > 0).sort((a, b) => a.key_place - b.key_place).map((row) => row.name),
+    };
+  });
+}
+
+export function columnList({ columns }: Table): string {
+  return columns.map(({ name }) => name).join(', ');
+}
+
+/** As this table's own engine wants them bound. */
+export function valuesFor({ columns }: Table, cells: Cells): Value[] {
+  return cells.map((cell, index) => (columns[index]?.type === 'text' && Buffer.isBuffer(cell) ? cell.toString() : cell));
+}
+
+/** Shows `visit` all rows, in pages, in the order of the key, which is the same on both engines. Returns their checksum. */
+export function* scanTable(tx: Transaction, table: Table, visit?: (rows: Cells[]) => Work<void>): Work<string> {
+  const asBytes = (value: unknown) => (typeof value === 'string' ? Buffer.from(value) : column.bytes(value));
+  const readers = Object.fromEntries(
+    table.columns.map(({ name, type }) => [name, column.nullable<number | Buffer>(type === 'integer' ? column.int : asBytes)]),
+  );
+  // On SQLite a key of one INTEGER column may be the rowid, which has no index to name.
+  const from = table.key.length > 1 ? onPrimaryKey(table.name) : raw(table.name);
+  const hash = createHash('sha256');
+  for (let rest = sql`1 = 1`, isDone = false; !isDone; ) {
+    const page = yield* tx.rows(
+      readers,
+      sql`SELECT ${raw(columnList(table))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
+    );
+    const rows = page.map((row) => Object.values(row).map((cell) => cell ?? null));
+    for (const row of rows) {
+      hash.update(`${row.map((cell) => (Buffer.isBuffer(cell) ? `${cell.length}b` : String(cell))).join()};`);
+      for (const cell of row) if (Buffer.isBuffer(cell)) hash.update(cell);
+    }
+    if (visit) yield* visit(rows);
+    const last = valuesFor(table, rows.at(-1) ?? []);
+    const valueOf = (name: string) => last[table.columns.findIndex((one) => one.name === name)] ?? null;
+    rest = sortsAfter(Object.fromEntries(table.key.map((name) => [name, valueOf(name)])));
+    isDone = rows.length < ROWS_PER_PAGE;
+    yield* breathe();
+  }
+  return hash.digest('hex');
+}
+
+/** Of every table. Call it in a snapshot. */
+export function* readChecksums(tx: Transaction): Work<Record<string, string>> {
+  const checksums: Record<string, string> = {};
+  for (const table of yield* readTables(tx)) checksums[table.name] = yield* scanTable(tx, table);
+  return checksums;
+}

@@ -1,0 +1,112 @@
+import { invalid, optional } from '../core/arguments.js';
+import { messageOf } from '../core/errors.js';
+import { SECOND, settlesWithin } from '../core/time.js';
+import { formatDuration, parseDuration, type Duration } from '../core/units.js';
+import { parseServerAddress } from '../db/address.js';
+import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
+import { MysqlDatabase } from '../db/mysql.js';
+import { sql } from '../db/sql.js';
+
+export interface BrakeOptions {
+  /** Addresses of replicas. Collecting pauses while one lags or has stopped replicating. */
+  replicas?: string[];
+  /** How far a replica may lag. 10 s by default. */
+  maxLag?: Duration;
+}
+
+/** Why collecting must wait. */
+export interface Pause {
+  readonly reason: string;
+  /** Whether it should end by itself, once the collector leaves off. */
+  readonly isPassing: boolean;
+}
+
+const LOOK_EVERY = 250;
+const REPLICA_PATIENCE = 5 * SECOND;
+/** The share of the time that the cluster may have spent in flow control since the last look. */
+const MOST_FLOW_CONTROL = 0.1;
+
+const optionalText = column.nullable(column.text);
+const optionalInt = column.nullable(column.int);
+/** MariaDB's names, and MySQL's. */
+const REPLICATION = {
+  Slave_IO_Running: optionalText,
+  Slave_SQL_Running: optionalText,
+  Seconds_Behind_Master: optionalInt,
+  Replica_IO_Running: optionalText,
+  Replica_SQL_Running: optionalText,
+  Seconds_Behind_Source: optionalInt,
+};
+
+async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pause | undefined> {
+  const stopped = (problem: string) => ({ reason: `The replica ${replica.name} ${problem}`, isPassing: false });
+  const reading = replica.read((tx) =>
+    tx.rows(REPLICATION, replica.server.isMariaDb ? sql`SHOW ALL SLAVES STATUS` : sql`SHOW REPLICA STATUS`),
+  );
+  if (!(await settlesWithin(reading, REPLICA_PATIENCE))) return stopped('does not answer.');
+  const channels = await reading.catch(messageOf);
+  if (typeof channels === 'string') return stopped(`cannot be checked. ${channels}`);
+  const lags = channels.map((channel) => {
+    const threads = [channel.Slave_IO_Running ?? channel.Replica_IO_Running, channel.Slave_SQL_Running ?? channel.Replica_SQL_Running];
+    const seconds = channel.Seconds_Behind_Master ?? channel.Seconds_Behind_Source;
+    return threads.every((state) => state === 'Yes') && seconds !== undefined ? seconds * SECOND : NaN;
+  });
+  if (lags.length === 0 || lags.some(Number.isNaN)) return stopped('is not replicating.');
+  const lag = Math.max(...lags);
+  const reason = `The replica ${replica.name} lags by ${formatDuration(lag)}, and the limit is ${formatDuration(maxLag)}.`;
+  return lag > maxLag ? { reason, isPassing: true } : undefined;
+}
+
+/** Watches what the collector's writes could overwhelm: replicas, and a Galera cluster's slowest node. */
+export class Brakes {
+  private readonly replicas: MysqlDatabase[];
+  private readonly maxLag: number;
+  private latest: Promise<Pause | undefined> | undefined;
+  private staleAt = 0;
+  private flowControl: { at: number; pausedMs: number } | undefined;
+
+  constructor(
+    private readonly db: Database,
+    { replicas = [], maxLag }: BrakeOptions,
+  ) {
+    if (!Array.isArray(replicas) || replicas.some((address) => typeof address !== 'string')) {
+      throw invalid('replicas', replicas, 'an array of addresses');
+    }
+    if (replicas.length > 0 && db.engine === 'sqlite') throw invalid('A store with replicas', db.name, 'on MySQL');
+    this.maxLag = optional(maxLag, 'maxLag', parseDuration) ?? 10 * SECOND;
+    this.replicas = replicas.map(parseServerAddress).map((address) => new MysqlDatabase(address, 2));
+  }
+
+  /** Cheap to call before every batch. */
+  async pause(): Promise<Pause | undefined> {
+    if (performance.now() >= this.staleAt) {
+      this.staleAt = Infinity;
+      this.latest = this.look().finally(() => (this.staleAt = performance.now() + LOOK_EVERY));
+    }
+    return this.latest;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.replicas.map((replica) => replica.close()));
+  }
+
+  private async look(): Promise<Pause | undefined> {
+    const looks = [...this.replicas.map((replica) => lookAtReplica(replica, this.maxLag)), this.lookAtCluster()];
+    const pauses = await Promise.all(looks);
+    return pauses.find((pause) => pause?.isPassing === false) ?? pauses.find(Boolean);
+  }
+
+  private async lookAtCluster(): Promise<Pause | undefined> {
+    if (!(this.db instanceof MysqlDatabase && this.db.server.isGalera)) return undefined;
+    const rows = await this.db.read((tx) =>
+      tx.rows({ Variable_name: column.text, Value: column.text }, sql`SHOW GLOBAL STATUS LIKE 'wsrep_flow_control%'`),
+    );
+    const status = (name: string) => rows.find((row) => row.Variable_name === `wsrep_flow_control_${name}`)?.Value;
+    const [before, now] = [this.flowControl, { at: performance.now(), pausedMs: Number(status('paused_ns')) / 1e6 }];
+    this.flowControl = now;
+    const wasOften = before && now.pausedMs - before.pausedMs > MOST_FLOW_CONTROL * (now.at - before.at);
+    const reason = 'The Galera cluster is in flow control: a node cannot keep up.';
+    return status('active') === 'true' || wasOften ? { reason, isPassing: true } : undefined;
+  }
+}

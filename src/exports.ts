@@ -1,0 +1,42 @@
+// What the package exports besides `openStore`.
+
+export { SpoolgcError } from './core/errors.js';
+export { LIMITS } from './core/limits.js';
+export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './db/adapters.js';
+
+export type { CheckOptions, CheckResult } from './admin/check/check.js';
+export type { Finding, FindingKind } from './admin/check/findings.js';
+export type { CompactOptions, CompactPlan, CompactResult } from './admin/compact.js';
+export type { CopyOptions, CopyResult } from './admin/copy/copy.js';
+export type { Figures, HolderReport } from './admin/holder-figures.js';
+export type { Listing, ListOptions } from './admin/list.js';
+export type { Amounts, Report, ReportOptions } from './admin/report.js';
+export type { Alarm } from './admin/verdict.js';
+export type { Explanation } from './admin/why.js';
+export type { Depths } from './collector/depths.js';
+export type { PurgeOptions, PurgeResult } from './collector/manual-purge.js';
+export type { PacingOptions } from './collector/pacing.js';
+export type { ErrorCode } from './core/errors.js';
+export type { Duration, Size } from './core/units.js';
+export type { Collector, CollectorOptions } from './daemon/collector.js';
+export type { Logger } from './daemon/logger.js';
+export type { SingleRun } from './daemon/run-job.js';
+export type { Connection, ConnectionAdapter, WriteOptions } from './db/connection.js';
+export type { MysqlPool } from './db/open.js';
+export type { Delivery } from './delivery/delivery.js';
+export type { DropOptions, DropResult } from './delivery/drop.js';
+export type { ReceiveOptions } from './delivery/receive.js';
+export type { NackOptions } from './delivery/settle.js';
+export type { SubscribeOptions, SubscribeResult } from './delivery/subscribe.js';
+export type { SuspendedDelivery, SuspendedQuery, SuspendedSelection } from './delivery/suspended.js';
+export type { Topic, TopicChanges } from './delivery/topics.js';
+export type { UnsubscribeOptions, UnsubscribeResult } from './delivery/unsubscribe.js';
+export type { Handler, HandlerContext, TransactionalHandler, WorkOptions } from './delivery/work.js';
+export type { Worker } from './delivery/worker.js';
+export type { NewMessage, NewPart } from './publish/draft.js';
+export type { PublishResult } from './publish/write.js';
+export type { HoldOptions } from './store/holds.js';
+export type { JobRun } from './store/job-runs.js';
+export type { Message, Part } from './store/message.js';
+export type { Condition, Filter } from './store/settings.js';
+export type { EffectiveSettings, StoreChanges } from './store/store-settings.js';

@@ -1,0 +1,17 @@
+import type { TestProject } from 'vitest/node';
+import { startGalera } from '../support/galera.js';
+import { NOT_DURABLE } from '../support/mariadb.js';
+
+declare module 'vitest' {
+  interface ProvidedContext {
+    galeraPorts: number[];
+  }
+}
+
+/** The whole suite runs on the first node, and the tests in this folder on all three. */
+export default async function setup(project: TestProject) {
+  const { nodes, stop } = await startGalera(NOT_DURABLE);
+  project.provide('mysqlServer', nodes[0].address);
+  project.provide('galeraPorts', nodes.map(({ port }) => port));
+  return stop;
+}

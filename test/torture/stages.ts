@@ -1,0 +1,147 @@
+import { execFileSync } from 'node:child_process';
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import Sqlite from 'better-sqlite3';
+import { createConnection } from 'mysql2/promise';
+import type { Query } from '../support/driver.js';
+import { startGalera } from '../support/galera.js';
+import { startMariaDb, type MariaDb } from '../support/mariadb.js';
+import { startProxy, type Proxy } from '../support/proxy.js';
+import type { Actor } from './troupe.js';
+
+export interface Fault {
+  /** How often it is chosen, compared with the others. */
+  weight: number;
+  /** Resolves once the fault is over. False if it did not come about. */
+  cause(random, actors: Actor[]): Promise<unknown>;
+}
+
+/** Where a fault run takes place. */
+export interface Stage {
+  /** For the harness itself. */
+  address: string;
+  /** For the actors, through whatever the faults act on. */
+  addresses: string[];
+  query: Query;
+  faults: Record<string, Fault>;
+  close(): Promise<unknown>;
+}
+
+const DISK_FULL_FOR = 1_000;
+
+async function sqliteStage(dir: string): Promise<Stage> {
+  const address = join(dir, 'store.db');
+  const limitFiles = (actors: Actor[], limit: string) => {
+    for (const { child } of actors) {
+      try {
+        execFileSync('prlimit', [`--pid=${child.pid}`, `--fsize=${limit}:`], { stdio: 'ignore' });
+      } catch {
+        // It has just ended.
+      }
+    }
+  };
+  return {
+    address,
+    addresses: [address],
+    async query(statement) {
+      const db = new Sqlite(address);
+      try {
+        return db.prepare(statement).all();
+      } finally {
+        db.close();
+      }
+    },
+    faults: {
+      'disk full': {
+        weight: 4,
+        async cause(_, actors) {
+          // No file may be written beyond this, which leaves room for the ledger alone.
+          limitFiles(actors, String(statSync(join(dir, 'ledger')).size + 100_000));
+          await sleep(DISK_FULL_FOR);
+          limitFiles(actors, 'unlimited');
+        },
+      },
+    },
+    close: async () => {},
+  };
+}
+
+function queryOn(server: MariaDb): Query {
+  return async (statement) => {
+    const connection = await createConnection({ socketPath: server.socket, user: 'root', multipleStatements: true });
+    const [results] = await connection.query(`USE torture; SET wsrep_sync_wait = 1; ${statement}`).finally(() => connection.end());
+    return results.at(-1);
+  };
+}
+
+function networkFaults(proxies: Proxy[], servers: MariaDb[]): Record<string, Fault> {
+  return {
+    'connections cut': { weight: 12, cause: async (random) => random.oneOf(proxies).cut() },
+    'connection killed by the server': {
+      weight: 15,
+      async cause(random) {
+        const query = queryOn(random.oneOf(servers));
+        const sessions = await query("SELECT id FROM information_schema.processlist WHERE db = 'torture' AND host LIKE '%:%'");
+        return sessions.length > 0 && query(`KILL ${random.oneOf(sessions).id}`).catch(() => false);
+      },
+    },
+    'reply to a COMMIT dropped': {
+      weight: 25,
+      cause: (random) => Promise.race([random.oneOf(proxies).dropNextCommitReply(), sleep(2_000, false)]),
+    },
+    'network silent': {
+      weight: 6,
+      async cause(random) {
+        const proxy = random.oneOf(proxies);
+        proxy.freeze();
+        await sleep(random.below(600));
+        proxy.thaw();
+      },
+    },
+  };
+}
+
+async function serverStage(servers: MariaDb[], faults: Stage['faults'], stop: () => Promise<unknown>): Promise<Stage> {
+  const proxies = await Promise.all([0, 1, 2].map((n) => startProxy(`${servers[n % servers.length].address}/torture`)));
+  return {
+    address: `${servers[0].address}/torture`,
+    addresses: proxies.map(({ address }) => address),
+    query: queryOn(servers[0]),
+    faults: { ...networkFaults(proxies, servers), ...faults },
+    close: () => Promise.all([...proxies.map((proxy) => proxy.close()), stop()]),
+  };
+}
+
+/** The server's files may not grow past a cap, which ballast then uses up. */
+async function mariaDbStage(): Promise<Stage> {
+  const args = ['--innodb-file-per-table=0', '--innodb-data-file-path=ibdata1:12M:autoextend:max:200M', '--innodb-autoextend-increment=8'];
+  const server = await startMariaDb({ args });
+  const query = queryOn(server);
+  async function fillDisk() {
+    await query('CREATE TABLE IF NOT EXISTS ballast (id INT AUTO_INCREMENT PRIMARY KEY, data LONGBLOB)');
+    for (const size of [4_000_000, 200_000, 10_000]) {
+      const isFull = (error) => (error.errno === 1114 ? false : Promise.reject(error));
+      while (await query(`INSERT INTO ballast (data) VALUES (REPEAT('x', ${size}))`).catch(isFull));
+    }
+    await sleep(DISK_FULL_FOR);
+    await query('DROP TABLE ballast');
+  }
+  const faults = {
+    'server killed': { weight: 2, cause: () => server.kill().then(() => server.start()) },
+    'disk full': { weight: 1, cause: fillDisk },
+  };
+  return serverStage([server], faults, () => server.stop());
+}
+
+async function galeraStage(): Promise<Stage> {
+  const { nodes, rejoin, stop } = await startGalera();
+  async function killNode(random) {
+    const node = random.oneOf(nodes);
+    await node.kill();
+    await rejoin(node);
+  }
+  return serverStage(nodes, { 'node killed and rejoined': { weight: 1, cause: killNode } }, stop);
+}
+
+export const STAGES = { sqlite: sqliteStage, mariadb: mariaDbStage, galera: galeraStage };

@@ -1,0 +1,112 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { openStore, type Store } from 'spoolgc';
+import { leftoverRows } from '../support/leftovers.js';
+import { waitFor } from '../support/wait.js';
+import { seeded } from './random.mjs';
+import { STAGES, type Fault, type Stage } from './stages.js';
+import { startTroupe, SUBSCRIPTIONS, type Actor } from './troupe.js';
+
+const ROLES = ['publisher', 'worker', 'daemon', 'purger'];
+/** An upload whose publisher was killed is kept for a minute. */
+const DRAIN = { timeout: 120_000, interval: 250 };
+
+function processFaults(): Record<string, Fault> {
+  const pick = (random, actors: Actor[], role: string): Actor => random.oneOf(actors.filter((actor) => actor.role === role));
+  const freeze = async (random, { child }: Actor) => {
+    child.kill('SIGSTOP');
+    // Now and then for longer than a lease.
+    await sleep(random.below(12) === 0 ? 2_500 : random.below(300));
+    child.kill('SIGCONT');
+  };
+  return Object.fromEntries(
+    ROLES.flatMap((role) => [
+      [`${role} killed`, { weight: role === 'daemon' ? 2 : 5, cause: (random, actors) => pick(random, actors, role).kill() }],
+      [`${role} frozen`, { weight: 6, cause: (random, actors) => freeze(random, pick(random, actors, role)) }],
+    ]),
+  );
+}
+
+/** Each kind once, and then by weight. Returns how many there were of each. */
+async function causeFaults(stage: Stage, actors: Actor[], count: number, seed: number) {
+  const random = seeded(seed);
+  const faults = { ...processFaults(), ...stage.faults };
+  const kinds = Object.keys(faults);
+  const byWeight = kinds.flatMap((kind) => Array(faults[kind].weight).fill(kind));
+  const caused = Object.fromEntries(kinds.map((kind) => [kind, 0]));
+  for (let done = 0; done < count; ) {
+    const kind = kinds[done] ?? random.oneOf(byWeight);
+    await sleep(random.below(200));
+    if ((await faults[kind].cause(random, actors)) === false) continue;
+    caused[kind]++;
+    done++;
+  }
+  return caused;
+}
+
+function readLedger(dir: string) {
+  const lines = readFileSync(join(dir, 'ledger'), 'utf8').split('\n').map((line) => line.split(' '));
+  return (word: string) => lines.filter(([first]) => first === word).map((line) => line.slice(1));
+}
+
+/** With the faults over and the publishers gone, lets the others finish, and compares the store with the ledger. */
+async function audit(store: Store, stage: Stage, dir: string) {
+  const backlog = async () => (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
+  await waitFor(async () => (await backlog()).length === 0, DRAIN).catch(() => {});
+  const entries = readLedger(dir);
+  const delivered = new Set(entries('delivered').map(String));
+  const released = new Set([...entries('releasing'), ...entries('lost')].map(String));
+  const lostHolds = entries('lost').map(String);
+  for (const [id] of entries('held').filter(([held]) => !released.has(held))) {
+    if (!(await (await store.get(id))?.bytes())) lostHolds.push(id);
+  }
+  const stuck = await backlog();
+  const { findings } = await store.check();
+  if (entries('held').length > 0) await store.drop('audit', { all: true, force: true });
+  await waitFor(async () => (await store.purge()).complete, DRAIN);
+  await waitFor(async () => Object.keys(await leftoverRows(stage)).length === 0, { timeout: 5_000 }).catch(() => {});
+
+  const failures = {};
+  for (const [code] of entries('failure')) failures[code] = (failures[code] ?? 0) + 1;
+  const owed = entries('confirmed').flatMap(([id, ...subscriptions]) => subscriptions.map((name) => `${id},${name}`));
+  return {
+    figures: { confirmed: entries('confirmed').length, deliveries: delivered.size, repeats: entries('delivered').length - delivered.size, holds: entries('held').length, failures },
+    wrongs: {
+      undelivered: owed.filter((delivery) => !delivered.has(delivery)),
+      damaged: entries('damaged'),
+      lostHolds,
+      stuck,
+      findings: [...findings, ...(await store.check()).findings],
+      leftovers: Object.entries(await leftoverRows(stage)),
+      surprises: [...new Set(entries('surprise').map((words) => words.join(' ')))],
+    },
+  };
+}
+
+/** The seed fixes the faults and their order, but not where in a process each one lands. */
+export async function torture(engine: keyof typeof STAGES, faultCount: number, seed: number) {
+  const dir = mkdtempSync(join(tmpdir(), 'spoolgc-torture-'));
+  const stage = await STAGES[engine](dir);
+  const store = await openStore(stage.address, { migrate: true });
+  const crashes: string[] = [];
+  let actors: Actor[] = [];
+  try {
+    for (const [name, topic] of Object.entries(SUBSCRIPTIONS)) {
+      await store.subscribe(name, { topic, lease: '2s', retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' } });
+    }
+    writeFileSync(join(dir, 'ledger'), '');
+    actors = startTroupe(stage.addresses, join(dir, 'ledger'), seed, (crash) => crashes.push(crash));
+    await waitFor(() => readLedger(dir)('delivered').length > 20, DRAIN);
+    const faults = await causeFaults(stage, actors, faultCount, seed);
+    await Promise.all(actors.filter(({ role }) => role === 'publisher').map((actor) => actor.end()));
+    const { figures, wrongs } = await audit(store, stage, dir);
+    return { faults, figures, wrongs: Object.fromEntries(Object.entries({ ...wrongs, crashes }).filter(([, found]) => found.length > 0)) };
+  } finally {
+    await Promise.all(actors.map((actor) => actor.end()));
+    await store.close();
+    await stage.close();
+    rmSync(dir, { recursive: true, force: true });
+  }
+}
