@@ -1,5 +1,6 @@
 import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
+import { broker } from './scenarios/broker.js';
 import { backlog, dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
@@ -17,6 +18,7 @@ const SCENARIOS: Record<string, Scenario> = {
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
   steady,
+  broker,
   receive: receive('MariaDB'),
   'large-body': largeBody('MariaDB'),
   'dense-sqlite': dense('SQLite'),

@@ -101,7 +101,7 @@ function showHolders(report) {
   const rows = holders
     .slice(0, MOST_HOLDERS)
     .map((holder) => [
-      holder.kind === 'hold' ? `${holder.name} (hold)` : holder.name,
+      holder.name + (holder.kind === 'hold' ? ' (hold)' : holder.paused ? ' (paused)' : ''),
       bar(holder, holders[0].bytes),
       ...[size(holder.bytes), size(holder.exclusiveBytes), count(holder.messages)],
       holder.oldestAt ? age(report, holder.oldestAt) : '',

@@ -1,4 +1,5 @@
 import { check } from './check.js';
+import { conversations } from './conversations.js';
 import { expire } from './expire.js';
 import { history } from './history.js';
 import type { Job } from './job.js';
@@ -15,6 +16,7 @@ export const JOBS: readonly Job[] = [
   expire,
   retention,
   sizeMark,
+  conversations,
   rollup,
   purge,
   history,

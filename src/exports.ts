@@ -3,6 +3,7 @@
 export { SpoolgcError } from './core/errors.js';
 export { LIMITS } from './core/limits.js';
 export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './db/adapters.js';
+export { PermanentFailure } from './delivery/settle.js';
 
 export type { CheckOptions, CheckResult } from './admin/check/check.js';
 export type { Finding, FindingKind } from './admin/check/findings.js';
@@ -13,6 +14,12 @@ export type { Listing, ListOptions } from './admin/list.js';
 export type { Amounts, Report, ReportOptions } from './admin/report.js';
 export type { Alarm } from './admin/verdict.js';
 export type { Explanation } from './admin/why.js';
+export type { ActivateOptions, Activation } from './broker/activation.js';
+export type { Broker } from './broker/broker.js';
+export type { BeginOptions, Conversation, ConversationMessage, EndOptions } from './broker/conversations.js';
+export type { BrokerEvent } from './broker/events.js';
+export type { RejectedRow } from './broker/rejects.js';
+export type { BrokerStatus } from './broker/status.js';
 export type { Depths } from './collector/depths.js';
 export type { PurgeOptions, PurgeResult } from './collector/manual-purge.js';
 export type { PacingOptions } from './collector/pacing.js';

@@ -5,6 +5,7 @@ import { unseal } from './admin/copy/seal.js';
 import { listMessages, type Listing, type ListOptions } from './admin/list.js';
 import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
+import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
 import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
@@ -74,12 +75,15 @@ function joined<T>(options: T, write: WriteOptions | undefined): T {
 }
 
 class Store {
+  /** Procedures that run asynchronously, message types, and conversations. */
+  readonly broker: Broker;
   readonly #context: Context;
   #closed: Promise<void> | undefined;
 
   /** @internal */
   constructor(context: Context) {
     this.#context = context;
+    this.broker = new Broker(context);
   }
 
   /** @internal */

@@ -36,6 +36,8 @@ CREATE TABLE IF NOT EXISTS spoolgc_holders (
   settings MEDIUMBLOB NOT NULL,          -- JSON: filter, lease, retries and threshold
   revision INT NOT NULL,                 -- rises with each change, to tell the newer of two reads
   replaying TINYINT NOT NULL DEFAULT 0,  -- 1 until a new subscription has been given the retained messages
+  paused TINYINT NOT NULL DEFAULT 0, -- 1 while it is to deliver nothing
+  in_sequence TINYINT NOT NULL DEFAULT 0, -- 1 if all its messages stand in one line, for an activation with one reader
   created_at BIGINT NOT NULL,            -- when it was made
   PRIMARY KEY (id),
   UNIQUE KEY spoolgc_holders_by_name (live_name, kind),
@@ -230,6 +232,85 @@ CREATE TABLE IF NOT EXISTS spoolgc_history (
   purged_messages BIGINT NOT NULL, -- messages ever deleted
   purged_bytes BIGINT NOT NULL,    -- their size
   PRIMARY KEY (taken_at)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- A message sent from SQL, until the daemon moves it. Its columns are wide, so that none is ever cut short.
+CREATE TABLE IF NOT EXISTS spoolgc_inbox (
+  id BIGINT NOT NULL AUTO_INCREMENT,     -- gives the order
+  topic MEDIUMTEXT CHARACTER SET utf8mb4, -- where to publish it; call:NAME for a registered procedure
+  body LONGBLOB,                         -- its bytes; NULL is empty
+  content_type MEDIUMTEXT CHARACTER SET utf8mb4, -- the body's content type
+  properties MEDIUMTEXT CHARACTER SET utf8mb4, -- a JSON object
+  ordering_key MEDIUMTEXT CHARACTER SET utf8mb4, -- messages that share it are delivered one at a time
+  idempotency_key MEDIUMTEXT CHARACTER SET utf8mb4, -- a second row with it publishes nothing
+  conversation MEDIUMTEXT CHARACTER SET utf8mb4, -- in place of a topic: the handle of the side that sends
+  message_type MEDIUMTEXT CHARACTER SET utf8mb4, -- for a conversation: the type, spoolgc:end or spoolgc:error
+  PRIMARY KEY (id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- A row of the inbox that could not be routed or validated.
+CREATE TABLE IF NOT EXISTS spoolgc_inbox_rejects (
+  id BIGINT NOT NULL AUTO_INCREMENT,     -- what an operator calls it
+  topic MEDIUMTEXT CHARACTER SET utf8mb4, -- where to publish it; call:NAME for a registered procedure
+  body LONGBLOB,                         -- its bytes; NULL is empty
+  content_type MEDIUMTEXT CHARACTER SET utf8mb4, -- the body's content type
+  properties MEDIUMTEXT CHARACTER SET utf8mb4, -- a JSON object
+  ordering_key MEDIUMTEXT CHARACTER SET utf8mb4, -- messages that share it are delivered one at a time
+  idempotency_key MEDIUMTEXT CHARACTER SET utf8mb4, -- a second row with it publishes nothing
+  conversation MEDIUMTEXT CHARACTER SET utf8mb4, -- in place of a topic: the handle of the side that sends
+  message_type MEDIUMTEXT CHARACTER SET utf8mb4, -- for a conversation: the type, spoolgc:end or spoolgc:error
+  rejected_at BIGINT NOT NULL,           -- when
+  error BLOB NOT NULL,                   -- why
+  PRIMARY KEY (id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- Something declared to the broker.
+CREATE TABLE IF NOT EXISTS spoolgc_catalogue (
+  kind VARBINARY(255) NOT NULL,   -- switch, type, contract, service, route or activation
+  name VARBINARY(255) NOT NULL,   -- what people call it
+  definition MEDIUMBLOB NOT NULL, -- JSON: what it says
+  PRIMARY KEY (kind, name)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- Room for one call of an activation at a time.
+CREATE TABLE IF NOT EXISTS spoolgc_reader_slots (
+  activation VARBINARY(255) NOT NULL, -- its name
+  slot INT NOT NULL,                  -- from 0
+  message_id BINARY(16),              -- the delivery that last had it
+  holder_id INT,                      -- that delivery's subscription
+  lease_token BIGINT,                 -- the slot is taken while this lease stands
+  PRIMARY KEY (activation, slot)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- One side of a conversation.
+CREATE TABLE IF NOT EXISTS spoolgc_conversations (
+  handle BINARY(16) NOT NULL,            -- even for the initiator; the other side's differs in the last bit
+  service VARBINARY(255) NOT NULL,       -- whose side it is
+  far_service VARBINARY(255) NOT NULL,   -- the other side's
+  contract VARBINARY(255) NOT NULL,      -- who may send what
+  is_remote TINYINT NOT NULL,            -- 1 if the other side is in another store
+  sent BIGINT NOT NULL DEFAULT 0,        -- the number of the last message sent
+  received BIGINT NOT NULL DEFAULT 0,    -- the number of the last that arrived
+  closed TINYINT NOT NULL DEFAULT 0,     -- 1 once this side has ended
+  far_closed TINYINT NOT NULL DEFAULT 0, -- 1 once the other side's end has arrived
+  created_at BIGINT NOT NULL,            -- when it began here
+  expires_at BIGINT NOT NULL,            -- when it times out
+  due_at BIGINT NOT NULL,                -- when the collector next looks at it
+  PRIMARY KEY (handle),
+  KEY spoolgc_conversations_by_due (due_at, handle)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- A recent failure in the broker.
+CREATE TABLE IF NOT EXISTS spoolgc_events (
+  occurred_at BIGINT NOT NULL,    -- when
+  id BINARY(16) NOT NULL,         -- UUIDv7
+  source VARBINARY(300) NOT NULL, -- the subscription, or inbox
+  procedure_name VARBINARY(300),  -- what was called
+  message_id BINARY(16),          -- the message
+  error_number INT,               -- MySQL's
+  sql_state VARBINARY(255),       -- MySQL's, or SQLite's result code
+  error BLOB NOT NULL,            -- its text
+  PRIMARY KEY (occurred_at, id)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
 INSERT IGNORE INTO spoolgc_store (singleton, id, settings) VALUES (1, UNHEX(REPLACE(UUID(), '-', '')), '{}');

@@ -36,6 +36,8 @@ CREATE TABLE IF NOT EXISTS spoolgc_holders (
   settings TEXT NOT NULL,               -- JSON: filter, lease, retries and threshold
   revision INTEGER NOT NULL,            -- rises with each change, to tell the newer of two reads
   replaying INTEGER NOT NULL DEFAULT 0, -- 1 until a new subscription has been given the retained messages
+  paused INTEGER NOT NULL DEFAULT 0, -- 1 while it is to deliver nothing
+  in_sequence INTEGER NOT NULL DEFAULT 0, -- 1 if all its messages stand in one line, for an activation with one reader
   created_at INTEGER NOT NULL,          -- when it was made
   PRIMARY KEY (id)
 ) STRICT;
@@ -231,6 +233,85 @@ CREATE TABLE IF NOT EXISTS spoolgc_history (
   purged_bytes INTEGER NOT NULL,    -- their size
   PRIMARY KEY (taken_at)
 ) STRICT, WITHOUT ROWID;
+
+-- A message sent from SQL, until the daemon moves it. Its columns are wide, so that none is ever cut short.
+CREATE TABLE IF NOT EXISTS spoolgc_inbox (
+  id INTEGER NOT NULL,  -- gives the order
+  topic TEXT,           -- where to publish it; call:NAME for a registered procedure
+  body ANY,             -- its bytes; NULL is empty
+  content_type TEXT,    -- the body's content type
+  properties TEXT,      -- a JSON object
+  ordering_key TEXT,    -- messages that share it are delivered one at a time
+  idempotency_key TEXT, -- a second row with it publishes nothing
+  conversation TEXT,    -- in place of a topic: the handle of the side that sends
+  message_type TEXT,    -- for a conversation: the type, spoolgc:end or spoolgc:error
+  PRIMARY KEY (id)
+) STRICT;
+
+-- A row of the inbox that could not be routed or validated.
+CREATE TABLE IF NOT EXISTS spoolgc_inbox_rejects (
+  id INTEGER NOT NULL,          -- what an operator calls it
+  topic TEXT,                   -- where to publish it; call:NAME for a registered procedure
+  body ANY,                     -- its bytes; NULL is empty
+  content_type TEXT,            -- the body's content type
+  properties TEXT,              -- a JSON object
+  ordering_key TEXT,            -- messages that share it are delivered one at a time
+  idempotency_key TEXT,         -- a second row with it publishes nothing
+  conversation TEXT,            -- in place of a topic: the handle of the side that sends
+  message_type TEXT,            -- for a conversation: the type, spoolgc:end or spoolgc:error
+  rejected_at INTEGER NOT NULL, -- when
+  error TEXT NOT NULL,          -- why
+  PRIMARY KEY (id)
+) STRICT;
+
+-- Something declared to the broker.
+CREATE TABLE IF NOT EXISTS spoolgc_catalogue (
+  kind TEXT NOT NULL,       -- switch, type, contract, service, route or activation
+  name TEXT NOT NULL,       -- what people call it
+  definition TEXT NOT NULL, -- JSON: what it says
+  PRIMARY KEY (kind, name)
+) STRICT;
+
+-- Room for one call of an activation at a time.
+CREATE TABLE IF NOT EXISTS spoolgc_reader_slots (
+  activation TEXT NOT NULL, -- its name
+  slot INTEGER NOT NULL,    -- from 0
+  message_id BLOB,          -- the delivery that last had it
+  holder_id INTEGER,        -- that delivery's subscription
+  lease_token INTEGER,      -- the slot is taken while this lease stands
+  PRIMARY KEY (activation, slot)
+) STRICT, WITHOUT ROWID;
+
+-- One side of a conversation.
+CREATE TABLE IF NOT EXISTS spoolgc_conversations (
+  handle BLOB NOT NULL,                  -- even for the initiator; the other side's differs in the last bit
+  service TEXT NOT NULL,                 -- whose side it is
+  far_service TEXT NOT NULL,             -- the other side's
+  contract TEXT NOT NULL,                -- who may send what
+  is_remote INTEGER NOT NULL,            -- 1 if the other side is in another store
+  sent INTEGER NOT NULL DEFAULT 0,       -- the number of the last message sent
+  received INTEGER NOT NULL DEFAULT 0,   -- the number of the last that arrived
+  closed INTEGER NOT NULL DEFAULT 0,     -- 1 once this side has ended
+  far_closed INTEGER NOT NULL DEFAULT 0, -- 1 once the other side's end has arrived
+  created_at INTEGER NOT NULL,           -- when it began here
+  expires_at INTEGER NOT NULL,           -- when it times out
+  due_at INTEGER NOT NULL,               -- when the collector next looks at it
+  PRIMARY KEY (handle)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS spoolgc_conversations_by_due ON spoolgc_conversations (due_at, handle);
+
+-- A recent failure in the broker.
+CREATE TABLE IF NOT EXISTS spoolgc_events (
+  occurred_at INTEGER NOT NULL, -- when
+  id BLOB NOT NULL,             -- UUIDv7
+  source TEXT NOT NULL,         -- the subscription, or inbox
+  procedure_name TEXT,          -- what was called
+  message_id BLOB,              -- the message
+  error_number INTEGER,         -- MySQL's
+  sql_state TEXT,               -- MySQL's, or SQLite's result code
+  error TEXT NOT NULL,          -- its text
+  PRIMARY KEY (occurred_at, id)
+) STRICT;
 
 INSERT OR IGNORE INTO spoolgc_store (singleton, id, settings) VALUES (1, randomblob(16), '{}');
 INSERT OR IGNORE INTO spoolgc_active_refcount_log (singleton, log_no) VALUES (1, 1);

@@ -22,6 +22,8 @@ export type HolderReport = Figures & {
   name: string;
   kind: HolderKind;
   topic?: string | undefined;
+  /** True for a subscription that delivers nothing for now. */
+  paused: boolean;
   /** References that expiry has ever released. */
   expired: number;
 };
@@ -70,12 +72,12 @@ export function* readHolderReports(
 
   const reports: HolderReport[] = [];
   for (const [rank, holder] of holders.entries()) {
-    const { id, name, kind, topic } = holder;
+    const { id, name, kind, topic, paused } = holder;
     const { messages, bytes } = amountOf(holder);
     const count = messages === 0 ? noCount() : counts.get(id);
     const scanned = count && { ...figuresOf(count), exclusiveBytes: Math.min(bytes, count.exclusiveBytes) };
     const fresh = !isCurrent && messages !== 0 && rank < MOST_PROBED ? yield* probe(tx, id, count) : {};
-    reports.push({ name, kind, topic, ...scanned, ...fresh, messages, bytes, expired: usage.of(id).expired });
+    reports.push({ name, kind, topic, paused, ...scanned, ...fresh, messages, bytes, expired: usage.of(id).expired });
   }
   return reports;
 }

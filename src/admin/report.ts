@@ -4,6 +4,7 @@ import { isoTime } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { readBrokerCounts, type BrokerCounts } from '../broker/status.js';
 import { readDepths, type Depths } from '../collector/depths.js';
 import { countCollectable } from '../collector/dry-run.js';
 import { binlogBytesFor } from '../collector/manual-purge.js';
@@ -52,6 +53,7 @@ export interface Report {
   /** How many messages have 0, 1, 2, ... references. */
   referenceCounts?: { references: number; messages: number }[] | undefined;
   pipeline: Depths;
+  broker: BrokerCounts;
   /** `binlogBytes` is what purging now would write to a binary log that copies deleted bodies. */
   disk: Disk & { binlogBytes?: number };
   /** Set if the store is sealed. */
@@ -109,6 +111,7 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },
     disk: { ...(yield* readDisk(tx, usage)), ...binlogBytesFor(tx.db, free) },
     movedTo: (yield* MOVED.read(tx))?.value.to,
+    broker: yield* readBrokerCounts(tx),
     collector: yield* readCollectorHealth(tx),
     owner: yield* readOwner(tx),
     lastCheck: check && { at: isoTime(check.at), ...check.value },

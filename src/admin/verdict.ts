@@ -3,7 +3,7 @@ import { counted, formatDuration, formatSize } from '../core/units.js';
 import type { Report } from './report.js';
 
 export interface Alarm {
-  kind: 'moved' | 'stalled' | 'paused' | 'damage' | 'suspended';
+  kind: 'moved' | 'stalled' | 'paused' | 'damage' | 'suspended' | 'rejected';
   message: string;
   /** The words after `spoolgc` of the command to run next. */
   command: string;
@@ -40,7 +40,7 @@ export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts
   return `${holder.name} holds ${amount}${age ? `; its oldest message is ${age} old` : ''}.`;
 }
 
-export function alarmsOf({ collector, lastCheck, holders, movedTo }: Facts): Alarm[] {
+export function alarmsOf({ collector, lastCheck, holders, movedTo, broker }: Facts): Alarm[] {
   if (movedTo !== undefined) {
     return [{ kind: 'moved', message: `The store is sealed by its move to ${movedTo}. Use that, or undo the seal.`, command: 'copy --unseal' }];
   }
@@ -53,6 +53,10 @@ export function alarmsOf({ collector, lastCheck, holders, movedTo }: Facts): Ala
       message: `The last check found damage (${lastCheck.kinds.join(', ')}).`,
       command: 'check',
     });
+  }
+  if (broker.rejected > 0) {
+    const message = `${counted(broker.rejected, 'row')} of the inbox could not be sent.`;
+    alarms.push({ kind: 'rejected', message, command: 'broker rejected' });
   }
   const suspended = sumOf(holders, (holder) => holder.suspended ?? 0);
   if (suspended > 0) {

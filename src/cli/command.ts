@@ -54,6 +54,10 @@ export class Invocation {
 
 export type Command = (parser: Argv<GlobalArgs>) => void;
 
+function examplesInWords(examples: string[]): string {
+  return ['Examples:', ...examples.map((example) => `  ${example}`)].join('\n');
+}
+
 export function command<Args extends GlobalArgs>(spec: {
   usage: string;
   describe: string;
@@ -65,7 +69,7 @@ export function command<Args extends GlobalArgs>(spec: {
     (spec.options?.(parser) ?? parser)
       // Naming the group lists it before the common options.
       .group([], 'Options:')
-      .epilogue(['Examples:', ...spec.examples.map((example) => `  ${example}`)].join('\n'));
+      .epilogue(examplesInWords(spec.examples));
   return (parser) =>
     parser.command(spec.usage, spec.describe, withOptions, async (args) => {
       const invocation = new Invocation(args);
@@ -74,5 +78,14 @@ export function command<Args extends GlobalArgs>(spec: {
       } finally {
         await invocation.end();
       }
+    });
+}
+
+/** A word that further commands follow. */
+export function commandGroup(spec: { name: string; describe: string; examples: string[]; commands: Command[] }): Command {
+  return (parser) =>
+    parser.command(spec.name, spec.describe, (group) => {
+      for (const register of spec.commands) register(group);
+      return group.demandCommand(1, `Name a command after ${spec.name}`).epilogue(examplesInWords(spec.examples));
     });
 }

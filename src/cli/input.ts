@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { createReadStream } from 'node:fs';
 import { access, constants, stat } from 'node:fs/promises';
 import { quoted } from '../core/errors.js';
@@ -65,4 +66,25 @@ export async function* readLines(file: string): AsyncGenerator<string[]> {
     yield lines.filter(isText);
   }
   yield [unfinished + decode()].filter(isText);
+}
+
+export async function readWhole(file: string, mostBytes: number): Promise<Buffer> {
+  await inspectInput(file);
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of readInput(file)) {
+    chunks.push(chunk);
+    if ((bytes += chunk.length) > mostBytes) throw new CliError(`${nameOfInput(file)} has more than ${formatCount(mostBytes)} bytes.`, 'Use a smaller one.');
+  }
+  return Buffer.concat(chunks);
+}
+
+export async function readJsonFile(file: string): Promise<unknown> {
+  const bytes = await readWhole(file, 16 * MiB);
+  if (!isUtf8(bytes) || bytes.includes(0)) throw new CliError(`${nameOfInput(file)} is not UTF-8 text.`, 'Save it as UTF-8.');
+  try {
+    return JSON.parse(new TextDecoder().decode(bytes));
+  } catch (error) {
+    throw new CliError(`${nameOfInput(file)} is not JSON: ${(error as Error).message}.`, 'Correct it.');
+  }
 }

@@ -90,7 +90,7 @@ function holdersSection(report: Report): string[] {
   if (holders.length + topics.length === 0) return ['There is no subscription or hold.'];
   const labelled = holders.map((holder) => ({
     ...holder,
-    name: holder.kind === 'hold' ? `${holder.name} (hold)` : holder.name,
+    name: holder.name + (holder.kind === 'hold' ? ' (hold)' : holder.paused ? ' (paused)' : ''),
   }));
   const source =
     scannedAt === undefined
@@ -117,7 +117,7 @@ function collectorSection(report: Report): string[] {
     owner
       ? `  The daemon ${owner.engineId} (incarnation ${owner.incarnationId}) has run the jobs for ${ageOf(report, owner.since)}.`
       : '  No daemon is running.',
-    `  ${depths.join('   ')}`,
+    `  ${depths.join('   ')}${report.broker.inbox > 0 ? `   inbox: ${formatCount(report.broker.inbox)}` : ''}`,
     ...table(
       runs.map((run) => [
         run.job,

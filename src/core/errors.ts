@@ -27,6 +27,7 @@ export type ErrorCode =
   | 'LIMIT_EXCEEDED'
   | 'INVALID_CONNECTION'
   | 'STREAM_FAILED'
+  | 'INVALID_MESSAGE'
   // What the store holds
   | 'NO_SUBSCRIBERS'
   | 'UNKNOWN_SUBSCRIPTION'
@@ -38,7 +39,11 @@ export type ErrorCode =
   | 'MESSAGE_GONE'
   | 'MESSAGE_DAMAGED'
   | 'UNKNOWN_PART'
-  | 'LEASE_LOST';
+  | 'LEASE_LOST'
+  // The broker
+  | 'UNDECLARED'
+  | 'CONTRACT_VIOLATION'
+  | 'CONVERSATION_ENDED';
 
 export class SpoolgcError extends Error {
   override readonly name = 'SpoolgcError';

@@ -18,6 +18,9 @@ export const LIMITS = {
   deliveriesPerReceive: 100_000,
   /** Bytes of a subscription's filter as JSON; every publish reads it. */
   filterBytes: 64 * KiB,
+  /** Bytes of a body that is validated, or sent in a conversation. Either takes it whole. */
+  validatedBytes: 32 * MiB,
+  schemaBytes: 256 * KiB,
   /** Characters kept of the error that failed a delivery or a job. */
   errorLength: 2_000,
 } as const;

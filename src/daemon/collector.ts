@@ -6,6 +6,7 @@ import { logsDeletedRows } from '../db/mysql.js';
 import { checkVolume, type VolumeOptions } from '../admin/volume.js';
 import { PACING_FIELDS, pacingOf, type Pacing, type PacingOptions } from '../collector/pacing.js';
 import type { Context } from '../store/context.js';
+import { BrokerLoop } from './broker-loop.js';
 import { parseEndpoint } from './http/access.js';
 import { Metrics } from './http/metrics.js';
 import { routesFor } from './http/routes.js';
@@ -41,6 +42,7 @@ export class Collector {
   private readonly scheduler: Scheduler;
   private readonly ownership: Ownership;
   private readonly competing: Promise<void>;
+  private readonly brokering: Promise<void>;
   private stopped: Promise<void> | undefined;
 
   /** @internal */
@@ -71,6 +73,7 @@ export class Collector {
       this.scheduler.start(AbortSignal.any([term, this.stopping.signal]));
     });
     this.competing = this.ownership.compete(this.stopping.signal);
+    this.brokering = new BrokerLoop(store, logger).run(this.stopping.signal);
   }
 
   /** Serves the dashboard, the metrics and the probes at `PORT` or `HOST:PORT`, and returns the URL. */
@@ -92,7 +95,7 @@ export class Collector {
     this.stopping.abort();
     for (const server of this.servers) server.close();
     const finished = Promise.all([this.competing, this.scheduler.idle()]).then(() => this.ownership.resign());
-    if (!(await settlesWithin(finished, STOP_GRACE))) {
+    if (!(await settlesWithin(Promise.allSettled([finished, this.brokering]), STOP_GRACE))) {
       this.logger.warn(
         {},
         `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`,

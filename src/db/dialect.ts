@@ -24,9 +24,11 @@ export const JOIN_IN_ORDER = byEngine({ mysql: raw('STRAIGHT_JOIN'), sqlite: raw
 /** For FROM: the table, to be read through its primary key. */
 export function onPrimaryKey(table: string, alias?: string): Sql {
   const named = alias ? `${table} AS ${alias}` : table;
+  // Its key is SQLite's rowid, which has no index to name.
+  const index = table === 'spoolgc_inbox' ? 'NOT INDEXED' : `INDEXED BY sqlite_autoindex_${table}_1`;
   return byEngine({
     mysql: raw(`${named} FORCE INDEX (PRIMARY)`),
-    sqlite: raw(`${named} INDEXED BY sqlite_autoindex_${table}_1`),
+    sqlite: raw(`${named} ${index}`),
   });
 }
 

@@ -104,7 +104,7 @@ function* clearUndeliverable(
   const { attempts } = retryPolicy(queue.settings);
   const isWornOut = (reference: Reference) => reference.attempts >= attempts && reference.lease_token !== 0;
   const why = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
-  yield* suspend(tx, queue.id, messageIds(alive.filter(isWornOut)), why);
+  yield* suspend(tx, queue.id, alive.filter(isWornOut), why);
   return alive.filter((reference) => !isWornOut(reference));
 }
 
@@ -116,7 +116,7 @@ export function* claim(
 ): Work<{ deliveries: Delivery[]; more: boolean }> {
   const queue = yield* readQueue(tx, request.subscription);
   // A new message must not overtake a retained one that is still to come.
-  if (queue.replaying) return { deliveries: [], more: false };
+  if (queue.replaying || queue.paused) return { deliveries: [], more: false };
   const { id: holderId, now, settings } = queue;
   let more = queue.has_wakes && (yield* tx.apart((own) => grantTurns(own, holderId)));
 
@@ -148,7 +148,7 @@ export function* claim(
     ids,
     new Set(messageIds(taken.filter(({ is_local }) => !is_local))),
   );
-  const missing = ids.filter((id) => !messages.has(id));
+  const missing = taken.filter(({ message_id }) => !messages.has(message_id));
   yield* suspend(tx, holderId, missing, 'Its message is missing from the spool. Run `spoolgc check`.');
 
   const deliveries: Delivery[] = [];

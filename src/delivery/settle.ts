@@ -10,35 +10,42 @@ import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { releaseReferences, updateReferences, type Reference } from '../store/references.js';
+import type { SubscriptionSettings } from '../store/settings.js';
 import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 import { retryPolicy } from './policy.js';
 import { errorText, failedWith, suspend } from './suspend.js';
 
 /** How an attempt ended. One that was never begun does not count. */
-export type Ending =
-  { kind: 'done' } | { kind: 'not begun' } | { kind: 'failed'; error: string; delay?: number | undefined };
+export type Ending = { kind: 'done' } | { kind: 'not begun' } | Failure;
 
-function* fail(
-  tx: Transaction,
-  lease: Lease,
-  { attempts }: Reference,
-  error: string,
-  delay?: number,
-): Work<void> {
-  const { holderId, messageId } = lease;
-  const policy = retryPolicy(lease.settings);
-  if (attempts >= policy.attempts) {
-    yield* suspend(tx, holderId, [messageId], error);
-    return;
-  }
-  const wait = delay ?? backoff(attempts, policy.delay, policy.maxDelay);
-  yield* updateReferences(
-    tx,
-    holderId,
-    [messageId],
-    sql`available_at = ${NOW} + ${wait}, ${failedWith(error)}`,
-  );
+export interface Failure {
+  kind: 'failed';
+  error: string;
+  delay?: number | undefined;
+  isPermanent?: boolean;
+}
+
+/** Thrown by a handler, it suspends the delivery at once: trying again would not help. */
+export class PermanentFailure extends Error {
+  override readonly name = 'PermanentFailure';
+}
+
+export function failureOf(error: unknown, delay?: number): Failure {
+  return { kind: 'failed', error: errorText(error), delay, isPermanent: error instanceof PermanentFailure };
+}
+
+/** The milliseconds until the next attempt, or undefined if there is to be none. */
+export function retryDelay(settings: SubscriptionSettings, attempts: number, { delay, isPermanent }: Failure): number | undefined {
+  const policy = retryPolicy(settings);
+  return isPermanent || attempts >= policy.attempts ? undefined : (delay ?? backoff(attempts, policy.delay, policy.maxDelay));
+}
+
+function fail(tx: Transaction, { holderId, messageId, settings }: Lease, reference: Reference, failure: Failure): Work<void> {
+  const wait = retryDelay(settings, reference.attempts, failure);
+  return wait === undefined
+    ? suspend(tx, holderId, [reference], failure.error)
+    : updateReferences(tx, holderId, [messageId], sql`available_at = ${NOW} + ${wait}, ${failedWith(failure.error)}`);
 }
 
 /** Ends those attempts whose leases still hold. */
@@ -48,7 +55,7 @@ export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): W
   for (const [lease, reference] of standing.held) {
     const ending = endings.get(lease);
     if (ending?.kind === 'done') done.push(reference);
-    else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending.error, ending.delay);
+    else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending);
     else {
       const untouched = sql`available_at = created_at, lease_token = 0, attempts = attempts - 1`;
       yield* updateReferences(tx, lease.holderId, [lease.messageId], untouched);
@@ -78,7 +85,7 @@ export async function nack(
   const delay = optional(options.delay, 'delay', (value, what) => parseDuration(value, what, 0));
   const leases = leasesOf(deliveries, store.id);
   if (leases.length === 0) return;
-  const ending = { kind: 'failed', error: errorText(error), delay } as const;
+  const ending = failureOf(error, delay);
   await store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending]))));
   for (const lease of leases) lease.until = 0;
 }

@@ -1,4 +1,6 @@
 import { hasCode } from '../core/errors.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import type { Delivery } from './delivery.js';
 import { claim } from './receive.js';
@@ -22,7 +24,12 @@ export interface Source {
   watch(wake: () => void): () => void;
 }
 
-export function storedSource(store: Context, subscription: string, lease: number | undefined): Source {
+type Claimed = Work<{ deliveries: Delivery[]; more: boolean }>;
+
+/** Decides, in the transaction that claims, how many of the `wanted` deliveries to `take`. */
+export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Claimed) => Claimed;
+
+export function storedSource(store: Context, subscription: string, lease: number | undefined, gate?: Gate): Source {
   /** Taken by transactions whose commit went unanswered. No handler saw them, so they are given back. */
   let unseen: readonly Delivery[] = [];
   return {
@@ -35,7 +42,8 @@ export function storedSource(store: Context, subscription: string, lease: number
           const { passed } = yield* settle(tx, endings);
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
-          const { deliveries, more } = yield* claim(store, tx, { subscription, max: wanted, lease });
+          const take = (max: number) => claim(store, tx, { subscription, max, lease });
+          const { deliveries, more } = yield* gate ? gate(tx, wanted, take) : take(wanted);
           taken = deliveries;
           return { taken, more: more || taken.length === wanted, lost };
         });

@@ -1,11 +1,11 @@
 import { inspect } from 'node:util';
-import type { Id } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { updateReferences } from '../store/references.js';
+import { leaveLines, SEQUENCE } from '../store/lines.js';
+import { messageIds, updateReferences, type Reference } from '../store/references.js';
 
 /** What is kept of a consumer's error, which may be any value at all. */
 export function errorText(error: unknown): string {
@@ -18,12 +18,13 @@ export function failedWith(error: string): Sql {
   return sql`lease_token = 0, last_error = ${error.slice(0, LIMITS.errorLength).toWellFormed()}`;
 }
 
-/** Sets locked deliveries aside for an operator. Each keeps its message, and the turn of its ordering key. */
-export function suspend(tx: Transaction, holderId: number, ids: readonly Id[], error: string): Work<void> {
-  return updateReferences(
-    tx,
-    holderId,
-    ids,
-    sql`state = 'suspended', available_at = ${NOW}, ${failedWith(error)}`,
-  );
+/**
+ * Sets locked deliveries aside for an operator. Each keeps its message, and the turn of its ordering key.
+ * Only a subscription that is in sequence goes on without it.
+ */
+export function* suspend(tx: Transaction, holderId: number, references: readonly Reference[], error: string): Work<void> {
+  yield* updateReferences(tx, holderId, messageIds(references), sql`state = 'suspended', available_at = ${NOW}, ${failedWith(error)}`);
+  const inSequence = references.filter(({ ordering_key }) => ordering_key === SEQUENCE);
+  yield* leaveLines(tx, inSequence);
+  yield* updateReferences(tx, holderId, messageIds(inSequence), sql`ordering_key = NULL, line_position = NULL`);
 }

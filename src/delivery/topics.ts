@@ -7,6 +7,7 @@ import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { definitionOf } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import {
   ensureHolder,
@@ -29,6 +30,8 @@ export interface TopicChanges extends WriteOptions {
   retention?: { age?: Duration; bytes?: Size } | null;
   /** How long an idempotency key is remembered. 24 hours by default. */
   idempotencyWindow?: Duration | null;
+  /** The message type that validates each body. */
+  messageType?: string | null;
 }
 
 export interface Topic extends TopicSettings {
@@ -57,6 +60,7 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
     'ttl',
     'retention',
     'idempotencyWindow',
+    'messageType',
     'connection',
   ]);
   const changes = {
@@ -68,8 +72,10 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
     ttl: changeOf(given, 'ttl', parseDuration),
     retention: changeOf(given, 'retention', checkRetention),
     idempotencyWindow: changeOf(given, 'idempotencyWindow', parseDuration),
+    messageType: changeOf(given, 'messageType', checkName),
   };
   return store.write(given, function* (tx) {
+    if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
     yield* tx.insert(
       'spoolgc_topics (name, settings, revision)',
       [[name, '{}', 0]],

@@ -5,7 +5,7 @@ import type { Connection } from '../db/connection.js';
 import type { Context } from '../store/context.js';
 import { acknowledge } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
-import { storedSource } from './source.js';
+import { storedSource, type Gate } from './source.js';
 import { Worker, type WorkerPlan } from './worker.js';
 
 export interface WorkOptions {
@@ -96,6 +96,7 @@ export function work(
   name: string,
   handler: Handler | TransactionalHandler,
   options: WorkOptions,
+  gate?: Gate,
 ): Worker {
   const subscription = checkName(name, "The subscription's name");
   if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
@@ -108,7 +109,7 @@ export function work(
   ]);
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
   const isTransactional = checkFlag(options.transactional, 'transactional');
-  const source = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration));
+  const source = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
   const pollInterval = Math.min(LONGEST_WAIT, parseDuration(options.pollInterval ?? SECOND, 'pollInterval'));
   const stopTimeout = Math.min(
     LONGEST_WAIT,

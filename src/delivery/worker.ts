@@ -6,9 +6,8 @@ import { counted, formatDuration } from '../core/units.js';
 import { leaseLost } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
-import type { Ending } from './settle.js';
+import { failureOf, type Ending } from './settle.js';
 import type { Source } from './source.js';
-import { errorText } from './suspend.js';
 
 /** @internal */
 export interface WorkerPlan {
@@ -184,7 +183,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       return isAcknowledged ? undefined : { kind: 'done' };
     } catch (error) {
       this.#report(error, attempt.hasBegun ? delivery : undefined);
-      return attempt.hasBegun ? { kind: 'failed', error: errorText(error) } : { kind: 'not begun' };
+      return attempt.hasBegun ? failureOf(error) : { kind: 'not begun' };
     }
   }
 

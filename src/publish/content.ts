@@ -87,6 +87,14 @@ export class Content {
     });
   }
 
+  /** Undefined for a stream that is not all in hand. */
+  wholeBody(): Uint8Array | undefined {
+    const data = this.parts[0]?.data;
+    if (!isStream(data)) return data;
+    const body = Buffer.concat(this.buffered.filter(({ partNo }) => partNo === 0).map((piece) => piece.data));
+    return this.partNo > 0 && body.length === this.sizes[0] ? body : undefined;
+  }
+
   checkSize(limit: number): void {
     if (this.size <= limit) return;
     const hint = "Publish less, or raise the store's maxMessageSize.";

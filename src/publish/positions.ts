@@ -2,7 +2,7 @@ import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readLastPosition } from '../store/lines.js';
 import type { Draft } from './draft.js';
-import type { Recipient } from './routing.js';
+import { lineOf, type Recipient } from './routing.js';
 
 let lastGivenHere = 0;
 
@@ -20,8 +20,10 @@ export function* reservePositions(
 ): Work<number> {
   const lines = new Map<string, [number, string]>();
   for (const { draft, recipients } of routed) {
-    const key = draft.orderingKey;
-    if (key !== undefined) for (const { id } of recipients) lines.set(`${id}/${key}`, [id, key]);
+    for (const recipient of recipients) {
+      const key = lineOf(draft, recipient);
+      if (key !== undefined) lines.set(`${recipient.id}/${key}`, [recipient.id, key]);
+    }
   }
   if (lines.size === 0) return 0;
   const readLast = (from: Transaction) => readLastPosition(from, [...lines.values()]);

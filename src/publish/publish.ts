@@ -6,7 +6,7 @@ import { refuseIfBusy } from '../db/join.js';
 import { awaited, perform, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
-import { checkHasSubscribers, readRoute, recipientsOf } from './routing.js';
+import { checkHasSubscribers, checkTypes, readRoute, recipientsOf } from './routing.js';
 import { BYTES_PER_STEP, Upload } from './upload.js';
 import { checkRoom, writeMessages, type PublishResult } from './write.js';
 
@@ -15,6 +15,7 @@ async function publishWithUploads(store: Context, topic: string, drafts: Draft[]
   const route = await store.db.read(function* (tx) {
     const found = yield* readRoute(tx, topic);
     checkHasSubscribers(found);
+    yield* checkTypes(tx, found, large);
     yield* checkRoom(
       tx,
       found,

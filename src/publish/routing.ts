@@ -4,13 +4,16 @@ import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { definitionOf } from '../store/catalogue.js';
 import { matches } from '../store/filter.js';
 import { findHolders, type Holder } from '../store/holders.js';
+import { SEQUENCE } from '../store/lines.js';
 import { ACTIVE_LOG, logNumber, type LogNumber } from '../store/logs.js';
 import type { StoreSettings, SubscriptionSettings, TopicSettings } from '../store/settings.js';
 import type { Draft } from './draft.js';
+import { checkBody } from './message-types.js';
 
-export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings'>;
+export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings' | 'paused' | 'in_sequence'>;
 
 /** All that a publish to one topic has to know. */
 export interface Route {
@@ -33,6 +36,8 @@ const ROUTE = {
   kind: column.nullable(column.oneOf<Holder['kind']>()),
   name: column.nullable(column.text),
   settings: column.nullable(column.json<SubscriptionSettings>()),
+  paused: column.flag,
+  in_sequence: column.flag,
 };
 
 /** One statement, since this is half of the round trips of a publish. */
@@ -40,7 +45,8 @@ function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
   const rows = yield* tx.rows(
     ROUTE,
     sql`SELECT ${NOW} AS now, ${tx.mayBeRepeatableRead ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
-          t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings
+          t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
+          h.paused, h.in_sequence
         FROM spoolgc_store s
         LEFT JOIN spoolgc_topics t ON t.name = ${topic}
         LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,
@@ -63,7 +69,7 @@ export function* readRoute(tx: Transaction, topic: string): Work<Route> {
   if (!tx.mayBeRepeatableRead) return here;
   // The caller's snapshot may be old, and the store's own connection cannot see what the caller has changed.
   const committed = yield* tx.fresh((own) => readRouteHere(own, topic));
-  const describe = ({ holders }: Route) => JSON.stringify(holders.map(({ id, settings }) => [id, settings]));
+  const describe = ({ holders }: Route) => JSON.stringify(holders.map(({ id, settings, in_sequence }) => [id, settings, in_sequence]));
   return {
     ...committed,
     topicSettings: (here.topicRevision > committed.topicRevision ? here : committed).topicSettings,
@@ -79,6 +85,17 @@ export function checkHasSubscribers({ topic, holders, topicSettings }: Route): v
     `Topic ${quoted(topic)} has no subscription and no retention, so nothing was published.`,
     "Check the topic's name, or subscribe first with `spoolgc subscribe NAME --topic TOPIC`.",
   );
+}
+
+/** The key of the line that the message stands in for this recipient. */
+export function lineOf(draft: Draft, recipient: Recipient): string | undefined {
+  return recipient.in_sequence ? SEQUENCE : draft.orderingKey;
+}
+
+export function* checkTypes(tx: Transaction, { topicSettings: { messageType } }: Route, drafts: readonly Draft[]): Work<void> {
+  if (messageType === undefined) return;
+  const type = yield* definitionOf(tx, 'type', messageType);
+  for (const { content } of drafts) checkBody(content, messageType, type);
 }
 
 export function recipientsOf(draft: Draft, { holders }: Route): Recipient[] {

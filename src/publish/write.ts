@@ -9,7 +9,7 @@ import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
 import { reservePositions } from './positions.js';
-import { checkHasSubscribers, readRoute, recipientsOf, type Recipient, type Route } from './routing.js';
+import { checkHasSubscribers, checkTypes, lineOf, readRoute, recipientsOf, type Recipient, type Route } from './routing.js';
 import { checkThresholds } from './thresholds.js';
 import { bufferedFragments, BYTES_PER_STEP, spoolRowOf, type Upload } from './upload.js';
 
@@ -43,10 +43,12 @@ export function* checkRoom(tx: Transaction, route: Route, routed: readonly Route
 }
 
 function referencesFor({ draft, recipients }: Routed, route: Route, position: number): NewReference[] {
-  const { id, orderingKey, content } = draft;
+  const { id, content } = draft;
   const ttl = draft.ttl ?? route.topicSettings.ttl;
   const size = content.size;
-  return recipients.map(({ id: holderId, kind }) => {
+  return recipients.map((recipient) => {
+    const { id: holderId, kind } = recipient;
+    const orderingKey = lineOf(draft, recipient);
     const isDelivery = kind === 'subscription';
     return {
       message_id: id,
@@ -96,6 +98,7 @@ export function* writeMessages(
   const route = yield* readRoute(tx, topic);
   const repeats = yield* claimKeys(tx, route, drafts);
   if (repeats.size < drafts.length) checkHasSubscribers(route);
+  yield* checkTypes(tx, route, drafts.filter((draft) => !uploads.has(draft)));
   const all = drafts.map((draft) => ({
     draft,
     recipients: repeats.has(draft) ? [] : recipientsOf(draft, route),

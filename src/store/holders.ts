@@ -20,6 +20,8 @@ export interface Holder {
   readonly settings: SubscriptionSettings;
   readonly revision: number;
   readonly replaying: boolean;
+  readonly paused: boolean;
+  readonly in_sequence: boolean;
   readonly removed: boolean;
 }
 
@@ -31,11 +33,13 @@ export const HOLDER = {
   settings: column.json<SubscriptionSettings>(),
   revision: column.int,
   replaying: column.flag,
+  paused: column.flag,
+  in_sequence: column.flag,
   removed: column.flag,
 };
 
 export const HOLDER_COLUMNS = sql`h.id, h.kind, h.name, h.topic, h.settings, h.revision, h.replaying,
-  h.live_name IS NULL AS removed`;
+  h.paused, h.in_sequence,   h.live_name IS NULL AS removed`;
 
 export function retentionName(topic: string): string {
   return `retention:${topic}`;

@@ -12,6 +12,9 @@ import type { Work } from '../db/work.js';
 
 export const KEYS_PER_WAKE = 250;
 
+/** The key of every message of a subscription that is `in_sequence`. */
+export const SEQUENCE = 'spoolgc:sequence';
+
 interface MaybeOrdered {
   readonly message_id: Id;
   readonly holder_id: number;

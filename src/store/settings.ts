@@ -35,6 +35,7 @@ export interface TopicSettings {
   ttl?: number;
   retention?: { age?: number; bytes?: number };
   idempotencyWindow?: number;
+  messageType?: string;
 }
 
 export interface StoreSettings {

@@ -41,7 +41,7 @@ export function* readTables(tx: Transaction): Work<Table[]> {
     const own = rows.filter((row) => row.table_name === name);
     return {
       name,
-      columns: own.map((row) => ({ name: row.name, type: /int/i.test(row.type) ? 'integer' : /^(text|enum)$/i.test(row.type) ? 'text' : 'bytes' })),
+      columns: own.map((row) => ({ name: row.name, type: /int/i.test(row.type) ? 'integer' : /text$|^enum$/i.test(row.type) ? 'text' : 'bytes' })),
       key: own.filter((row) => row.key_place > 0).sort((a, b) => a.key_place - b.key_place).map((row) => row.name),
     };
   });
@@ -58,7 +58,7 @@ export function valuesFor({ columns }: Table, cells: Cells): Value[] {
 
 /** Shows `visit` all rows, in pages, in the order of the key, which is the same on both engines. Returns their checksum. */
 export function* scanTable(tx: Transaction, table: Table, visit?: (rows: Cells[]) => Work<void>): Work<string> {
-  const asBytes = (value: unknown) => (typeof value === 'string' ? Buffer.from(value) : column.bytes(value));
+  const asBytes = (value: unknown) => (value instanceof Uint8Array ? column.bytes(value) : Buffer.from(String(value)));
   const readers = Object.fromEntries(
     table.columns.map(({ name, type }) => [name, column.nullable<number | Buffer>(type === 'integer' ? column.int : asBytes)]),
   );

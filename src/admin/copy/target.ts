@@ -20,7 +20,7 @@ interface CopyRecord {
 const STATE = { id: column.id, settings: column.text, copy: column.nullable(column.json<CopyRecord>()) };
 
 /** Tables that have rows even in a store that nobody has published to. */
-const NEVER_EMPTY = ['active_refcount_log', 'job_runs', 'history'].map((name) => `spoolgc_${name}`);
+const NEVER_EMPTY = ['active_refcount_log', 'job_runs', 'history', 'events'].map((name) => `spoolgc_${name}`);
 const ROWS_PER_DELETE = 200;
 
 export function readState(tx: Transaction, lock = sql``) {

@@ -1,8 +1,10 @@
+import { broker } from './broker/index.js';
 import { check } from './check.js';
 import { compact } from './compact.js';
 import { copy } from './copy.js';
 import { daemon } from './daemon.js';
 import { drop } from './drop.js';
+import { events } from './events.js';
 import { get } from './get.js';
 import { hold } from './hold.js';
 import { init } from './init.js';
@@ -21,4 +23,4 @@ import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
 
 /** In the order of `--help`. */
-export const COMMANDS = [init, subscribe, unsubscribe, topic, settings, publish, receive, get, hold, release, suspended, drop, purge, daemon, run, report, list, why, check, compact, copy];
+export const COMMANDS = [init, subscribe, unsubscribe, topic, settings, publish, receive, get, hold, release, suspended, drop, purge, daemon, run, report, list, why, check, compact, copy, broker, events];

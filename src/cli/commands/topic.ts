@@ -1,4 +1,4 @@
-import { optional } from '../../core/arguments.js';
+import { checkName, optional } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
 import { formatSize, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import type { Topic } from '../../index.js';
@@ -35,6 +35,7 @@ export const topic = command({
       retention: text('Keep messages for replay for this long, or off'),
       'retention-size': text('Keep up to this many bytes of messages for replay, or off'),
       'idempotency-window': text('How long an idempotency key is remembered (24h)'),
+      'message-type': text('The message type that validates each body, or off'),
       'without-subscribers': {
         ...text('What a publish does when nobody is subscribed: fail or discard (fail)'),
         choices: ['fail', 'discard'] as const,
@@ -51,6 +52,7 @@ export const topic = command({
         bytes: policy(args['retention-size'], '--retention-size', parseSize),
       }),
       idempotencyWindow: optional(args['idempotency-window'], '--idempotency-window', parseDuration),
+      messageType: policy(args['message-type'], '--message-type', checkName),
       allowNoSubscribers: args['without-subscribers'] && args['without-subscribers'] === 'discard',
     };
     const isChange = changesAnything(changes);

@@ -32,6 +32,8 @@ function storeMetrics(report: Report): [string, string, Series][] {
     ['purged_messages_total', 'Messages ever deleted, by any collector.', one(purged.messages)],
     ['purged_bytes_total', 'Bytes ever deleted, by any collector.', one(purged.bytes)],
     ['file_bytes', 'Bytes that the store takes on disk.', one(report.disk.fileBytes)],
+    ['inbox_rows', 'Rows sent from SQL that wait to be moved.', one(report.broker.inbox)],
+    ['rejected_rows', 'Rows of the inbox that could not be sent.', one(report.broker.rejected)],
     ['reclaimable_bytes', 'About what compact would give back.', one(report.disk.reclaimableBytes)],
     ['collector_paused', '1 while a replica or flow control holds the collector back.', one(Number(collector.paused !== undefined))],
     [

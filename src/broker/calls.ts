@@ -1,0 +1,122 @@
+import type { Database as SqliteHandle } from 'better-sqlite3';
+import { isInteger, isLosslessNumber, parse, stringify } from 'lossless-json';
+import { escapeId } from 'mysql2';
+import type { Connection as MysqlConnection } from 'mysql2/promise';
+import { quoted } from '../core/errors.js';
+import type { Delivery } from '../delivery/delivery.js';
+import { PermanentFailure } from '../delivery/settle.js';
+import type { Definitions, Parameter } from '../store/catalogue.js';
+import { wrapperName } from './routines.js';
+
+// Turns a message into a call. What comes from the message is only ever bound as a value.
+
+export const CALL_TOPIC = 'call:';
+
+/** What a procedure or statement can ask for by name, whatever the body is. */
+function factsOf(delivery: Delivery, body: Buffer): Record<string, unknown> {
+  const { id, topic, properties } = delivery;
+  return {
+    message_id: id,
+    message_topic: topic,
+    message_body: body,
+    message_properties: JSON.stringify(properties),
+    message_type: properties.messageType ?? null,
+    conversation: topic.startsWith('service:') ? properties.conversation : undefined,
+  };
+}
+
+/** Numbers keep all their digits, which a BIGINT or a DECIMAL needs. */
+function argumentsIn(body: Buffer): unknown[] | Record<string, unknown> {
+  let parsed: unknown;
+  try {
+    parsed = body.length === 0 ? [] : parse(new TextDecoder('utf-8', { fatal: true }).decode(body));
+  } catch {
+    throw new PermanentFailure('The arguments are not JSON.');
+  }
+  if (typeof parsed === 'object' && parsed !== null && !isLosslessNumber(parsed)) return parsed as Record<string, unknown>;
+  throw new PermanentFailure('The arguments are neither a JSON object nor a JSON array.');
+}
+
+function bindable(value: unknown, ofNumber: (digits: string) => unknown): unknown {
+  if (isLosslessNumber(value)) return ofNumber(value.value);
+  if (typeof value === 'boolean') return ofNumber(value ? '1' : '0');
+  return typeof value === 'object' && value !== null && !Buffer.isBuffer(value) ? stringify(value) : value;
+}
+
+/** A value for each parameter: a fact of that name, else an argument by its place or its name. */
+function valuesFor(parameters: readonly Parameter[], delivery: Delivery, body: Buffer): unknown[] {
+  const facts = new Map(Object.entries(factsOf(delivery, body)));
+  const factFor = ({ name }: Parameter) => facts.get(name.toLowerCase());
+  const open = parameters.filter((parameter) => factFor(parameter) === undefined && !parameter.isOutput);
+  const isCall = delivery.topic.startsWith(CALL_TOPIC);
+  const given = !isCall && open.length <= 1 ? open.map(() => body) : argumentsIn(body);
+  const named = new Map(Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]));
+
+  const wanted = `The procedure takes (${open.map(({ name }) => name).join(', ')})`;
+  if (Array.isArray(given) && given.length !== open.length) throw new PermanentFailure(`${wanted}, and the message has ${given.length} arguments.`);
+  const stray = [...named.keys()].find((name) => !open.some((parameter) => parameter.name.toLowerCase() === name));
+  if (isCall && stray !== undefined) throw new PermanentFailure(`${wanted}, and the message has ${quoted(stray)}.`);
+  return parameters.map((parameter) => {
+    if (!open.includes(parameter)) return parameter.isOutput ? null : factFor(parameter);
+    const value = Array.isArray(given) ? given[open.indexOf(parameter)] : named.get(parameter.name.toLowerCase());
+    if (value === undefined) throw new PermanentFailure(`${wanted}, and the message lacks ${quoted(parameter.name)}.`);
+    return value;
+  });
+}
+
+/** ER_SP_DOES_NOT_EXIST, which is also the error for a savepoint. */
+const NO_SUCH_SAVEPOINT = 1305;
+const DEADLOCK = 1213;
+
+export async function callProcedure(connection: MysqlConnection, name: string, activation: Definitions['activation'], delivery: Delivery): Promise<void> {
+  const { procedure = '', parameters = [], runAs } = activation;
+  const values = valuesFor(parameters, delivery, await delivery.bytes()).map((value) => bindable(value, (digits) => digits));
+  const routine = runAs === undefined ? escapeId(procedure) : wrapperName(name);
+  const places = parameters.map(({ isOutput, type }) => (isOutput ? '@spoolgc_output' : /^bit/i.test(type) ? 'CAST(? AS UNSIGNED)' : '?'));
+  const bound = values.filter((_, index) => !parameters[index]?.isOutput) as (string | Buffer | null)[];
+
+  await connection.query('SAVEPOINT spoolgc_call');
+  const failure = await connection.execute(`CALL ${routine}(${places.join(', ')})`, bound).then(
+    () => undefined,
+    (error: unknown) => error as Error & { errno?: number },
+  );
+  if (failure?.errno === DEADLOCK) throw failure;
+  await connection.query('RELEASE SAVEPOINT spoolgc_call').catch((error: unknown) => {
+    if ((error as { errno?: number }).errno !== NO_SUCH_SAVEPOINT) throw failure ?? error;
+    // Trying again would repeat whatever it has committed.
+    const message = 'The procedure ended the transaction itself, by COMMIT, ROLLBACK or DDL. What it committed has taken effect, and it is not retried.';
+    throw new PermanentFailure(message, { cause: failure });
+  });
+  if (failure) throw failure;
+}
+
+const SQLITE_INTEGER_BITS = 64;
+
+function sqliteNumber(digits: string): bigint | number | string {
+  if (!isInteger(digits)) return Number(digits);
+  return BigInt.asIntN(SQLITE_INTEGER_BITS, BigInt(digits)) === BigInt(digits) ? BigInt(digits) : digits;
+}
+
+export async function runStatement(handle: SqliteHandle, statement: string, delivery: Delivery): Promise<void> {
+  const body = await delivery.bytes();
+  const facts = Object.entries(factsOf(delivery, body)).filter(([, value]) => value !== undefined);
+  const compiled = handle.prepare(statement);
+  const run = (given: unknown[] | Record<string, unknown>) => {
+    const named = [...(Array.isArray(given) ? [] : Object.entries(given)), ...facts];
+    const positional = Array.isArray(given) ? given.map((value) => bindable(value, sqliteNumber)) : [];
+    try {
+      compiled.run(positional, Object.fromEntries(named.map(([name, value]) => [name, bindable(value, sqliteNumber)])));
+    } catch (error) {
+      // The driver's complaint that a parameter has no value, before anything has run.
+      throw error instanceof RangeError ? new PermanentFailure(`The arguments do not fit the statement: ${error.message}.`) : error;
+    }
+  };
+  if (delivery.topic.startsWith(CALL_TOPIC)) return run(argumentsIn(body));
+  // A statement that asks only for facts takes any body.
+  try {
+    run([]);
+  } catch (error) {
+    if (!(error instanceof PermanentFailure)) throw error;
+    run(argumentsIn(body));
+  }
+}

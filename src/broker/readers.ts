@@ -1,0 +1,78 @@
+import type { Database as SqliteHandle } from 'better-sqlite3';
+import type { Connection as MysqlConnection } from 'mysql2/promise';
+import { idBytes } from '../core/ids.js';
+import { SECOND } from '../core/time.js';
+import * as column from '../db/columns.js';
+import { FOR_UPDATE_SKIP_LOCKED, NOW, onPrimaryKey } from '../db/dialect.js';
+import { byKeys } from '../db/key-list.js';
+import { mysqlText } from '../db/mysql-link.js';
+import { IDLE_TIMEOUT } from '../db/mysql-server.js';
+import { sql } from '../db/sql.js';
+import { leaseLost } from '../delivery/acknowledge.js';
+import type { Delivery } from '../delivery/delivery.js';
+import type { Gate } from '../delivery/source.js';
+import { work, type TransactionalHandler } from '../delivery/work.js';
+import type { Worker } from '../delivery/worker.js';
+import type { Definitions } from '../store/catalogue.js';
+import type { Context } from '../store/context.js';
+import { callProcedure, runStatement } from './calls.js';
+
+// An activation has a row for each reader that it may have. A slot is taken while the delivery that it names is
+// leased, which holds across Galera nodes, and also while its row is locked: the call's own transaction locks it,
+// so a call that the server is still running for a killed daemon counts too.
+
+function slotsOf(activation: string, slots: readonly number[]) {
+  return byKeys('spoolgc_reader_slots', { activation: 'text', slot: 'int' }, slots.map((slot) => [activation, slot]));
+}
+
+function slotGate(activation: string, maxReaders: number): Gate {
+  return function* (tx, wanted, take) {
+    const all = slotsOf(activation, [...Array(maxReaders).keys()]);
+    const unlocked = yield* tx.rows({ slot: column.int }, sql`SELECT t.slot FROM ${all.rows} ${FOR_UPDATE_SKIP_LOCKED}`);
+    const free = yield* tx.rows(
+      { slot: column.int },
+      sql`SELECT t.slot FROM ${slotsOf(activation, unlocked.map(({ slot }) => slot)).rows}
+          LEFT JOIN ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = t.message_id AND r.holder_id = t.holder_id
+            AND r.lease_token = t.lease_token AND r.available_at > ${NOW}
+          WHERE r.message_id IS NULL`,
+    );
+    if (free.length === 0) return { deliveries: [], more: false };
+    const claimed = yield* take(Math.min(wanted, free.length));
+    for (const [index, { lease }] of claimed.deliveries.entries()) {
+      const taken = sql`message_id = ${idBytes(lease.messageId)}, holder_id = ${lease.holderId}, lease_token = ${lease.token}`;
+      yield* tx.write(slotsOf(activation, [free[index]?.slot ?? 0]).update(taken));
+    }
+    return claimed;
+  };
+}
+
+const preparedConnections = new WeakSet<MysqlConnection>();
+
+async function lockSlot(connection: MysqlConnection, activation: string, { lease }: Delivery): Promise<void> {
+  if (!preparedConnections.has(connection)) {
+    // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
+    await connection.query(`SET SESSION wait_timeout = ${IDLE_TIMEOUT}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`);
+    preparedConnections.add(connection);
+  }
+  const query = async (statement: Parameters<typeof mysqlText>[0]) => (await connection.query(mysqlText(statement)))[0] as { slot: number }[];
+  const isOurs = sql`activation = ${activation} AND message_id = ${idBytes(lease.messageId)} AND lease_token = ${lease.token}`;
+  // Found first and then locked by its key, or it would wait for the other readers' slots.
+  const [found] = await query(sql`SELECT slot FROM spoolgc_reader_slots WHERE ${isOurs}`);
+  const locked = found && (await query(sql`SELECT slot FROM spoolgc_reader_slots WHERE slot = ${found.slot} AND ${isOurs} FOR UPDATE`));
+  if (!locked?.length) throw leaseLost([lease], 'Its reader slot has gone to another.');
+}
+
+/** Calls the activation's procedure or statement for each message, in the transaction that acknowledges it. */
+export function startReaders(store: Context, name: string, activation: Definitions['activation']): Worker {
+  const handler: TransactionalHandler = async (delivery, { connection }) => {
+    if (store.db.engine === 'sqlite') {
+      if (activation.statement === undefined) throw new Error('It names a procedure, and SQLite has none. Activate it again with a statement.');
+      return runStatement(connection as SqliteHandle, activation.statement, delivery);
+    }
+    if (activation.procedure === undefined) throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
+    await lockSlot(connection as MysqlConnection, name, delivery);
+    return callProcedure(connection as MysqlConnection, name, activation, delivery);
+  };
+  const options = { transactional: true, concurrency: activation.maxReaders, pollInterval: 250, stopTimeout: 4 * SECOND };
+  return work(store, name, handler, options, slotGate(name, activation.maxReaders));
+}

@@ -1,0 +1,29 @@
+import { hasCode, type SpoolgcError } from '../core/errors.js';
+import type { Operation } from '../db/database.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+
+/** Whether the store has refused a message for what it is or where it goes, as opposed to having failed. */
+export function isRefusal(error: unknown): error is SpoolgcError {
+  return hasCode(
+    error,
+    ...(['INVALID_ARGUMENT', 'INVALID_MESSAGE', 'LIMIT_EXCEEDED', 'NO_SUBSCRIBERS', 'THRESHOLD_REACHED'] as const),
+    ...(['UNDECLARED', 'CONTRACT_VIOLATION', 'CONVERSATION_ENDED'] as const),
+  );
+}
+
+/** Runs `operation`. If that is refused, it leaves nothing, the transaction goes on, and the refusal is returned. */
+export function* refusalOf(tx: Transaction, operation: Operation<unknown>): Work<SpoolgcError | undefined> {
+  yield* tx.write(sql`SAVEPOINT spoolgc_refusal`);
+  let refusal: SpoolgcError | undefined;
+  try {
+    yield* operation(tx);
+  } catch (error) {
+    if (!isRefusal(error)) throw error;
+    refusal = error;
+    yield* tx.write(sql`ROLLBACK TO SAVEPOINT spoolgc_refusal`);
+  }
+  yield* tx.write(sql`RELEASE SAVEPOINT spoolgc_refusal`);
+  return refusal;
+}

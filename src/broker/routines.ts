@@ -1,0 +1,82 @@
+import { createHash } from 'node:crypto';
+import { escapeId } from 'mysql2';
+import { invalid } from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
+import { MysqlDatabase } from '../db/mysql.js';
+import { raw, sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { define, readCatalogue, type Definitions, type Parameter } from '../store/catalogue.js';
+
+// MySQL's stored routines: the two that send, and those that call a registered procedure as another user.
+
+const TEXT = 'LONGTEXT CHARACTER SET utf8mb4';
+
+// They run as their caller, so that they do not depend on a user whom a restored database may lack.
+const SENDING_ROUTINES = [
+  `spoolgc_publish(topic_name ${TEXT}, message_body LONGBLOB) MODIFIES SQL DATA SQL SECURITY INVOKER
+     INSERT INTO spoolgc_inbox (topic, body) VALUES (topic_name, message_body)`,
+  `spoolgc_call(call_name ${TEXT}, json_arguments ${TEXT}) MODIFIES SQL DATA SQL SECURITY INVOKER
+     INSERT INTO spoolgc_inbox (topic, body) VALUES (CONCAT('call:', call_name), json_arguments)`,
+];
+
+export function wrapperName(activation: string): string {
+  return `spoolgc_as_${createHash('sha256').update(activation).digest('hex').slice(0, 16)}`;
+}
+
+/** `user@host`, or `user` for any host. */
+function accountOf(runAs: string): string {
+  const [, user, host = '%'] = /^([^@]+)(?:@([^@]+))?$/.exec(runAs) ?? [];
+  if (user === undefined) throw invalid('runAs', runAs, 'user@host');
+  return `${escapeId(user, true)}@${escapeId(host, true)}`;
+}
+
+/** A routine with that user's rights lets the call share the daemon's transaction, and needs no password. */
+export function* installWrapper(tx: Transaction, activation: string, { procedure = '', parameters = [], runAs }: Definitions['activation']): Work<void> {
+  if (runAs === undefined) return;
+  const names = parameters.map((_, index) => `p${index}`);
+  const declared = parameters.map(({ type }, index) => `p${index} ${type}`);
+  yield* tx.write(
+    raw(`CREATE DEFINER = ${accountOf(runAs)} PROCEDURE IF NOT EXISTS ${wrapperName(activation)}(${declared.join(', ')})
+           SQL SECURITY DEFINER CALL ${escapeId(procedure)}(${names.join(', ')})`),
+  );
+  // MariaDB would otherwise answer a mistyped user by creating one, with no password.
+  const strictly = tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR" : '';
+  yield* tx.write(raw(`${strictly} GRANT EXECUTE ON PROCEDURE ${wrapperName(activation)} TO ${accountOf(runAs)}`));
+}
+
+export function dropWrapper(tx: Transaction, activation: string): Work<void> {
+  return tx.write(raw(`DROP PROCEDURE IF EXISTS ${wrapperName(activation)}`));
+}
+
+/** `procedure` may be `database.name`. */
+export function* readParameters(tx: Transaction, procedure: string): Work<Parameter[]> {
+  const [name = '', schema, ...more] = procedure.split('.').reverse();
+  const utf8 = (text: string) => sql`CONVERT(${text} USING utf8mb4)`;
+  const inSchema = schema === undefined ? sql`DATABASE()` : utf8(schema);
+  const isIt = (schemaColumn: string) =>
+    sql`CAST(${raw(schemaColumn)} AS BINARY) = CAST(${inSchema} AS BINARY) AND routine_type = 'PROCEDURE'
+        AND CAST(LOWER(specific_name) AS BINARY) = CAST(LOWER(${utf8(name)}) AS BINARY)`;
+  if (more.length > 0 || !(yield* tx.row({}, sql`SELECT 1 FROM information_schema.routines WHERE ${isIt('routine_schema')}`))) {
+    throw new SpoolgcError('UNDECLARED', `There is no procedure named ${quoted(procedure)} that this user can see.`, 'Create it first.');
+  }
+  const rows = yield* tx.rows(
+    { name: column.text, mode: column.text, type: column.text, charset: column.nullable(column.text) },
+    sql`SELECT parameter_name AS name, parameter_mode AS mode, dtd_identifier AS type, character_set_name AS charset
+        FROM information_schema.parameters WHERE ${isIt('specific_schema')} ORDER BY ordinal_position`,
+  );
+  return rows.map(({ name: parameter, mode, type, charset }) => ({ name: parameter, type: charset ? TEXT : type, isOutput: mode !== 'IN' }));
+}
+
+/** Installs whichever routines are missing, and replaces none: a trigger may be calling them. */
+export async function enable(db: Database): Promise<void> {
+  if (db.engine === 'mysql') {
+    await db.autocommit(function* (tx) {
+      for (const routine of SENDING_ROUTINES) yield* tx.write(raw(`CREATE PROCEDURE IF NOT EXISTS ${routine}`));
+      for (const entry of yield* readCatalogue(tx)) if (entry.kind === 'activation') yield* installWrapper(tx, entry.name, entry.definition);
+    });
+  }
+  await db.transaction((tx) => define(tx, 'switch', 'enabled', {}));
+}

@@ -1,0 +1,13 @@
+import { commandGroup } from '../../command.js';
+import { activate } from './activate.js';
+import { begin, conversations, end, send } from './conversations.js';
+import { contract, remove, route, service, type } from './declarations.js';
+import { enable, pause, resume, status } from './operation.js';
+import { rejected } from './rejected.js';
+
+export const broker = commandGroup({
+  name: 'broker',
+  describe: 'Run procedures asynchronously, and hold conversations between services',
+  examples: ['spoolgc broker enable', 'spoolgc broker activate rebuild_summary --max-readers 4'],
+  commands: [enable, status, activate, pause, resume, rejected, type, contract, service, route, remove, begin, send, end, conversations],
+});

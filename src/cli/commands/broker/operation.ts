@@ -1,0 +1,54 @@
+import { quoted } from '../../../core/errors.js';
+import { formatCount } from '../../../core/units.js';
+import type { BrokerStatus } from '../../../index.js';
+import { command } from '../../command.js';
+import { word } from '../../options.js';
+import { table } from '../../terminal.js';
+
+export const enable = command({
+  usage: 'enable',
+  describe: 'Install the routines that send from SQL; safe to repeat',
+  examples: ['spoolgc broker enable'],
+  async run(_, invocation) {
+    await (await invocation.store()).broker.enable();
+    await invocation.print({ enabled: true }, () => ['The broker is enabled. The daemon moves what is sent.', invocation.next('broker activate NAME')]);
+  },
+});
+
+function described({ kind, definition }: BrokerStatus['declarations'][number]): string {
+  if (kind === 'type') return definition.validation;
+  if (kind === 'contract') return Object.entries(definition.messages).map(([type, sender]) => `${type} by ${sender}`).join(', ');
+  if (kind === 'service') return `accepts ${definition.contracts.join(', ') || 'nothing'}`;
+  if (kind !== 'activation') return kind === 'route' ? definition.address : '';
+  const { procedure, statement = '', runAs, maxReaders } = definition;
+  return `${procedure ?? statement.slice(0, 60)}${runAs ? ` as ${runAs}` : ''}, ${maxReaders === 1 ? 'in sequence' : `${maxReaders} at once`}`;
+}
+
+export const status = command({
+  usage: 'status',
+  describe: 'Show the inbox, and what has been declared',
+  examples: ['spoolgc broker status'],
+  async run(_, invocation) {
+    await invocation.print(await (await invocation.store()).broker.status(), ({ enabled, inbox, rejected, conversations, paused, declarations }) => [
+      `The broker is ${enabled ? 'enabled' : 'not enabled'}. Inbox: ${formatCount(inbox)}; rejected: ${formatCount(rejected)}; conversation endpoints: ${formatCount(conversations)}.`,
+      ...(paused.length > 0 ? [`Paused: ${paused.join(', ')}`] : []),
+      ...table(declarations.map((entry) => [entry.kind, entry.name, described(entry)]), 'lll'),
+    ]);
+  },
+});
+
+function switchCommand(action: 'pause' | 'resume', describe: string, state: string) {
+  return command({
+    usage: `${action} <queue>`,
+    describe,
+    examples: [`spoolgc broker ${action} rebuild_summary`],
+    options: (parser) => parser.positional('queue', word('Any subscription')),
+    async run({ queue }, invocation) {
+      const isChange = await (await invocation.store()).broker[action](queue);
+      await invocation.print(isChange, () => `${quoted(queue)} ${isChange ? 'is now' : 'was already'} ${state}.`);
+    },
+  });
+}
+
+export const pause = switchCommand('pause', "Stop a queue's deliveries; it goes on getting messages", 'paused');
+export const resume = switchCommand('resume', 'Let a paused queue deliver again', 'delivering');

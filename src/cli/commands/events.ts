@@ -1,0 +1,21 @@
+import { command } from '../command.js';
+import { text, wholeNumber } from '../options.js';
+import { table } from '../terminal.js';
+
+export const events = command({
+  usage: 'events',
+  describe: "Show the broker's latest failures, newest first",
+  examples: ['spoolgc events --limit 10'],
+  options: (parser) => parser.options({ limit: text('The most to show (50)') }),
+  async run({ limit }, invocation) {
+    const found = await (await invocation.store()).broker.events({ limit: wholeNumber(limit, '--limit') });
+    await invocation.print(found, () => {
+      const rows = found.map(({ time, source, procedure = '', messageId = '', errorNumber = '', sqlState = '', text: words }) => [
+        ...[time, source, procedure, messageId],
+        `${errorNumber} ${sqlState}`.trim(),
+        words,
+      ]);
+      return rows.length > 0 ? table([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows], 'llllll') : 'Nothing has failed.';
+    });
+  },
+});

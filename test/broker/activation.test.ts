@@ -1,0 +1,177 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from 'vitest';
+import { EVENTS_KEPT, recordEvent } from '../../src/broker/events.js';
+import { succeeded } from '../cli/support.js';
+import { runCli, startCli } from '../support/cli.js';
+import { engines, mysql, sqlite } from '../support/engines.js';
+import { sessionsWhere } from '../support/gate.js';
+import { leftoverRows } from '../support/leftovers.js';
+import { privateServer } from '../support/private-server.js';
+import { waitFor } from '../support/wait.js';
+import { brokerStore, startDaemonIn } from './support.js';
+
+const range = (count, from = 100) => Array.from({ length: count }, (_, n) => from + n);
+
+/** SPOOLGC_TEST_CALLS=10000 runs it at full length. */
+const CALLS = Number(process.env.SPOOLGC_TEST_CALLS ?? 600);
+
+describe.each(engines)('$name', (engine) => {
+  test('arguments are bound as values, with every digit, and the messages are then collected', async () => {
+    const { store, db, activate } = await brokerStore(engine);
+    await activate('note');
+    const note = "'); DROP TABLE effects; -- <&]]> 😀";
+    await store.publish('call:note', { body: `{"n": 9007199254740993, "note": ${JSON.stringify(note)}}` });
+    await store.publish('call:note', { body: '{"n": true, "note": {"deep": [12345678901234567890]}}' });
+    startDaemonIn(store);
+    const asText = () => db.query('SELECT CAST(n AS CHAR) AS n, note FROM effects ORDER BY seq');
+    await expect.poll(asText).toEqual([{ n: '9007199254740993', note }, { n: '1', note: '{"deep":[12345678901234567890]}' }]);
+    await expect.poll(() => leftoverRows(db)).toEqual({});
+  });
+
+  test('in sequence, a retry holds the queue and a suspension lets it go on, and each failure is an event', async () => {
+    const { store, db, activate, queueCalls, effects } = await brokerStore(engine);
+    await activate('note', { retry: { attempts: 2, delay: '1h' } });
+    await queueCalls('note', [1, 13, 2]);
+    await queueCalls('unregistered', [3]);
+    await store.publish('call:note', { body: 'not JSON', delay: 0 });
+    startDaemonIn(store);
+
+    await expect.poll(async () => (await store.list({ state: 'delayed' })).messages).toHaveLength(1);
+    expect(await effects()).toEqual([1]);
+    await db.query("UPDATE spoolgc_refs SET available_at = 0 WHERE state = 'queued'");
+    await expect.poll(effects).toEqual([1, 2]);
+    expect(await store.suspended()).toMatchObject([{ attempts: 1, error: 'The arguments are not JSON.' }, { attempts: 2 }]);
+
+    await expect.poll(() => store.broker.events()).toHaveLength(4);
+    const expected = engine === mysql ? { procedure: 'note_it', errorNumber: expect.any(Number), sqlState: expect.stringMatching(/^\w{5}$/) } : { sqlState: 'SQLITE_CONSTRAINT_CHECK' };
+    const [latest] = await store.broker.events();
+    expect(latest).toMatchObject({ source: 'note', messageId: (await store.suspended())[1].id, text: expect.stringMatching(/constraint/i), ...expected });
+    expect(succeeded(await runCli(['events'], { store: db.address })).stdout).toMatch(/inbox +unregistered .*no subscription/);
+  });
+
+  test("a subscription's backlog is called in order, and pausing stops that without losing any", async () => {
+    const { store, db, activate, effects } = await brokerStore(engine);
+    const publish = (numbers) => store.publishMany('t', numbers.map((n) => ({ body: JSON.stringify({ n, note: null, other: 1 }) })));
+    await store.subscribe('s', { topic: 't' });
+    await publish(range(10));
+    await activate('s');
+    succeeded(await runCli(['broker', 'pause', 's'], { store: db.address }));
+    await publish(range(10, 110));
+    startDaemonIn(store);
+    await waitFor(async () => (await db.query("SELECT 1 FROM spoolgc_job_runs WHERE job = 'purge'")).length >= 2);
+    expect(await effects()).toEqual([]);
+    expect(await store.broker.resume('s')).toBe(true);
+    await expect.poll(effects).toEqual(range(20));
+  });
+
+  test.each([1, 4])(`with the daemon killed again and again, ${CALLS} calls take effect once each at maxReaders %d`, { timeout: 900_000 }, async (maxReaders) => {
+    const { db, activate, queueCalls, effects } = await brokerStore(engine);
+    await activate('note', { maxReaders, lease: '500ms', retry: { attempts: 1_000 } });
+    const count = async () => Number((await db.query('SELECT COUNT(*) AS n FROM effects'))[0].n);
+    const kills = CALLS > 1_000 ? 25 : 4;
+    for (let round = 0; round <= kills; round++) {
+      const isLast = round === kills;
+      if (!isLast) await queueCalls('note', range(CALLS / kills, 100 + (round * CALLS) / kills));
+      const daemon = startCli(['daemon'], { store: db.address });
+      // Killed with a part of the round's calls still to do.
+      const goal = isLast ? CALLS : ((round + 0.5) * CALLS) / kills;
+      await waitFor(async () => (await count()) >= goal, { interval: 5, timeout: 120_000 });
+      daemon.signal(isLast ? 'SIGTERM' : 'SIGKILL');
+      await daemon.exited;
+    }
+    const done = await effects();
+    expect(maxReaders === 1 ? done : done.toSorted((a, b) => a - b)).toEqual(range(CALLS));
+    expect(await db.count('refs')).toBe(0);
+  });
+});
+
+describe('mysql', () => {
+  /** Each call waits at the gate, and notes how many were there with it. */
+  async function gatedCalls(options) {
+    const fresh = await brokerStore(mysql);
+    const { db, store } = fresh;
+    await db.query('CREATE TABLE gate (id INT PRIMARY KEY)');
+    await db.query('INSERT INTO gate VALUES (1)');
+    await db.query('CREATE PROCEDURE slow(n INT, note TEXT) BEGIN SELECT id INTO @passed FROM gate WHERE id = 1 LOCK IN SHARE MODE; INSERT INTO effects (n) VALUES (n); END');
+    const keeper = await db.begin();
+    await keeper.query('SELECT * FROM gate FOR UPDATE');
+    await store.broker.activate('slow', options);
+    const waiting = async () => (await sessionsWhere(db, "info LIKE 'SELECT id INTO @passed%'")).length;
+    return { ...fresh, waiting, openGate: keeper.commit };
+  }
+
+  test('maxReaders holds across daemons, also while the server still runs the calls of a killed one', async () => {
+    const { db, queueCalls, effects, waiting, openGate } = await gatedCalls({ maxReaders: 2, lease: '300ms' });
+    await queueCalls('slow', range(8));
+    const first = startCli(['daemon'], { store: db.address });
+    await expect.poll(waiting).toBe(2);
+    for (let n = 0; n < 2; n++) startDaemonIn(await db.open());
+    const seen = new Set();
+    for (let look = 0; look < 40; look++) {
+      if (look === 15) first.signal('SIGKILL');
+      seen.add(await waiting());
+      await sleep(50);
+    }
+    expect(Math.max(...seen)).toBe(2);
+    await openGate();
+    await expect.poll(async () => (await effects()).sort()).toEqual(range(8));
+  });
+
+  test('a procedure that commits by itself is found out, and is not called a second time', async () => {
+    const { store, db, queueCalls, effects } = await brokerStore(mysql);
+    await db.query('CREATE PROCEDURE commits(n INT, note TEXT) BEGIN INSERT INTO effects (n) VALUES (n); COMMIT; INSERT INTO effects (n) VALUES (n + 1); END');
+    await store.broker.activate('commits', { retry: { delay: 0 } });
+    await queueCalls('commits', [1, 12]);
+    startDaemonIn(store);
+    const suspension = { attempts: 1, error: expect.stringMatching(/ended the transaction itself/) };
+    await expect.poll(() => store.suspended()).toMatchObject([suspension, suspension]);
+    expect(await effects()).toEqual([1, 12]);
+  });
+
+  test('spoolgc_call takes arguments by place or name, a lone parameter gets a body, and a mismatch is named', async () => {
+    const { store, db, activate, effects } = await brokerStore(mysql);
+    await activate('note');
+    await db.query('CREATE PROCEDURE whole(message_id CHAR(36), payload BLOB, OUT result INT) INSERT INTO effects (n, note) VALUES (LENGTH(payload), message_id)');
+    await store.subscribe('whole', { topic: 't' });
+    await store.broker.activate('whole');
+    await expect(store.broker.activate('absent')).rejects.toMatchObject({ code: 'UNDECLARED' });
+    for (const json of ['[1, "x"]', '{"N": 2, "note": "x"}', '[3]', '{"n": 4}', '{"n": 5, "note": 1, "typo": 1}']) await db.query("CALL spoolgc_call('note', ?)", [json]);
+    startDaemonIn(store);
+    await expect.poll(async () => (await store.suspended()).map(({ error }) => error.replace(/.*, and the message /, ''))).toEqual(['has 1 arguments.', 'lacks "note".', 'has "typo".']);
+    const { id } = await store.publish('t', { body: Buffer.from([255, 0, 1]) });
+    await expect.poll(effects).toEqual([1, 2, 3]);
+    expect(await db.query('SELECT note FROM effects WHERE n = 3')).toEqual([{ note: id }]);
+  });
+
+  test('a procedure can be called as a user of its own, and gets no more than its rights', async () => {
+    const server = await privateServer();
+    const { store, db, queueCalls } = await brokerStore({ ...mysql, create: () => mysql.create(server.address) });
+    await db.query(`CREATE PROCEDURE who(n INT, note TEXT) SQL SECURITY INVOKER
+                    BEGIN IF n = 2 THEN DELETE FROM spoolgc_refs; END IF; INSERT INTO effects (n, note) VALUES (n, CURRENT_USER()); END`);
+    for (const statement of ['CREATE USER clerk@localhost', 'GRANT INSERT ON effects TO clerk@localhost', 'GRANT EXECUTE ON PROCEDURE who TO clerk@localhost']) await db.query(statement);
+    await expect(store.broker.activate('who', { runAs: 'mistyped@localhost' })).rejects.toThrow();
+    expect(await db.query("SELECT user FROM mysql.user WHERE user = 'mistyped'")).toEqual([]);
+    await store.broker.activate('who', { runAs: 'clerk@localhost', retry: { attempts: 1 } });
+    await queueCalls('who', [1, 2]);
+    startDaemonIn(store);
+    await expect.poll(() => store.broker.events()).toMatchObject([{ errorNumber: 1142, procedure: 'who' }]);
+    expect(await db.query('SELECT n, note FROM effects')).toEqual([{ n: 1, note: 'clerk@localhost' }]);
+  });
+});
+
+test('on SQLite only one statement that writes can be registered', async () => {
+  const { store } = await brokerStore(sqlite);
+  for (const statement of ['COMMIT', 'INSERT INTO nowhere VALUES (:n)', 'DELETE FROM effects; COMMIT', undefined]) {
+    await expect(store.broker.activate('a', { statement }), statement).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
+  }
+  expect((await store.report()).holders).toEqual([]);
+});
+
+test('the event log is bounded', async () => {
+  const { store, db } = await brokerStore(sqlite);
+  await store.context.db.transaction(function* (tx) {
+    for (let n = 0; n < EVENTS_KEPT + 5; n++) yield* recordEvent(tx, new Error(`${n}`), { source: 's' });
+  });
+  expect(await db.count('events')).toBe(EVENTS_KEPT);
+  expect(await store.broker.events({ limit: 1 })).toMatchObject([{ text: `${EVENTS_KEPT + 4}` }]);
+});
