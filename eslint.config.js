@@ -13,6 +13,7 @@ const layers = [
   'jobs/',
   'src/admin/',
   'src/broker/',
+  'src/reliability/',
   'src/publish/',
   'src/delivery/',
   'src/collector/',

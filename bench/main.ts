@@ -5,6 +5,7 @@ import { backlog, dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
 import { inspect } from './scenarios/inspect.js';
+import { reliability } from './scenarios/reliability.js';
 import { steady } from './scenarios/steady.js';
 import { stopMariaDb } from './support/beds.js';
 import type { Scenario } from './support/scenario.js';
@@ -18,6 +19,7 @@ const SCENARIOS: Record<string, Scenario> = {
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
   steady,
+  reliability,
   broker,
   receive: receive('MariaDB'),
   'large-body': largeBody('MariaDB'),

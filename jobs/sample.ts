@@ -5,7 +5,8 @@ import type { Job } from './job.js';
 export const sample: Job = {
   name: 'sample',
   schedule: '* * * * *',
-  scans: true, neverPauses: true,
+  scans: true,
+  neverPauses: true,
   runsAtStart: true,
   run: (run) => sampleStore(run).then(() => ({})),
 };

@@ -42,8 +42,10 @@ export type { Handler, HandlerContext, TransactionalHandler, WorkOptions } from 
 export type { Worker } from './delivery/worker.js';
 export type { NewMessage, NewPart } from './publish/draft.js';
 export type { PublishResult } from './publish/write.js';
+export type { BufferOptions, Stats } from './reliability/buffers.js';
 export type { HoldOptions } from './store/holds.js';
 export type { JobRun } from './store/job-runs.js';
 export type { Message, Part } from './store/message.js';
+export type { Reliability } from './store/reliability.js';
 export type { Condition, Filter } from './store/settings.js';
 export type { EffectiveSettings, StoreChanges } from './store/store-settings.js';

@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { check, type CheckOptions, type CheckResult } from './admin/check/check.js';
 import { compact, type CompactOptions, type CompactResult } from './admin/compact.js';
 import { copyStore, type CopyOptions, type CopyResult } from './admin/copy/copy.js';
@@ -8,6 +9,7 @@ import { why, type Explanation } from './admin/why.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
 import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
+import type { SpoolgcError } from './core/errors.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
 import type { Connection, WriteOptions } from './db/connection.js';
@@ -31,8 +33,11 @@ import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
 import type { Worker } from './delivery/worker.js';
 import type { NewMessage } from './publish/draft.js';
-import { publishMany, publishSync } from './publish/publish.js';
+import { draftsOf, publishSync, publishWithin } from './publish/publish.js';
 import type { PublishResult } from './publish/write.js';
+import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from './reliability/buffers.js';
+import { Publisher } from './reliability/publisher.js';
+import { forgetRoutes } from './reliability/routes.js';
 import { Context } from './store/context.js';
 import { hold, release, type HoldOptions } from './store/holds.js';
 import type { Message } from './store/message.js';
@@ -52,17 +57,20 @@ export interface OpenOptions {
   migrate?: boolean;
   /** The most connections that the store opens to MySQL. 10 by default. */
   connections?: number;
+  /** The most memory for messages below `assured`, and for cached bodies. */
+  buffers?: BufferOptions;
 }
 
 /** `address` is `mysql://user:password@host:port/database`, the path of a SQLite file, or a mysql2 pool. */
 export async function openStore(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
-  checkFields(options, 'The options', ['migrate', 'connections']);
+  checkFields(options, 'The options', ['migrate', 'connections', 'buffers']);
+  const limits = bufferLimits(options.buffers);
   const db = await openDatabase(address, {
     migrate: checkFlag(options.migrate, 'migrate'),
     connections: optional(options.connections, 'connections', checkCount),
   });
   try {
-    return new Store(await Context.of(db));
+    return new Store(await Context.of(db), limits);
   } catch (error) {
     await db.close();
     throw error;
@@ -74,15 +82,26 @@ function joined<T>(options: T, write: WriteOptions | undefined): T {
   return write ? { ...options, ...write } : options;
 }
 
-class Store {
+/** Emits `error` when a write in the background fails. */
+class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Procedures that run asynchronously, message types, and conversations. */
   readonly broker: Broker;
   readonly #context: Context;
+  readonly #publisher: Publisher;
   #closed: Promise<void> | undefined;
 
   /** @internal */
-  constructor(context: Context) {
+  constructor(context: Context, limits: BufferLimits) {
+    super();
     this.#context = context;
+    this.#publisher = new Publisher(context, limits, (error) => {
+      const isRepeat = this.#publisher.writer.isFailing;
+      // Later, so that a listener that throws cannot stop the writer. With none, the event would end the process.
+      process.nextTick(() => {
+        if (this.listenerCount('error') > 0) this.emit('error', error);
+        else if (!isRepeat) process.emitWarning(`${error.message} ${error.hint}`, 'SpoolgcWarning');
+      });
+    });
     this.broker = new Broker(context);
   }
 
@@ -98,19 +117,21 @@ class Store {
 
   /** Repeating it changes nothing. With other settings it fails, unless it asks to `update`. */
   subscribe(name: string, options: SubscribeOptions, write?: WriteOptions): Promise<SubscribeResult> {
-    return subscribe(this.#context, name, joined(options, write));
+    return subscribe(this.#context, name, joined(options, write)).finally(forgetRoutes);
   }
 
-  unsubscribe(
+  async unsubscribe(
     name: string,
     options: UnsubscribeOptions = {},
     write?: WriteOptions,
   ): Promise<UnsubscribeResult> {
-    return unsubscribe(this.#context, name, joined(options, write));
+    const all = joined(options, write);
+    if ((Object(all) as WriteOptions).connection === undefined) await this.#publisher.writeOut(name);
+    return unsubscribe(this.#context, name, all).finally(forgetRoutes);
   }
 
   async publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
-    return (await publishMany(this.#context, topic, [message], options))[0] as PublishResult;
+    return (await this.#publish(topic, [message], options))[0] as PublishResult;
   }
 
   /** All or none, in one transaction. */
@@ -119,7 +140,29 @@ class Store {
     messages: Iterable<NewMessage>,
     options: WriteOptions = {},
   ): Promise<PublishResult[]> {
-    return publishMany(this.#context, topic, messages, options);
+    return this.#publish(topic, messages, options);
+  }
+
+  #publish(
+    topic: string,
+    messages: Iterable<NewMessage>,
+    options: WriteOptions,
+  ): PublishResult[] | Promise<PublishResult[]> {
+    const drafts = draftsOf(topic, messages, options);
+    if (drafts.length === 0) return [];
+    return options.connection === undefined
+      ? this.#publisher.publish(topic, drafts)
+      : publishWithin(this.#context, topic, drafts, options);
+  }
+
+  /** Waits until all that is to be written in the background has been, or fails with WRITE_FAILED. */
+  flush(): Promise<void> {
+    return this.#publisher.writer.flush();
+  }
+
+  /** This process's buffers, and what was discarded, spilled and cached. */
+  stats(): Stats {
+    return this.#publisher.buffers.stats();
   }
 
   /** For better-sqlite3's `db.transaction(() => ...)`: a failure is thrown, and so rolls that back. */
@@ -162,7 +205,9 @@ class Store {
     options: WorkOptions & { transactional: true },
   ): Worker;
   work(subscription: string, handler: Handler | TransactionalHandler, options: WorkOptions = {}): Worker {
-    return work(this.#context, subscription, handler, options);
+    return work(this.#context, subscription, handler, options, {
+      extend: (stored) => this.#publisher.withMemory(subscription, stored),
+    });
   }
 
   /** The deliveries that ran out of attempts, oldest first. */
@@ -187,7 +232,7 @@ class Store {
 
   /** Declares a topic, or changes its policies. */
   topic(name: string, changes: TopicChanges = {}, write?: WriteOptions): Promise<Topic> {
-    return declareTopic(this.#context, name, joined(changes, write));
+    return declareTopic(this.#context, name, joined(changes, write)).finally(forgetRoutes);
   }
 
   topics(): Promise<Topic[]> {
@@ -254,7 +299,7 @@ class Store {
 
   /** Changes the limits of the whole store. */
   configure(changes: StoreChanges, options: WriteOptions = {}): Promise<EffectiveSettings> {
-    return configureStore(this.#context, changes, options);
+    return configureStore(this.#context, changes, options).finally(forgetRoutes);
   }
 
   /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
@@ -267,8 +312,13 @@ class Store {
     return runJobOnce(this.#context.db, job, options.signal);
   }
 
-  /** Stops the store's workers and collectors, then closes its connections. */
+  /** Stops the workers and collectors, writes what waits in memory, and closes the connections. */
   close(): Promise<void> {
-    return (this.#closed ??= this.#context.close());
+    return (this.#closed ??= this.#context
+      .close(() => this.#publisher.close())
+      .catch((error: unknown) => {
+        this.#closed = undefined;
+        throw error;
+      }));
   }
 }

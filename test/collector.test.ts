@@ -41,7 +41,7 @@ async function setUp(engine) {
       await rollUp(run);
       return { ...(await purgeAndAccount(run)), ...run.shortfall };
     },
-    depths: () => store.context.db.read(readDepths),
+    depths: () => store.context.db.read(readDepths).then(({ depths }) => depths),
     totals: () => db.query('SELECT total, last_log FROM spoolgc_refcount_totals ORDER BY message_id'),
     forgeNomination: (ids) => store.context.db.transaction((tx) => nominate(tx, ids.map(parseId))),
   };
@@ -222,7 +222,7 @@ describe.each(engines)('$name', (engine) => {
       expect(await store.purge()).toMatchObject({ messages: 1, bytes: body.length, complete: true });
       expect(await storedIds(db)).toEqual([kept]);
       expect(await db.count('parts')).toBe(1);
-      expect((await store.report()).bytes).toEqual({ stored: 5, held: 5, collectable: 0 });
+      expect((await store.report()).bytes).toMatchObject({ stored: 5, held: 5, collectable: 0 });
     });
   });
 

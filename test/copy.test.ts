@@ -16,9 +16,15 @@ async function wellUsed(engine) {
   const { store, db } = await freshStore(engine);
   await store.configure({ sizeMark: '1 TB' });
   await store.topic('tö😀', { retention: { age: '1d' }, ttl: '1w' });
-  for (const name of ['a', 'A', 'gone']) await store.subscribe(name, { topic: 'tö😀', retry: { attempts: 1 } });
+  for (const name of ['a', 'A', 'gone'])
+    await store.subscribe(name, { topic: 'tö😀', retry: { attempts: 1 } });
   const [{ id }] = await store.publishMany('tö😀', [
-    { body: 'first', properties: { q: "'\\\0" }, parts: [{ name: 'p', data: attachment }], idempotencyKey: 'once' },
+    {
+      body: 'first',
+      properties: { q: "'\\\0" },
+      parts: [{ name: 'p', data: attachment }],
+      idempotencyKey: 'once',
+    },
     ...Array.from({ length: 300 }, (_, n) => ({ body: `${n}`, orderingKey: `key ${n % 3} ` })),
   ]);
   await store.hold(id, 'audit');
@@ -28,32 +34,43 @@ async function wellUsed(engine) {
   return { store, db, id };
 }
 
-const comparable = ({ messages, bytes, holders, topics, pipeline }) => ({ messages, bytes, holders, topics, pipeline });
-
-describe.each(engines.flatMap((from) => engines.map((to) => ({ from, to }))))('$from.name to $to.name', ({ from, to }) => {
-  test('a copy has the messages, references, delivery state and settings, and leaves the source as it is', async () => {
-    const { store, db, id } = await wellUsed(from);
-    const target = await to.create();
-    const before = await contentsOf(db);
-    expect(await store.copyTo(target.address)).toMatchObject({ messages: 301, moved: false });
-    expect(await contentsOf(db)).toEqual(before);
-
-    const copy = await target.open({ migrate: false });
-    expect(comparable(await copy.report())).toEqual(comparable(await store.report()));
-    for (const call of ['settings', 'topics', 'suspended']) expect(await copy[call](), call).toEqual(await store[call]());
-    expect(await copy.check()).toMatchObject({ ok: true });
-    const message = await copy.get(id);
-    expect(message.properties).toEqual({ q: "'\\\0" });
-    expect((await message.part('p').bytes()).equals(attachment)).toBe(true);
-    expect(await copy.publish('tö😀', { idempotencyKey: 'once' })).toMatchObject({ id, duplicate: true });
-
-    await copy.subscribe('new', { topic: 'other' });
-    expect(await consumeAll(copy, 'a')).toEqual(Array.from({ length: 300 }, (_, n) => `${n}`));
-    for (const holder of ['a', 'A', 'audit', 'retention:tö😀']) await copy.drop(holder, { all: true, force: true });
-    expect(await copy.purge()).toMatchObject({ messages: 301 });
-    expect(await leftoverRows(target)).toEqual({});
-  });
+const comparable = ({ messages, bytes, holders, topics, pipeline }) => ({
+  messages,
+  bytes,
+  holders,
+  topics,
+  pipeline,
 });
+
+describe.each(engines.flatMap((from) => engines.map((to) => ({ from, to }))))(
+  '$from.name to $to.name',
+  ({ from, to }) => {
+    test('a copy has the messages, references, delivery state and settings, and leaves the source as it is', async () => {
+      const { store, db, id } = await wellUsed(from);
+      const target = await to.create();
+      const before = await contentsOf(db);
+      expect(await store.copyTo(target.address)).toMatchObject({ messages: 301, moved: false });
+      expect(await contentsOf(db)).toEqual(before);
+
+      const copy = await target.open({ migrate: false });
+      expect(comparable(await copy.report())).toEqual(comparable(await store.report()));
+      for (const call of ['settings', 'topics', 'suspended'])
+        expect(await copy[call](), call).toEqual(await store[call]());
+      expect(await copy.check()).toMatchObject({ ok: true });
+      const message = await copy.get(id);
+      expect(message.properties).toEqual({ q: "'\\\0" });
+      expect((await message.part('p').bytes()).equals(attachment)).toBe(true);
+      expect(await copy.publish('tö😀', { idempotencyKey: 'once' })).toMatchObject({ id, duplicate: true });
+
+      await copy.subscribe('new', { topic: 'other' });
+      expect(await consumeAll(copy, 'a')).toEqual(Array.from({ length: 300 }, (_, n) => `${n}`));
+      for (const holder of ['a', 'A', 'audit', 'retention:tö😀'])
+        await copy.drop(holder, { all: true, force: true });
+      expect(await copy.purge()).toMatchObject({ messages: 301 });
+      expect(await leftoverRows(target)).toEqual({});
+    });
+  },
+);
 
 describe.each(engines)('from $name', (engine) => {
   const other = engine === sqlite ? mysql : sqlite;
@@ -63,9 +80,13 @@ describe.each(engines)('from $name', (engine) => {
     await store.subscribe('a', { topic: 't' });
     const confirmed = [];
     const publishUntilRefused = async (publisher, name) => {
-      for (let n = 0; ; n++) await publisher.publish('t', { body: `${name}${n}` }).then(() => confirmed.push(`${name}${n}`));
+      for (let n = 0; ; n++)
+        await publisher.publish('t', { body: `${name}${n}` }).then(() => confirmed.push(`${name}${n}`));
     };
-    const publishers = [publishUntilRefused(await db.open(), 'x'), publishUntilRefused(await db.open(), 'y')].map((one) => one.catch((error) => error));
+    const publishers = [
+      publishUntilRefused(await db.open(), 'x'),
+      publishUntilRefused(await db.open(), 'y'),
+    ].map((one) => one.catch((error) => error));
     await waitFor(() => confirmed.length > 20);
     const open = await db.begin();
     await store.publish('t', { body: 'open during the seal' }, { connection: open.connection });
@@ -76,7 +97,9 @@ describe.each(engines)('from $name', (engine) => {
     await open.commit();
     await moving;
     expect(await Promise.all(publishers)).toMatchObject([{ code: 'STORE_MOVED' }, { code: 'STORE_MOVED' }]);
-    expect((await consumeAll(await target.open(), 'a')).sort()).toEqual([...confirmed, 'open during the seal'].sort());
+    expect((await consumeAll(await target.open(), 'a')).sort()).toEqual(
+      [...confirmed, 'open during the seal'].sort(),
+    );
 
     const late = await db.begin();
     for (const write of [
@@ -85,10 +108,15 @@ describe.each(engines)('from $name', (engine) => {
       () => store.subscribe('b', { topic: 't' }),
       () => store.configure({ sizeMark: '1 GB' }),
     ]) {
-      await expect(write()).rejects.toMatchObject({ code: 'STORE_MOVED', hint: expect.stringContaining('--unseal') });
+      await expect(write()).rejects.toMatchObject({
+        code: 'STORE_MOVED',
+        hint: expect.stringContaining('--unseal'),
+      });
     }
     expect((await store.report()).alarms).toMatchObject([{ kind: 'moved' }]);
-    expect(succeeded(await runCli(['copy', '--unseal'], { store: db.address })).stdout).toMatch(/takes writes again/);
+    expect(succeeded(await runCli(['copy', '--unseal'], { store: db.address })).stdout).toMatch(
+      /takes writes again/,
+    );
     expect(await consumeAll(store, 'a')).toHaveLength(confirmed.length + 1);
   });
 
@@ -114,7 +142,11 @@ describe.each(engines)('from $name', (engine) => {
     const occupied = await freshStore(other);
     await occupied.store.subscribe('theirs', { topic: 't' });
     const before = await contentsOf(occupied.db);
-    expectRefusal(await runCli(['copy', '--to', occupied.db.address, '--move'], { store: db.address }), 1, /holds other data.* Copy to an empty/);
+    expectRefusal(
+      await runCli(['copy', '--to', occupied.db.address, '--move'], { store: db.address }),
+      1,
+      /holds other data.* Copy to an empty/,
+    );
     expect(await contentsOf(occupied.db)).toEqual(before);
     await expect(store.copyTo(db.address)).rejects.toThrow(/is the source itself/);
 
@@ -131,7 +163,9 @@ describe.each(engines)('from $name', (engine) => {
 test('a copy that the target has altered fails its verification', async () => {
   const { store } = await wellUsed(sqlite);
   const { db: target } = await freshStore(mysql);
-  await target.query('CREATE TRIGGER rot BEFORE INSERT ON spoolgc_parts FOR EACH ROW SET NEW.data = REVERSE(NEW.data)');
+  await target.query(
+    'CREATE TRIGGER rot BEFORE INSERT ON spoolgc_parts FOR EACH ROW SET NEW.data = REVERSE(NEW.data)',
+  );
   await expect(store.copyTo(target.address)).rejects.toThrow(/differs from its source in spoolgc_parts/);
   await expect(openStore(target.address)).rejects.toMatchObject({ code: 'COPY_UNFINISHED' });
 });

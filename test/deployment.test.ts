@@ -1,6 +1,7 @@
 import { execFile, execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { inspect, promisify } from 'node:util';
+import Sqlite from 'better-sqlite3';
 import { expect, test } from 'vitest';
 import { int } from '../src/db/columns.js';
 import { sql } from '../src/db/sql.js';
@@ -11,19 +12,24 @@ import { consumeAll } from './support/consume.js';
 import { mysql, sqlite } from './support/engines.js';
 import { makeGarbage } from './support/garbage.js';
 import { leftoverRows } from './support/leftovers.js';
-import { changeAddress } from './support/mysql-address.js';
+import { changeAddress, clientArgs } from './support/mysql-address.js';
 import { privateServer } from './support/private-server.js';
 import { tempDir } from './support/temp-dir.js';
-
-const clientArgs = (address) => {
-  const { port, pathname } = new URL(address);
-  return ['--no-defaults', '-h127.0.0.1', `-P${port}`, '-uroot', pathname.slice(1)];
-};
 
 function certificate(names) {
   const dir = tempDir();
   const [key, cert] = [join(dir, 'key.pem'), join(dir, 'cert.pem')];
-  const args = ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-subj', '/CN=test', '-addext', `subjectAltName=${names}`];
+  const args = [
+    'req',
+    '-x509',
+    '-newkey',
+    'rsa:2048',
+    '-nodes',
+    '-subj',
+    '/CN=test',
+    '-addext',
+    `subjectAltName=${names}`,
+  ];
   execFileSync('openssl', [...args, '-keyout', key, '-out', cert], { stdio: 'ignore' });
   return { key, cert };
 }
@@ -34,7 +40,9 @@ async function use(address) {
   try {
     await store.subscribe('a', { topic: 't' });
     await store.publish('t', { body: 'x' });
-    await new Promise((resolve, reject) => store.work('a', resolve, { transactional: true }).on('error', reject));
+    await new Promise((resolve, reject) =>
+      store.work('a', resolve, { transactional: true }).on('error', reject),
+    );
     return await store.context.db.read(function* (tx) {
       const { length } = yield* tx.onlyRow(
         { length: int },
@@ -48,8 +56,16 @@ async function use(address) {
 }
 
 test('TLS, a socket and a password file work from the address, and a wrong certificate is refused', async () => {
-  const [ours, stranger, client] = [certificate('IP:127.0.0.1'), certificate('DNS:localhost'), certificate('DNS:client')];
-  const server = await privateServer(`--ssl-cert=${ours.cert}`, `--ssl-key=${ours.key}`, `--ssl-ca=${client.cert}`);
+  const [ours, stranger, client] = [
+    certificate('IP:127.0.0.1'),
+    certificate('DNS:localhost'),
+    certificate('DNS:client'),
+  ];
+  const server = await privateServer(
+    `--ssl-cert=${ours.cert}`,
+    `--ssl-key=${ours.key}`,
+    `--ssl-ca=${client.cert}`,
+  );
   const db = await mysql.create(server.address);
   await db.query("GRANT ALL ON *.* TO app@localhost IDENTIFIED BY 'p#ss wörd' REQUIRE X509");
   const withOptions = (search, parts = {}) => changeAddress(db.address, { search, ...parts });
@@ -58,15 +74,32 @@ test('TLS, a socket and a password file work from the address, and a wrong certi
   expect(await use(withOptions(`ssl-ca=${ours.cert}`))).toBe('encrypted');
   expect(await use(withOptions('ssl=unverified'))).toBe('encrypted');
   expect(await use(withOptions(`socket=${server.socket}`, { host: 'localhost:1' }))).toBe('plain');
-  expect(await use(withOptions(`ssl=verify-ca&ssl-ca=${ours.cert}`, { hostname: 'localhost' }))).toBe('encrypted');
-  for (const address of [withOptions('ssl=true'), withOptions(`ssl-ca=${stranger.cert}`), withOptions(`ssl-ca=${ours.cert}`, { hostname: 'localhost' })]) {
-    await expect(use(address)).rejects.toMatchObject({ code: 'ACCESS_DENIED', message: expect.stringMatching(/^TLS could not/) });
+  expect(await use(withOptions(`ssl=verify-ca&ssl-ca=${ours.cert}`, { hostname: 'localhost' }))).toBe(
+    'encrypted',
+  );
+  for (const address of [
+    withOptions('ssl=true'),
+    withOptions(`ssl-ca=${stranger.cert}`),
+    withOptions(`ssl-ca=${ours.cert}`, { hostname: 'localhost' }),
+  ]) {
+    await expect(use(address)).rejects.toMatchObject({
+      code: 'ACCESS_DENIED',
+      message: expect.stringMatching(/^TLS could not/),
+    });
   }
 
   const asApp = (password) =>
-    withOptions(`ssl-ca=${ours.cert}&ssl-cert=${client.cert}&ssl-key=${client.key}&password-file=${fileWith(password)}`, { username: 'app' });
-  for (const saved of ['p#ss wörd', '\ufeffp#ss wörd\r\n', '\np#ss wörd\n\n']) expect(await use(asApp(saved))).toBe('encrypted');
-  for (const [saved, words] of [['hunter2\nmore\n', /not one line/], ['\n', /is empty/], ['hunter2', /Access was denied/]]) {
+    withOptions(
+      `ssl-ca=${ours.cert}&ssl-cert=${client.cert}&ssl-key=${client.key}&password-file=${fileWith(password)}`,
+      { username: 'app' },
+    );
+  for (const saved of ['p#ss wörd', '\ufeffp#ss wörd\r\n', '\np#ss wörd\n\n'])
+    expect(await use(asApp(saved))).toBe('encrypted');
+  for (const [saved, words] of [
+    ['hunter2\nmore\n', /not one line/],
+    ['\n', /is empty/],
+    ['hunter2', /Access was denied/],
+  ]) {
     const error = await use(asApp(saved)).catch((thrown) => thrown);
     expect(error.message).toMatch(words);
     expect(inspect(error)).not.toContain('hunter2');
@@ -75,16 +108,18 @@ test('TLS, a socket and a password file work from the address, and a wrong certi
 
 test('an address that asks for TLS never falls back to plain text', async () => {
   const db = await mysql.create((await privateServer()).address);
-  await expect(use(changeAddress(db.address, { search: 'ssl=unverified' }))).rejects.toThrow(/^TLS could not/);
+  await expect(use(changeAddress(db.address, { search: 'ssl=unverified' }))).rejects.toThrow(
+    /^TLS could not/,
+  );
 });
 
 test("init --print-sql gives what a team's own tool needs, on both engines", async () => {
   const [onMysql, onSqlite] = [await mysql.create((await privateServer()).address), await sqlite.create()];
   const printed = async (store) => succeeded(await runCli(['init', '--print-sql'], { store })).stdout;
-  execFileSync('mariadb', clientArgs(onMysql.address), { input: await printed('mysql://nobody@127.0.0.1:1/any') });
-  const { connection, commit } = await onSqlite.begin();
-  await commit();
-  connection.exec(await printed('absent.db'));
+  execFileSync('mariadb', clientArgs(onMysql.address), {
+    input: await printed('mysql://nobody@127.0.0.1:1/any'),
+  });
+  new Sqlite(onSqlite.address).exec(await printed('absent.db')).close();
 
   for (const db of [onMysql, onSqlite]) {
     const store = await db.open({ migrate: false });
@@ -92,7 +127,9 @@ test("init --print-sql gives what a team's own tool needs, on both engines", asy
     await makeGarbage(store, 2);
     expect(await store.purge()).toMatchObject({ messages: 2 });
   }
-  expect(await onSqlite.query('SELECT * FROM pragma_journal_mode, pragma_auto_vacuum')).toEqual([{ journal_mode: 'wal', auto_vacuum: 2 }]);
+  expect(await onSqlite.query('SELECT * FROM pragma_journal_mode, pragma_auto_vacuum')).toEqual([
+    { journal_mode: 'wal', auto_vacuum: 2 },
+  ]);
 });
 
 test('a dump taken during collection restores to a store that checks clean and carries on', async () => {
@@ -112,7 +149,10 @@ test('a dump taken during collection restores to a store that checks clean and c
   })();
   await expect.poll(async () => (await store.report()).purged.messages).toBeGreaterThan(0);
   const args = clientArgs(db.address).toSpliced(1, 0, '--single-transaction', '--hex-blob');
-  const { stdout: dump } = await promisify(execFile)('mariadb-dump', args, { maxBuffer: 1e9, encoding: 'buffer' });
+  const { stdout: dump } = await promisify(execFile)('mariadb-dump', args, {
+    maxBuffer: 1e9,
+    encoding: 'buffer',
+  });
   isDumping = false;
   await traffic;
 

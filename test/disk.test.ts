@@ -50,7 +50,9 @@ describe('sqlite', () => {
     await makeGarbage(store, 200, { body });
     await store.purge();
     expect((await store.report()).disk.reclaimableBytes).toBeGreaterThan(18 * MB);
-    expect(succeeded(await cli(['compact'])).stderr).toMatch(/blocks writers, and needs about .* of free disk/);
+    expect(succeeded(await cli(['compact'])).stderr).toMatch(
+      /blocks writers, and needs about .* of free disk/,
+    );
     expect(sizeOf(db.address)).toBeLessThan(MB);
   });
 });
@@ -70,7 +72,9 @@ describe('mysql', () => {
     const { store, cli } = await afterALargePurge();
     const { disk } = await store.report();
     expect(disk.reclaimableBytes).toBeGreaterThan(45 * MB);
-    expect(succeeded(await cli(['compact', '--dry-run'])).stdout).toMatch(/Rebuilding spoolgc_parts needs about 2\.\d+ MB of free disk/);
+    expect(succeeded(await cli(['compact', '--dry-run'])).stdout).toMatch(
+      /Rebuilding spoolgc_parts needs about 2\.\d+ MB of free disk/,
+    );
     expect((await store.report()).disk.fileBytes).toBeGreaterThanOrEqual(disk.fileBytes);
 
     let isDone = false;
@@ -86,7 +90,10 @@ describe('mysql', () => {
     const { store, db, cli } = await afterALargePurge();
     const caller = await db.begin();
     await store.publish('t', { body: 'open' }, { connection: caller.connection });
-    expect(await cli(['compact'])).toMatchObject({ code: 1, stderr: expect.stringMatching(/Gave up on spoolgc_parts.* an open transaction/) });
+    expect(await cli(['compact'])).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/Gave up on spoolgc_parts.* an open transaction/),
+    });
     await store.publish('t', { body: 'not queued' });
     await caller.commit();
     expect((await store.compact()).reclaimedBytes).toBeGreaterThan(40 * MB);

@@ -14,10 +14,14 @@ const TAKEOVER = { timeout: 30_000 };
 const TEN_MINUTES_FAST = {
   TZ: 'America/Los_Angeles',
   NODE_OPTIONS:
-    '--import=data:text/javascript,const/**/D=Date;globalThis.Date=class/**/extends/**/D{constructor(...a){super(...(a.length?a:[D.now()+6e5]))}static/**/now(){return/**/D.now()+6e5}}'.replace('?', '%3F'),
+    '--import=data:text/javascript,const/**/D=Date;globalThis.Date=class/**/extends/**/D{constructor(...a){super(...(a.length?a:[D.now()+6e5]))}static/**/now(){return/**/D.now()+6e5}}'.replace(
+      '?',
+      '%3F',
+    ),
 };
 
-const startDaemon = (store, name, env?) => startCli(['daemon', '--engine-id', name, '--schedule', '* * * * * *'], { store, env });
+const startDaemon = (store, name, env?) =>
+  startCli(['daemon', '--engine-id', name, '--schedule', '* * * * * *'], { store, env });
 const ownerOf = async (store) => (await store.report()).owner?.engineId;
 
 async function withStandby(db) {
@@ -45,35 +49,42 @@ describe.each(engines)('$name', (engine) => {
 });
 
 // Each waits for a real lease to run out, so they wait together.
-test('a standby takes over from an owner that is killed, frozen or cut off inside a transaction', { timeout: 90_000 }, async () => {
-  async function takeOver(engine, fault) {
-    const { store, db } = await storeWithCli(['a'], engine);
-    await makeGarbage(store, 200);
-    const gate = engine === mysql && (await closeGate(db));
-    const proxy = engine === mysql && (await startProxy(db.address));
-    if (proxy) onTestFinished(() => proxy.close());
-    const first = startDaemon(proxy ? proxy.address : db.address, 'first');
-    await (gate ? gate.reached() : waitFor(() => ownerOf(store)));
-    await withStandby(db);
+test(
+  'a standby takes over from an owner that is killed, frozen or cut off inside a transaction',
+  { timeout: 90_000 },
+  async () => {
+    async function takeOver(engine, fault) {
+      const { store, db } = await storeWithCli(['a'], engine);
+      await makeGarbage(store, 200);
+      const gate = engine === mysql && (await closeGate(db));
+      const proxy = engine === mysql && (await startProxy(db.address));
+      if (proxy) onTestFinished(() => proxy.close());
+      const first = startDaemon(proxy ? proxy.address : db.address, 'first');
+      await (gate ? gate.reached() : waitFor(() => ownerOf(store)));
+      await withStandby(db);
 
-    const recover = fault(first, proxy);
-    if (gate) await gate.open();
-    // Its locks stop no manual purge, which says that they are there.
-    if (recover) expect(await store.purge()).toMatchObject({ messages: 0, stoppedBy: 'locked' });
-    await waitFor(async () => (await ownerOf(store)) === 'second' && (await db.count('spool')) === 0, TAKEOVER);
+      const recover = fault(first, proxy);
+      if (gate) await gate.open();
+      // Its locks stop no manual purge, which says that they are there.
+      if (recover) expect(await store.purge()).toMatchObject({ messages: 0, stoppedBy: 'locked' });
+      await waitFor(
+        async () => (await ownerOf(store)) === 'second' && (await db.count('spool')) === 0,
+        TAKEOVER,
+      );
 
-    if (!recover) return;
-    recover();
-    await waitFor(() => first.stderr.includes('standing by'), TAKEOVER);
-    expect(await ownerOf(store)).toBe('second');
-    expect(await store.check()).toMatchObject({ ok: true });
-    expect((await store.report()).purged.messages).toBe(200);
-  }
+      if (!recover) return;
+      recover();
+      await waitFor(() => first.stderr.includes('standing by'), TAKEOVER);
+      expect(await ownerOf(store)).toBe('second');
+      expect(await store.check()).toMatchObject({ ok: true });
+      expect((await store.report()).purged.messages).toBe(200);
+    }
 
-  await Promise.all([
-    takeOver(sqlite, (daemon) => void daemon.signal('SIGKILL')),
-    takeOver(mysql, (daemon) => void daemon.signal('SIGKILL')),
-    takeOver(mysql, (daemon) => (daemon.signal('SIGSTOP'), () => daemon.signal('SIGCONT'))),
-    takeOver(mysql, (_, proxy) => (proxy.freeze(), () => proxy.thaw())),
-  ]);
-});
+    await Promise.all([
+      takeOver(sqlite, (daemon) => void daemon.signal('SIGKILL')),
+      takeOver(mysql, (daemon) => void daemon.signal('SIGKILL')),
+      takeOver(mysql, (daemon) => (daemon.signal('SIGSTOP'), () => daemon.signal('SIGCONT'))),
+      takeOver(mysql, (_, proxy) => (proxy.freeze(), () => proxy.thaw())),
+    ]);
+  },
+);

@@ -33,13 +33,23 @@ describe.each(engines)('$name', (engine) => {
     const { store, db, cli } = await storeWithCli(['a'], engine);
     await makeGarbage(store, 3_000);
     const steps = [];
-    const result = await store.purge({ rate: 200, budget: '1s', onProgress: ({ messages }) => steps.push(messages) });
-    expect(result).toMatchObject({ complete: false, stoppedBy: 'budget', reason: 'Its time budget of 1s is spent.' });
+    const result = await store.purge({
+      rate: 200,
+      budget: '1s',
+      onProgress: ({ messages }) => steps.push(messages),
+    });
+    expect(result).toMatchObject({
+      complete: false,
+      stoppedBy: 'budget',
+      reason: 'Its time budget of 1s is spent.',
+    });
     expect(result.messages).toBeLessThanOrEqual(220);
     expect(steps).toEqual(steps.map((_, index) => 20 * (index + 1)));
     expect(await db.count('spool')).toBe(3_000 - result.messages);
 
-    expect(succeeded(await cli(['purge', '--rate', '10', '--budget', '200ms'])).stdout).toMatch(/stopped short.* leave out --budget/);
+    expect(succeeded(await cli(['purge', '--rate', '10', '--budget', '200ms'])).stdout).toMatch(
+      /stopped short.* leave out --budget/,
+    );
     expect(await store.purge()).toMatchObject({ complete: true });
     expect(await leftoverRows(db)).toEqual({});
   });
@@ -51,13 +61,24 @@ async function replicated() {
     privateServer('--server-id=2', '--read-only'),
   ]);
   const onReplica = (await mysql.create(replica.address)).query;
-  await onReplica(`CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = ${primary.port}, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos`);
+  await onReplica(
+    `CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = ${primary.port}, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos`,
+  );
   await onReplica('START SLAVE');
   const fresh = await storeWithCli(['a'], { create: () => mysql.create(primary.address) });
+  await fresh.db.query('CREATE USER app@localhost');
   await fresh.db.query('GRANT SELECT, INSERT, UPDATE, DELETE ON *.* TO app@localhost');
   const database = new URL(fresh.db.address).pathname.slice(1);
-  const replicatedCount = async () => Number((await onReplica(`SELECT COUNT(*) AS n FROM ${database}.spoolgc_spool`))[0].n);
-  return { ...fresh, primary, replica, onReplica, replicatedCount, asApp: changeAddress(fresh.db.address, { username: 'app' }) };
+  const replicatedCount = async () =>
+    Number((await onReplica(`SELECT COUNT(*) AS n FROM ${database}.spoolgc_spool`))[0].n);
+  return {
+    ...fresh,
+    primary,
+    replica,
+    onReplica,
+    replicatedCount,
+    asApp: changeAddress(fresh.db.address, { username: 'app' }),
+  };
 }
 
 test('collecting pauses while a real replica lags or has stopped, shows it, and goes on by itself', async () => {
@@ -67,12 +88,21 @@ test('collecting pauses while a real replica lags or has stopped, shows it, and 
 
   await onReplica('STOP SLAVE');
   const stopped = succeeded(await cli(['purge', '--replica', replica.address]));
-  expect(stopped.stdout).toMatch(/^Deleted 0 messages .* is not replicating\..* leaving out --replica overrides/);
+  expect(stopped.stdout).toMatch(
+    /^Deleted 0 messages .* is not replicating\..* leaving out --replica overrides/,
+  );
 
-  const { url, daemon, statusOf } = await startListeningDaemon(db.address, ['--replica', replica.address, '--max-lag', '1s']);
+  const { url, daemon, statusOf } = await startListeningDaemon(db.address, [
+    '--replica',
+    replica.address,
+    '--max-lag',
+    '1s',
+  ]);
   const pauseOf = async () => (await store.report()).collector.paused;
   await expect.poll(pauseOf).toMatch(/is not replicating/);
-  await expect.poll(async () => (await request(`${url}metrics`)).body).toMatch(/^spoolgc_collector_paused 1$/m);
+  await expect
+    .poll(async () => (await request(`${url}metrics`)).body)
+    .toMatch(/^spoolgc_collector_paused 1$/m);
   expect((await cli(['report'])).stdout).toMatch(/^ALARM: Collecting is paused/m);
   expect(await statusOf('healthz')).toBe(200);
   expect(await db.count('spool')).toBe(100);
@@ -84,7 +114,8 @@ test('collecting pauses while a real replica lags or has stopped, shows it, and 
   const lagging = await store.purge({ replicas: [replica.address], maxLag: '1s', budget: '1s' });
   expect(lagging).toMatchObject({ messages: 0, stoppedBy: 'paused' });
 
-  for (const statement of ['STOP SLAVE', 'CHANGE MASTER TO MASTER_DELAY = 0', 'START SLAVE']) await onReplica(statement);
+  for (const statement of ['STOP SLAVE', 'CHANGE MASTER TO MASTER_DELAY = 0', 'START SLAVE'])
+    await onReplica(statement);
   await expect.poll(() => leftoverRows(db)).toEqual({});
   await expect.poll(replicatedCount).toBe(0);
   expect(await pauseOf()).toBeUndefined();
@@ -106,7 +137,9 @@ test('a purge keeps bodies out of the binary log, or says what it will write the
   expect(privileged.logged).toBeLessThan(50_000);
 
   await garbage();
-  expect((await runCli(['purge', '--dry-run'], { store: asApp })).stdout).toMatch(/would write about 5\.02 MB to the binary log/);
+  expect((await runCli(['purge', '--dry-run'], { store: asApp })).stdout).toMatch(
+    /would write about 5\.02 MB to the binary log/,
+  );
   const limited = await openStore(asApp);
   onTestFinished(() => limited.close());
   const result = await logged(() => limited.purge());
@@ -126,7 +159,9 @@ test('after a failover, connections to the demoted server are dropped and work r
   await expect.poll(() => statusOf('healthz')).toBe(200);
 
   await db.query('SET GLOBAL read_only = 1');
-  store.work('a', async (delivery) => handled.push(await delivery.text())).on('error', (error) => errors.push(error.code));
+  store
+    .work('a', async (delivery) => handled.push(await delivery.text()))
+    .on('error', (error) => errors.push(error.code));
   await expect(store.publish('t', { body: 'refused' })).rejects.toMatchObject({ code: 'READ_ONLY' });
   await expect.poll(() => statusOf('healthz')).toBe(503);
   expect(errors).toContain('READ_ONLY');

@@ -28,6 +28,7 @@ export const inspect =
     const medium = await sharedScattered(engine, scaled(10_000), scaled(100_000));
     const large = await sharedScattered(engine, scaled(10_000), scaled(1_000_000));
     for (const { bed } of [small, medium, large]) {
+      await bed.restore();
       await withStore(bed, (store) => store.purge().then(() => store.runJob('sample')));
       await bed.settle();
     }

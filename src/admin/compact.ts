@@ -45,14 +45,26 @@ function makePlan(db: Database): Promise<CompactPlan> {
     if (db.engine === 'sqlite') {
       const blocksWriters = !(yield* readPages(tx)).auto_vacuum && reclaimableBytes > 0;
       // VACUUM writes a copy, and then writes that to the WAL.
-      return { fileBytes, reclaimableBytes, roomNeeded: blocksWriters ? 2 * (fileBytes - reclaimableBytes) : 0, tables: [], blocksWriters };
+      return {
+        fileBytes,
+        reclaimableBytes,
+        roomNeeded: blocksWriters ? 2 * (fileBytes - reclaimableBytes) : 0,
+        tables: [],
+        blocksWriters,
+      };
     }
     // Smallest first: what each gives back is room for the next.
     const tables = (yield* readTableSizes(tx, usage)).tables
       .filter((table) => table.reclaimableBytes > 0)
       .sort((a, b) => a.neededBytes - b.neededBytes);
     const roomNeeded = Math.max(0, ...tables.map((table) => table.neededBytes));
-    return { fileBytes, reclaimableBytes, roomNeeded, tables: tables.map(({ name }) => name), blocksWriters: false };
+    return {
+      fileBytes,
+      reclaimableBytes,
+      roomNeeded,
+      tables: tables.map(({ name }) => name),
+      blocksWriters: false,
+    };
   });
 }
 
@@ -73,14 +85,20 @@ async function rebuild(db: MysqlDatabase, tables: readonly string[]): Promise<vo
       .catch((cause: unknown) => {
         if (!hasCode(cause, 'LOCK_TIMEOUT', 'RETRY_TRANSACTION')) throw cause;
         const message = `Gave up on ${table}, having rebuilt ${done} of ${tables.length} tables: an open transaction uses it, and writers would have queued.`;
-        throw new SpoolgcError('LOCK_TIMEOUT', message, 'Run it again once that transaction has ended.', { cause });
+        throw new SpoolgcError('LOCK_TIMEOUT', message, 'Run it again once that transaction has ended.', {
+          cause,
+        });
       });
   }
 }
 
 /** Gives back the disk that deleted messages took. */
 export async function compact(db: Database, options: CompactOptions): Promise<CompactResult> {
-  const { onPlan, volume = db.engine === 'sqlite' ? dirname(db.name) : undefined } = checkFields(options, 'The options', ['dryRun', 'volume', 'onPlan']);
+  const { onPlan, volume = db.engine === 'sqlite' ? dirname(db.name) : undefined } = checkFields(
+    options,
+    'The options',
+    ['dryRun', 'volume', 'onPlan'],
+  );
   const dryRun = checkFlag(options.dryRun, 'dryRun');
   const freeBytes = volume === undefined ? Infinity : readVolume(volume).freeBytes;
   const plan = await makePlan(db);
@@ -88,13 +106,18 @@ export async function compact(db: Database, options: CompactOptions): Promise<Co
   if (dryRun) return { ...plan, dryRun, reclaimedBytes: 0 };
   if (plan.roomNeeded > freeBytes) {
     const message = `Compacting needs about ${formatSize(plan.roomNeeded)}, and only ${formatSize(freeBytes)} is free. Nothing was changed.`;
-    throw new SpoolgcError('DISK_FULL', message, 'Purge more first. Room inside the files is reused meanwhile.');
+    throw new SpoolgcError(
+      'DISK_FULL',
+      message,
+      'Purge more first. Room inside the files is reused meanwhile.',
+    );
   }
 
   if (db instanceof MysqlDatabase) await rebuild(db, plan.tables);
   else if (plan.blocksWriters) await db.autocommit((tx) => tx.write(sql`VACUUM`));
   const run = new Run(db);
   await shrinkFile(run, { keepsSpare: false });
-  if (run.shortfall) throw new SpoolgcError('LOCK_TIMEOUT', run.shortfall.reason, 'Run it again once that has ended.');
+  if (run.shortfall)
+    throw new SpoolgcError('LOCK_TIMEOUT', run.shortfall.reason, 'Run it again once that has ended.');
   return { ...plan, dryRun, reclaimedBytes: Math.max(0, plan.fileBytes - (await makePlan(db)).fileBytes) };
 }

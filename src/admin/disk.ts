@@ -39,7 +39,10 @@ function* readFileSizes(tx: Transaction): Work<{ sizes: Map<string, number>; isE
         WHERE table_schema = DATABASE() AND LEFT(table_name, 8) = 'spoolgc_'`,
   );
   const sizes = new Map(tables.map(({ name, bytes }) => [name, bytes]));
-  const spaces = tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb ? 'innodb_sys_tablespaces' : 'innodb_tablespaces';
+  const spaces =
+    tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb
+      ? 'innodb_sys_tablespaces'
+      : 'innodb_tablespaces';
   try {
     const files = yield* tx.rows(
       TABLE_SIZE,
@@ -79,13 +82,21 @@ function* estimateContents(tx: Transaction, usage: UsageSums): Work<Map<string, 
 }
 
 /** On MySQL. */
-export function* readTableSizes(tx: Transaction, usage: UsageSums): Work<{ tables: TableSize[]; isEstimate: boolean }> {
+export function* readTableSizes(
+  tx: Transaction,
+  usage: UsageSums,
+): Work<{ tables: TableSize[]; isEstimate: boolean }> {
   const { sizes, isEstimate } = yield* readFileSizes(tx);
   const contents = yield* estimateContents(tx, usage);
   const tables = [...sizes].map(([name, fileBytes]) => {
     const neededBytes = Math.min(fileBytes, Math.round(1.2 * (contents.get(name) ?? fileBytes)));
     const unused = fileBytes - neededBytes;
-    return { name, fileBytes, neededBytes, reclaimableBytes: unused > Math.max(SLACK, fileBytes / 10) ? unused : 0 };
+    return {
+      name,
+      fileBytes,
+      neededBytes,
+      reclaimableBytes: unused > Math.max(SLACK, fileBytes / 10) ? unused : 0,
+    };
   });
   return { tables, isEstimate };
 }

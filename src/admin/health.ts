@@ -18,7 +18,8 @@ export interface CollectorHealth {
 export function* readCollectorHealth(tx: Transaction): Work<CollectorHealth> {
   const heartbeat = yield* HEARTBEAT.read(tx);
   const lastPassAt = heartbeat && isoTime(heartbeat.at);
-  if (heartbeat && heartbeat.age <= heartbeat.value.allowance) return { lastPassAt, paused: heartbeat.value.paused };
+  if (heartbeat && heartbeat.age <= heartbeat.value.allowance)
+    return { lastPassAt, paused: heartbeat.value.paused };
 
   const runs = [
     ...(yield* readRuns(tx, sql`r.job = 'rollup'`, 1)),

@@ -77,7 +77,17 @@ export function* readHolderReports(
     const count = messages === 0 ? noCount() : counts.get(id);
     const scanned = count && { ...figuresOf(count), exclusiveBytes: Math.min(bytes, count.exclusiveBytes) };
     const fresh = !isCurrent && messages !== 0 && rank < MOST_PROBED ? yield* probe(tx, id, count) : {};
-    reports.push({ name, kind, topic, paused, ...scanned, ...fresh, messages, bytes, expired: usage.of(id).expired });
+    reports.push({
+      name,
+      kind,
+      topic,
+      paused,
+      ...scanned,
+      ...fresh,
+      messages,
+      bytes,
+      expired: usage.of(id).expired,
+    });
   }
   return reports;
 }

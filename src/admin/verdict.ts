@@ -42,10 +42,21 @@ export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts
 
 export function alarmsOf({ collector, lastCheck, holders, movedTo, broker }: Facts): Alarm[] {
   if (movedTo !== undefined) {
-    return [{ kind: 'moved', message: `The store is sealed by its move to ${movedTo}. Use that, or undo the seal.`, command: 'copy --unseal' }];
+    return [
+      {
+        kind: 'moved',
+        message: `The store is sealed by its move to ${movedTo}. Use that, or undo the seal.`,
+        command: 'copy --unseal',
+      },
+    ];
   }
   const alarms: Alarm[] = [];
-  if (collector.paused) alarms.push({ kind: 'paused', message: `Collecting is paused. ${collector.paused}`, command: 'report --watch' });
+  if (collector.paused)
+    alarms.push({
+      kind: 'paused',
+      message: `Collecting is paused. ${collector.paused}`,
+      command: 'report --watch',
+    });
   if (collector.problem) alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
   if (lastCheck && lastCheck.findings > 0) {
     alarms.push({

@@ -37,31 +37,53 @@ export type Activation = Definitions['activation'] & { name: string; topic: stri
 const MOST_READERS = 100;
 
 async function checkStatement(db: Database, statement: unknown): Promise<string> {
-  if (typeof statement !== 'string' || !/^(\s|--.*\n|\/\*[^]*?\*\/)*(INSERT|REPLACE|UPDATE|DELETE|WITH)\b/i.test(statement)) {
+  if (
+    typeof statement !== 'string' ||
+    !/^(\s|--.*\n|\/\*[^]*?\*\/)*(INSERT|REPLACE|UPDATE|DELETE|WITH)\b/i.test(statement)
+  ) {
     throw invalid('On SQLite, statement', statement, 'one INSERT, UPDATE or DELETE');
   }
-  await db.read((tx) => tx.rows({}, raw(`EXPLAIN ${statement}`))).catch((error: unknown) => {
-    // It compiled, and only lacks its values.
-    if (/Missing named parameter|Too few parameter/.test(messageOf(error))) return;
-    throw new SpoolgcError('INVALID_ARGUMENT', `The statement does not compile: ${messageOf((error as Error).cause ?? error)}.`, 'Correct it.');
-  });
+  await db
+    .read((tx) => tx.rows({}, raw(`EXPLAIN ${statement}`)))
+    .catch((error: unknown) => {
+      // It compiled, and only lacks its values.
+      if (/Missing named parameter|Too few parameter/.test(messageOf(error))) return;
+      throw new SpoolgcError(
+        'INVALID_ARGUMENT',
+        `The statement does not compile: ${messageOf((error as Error).cause ?? error)}.`,
+        'Correct it.',
+      );
+    });
   return statement;
 }
 
 async function targetOf(db: Database, name: string, { procedure, statement, runAs }: ActivateOptions) {
   if (db.engine === 'sqlite') {
-    if ((procedure ?? runAs) !== undefined) throw invalid('On SQLite, the target', procedure ?? runAs, 'a statement: it has no procedures and no users');
+    if ((procedure ?? runAs) !== undefined)
+      throw invalid(
+        'On SQLite, the target',
+        procedure ?? runAs,
+        'a statement: it has no procedures and no users',
+      );
     return { statement: await checkStatement(db, statement) };
   }
   if (statement !== undefined) throw invalid('On MySQL, the target', statement, 'a stored procedure');
   const checked = checkName(procedure ?? name, 'procedure');
-  return { procedure: checked, parameters: await db.read((tx) => readParameters(tx, checked)), runAs: optional(runAs, 'runAs', checkName) };
+  return {
+    procedure: checked,
+    parameters: await db.read((tx) => readParameters(tx, checked)),
+    runAs: optional(runAs, 'runAs', checkName),
+  };
 }
 
 /** Puts a backlog that was published before the activation in line, ahead of all that comes later. */
 async function lineUpBacklog(store: Context, holderId: number): Promise<void> {
   const lined: number[] = [];
-  const unordered = { holderId, state: 'queued', only: sql`t.ordering_key IS NULL AND t.lease_token = 0` } as const;
+  const unordered = {
+    holderId,
+    state: 'queued',
+    only: sql`t.ordering_key IS NULL AND t.lease_token = 0`,
+  } as const;
   await inBatches(
     store,
     {},
@@ -69,12 +91,24 @@ async function lineUpBacklog(store: Context, holderId: number): Promise<void> {
       return [unordered];
     },
     function* (tx, locked) {
-      const waiting = locked.filter((one) => one.state === 'queued' && one.ordering_key === undefined && one.lease_token === 0);
+      const waiting = locked.filter(
+        (one) => one.state === 'queued' && one.ordering_key === undefined && one.lease_token === 0,
+      );
       waiting.sort((a, b) => a.available_at - b.available_at || (a.message_id < b.message_id ? -1 : 1));
       const first = sumOf(lined, (count) => count) + 1;
-      const places = waiting.map((one, index) => ({ ...one, state: 'parked', ordering_key: SEQUENCE, line_position: first + index }));
+      const places = waiting.map((one, index) => ({
+        ...one,
+        state: 'parked',
+        ordering_key: SEQUENCE,
+        line_position: first + index,
+      }));
       for (const { message_id, line_position } of places) {
-        yield* updateReferences(tx, holderId, [message_id], sql`state = 'parked', ordering_key = ${SEQUENCE}, line_position = ${line_position}`);
+        yield* updateReferences(
+          tx,
+          holderId,
+          [message_id],
+          sql`state = 'parked', ordering_key = ${SEQUENCE}, line_position = ${line_position}`,
+        );
       }
       yield* joinLines(tx, places);
       // A batch that runs again only leaves a gap in the positions.
@@ -84,13 +118,29 @@ async function lineUpBacklog(store: Context, holderId: number): Promise<void> {
 }
 
 /** Binds a subscription to a procedure or a statement. Without one of that name, it makes one for `spoolgc_call`. */
-export async function activate(store: Context, activation: string, options: ActivateOptions): Promise<Activation> {
+export async function activate(
+  store: Context,
+  activation: string,
+  options: ActivateOptions,
+): Promise<Activation> {
   const { db } = store;
   const name = checkName(activation, "The activation's name");
-  const { retry, lease } = checkFields(options, 'The options', ['procedure', 'statement', 'maxReaders', 'runAs', 'retry', 'lease']);
-  const definition = { ...(await targetOf(db, name, options)), maxReaders: checkCount(options.maxReaders ?? 1, 'maxReaders', MOST_READERS) };
+  const { retry, lease } = checkFields(options, 'The options', [
+    'procedure',
+    'statement',
+    'maxReaders',
+    'runAs',
+    'retry',
+    'lease',
+  ]);
+  const definition = {
+    ...(await targetOf(db, name, options)),
+    maxReaders: checkCount(options.maxReaders ?? 1, 'maxReaders', MOST_READERS),
+  };
 
-  const existing = (await db.read((tx) => holdersNamed(tx, name))).find(({ kind }) => kind === 'subscription');
+  const existing = (await db.read((tx) => holdersNamed(tx, name))).find(
+    ({ kind }) => kind === 'subscription',
+  );
   const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
   if (db.engine === 'mysql' && JSON.stringify(earlier) !== JSON.stringify(definition)) {
     await db.autocommit(function* (tx) {
@@ -99,7 +149,13 @@ export async function activate(store: Context, activation: string, options: Acti
     });
   }
   const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
-  await subscribe(store, name, { ...settings, topic, retry: retry ?? settings.retry, lease: lease ?? settings.lease, update: true });
+  await subscribe(store, name, {
+    ...settings,
+    topic,
+    retry: retry ?? settings.retry,
+    lease: lease ?? settings.lease,
+    update: true,
+  });
 
   // A service's messages are in line already, one line for each conversation.
   const inSequence = definition.maxReaders === 1 && !topic.startsWith('service:');
@@ -109,7 +165,11 @@ export async function activate(store: Context, activation: string, options: Acti
     const slots = Array.from({ length: definition.maxReaders }, (_, slot) => [name, slot]);
     const present = yield* tx.rows({}, sql`SELECT 1 FROM spoolgc_reader_slots WHERE activation = ${name}`);
     // Those that exist are left alone, since a running call has its own locked.
-    yield* tx.insert('spoolgc_reader_slots (activation, slot)', slots.slice(present.length), onConflictKeep('slot'));
+    yield* tx.insert(
+      'spoolgc_reader_slots (activation, slot)',
+      slots.slice(present.length),
+      onConflictKeep('slot'),
+    );
     yield* define(tx, 'activation', name, definition);
   });
   return { name, topic, ...definition };
@@ -126,8 +186,10 @@ export async function deactivate({ db }: Context, name: string): Promise<boolean
   const definition = await db.read((tx) => findDefinition(tx, 'activation', name));
   await db.transaction(function* (tx) {
     yield* undefine(tx, 'activation', name);
-    for (const { id, in_sequence } of yield* holdersNamed(tx, name)) if (in_sequence) yield* updateHolder(tx, id, sql`in_sequence = 0`);
+    for (const { id, in_sequence } of yield* holdersNamed(tx, name))
+      if (in_sequence) yield* updateHolder(tx, id, sql`in_sequence = 0`);
   });
-  if (definition?.runAs !== undefined && db.engine === 'mysql') await db.autocommit((tx) => dropWrapper(tx, name));
+  if (definition?.runAs !== undefined && db.engine === 'mysql')
+    await db.autocommit((tx) => dropWrapper(tx, name));
   return definition !== undefined;
 }

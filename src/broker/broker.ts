@@ -3,8 +3,24 @@ import { setPaused } from '../delivery/pause.js';
 import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { activate, type ActivateOptions, type Activation } from './activation.js';
-import { begin, end, listConversations, send, type BeginOptions, type Conversation, type ConversationMessage, type EndOptions } from './conversations.js';
-import { declareContract, declareRoute, declareService, declareType, removeDeclaration, type REMOVABLE } from './declarations.js';
+import {
+  begin,
+  end,
+  listConversations,
+  send,
+  type BeginOptions,
+  type Conversation,
+  type ConversationMessage,
+  type EndOptions,
+} from './conversations.js';
+import {
+  declareContract,
+  declareRoute,
+  declareService,
+  declareType,
+  removeDeclaration,
+  type REMOVABLE,
+} from './declarations.js';
 import { listEvents, type BrokerEvent } from './events.js';
 import { listRejected, takeRejected, type RejectedRow, type RejectedSelection } from './rejects.js';
 import { enable } from './routines.js';
@@ -70,7 +86,11 @@ export class Broker {
   }
 
   /** `sent` is false if the other side has ended, or the conversation has timed out. */
-  send(conversation: string, message: ConversationMessage, options: WriteOptions = {}): Promise<{ sent: boolean }> {
+  send(
+    conversation: string,
+    message: ConversationMessage,
+    options: WriteOptions = {},
+  ): Promise<{ sent: boolean }> {
     return send(this.#store, conversation, message, options);
   }
 

@@ -33,7 +33,8 @@ function argumentsIn(body: Buffer): unknown[] | Record<string, unknown> {
   } catch {
     throw new PermanentFailure('The arguments are not JSON.');
   }
-  if (typeof parsed === 'object' && parsed !== null && !isLosslessNumber(parsed)) return parsed as Record<string, unknown>;
+  if (typeof parsed === 'object' && parsed !== null && !isLosslessNumber(parsed))
+    return parsed as Record<string, unknown>;
   throw new PermanentFailure('The arguments are neither a JSON object nor a JSON array.');
 }
 
@@ -50,16 +51,25 @@ function valuesFor(parameters: readonly Parameter[], delivery: Delivery, body: B
   const open = parameters.filter((parameter) => factFor(parameter) === undefined && !parameter.isOutput);
   const isCall = delivery.topic.startsWith(CALL_TOPIC);
   const given = !isCall && open.length <= 1 ? open.map(() => body) : argumentsIn(body);
-  const named = new Map(Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]));
+  const named = new Map(
+    Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]),
+  );
 
   const wanted = `The procedure takes (${open.map(({ name }) => name).join(', ')})`;
-  if (Array.isArray(given) && given.length !== open.length) throw new PermanentFailure(`${wanted}, and the message has ${given.length} arguments.`);
-  const stray = [...named.keys()].find((name) => !open.some((parameter) => parameter.name.toLowerCase() === name));
-  if (isCall && stray !== undefined) throw new PermanentFailure(`${wanted}, and the message has ${quoted(stray)}.`);
+  if (Array.isArray(given) && given.length !== open.length)
+    throw new PermanentFailure(`${wanted}, and the message has ${given.length} arguments.`);
+  const stray = [...named.keys()].find(
+    (name) => !open.some((parameter) => parameter.name.toLowerCase() === name),
+  );
+  if (isCall && stray !== undefined)
+    throw new PermanentFailure(`${wanted}, and the message has ${quoted(stray)}.`);
   return parameters.map((parameter) => {
     if (!open.includes(parameter)) return parameter.isOutput ? null : factFor(parameter);
-    const value = Array.isArray(given) ? given[open.indexOf(parameter)] : named.get(parameter.name.toLowerCase());
-    if (value === undefined) throw new PermanentFailure(`${wanted}, and the message lacks ${quoted(parameter.name)}.`);
+    const value = Array.isArray(given)
+      ? given[open.indexOf(parameter)]
+      : named.get(parameter.name.toLowerCase());
+    if (value === undefined)
+      throw new PermanentFailure(`${wanted}, and the message lacks ${quoted(parameter.name)}.`);
     return value;
   });
 }
@@ -68,11 +78,20 @@ function valuesFor(parameters: readonly Parameter[], delivery: Delivery, body: B
 const NO_SUCH_SAVEPOINT = 1305;
 const DEADLOCK = 1213;
 
-export async function callProcedure(connection: MysqlConnection, name: string, activation: Definitions['activation'], delivery: Delivery): Promise<void> {
+export async function callProcedure(
+  connection: MysqlConnection,
+  name: string,
+  activation: Definitions['activation'],
+  delivery: Delivery,
+): Promise<void> {
   const { procedure = '', parameters = [], runAs } = activation;
-  const values = valuesFor(parameters, delivery, await delivery.bytes()).map((value) => bindable(value, (digits) => digits));
+  const values = valuesFor(parameters, delivery, await delivery.bytes()).map((value) =>
+    bindable(value, (digits) => digits),
+  );
   const routine = runAs === undefined ? escapeId(procedure) : wrapperName(name);
-  const places = parameters.map(({ isOutput, type }) => (isOutput ? '@spoolgc_output' : /^bit/i.test(type) ? 'CAST(? AS UNSIGNED)' : '?'));
+  const places = parameters.map(({ isOutput, type }) =>
+    isOutput ? '@spoolgc_output' : /^bit/i.test(type) ? 'CAST(? AS UNSIGNED)' : '?',
+  );
   const bound = values.filter((_, index) => !parameters[index]?.isOutput) as (string | Buffer | null)[];
 
   await connection.query('SAVEPOINT spoolgc_call');
@@ -84,7 +103,8 @@ export async function callProcedure(connection: MysqlConnection, name: string, a
   await connection.query('RELEASE SAVEPOINT spoolgc_call').catch((error: unknown) => {
     if ((error as { errno?: number }).errno !== NO_SUCH_SAVEPOINT) throw failure ?? error;
     // Trying again would repeat whatever it has committed.
-    const message = 'The procedure ended the transaction itself, by COMMIT, ROLLBACK or DDL. What it committed has taken effect, and it is not retried.';
+    const message =
+      'The procedure ended the transaction itself, by COMMIT, ROLLBACK or DDL. What it committed has taken effect, and it is not retried.';
     throw new PermanentFailure(message, { cause: failure });
   });
   if (failure) throw failure;
@@ -97,7 +117,11 @@ function sqliteNumber(digits: string): bigint | number | string {
   return BigInt.asIntN(SQLITE_INTEGER_BITS, BigInt(digits)) === BigInt(digits) ? BigInt(digits) : digits;
 }
 
-export async function runStatement(handle: SqliteHandle, statement: string, delivery: Delivery): Promise<void> {
+export async function runStatement(
+  handle: SqliteHandle,
+  statement: string,
+  delivery: Delivery,
+): Promise<void> {
   const body = await delivery.bytes();
   const facts = Object.entries(factsOf(delivery, body)).filter(([, value]) => value !== undefined);
   const compiled = handle.prepare(statement);
@@ -105,13 +129,21 @@ export async function runStatement(handle: SqliteHandle, statement: string, deli
     const named = [...(Array.isArray(given) ? [] : Object.entries(given)), ...facts];
     const positional = Array.isArray(given) ? given.map((value) => bindable(value, sqliteNumber)) : [];
     try {
-      compiled.run(positional, Object.fromEntries(named.map(([name, value]) => [name, bindable(value, sqliteNumber)])));
+      compiled.run(
+        positional,
+        Object.fromEntries(named.map(([name, value]) => [name, bindable(value, sqliteNumber)])),
+      );
     } catch (error) {
       // The driver's complaint that a parameter has no value, before anything has run.
-      throw error instanceof RangeError ? new PermanentFailure(`The arguments do not fit the statement: ${error.message}.`) : error;
+      throw error instanceof RangeError
+        ? new PermanentFailure(`The arguments do not fit the statement: ${error.message}.`)
+        : error;
     }
   };
-  if (delivery.topic.startsWith(CALL_TOPIC)) return run(argumentsIn(body));
+  if (delivery.topic.startsWith(CALL_TOPIC)) {
+    run(argumentsIn(body));
+    return;
+  }
   // A statement that asks only for facts takes any body.
   try {
     run([]);

@@ -69,7 +69,7 @@ function* advanceAll(tx: Transaction, due: Due[]) {
 export async function collectConversations(run: Run): Promise<number> {
   let collected = 0;
   // One side's going makes the other's due.
-  for (let before = -1; collected > before; ) {
+  for (let before = -1; collected > before;) {
     before = collected;
     const now = await run.db.read(readClock);
     await sweep(run, {

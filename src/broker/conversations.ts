@@ -19,7 +19,16 @@ import type { Context } from '../store/context.js';
 import { holdersNamed } from '../store/holders.js';
 import { isLeased, lockReferences, messageIds, releaseReferences } from '../store/references.js';
 import { END, ERROR, transmit, type Said } from './dialog.js';
-import { ENDPOINT, farHandle, insertEndpoint, isInitiator, lockEndpoint, NEVER, newInitiatorHandle, type Endpoint } from './endpoints.js';
+import {
+  ENDPOINT,
+  farHandle,
+  insertEndpoint,
+  isInitiator,
+  lockEndpoint,
+  NEVER,
+  newInitiatorHandle,
+  type Endpoint,
+} from './endpoints.js';
 
 export interface BeginOptions extends WriteOptions {
   from: string;
@@ -66,7 +75,11 @@ export function* checkAccepts(tx: Transaction, service: string, contract: string
 /** Returns the initiator's handle. */
 export async function begin(store: Context, options: BeginOptions): Promise<string> {
   checkFields(options, 'The options', ['from', 'to', 'contract', 'lifetime', 'connection']);
-  const [from, to, contract] = [checkName(options.from, 'from'), checkName(options.to, 'to'), checkName(options.contract, 'contract')];
+  const [from, to, contract] = [
+    checkName(options.from, 'from'),
+    checkName(options.to, 'to'),
+    checkName(options.contract, 'contract'),
+  ];
   const lifetime = parseDuration(options.lifetime ?? 30 * DAY, 'lifetime');
   const handle = newInitiatorHandle();
   await store.write(options, function* (tx) {
@@ -76,8 +89,21 @@ export async function begin(store: Context, options: BeginOptions): Promise<stri
     if (!is_remote) yield* checkAccepts(tx, to, contract);
     const now = yield* readClock(tx);
     const common = { contract, is_remote, created_at: now };
-    yield* insertEndpoint(tx, { ...common, handle, service: from, far_service: to, expires_at: now + lifetime });
-    if (!is_remote) yield* insertEndpoint(tx, { ...common, handle: farHandle(handle), service: to, far_service: from, expires_at: NEVER });
+    yield* insertEndpoint(tx, {
+      ...common,
+      handle,
+      service: from,
+      far_service: to,
+      expires_at: now + lifetime,
+    });
+    if (!is_remote)
+      yield* insertEndpoint(tx, {
+        ...common,
+        handle: farHandle(handle),
+        service: to,
+        far_service: from,
+        expires_at: NEVER,
+      });
   });
   return formatId(handle);
 }
@@ -87,36 +113,69 @@ export function* sendWithin(tx: Transaction, handle: Id, said: Said): Work<strin
   const endpoint = yield* lockEndpoint(tx, handle);
   const hasTimedOut = endpoint !== undefined && endpoint.expires_at <= (yield* readClock(tx));
   if (!endpoint || (endpoint.closed && !hasTimedOut)) {
-    throw new SpoolgcError('CONVERSATION_ENDED', `Conversation ${formatId(handle)} has ended, or never began.`, 'Begin a new one.');
+    throw new SpoolgcError(
+      'CONVERSATION_ENDED',
+      `Conversation ${formatId(handle)} has ended, or never began.`,
+      'Begin a new one.',
+    );
   }
   const side = isInitiator(handle) ? 'initiator' : 'target';
   const { messages } = yield* definitionOf(tx, 'contract', endpoint.contract);
   const sender = Object.hasOwn(messages, said.type) ? messages[said.type] : undefined;
   if (sender !== side && sender !== 'any') {
-    throw violation(`The contract ${quoted(endpoint.contract)} does not let the ${side} send ${quoted(said.type)}.`);
+    throw violation(
+      `The contract ${quoted(endpoint.contract)} does not let the ${side} send ${quoted(said.type)}.`,
+    );
   }
-  const { content } = draftOf({ body: said.body, contentType: said.contentType, properties: said.properties });
+  const { content } = draftOf({
+    body: said.body,
+    contentType: said.contentType,
+    properties: said.properties,
+  });
   if (content.size > LIMITS.validatedBytes) {
-    throw pastLimit('The message is too large for a conversation', content.size, LIMITS.validatedBytes, 'bytes', 'Publish it, and send its id.');
+    throw pastLimit(
+      'The message is too large for a conversation',
+      content.size,
+      LIMITS.validatedBytes,
+      'bytes',
+      'Publish it, and send its id.',
+    );
   }
   checkBody(content, said.type, yield* definitionOf(tx, 'type', said.type));
   // No error, or a handler that answers a sender who did not wait would fail until it is suspended.
   return endpoint.far_closed || hasTimedOut ? undefined : yield* transmit(tx, endpoint, said);
 }
 
-export async function send(store: Context, conversation: string, message: ConversationMessage, options: WriteOptions): Promise<{ sent: boolean }> {
+export async function send(
+  store: Context,
+  conversation: string,
+  message: ConversationMessage,
+  options: WriteOptions,
+): Promise<{ sent: boolean }> {
   const handle = parseId(conversation);
-  const { type, body = '', ...rest } = checkFields(message, 'A message', ['type', 'body', 'contentType', 'properties']);
-  if (typeof body !== 'string' && !(body instanceof Uint8Array)) throw invalid('body', body, 'a string or bytes');
+  const {
+    type,
+    body = '',
+    ...rest
+  } = checkFields(message, 'A message', ['type', 'body', 'contentType', 'properties']);
+  if (typeof body !== 'string' && !(body instanceof Uint8Array))
+    throw invalid('body', body, 'a string or bytes');
   const said = { ...rest, type: checkName(type, 'type'), body };
-  const queue = await store.write(checkFields(options, 'The options', ['connection']), (tx) => sendWithin(tx, handle, said));
+  const queue = await store.write(checkFields(options, 'The options', ['connection']), (tx) =>
+    sendWithin(tx, handle, said),
+  );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return { sent: queue !== undefined };
 }
 
 /** The messages of this conversation in its service's queue, up to `limit`. */
-export function* readUnread(tx: Transaction, endpoint: Endpoint, limit: number): Work<{ holderId: number; ids: Id[] }> {
-  const holderId = (yield* holdersNamed(tx, endpoint.service)).find(({ kind }) => kind === 'subscription')?.id ?? 0;
+export function* readUnread(
+  tx: Transaction,
+  endpoint: Endpoint,
+  limit: number,
+): Work<{ holderId: number; ids: Id[] }> {
+  const holderId =
+    (yield* holdersNamed(tx, endpoint.service)).find(({ kind }) => kind === 'subscription')?.id ?? 0;
   const rows = yield* tx.fresh((own) =>
     own.rows(
       { message_id: column.id },
@@ -134,32 +193,47 @@ export function* endWithin(tx: Transaction, handle: Id, error: string | undefine
   // This side has said that it is done, and may have no reader at all. The message in hand is its reader's to settle.
   const { holderId, ids } = yield* readUnread(tx, endpoint, LIMITS.deliveriesPerReceive);
   const now = yield* readClock(tx);
-  yield* releaseReferences(tx, (yield* lockReferences(tx, holderId, ids)).filter((reference) => !isLeased(reference, now)));
-  return yield* transmit(tx, endpoint, { type: error === undefined ? END : ERROR, body: error?.slice(0, LIMITS.errorLength).toWellFormed() ?? '' });
+  yield* releaseReferences(
+    tx,
+    (yield* lockReferences(tx, holderId, ids)).filter((reference) => !isLeased(reference, now)),
+  );
+  return yield* transmit(tx, endpoint, {
+    type: error === undefined ? END : ERROR,
+    body: error?.slice(0, LIMITS.errorLength).toWellFormed() ?? '',
+  });
 }
 
 /** Whether this call ended it. */
 export async function end(store: Context, conversation: string, options: EndOptions): Promise<boolean> {
   const handle = parseId(conversation);
   const { error } = checkFields(options, 'The options', ['error', 'connection']);
-  const queue = await store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error)));
+  const queue = await store.write(options, (tx) =>
+    endWithin(tx, handle, error === undefined ? undefined : errorText(error)),
+  );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return queue !== undefined;
 }
 
 /** The endpoints in this store, oldest first. */
-export async function listConversations(store: Context, options: { limit?: number }): Promise<Conversation[]> {
+export async function listConversations(
+  store: Context,
+  options: { limit?: number },
+): Promise<Conversation[]> {
   const limit = checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit', 100_000);
-  const rows = await store.db.read((tx) => tx.rows(ENDPOINT, sql`SELECT * FROM spoolgc_conversations ORDER BY handle LIMIT ${limit}`));
-  return rows.map(({ handle, service, far_service, contract, closed, far_closed, sent, received, created_at }) => ({
-    conversation: formatId(handle),
-    side: isInitiator(handle) ? 'initiator' : 'target',
-    service,
-    farService: far_service,
-    contract,
-    state: closed ? (far_closed ? 'ended' : 'ended here') : far_closed ? 'ended there' : 'open',
-    sent,
-    received,
-    beganAt: isoTime(created_at),
-  }));
+  const rows = await store.db.read((tx) =>
+    tx.rows(ENDPOINT, sql`SELECT * FROM spoolgc_conversations ORDER BY handle LIMIT ${limit}`),
+  );
+  return rows.map(
+    ({ handle, service, far_service, contract, closed, far_closed, sent, received, created_at }) => ({
+      conversation: formatId(handle),
+      side: isInitiator(handle) ? 'initiator' : 'target',
+      service,
+      farService: far_service,
+      contract,
+      state: closed ? (far_closed ? 'ended' : 'ended here') : far_closed ? 'ended there' : 'open',
+      sent,
+      received,
+      beganAt: isoTime(created_at),
+    }),
+  );
 }

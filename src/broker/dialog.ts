@@ -50,7 +50,11 @@ function* enqueue(tx: Transaction, topic: string, message: Parameters<typeof dra
 }
 
 /** Puts a message in the queue of the endpoint's own service. */
-export function* handOver(tx: Transaction, endpoint: Endpoint, { type, body, contentType, properties }: Said): Work<void> {
+export function* handOver(
+  tx: Transaction,
+  endpoint: Endpoint,
+  { type, body, contentType, properties }: Said,
+): Work<void> {
   const conversation = formatId(endpoint.handle);
   const write = () =>
     enqueue(tx, serviceTopic(endpoint.service), {
@@ -83,7 +87,19 @@ export function* transmit(tx: Transaction, endpoint: Endpoint, said: Said): Work
     return endpoint.far_service;
   }
   const { type, body, contentType, properties } = said;
-  const envelope: Envelope = { handle, number, from: endpoint.service, to: endpoint.far_service, contract: endpoint.contract, type };
-  yield* enqueue(tx, routeQueue(endpoint.far_service), { body, contentType, properties: { envelope, properties }, orderingKey: handle });
+  const envelope: Envelope = {
+    handle,
+    number,
+    from: endpoint.service,
+    to: endpoint.far_service,
+    contract: endpoint.contract,
+    type,
+  };
+  yield* enqueue(tx, routeQueue(endpoint.far_service), {
+    body,
+    contentType,
+    properties: { envelope, properties },
+    orderingKey: handle,
+  });
   return routeQueue(endpoint.far_service);
 }

@@ -47,7 +47,11 @@ export function endpointsOf(handles: readonly Id[]): KeyList {
   return byIds('spoolgc_conversations', 'handle', handles.toSorted());
 }
 
-export function* readEndpoints(tx: Transaction, handles: readonly Id[], lock: Sql = NOTHING): Work<Map<Id, Endpoint>> {
+export function* readEndpoints(
+  tx: Transaction,
+  handles: readonly Id[],
+  lock: Sql = NOTHING,
+): Work<Map<Id, Endpoint>> {
   const rows = yield* tx.rows(ENDPOINT, sql`SELECT t.* FROM ${endpointsOf(handles).rows} ${lock}`);
   return new Map(rows.map((row) => [row.handle, row]));
 }
@@ -55,19 +59,40 @@ export function* readEndpoints(tx: Transaction, handles: readonly Id[], lock: Sq
 /** Locks an endpoint, and the far one if it is in this store, always in the same order. */
 export function* lockEndpoint(tx: Transaction, handle: Id): Work<Endpoint | undefined> {
   // Read first, since locking a missing row would lock a gap.
-  const seen = (yield* tx.fresh((own) => readEndpoints(own, [handle]))).get(handle) ?? (yield* readEndpoints(tx, [handle])).get(handle);
+  const seen =
+    (yield* tx.fresh((own) => readEndpoints(own, [handle]))).get(handle) ??
+    (yield* readEndpoints(tx, [handle])).get(handle);
   if (!seen) return undefined;
-  return (yield* readEndpoints(tx, seen.is_remote || seen.closed ? [handle] : [handle, farHandle(handle)], FOR_UPDATE)).get(handle);
+  return (yield* readEndpoints(
+    tx,
+    seen.is_remote || seen.closed ? [handle] : [handle, farHandle(handle)],
+    FOR_UPDATE,
+  )).get(handle);
 }
 
 export function insertEndpoint(
   tx: Transaction,
-  endpoint: Pick<Endpoint, 'handle' | 'service' | 'far_service' | 'contract' | 'is_remote' | 'created_at' | 'expires_at'>,
+  endpoint: Pick<
+    Endpoint,
+    'handle' | 'service' | 'far_service' | 'contract' | 'is_remote' | 'created_at' | 'expires_at'
+  >,
 ): Work<void> {
   const { handle, service, far_service, contract, is_remote, created_at, expires_at } = endpoint;
-  return tx.insert('spoolgc_conversations (handle, service, far_service, contract, is_remote, created_at, expires_at, due_at)', [
-    [idBytes(handle), service, far_service, contract, Number(is_remote), created_at, expires_at, expires_at],
-  ]);
+  return tx.insert(
+    'spoolgc_conversations (handle, service, far_service, contract, is_remote, created_at, expires_at, due_at)',
+    [
+      [
+        idBytes(handle),
+        service,
+        far_service,
+        contract,
+        Number(is_remote),
+        created_at,
+        expires_at,
+        expires_at,
+      ],
+    ],
+  );
 }
 
 export function updateEndpoint(tx: Transaction, handle: Id, assignments: Sql): Work<void> {

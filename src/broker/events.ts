@@ -27,7 +27,12 @@ export interface BrokerEvent {
 
 /** The database's own error, at whatever depth of causes. */
 function driverErrorIn(error: unknown): { errno?: number; sqlState?: string } {
-  const { errno, sqlState, code, cause } = Object(error) as { errno?: number; sqlState?: string; code?: unknown; cause?: unknown };
+  const { errno, sqlState, code, cause } = Object(error) as {
+    errno?: number;
+    sqlState?: string;
+    code?: unknown;
+    cause?: unknown;
+  };
   if (sqlState !== undefined) return { errno, sqlState };
   if (typeof code === 'string' && code.startsWith('SQLITE_')) return { sqlState: code };
   return cause === undefined ? {} : driverErrorIn(cause);
@@ -50,7 +55,8 @@ export function* recordEvent(
     sql`SELECT occurred_at, id FROM spoolgc_events ORDER BY occurred_at DESC, id DESC LIMIT 100 OFFSET ${EVENTS_KEPT}`,
   );
   const keys = surplus.map(({ occurred_at, id }) => [occurred_at, id]);
-  if (keys.length > 0) yield* tx.write(byKeys('spoolgc_events', { occurred_at: 'int', id: 'id' }, keys).remove);
+  if (keys.length > 0)
+    yield* tx.write(byKeys('spoolgc_events', { occurred_at: 'int', id: 'id' }, keys).remove);
 }
 
 /** Newest first. */

@@ -24,13 +24,21 @@ const CONVERSATIONS_AT_ONCE = 4;
 
 async function checkStillLeased(source: Database, { lease }: Delivery): Promise<void> {
   const stands = await source.read((tx) =>
-    tx.row({}, sql`SELECT 1 FROM spoolgc_refs WHERE message_id = ${idBytes(lease.messageId)} AND holder_id = ${lease.holderId} AND lease_token = ${lease.token}`),
+    tx.row(
+      {},
+      sql`SELECT 1 FROM spoolgc_refs WHERE message_id = ${idBytes(lease.messageId)} AND holder_id = ${lease.holderId} AND lease_token = ${lease.token}`,
+    ),
   );
   if (!stands) throw leaseLost([lease], 'Another daemon has forwarded it.');
 }
 
 /** In the far store. The endpoint's count of what it has received makes a repeat harmless. */
-function* accept(tx: Transaction, envelope: Envelope, said: Said, confirmFirst: () => Promise<void>): Work<void> {
+function* accept(
+  tx: Transaction,
+  envelope: Envelope,
+  said: Said,
+  confirmFirst: () => Promise<void>,
+): Work<void> {
   const { handle, number, from, to, contract } = envelope;
   const lock = () => readEndpoints(tx, [handle], FOR_UPDATE);
   let endpoint = (yield* lock()).get(handle);
@@ -39,7 +47,15 @@ function* accept(tx: Transaction, envelope: Envelope, said: Said, confirmFirst: 
     // Without a way back, the conversation could never end.
     yield* definitionOf(tx, 'route', from);
     const created_at = yield* readClock(tx);
-    yield* insertEndpoint(tx, { handle, service: to, far_service: from, contract, is_remote: true, created_at, expires_at: NEVER });
+    yield* insertEndpoint(tx, {
+      handle,
+      service: to,
+      far_service: from,
+      contract,
+      is_remote: true,
+      created_at,
+      expires_at: NEVER,
+    });
     // A forwarder that was frozen may wake after the whole conversation has come and gone.
     yield* awaited(confirmFirst());
     endpoint = (yield* lock()).get(handle);
@@ -48,23 +64,39 @@ function* accept(tx: Transaction, envelope: Envelope, said: Said, confirmFirst: 
 }
 
 /** Moves the messages for a service that lives in another store there, in order for each conversation. */
-export function startForwarder(store: Context, service: string, address: string): Worker & { closeRoute(): Promise<void> } {
+export function startForwarder(
+  store: Context,
+  service: string,
+  address: string,
+): Worker & { closeRoute(): Promise<void> } {
   let opening: Promise<Context> | undefined;
   async function open(): Promise<Context> {
     const db = await openDatabase(address, { migrate: false, connections: CONVERSATIONS_AT_ONCE });
     return Context.of(db).catch((error: unknown) => db.close().then(() => Promise.reject(error as Error)));
   }
   async function forward(delivery: Delivery): Promise<void> {
-    const { envelope, properties } = delivery.properties as { envelope?: Envelope; properties?: Record<string, unknown> };
+    const { envelope, properties } = delivery.properties as {
+      envelope?: Envelope;
+      properties?: Record<string, unknown>;
+    };
     if (!envelope) throw new PermanentFailure('It was published to a route, not sent in a conversation.');
     const far = await (opening ??= open()).catch((error: unknown) => {
       opening = undefined;
       throw error;
     });
-    const said = { type: envelope.type, body: await delivery.bytes(), contentType: delivery.contentType, properties };
+    const said = {
+      type: envelope.type,
+      body: await delivery.bytes(),
+      contentType: delivery.contentType,
+      properties,
+    };
     await far.db.transaction((tx) => accept(tx, envelope, said, () => checkStillLeased(store.db, delivery)));
     far.wakeups.wake([envelope.to]);
   }
-  const worker = work(store, routeQueue(service), forward, { concurrency: CONVERSATIONS_AT_ONCE, pollInterval: 250, stopTimeout: 3 * SECOND });
+  const worker = work(store, routeQueue(service), forward, {
+    concurrency: CONVERSATIONS_AT_ONCE,
+    pollInterval: 250,
+    stopTimeout: 3 * SECOND,
+  });
   return Object.assign(worker, { closeRoute: async () => (await opening?.catch(() => undefined))?.close() });
 }

@@ -22,7 +22,8 @@ const ROWS_PER_BATCH = 500;
 const BYTES_PER_BATCH = 4 * MiB;
 
 /** What a sender fills in. */
-export const SENT_COLUMNS = 'topic, body, content_type, properties, ordering_key, idempotency_key, conversation, message_type';
+export const SENT_COLUMNS =
+  'topic, body, content_type, properties, ordering_key, idempotency_key, conversation, message_type';
 
 /** On SQLite a body may have been inserted as text or as a number. */
 const BODY = byEngine({ mysql: raw('t.body'), sqlite: raw('CAST(t.body AS BLOB)') });
@@ -45,7 +46,11 @@ const ROW = {
 type Row = column.Row<typeof ROW>;
 
 function inboxRows(rows: readonly { id: number }[]): KeyList {
-  return byKeys('spoolgc_inbox', { id: 'int' }, rows.map(({ id }) => [id]));
+  return byKeys(
+    'spoolgc_inbox',
+    { id: 'int' },
+    rows.map(({ id }) => [id]),
+  );
 }
 
 function propertiesOf({ properties }: Row): Record<string, unknown> | undefined {
@@ -82,10 +87,19 @@ function* sendRows(tx: Transaction, rows: Row[], woken: Set<string>): Work<void>
     return;
   }
   if (first.topic !== undefined) throw invalid('The topic of a row for a conversation', first.topic, 'NULL');
-  const [handle, type, body = Buffer.alloc(0)] = [parseId(first.conversation), checkName(first.message_type, 'message_type'), first.bytes];
+  const [handle, type, body = Buffer.alloc(0)] = [
+    parseId(first.conversation),
+    checkName(first.message_type, 'message_type'),
+    first.bytes,
+  ];
   const queue = isEnding(type)
     ? yield* endWithin(tx, handle, type === END ? undefined : body.toString())
-    : yield* sendWithin(tx, handle, { type, body, contentType: first.content_type, properties: propertiesOf(first) });
+    : yield* sendWithin(tx, handle, {
+        type,
+        body,
+        contentType: first.content_type,
+        properties: propertiesOf(first),
+      });
   if (queue !== undefined) woken.add(queue);
 }
 
@@ -102,7 +116,10 @@ function* sendOrReject(tx: Transaction, rows: Row[], woken: Set<string>): Work<v
     sql`INSERT INTO spoolgc_inbox_rejects (${columns}, rejected_at, error)
         SELECT ${columns}, ${NOW}, ${refusal.message} FROM spoolgc_inbox WHERE id = ${id}`,
   );
-  yield* recordEvent(tx, refusal, { source: 'inbox', procedure: topic?.startsWith('call:') ? topic.slice(5, 69) : undefined });
+  yield* recordEvent(tx, refusal, {
+    source: 'inbox',
+    procedure: topic?.startsWith('call:') ? topic.slice(5, 69) : undefined,
+  });
 }
 
 /** Runs of rows for the same topic, in their order. */
@@ -110,7 +127,8 @@ function runsOf(rows: readonly Row[]): Row[][] {
   const runs: Row[][] = [];
   for (const row of rows) {
     const run = runs.at(-1);
-    const continues = run?.[0]?.topic === row.topic && run?.[0]?.conversation === undefined && row.conversation === undefined;
+    const continues =
+      run?.[0]?.topic === row.topic && run?.[0]?.conversation === undefined && row.conversation === undefined;
     if (run && continues) run.push(row);
     else runs.push([row]);
   }

@@ -22,16 +22,28 @@ import { callProcedure, runStatement } from './calls.js';
 // so a call that the server is still running for a killed daemon counts too.
 
 function slotsOf(activation: string, slots: readonly number[]) {
-  return byKeys('spoolgc_reader_slots', { activation: 'text', slot: 'int' }, slots.map((slot) => [activation, slot]));
+  return byKeys(
+    'spoolgc_reader_slots',
+    { activation: 'text', slot: 'int' },
+    slots.map((slot) => [activation, slot]),
+  );
 }
 
 function slotGate(activation: string, maxReaders: number): Gate {
   return function* (tx, wanted, take) {
     const all = slotsOf(activation, [...Array(maxReaders).keys()]);
-    const unlocked = yield* tx.rows({ slot: column.int }, sql`SELECT t.slot FROM ${all.rows} ${FOR_UPDATE_SKIP_LOCKED}`);
+    const unlocked = yield* tx.rows(
+      { slot: column.int },
+      sql`SELECT t.slot FROM ${all.rows} ${FOR_UPDATE_SKIP_LOCKED}`,
+    );
     const free = yield* tx.rows(
       { slot: column.int },
-      sql`SELECT t.slot FROM ${slotsOf(activation, unlocked.map(({ slot }) => slot)).rows}
+      sql`SELECT t.slot FROM ${
+        slotsOf(
+          activation,
+          unlocked.map(({ slot }) => slot),
+        ).rows
+      }
           LEFT JOIN ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = t.message_id AND r.holder_id = t.holder_id
             AND r.lease_token = t.lease_token AND r.available_at > ${NOW}
           WHERE r.message_id IS NULL`,
@@ -51,14 +63,21 @@ const preparedConnections = new WeakSet<MysqlConnection>();
 async function lockSlot(connection: MysqlConnection, activation: string, { lease }: Delivery): Promise<void> {
   if (!preparedConnections.has(connection)) {
     // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
-    await connection.query(`SET SESSION wait_timeout = ${IDLE_TIMEOUT}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`);
+    await connection.query(
+      `SET SESSION wait_timeout = ${IDLE_TIMEOUT}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
+    );
     preparedConnections.add(connection);
   }
-  const query = async (statement: Parameters<typeof mysqlText>[0]) => (await connection.query(mysqlText(statement)))[0] as { slot: number }[];
+  const query = async (statement: Parameters<typeof mysqlText>[0]) =>
+    (await connection.query(mysqlText(statement)))[0] as { slot: number }[];
   const isOurs = sql`activation = ${activation} AND message_id = ${idBytes(lease.messageId)} AND lease_token = ${lease.token}`;
   // Found first and then locked by its key, or it would wait for the other readers' slots.
   const [found] = await query(sql`SELECT slot FROM spoolgc_reader_slots WHERE ${isOurs}`);
-  const locked = found && (await query(sql`SELECT slot FROM spoolgc_reader_slots WHERE slot = ${found.slot} AND ${isOurs} FOR UPDATE`));
+  const locked =
+    found &&
+    (await query(
+      sql`SELECT slot FROM spoolgc_reader_slots WHERE slot = ${found.slot} AND ${isOurs} FOR UPDATE`,
+    ));
   if (!locked?.length) throw leaseLost([lease], 'Its reader slot has gone to another.');
 }
 
@@ -66,13 +85,20 @@ async function lockSlot(connection: MysqlConnection, activation: string, { lease
 export function startReaders(store: Context, name: string, activation: Definitions['activation']): Worker {
   const handler: TransactionalHandler = async (delivery, { connection }) => {
     if (store.db.engine === 'sqlite') {
-      if (activation.statement === undefined) throw new Error('It names a procedure, and SQLite has none. Activate it again with a statement.');
+      if (activation.statement === undefined)
+        throw new Error('It names a procedure, and SQLite has none. Activate it again with a statement.');
       return runStatement(connection as SqliteHandle, activation.statement, delivery);
     }
-    if (activation.procedure === undefined) throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
+    if (activation.procedure === undefined)
+      throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
     await lockSlot(connection as MysqlConnection, name, delivery);
     return callProcedure(connection as MysqlConnection, name, activation, delivery);
   };
-  const options = { transactional: true, concurrency: activation.maxReaders, pollInterval: 250, stopTimeout: 4 * SECOND };
-  return work(store, name, handler, options, slotGate(name, activation.maxReaders));
+  const options = {
+    transactional: true,
+    concurrency: activation.maxReaders,
+    pollInterval: 250,
+    stopTimeout: 4 * SECOND,
+  };
+  return work(store, name, handler, options, { gate: slotGate(name, activation.maxReaders) });
 }

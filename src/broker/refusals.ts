@@ -1,6 +1,7 @@
 import { hasCode, type SpoolgcError } from '../core/errors.js';
+import { newNonce } from '../core/ids.js';
 import type { Operation } from '../db/database.js';
-import { sql } from '../db/sql.js';
+import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
@@ -8,22 +9,30 @@ import type { Work } from '../db/work.js';
 export function isRefusal(error: unknown): error is SpoolgcError {
   return hasCode(
     error,
-    ...(['INVALID_ARGUMENT', 'INVALID_MESSAGE', 'LIMIT_EXCEEDED', 'NO_SUBSCRIBERS', 'THRESHOLD_REACHED'] as const),
+    ...([
+      'INVALID_ARGUMENT',
+      'INVALID_MESSAGE',
+      'LIMIT_EXCEEDED',
+      'NO_SUBSCRIBERS',
+      'THRESHOLD_REACHED',
+    ] as const),
     ...(['UNDECLARED', 'CONTRACT_VIOLATION', 'CONVERSATION_ENDED'] as const),
   );
 }
 
 /** Runs `operation`. If that is refused, it leaves nothing, the transaction goes on, and the refusal is returned. */
 export function* refusalOf(tx: Transaction, operation: Operation<unknown>): Work<SpoolgcError | undefined> {
-  yield* tx.write(sql`SAVEPOINT spoolgc_refusal`);
+  // These nest, and on MySQL a second savepoint of the same name replaces the first.
+  const savepoint = raw(`SAVEPOINT spoolgc_refusal_${newNonce()}`);
+  yield* tx.write(savepoint);
   let refusal: SpoolgcError | undefined;
   try {
     yield* operation(tx);
   } catch (error) {
     if (!isRefusal(error)) throw error;
     refusal = error;
-    yield* tx.write(sql`ROLLBACK TO SAVEPOINT spoolgc_refusal`);
+    yield* tx.write(sql`ROLLBACK TO ${savepoint}`);
   }
-  yield* tx.write(sql`RELEASE SAVEPOINT spoolgc_refusal`);
+  yield* tx.write(sql`RELEASE ${savepoint}`);
   return refusal;
 }

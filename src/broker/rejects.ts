@@ -28,7 +28,13 @@ export async function listRejected(db: Database, options: { limit?: number }): P
   const optionalText = column.nullable(column.text);
   const rows = await db.read((tx) =>
     tx.rows(
-      { id: column.int, topic: optionalText, conversation: optionalText, rejected_at: column.int, error: column.text },
+      {
+        id: column.int,
+        topic: optionalText,
+        conversation: optionalText,
+        rejected_at: column.int,
+        error: column.text,
+      },
       sql`SELECT id, topic, conversation, rejected_at, error FROM spoolgc_inbox_rejects ORDER BY id LIMIT ${limit}`,
     ),
   );
@@ -36,20 +42,40 @@ export async function listRejected(db: Database, options: { limit?: number }): P
 }
 
 /** Deletes rejected rows, having put them back into the inbox if `retries`. Says how many. */
-export async function takeRejected(db: Database, selection: RejectedSelection, retries: boolean): Promise<number> {
+export async function takeRejected(
+  db: Database,
+  selection: RejectedSelection,
+  retries: boolean,
+): Promise<number> {
   const id = optional(checkFields(selection, 'The options', ['id', 'all']).id, 'id', checkCount);
   if (checkFlag(selection.all, 'all') === (id !== undefined)) {
-    throw new SpoolgcError('INVALID_ARGUMENT', 'Name either one rejected row or all of them.', 'Pass an id, or all: true (--all).');
+    throw new SpoolgcError(
+      'INVALID_ARGUMENT',
+      'Name either one rejected row or all of them.',
+      'Pass an id, or all: true (--all).',
+    );
   }
   // One that is rejected again meanwhile is newer than this, and is not met twice.
-  const newest = await db.read((tx) => tx.onlyRow({ id: column.int, time: column.int }, sql`SELECT MAX(id) AS id, MAX(rejected_at) AS time FROM spoolgc_inbox_rejects`));
-  const chosen = id === undefined ? sql`id <= ${newest.id} AND rejected_at <= ${newest.time}` : sql`id = ${id}`;
-  for (let taken = 0; ; ) {
+  const newest = await db.read((tx) =>
+    tx.onlyRow(
+      { id: column.int, time: column.int },
+      sql`SELECT MAX(id) AS id, MAX(rejected_at) AS time FROM spoolgc_inbox_rejects`,
+    ),
+  );
+  const chosen =
+    id === undefined ? sql`id <= ${newest.id} AND rejected_at <= ${newest.time}` : sql`id = ${id}`;
+  for (let taken = 0; ;) {
     const count = await db.transaction(function* (tx) {
-      const rows = yield* tx.rows({ id: column.int }, sql`SELECT id FROM spoolgc_inbox_rejects WHERE ${chosen} ORDER BY id LIMIT ${ROWS_PER_BATCH} ${FOR_UPDATE}`);
+      const rows = yield* tx.rows(
+        { id: column.int },
+        sql`SELECT id FROM spoolgc_inbox_rejects WHERE ${chosen} ORDER BY id LIMIT ${ROWS_PER_BATCH} ${FOR_UPDATE}`,
+      );
       for (const row of rows) {
         const from = sql`FROM spoolgc_inbox_rejects WHERE id = ${row.id}`;
-        if (retries) yield* tx.write(sql`INSERT INTO spoolgc_inbox (${raw(SENT_COLUMNS)}) SELECT ${raw(SENT_COLUMNS)} ${from}`);
+        if (retries)
+          yield* tx.write(
+            sql`INSERT INTO spoolgc_inbox (${raw(SENT_COLUMNS)}) SELECT ${raw(SENT_COLUMNS)} ${from}`,
+          );
         yield* tx.write(sql`DELETE ${from}`);
       }
       return rows.length;

@@ -34,7 +34,11 @@ function accountOf(runAs: string): string {
 }
 
 /** A routine with that user's rights lets the call share the daemon's transaction, and needs no password. */
-export function* installWrapper(tx: Transaction, activation: string, { procedure = '', parameters = [], runAs }: Definitions['activation']): Work<void> {
+export function* installWrapper(
+  tx: Transaction,
+  activation: string,
+  { procedure = '', parameters = [], runAs }: Definitions['activation'],
+): Work<void> {
   if (runAs === undefined) return;
   const names = parameters.map((_, index) => `p${index}`);
   const declared = parameters.map(({ type }, index) => `p${index} ${type}`);
@@ -43,8 +47,13 @@ export function* installWrapper(tx: Transaction, activation: string, { procedure
            SQL SECURITY DEFINER CALL ${escapeId(procedure)}(${names.join(', ')})`),
   );
   // MariaDB would otherwise answer a mistyped user by creating one, with no password.
-  const strictly = tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR" : '';
-  yield* tx.write(raw(`${strictly} GRANT EXECUTE ON PROCEDURE ${wrapperName(activation)} TO ${accountOf(runAs)}`));
+  const strictly =
+    tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb
+      ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR"
+      : '';
+  yield* tx.write(
+    raw(`${strictly} GRANT EXECUTE ON PROCEDURE ${wrapperName(activation)} TO ${accountOf(runAs)}`),
+  );
 }
 
 export function dropWrapper(tx: Transaction, activation: string): Work<void> {
@@ -59,23 +68,46 @@ export function* readParameters(tx: Transaction, procedure: string): Work<Parame
   const isIt = (schemaColumn: string) =>
     sql`CAST(${raw(schemaColumn)} AS BINARY) = CAST(${inSchema} AS BINARY) AND routine_type = 'PROCEDURE'
         AND CAST(LOWER(specific_name) AS BINARY) = CAST(LOWER(${utf8(name)}) AS BINARY)`;
-  if (more.length > 0 || !(yield* tx.row({}, sql`SELECT 1 FROM information_schema.routines WHERE ${isIt('routine_schema')}`))) {
-    throw new SpoolgcError('UNDECLARED', `There is no procedure named ${quoted(procedure)} that this user can see.`, 'Create it first.');
+  if (
+    more.length > 0 ||
+    !(yield* tx.row({}, sql`SELECT 1 FROM information_schema.routines WHERE ${isIt('routine_schema')}`))
+  ) {
+    throw new SpoolgcError(
+      'UNDECLARED',
+      `There is no procedure named ${quoted(procedure)} that this user can see.`,
+      'Create it first.',
+    );
   }
   const rows = yield* tx.rows(
     { name: column.text, mode: column.text, type: column.text, charset: column.nullable(column.text) },
     sql`SELECT parameter_name AS name, parameter_mode AS mode, dtd_identifier AS type, character_set_name AS charset
         FROM information_schema.parameters WHERE ${isIt('specific_schema')} ORDER BY ordinal_position`,
   );
-  return rows.map(({ name: parameter, mode, type, charset }) => ({ name: parameter, type: charset ? TEXT : type, isOutput: mode !== 'IN' }));
+  return rows.map(({ name: parameter, mode, type, charset }) => ({
+    name: parameter,
+    type: charset ? TEXT : type,
+    isOutput: mode !== 'IN',
+  }));
 }
 
 /** Installs whichever routines are missing, and replaces none: a trigger may be calling them. */
 export async function enable(db: Database): Promise<void> {
   if (db.engine === 'mysql') {
     await db.autocommit(function* (tx) {
-      for (const routine of SENDING_ROUTINES) yield* tx.write(raw(`CREATE PROCEDURE IF NOT EXISTS ${routine}`));
-      for (const entry of yield* readCatalogue(tx)) if (entry.kind === 'activation') yield* installWrapper(tx, entry.name, entry.definition);
+      // Even IF NOT EXISTS waits for every transaction that has called the routine, and holds up new ones.
+      const rows = yield* tx.rows(
+        { name: column.text },
+        sql`SELECT routine_name AS name FROM information_schema.routines WHERE routine_schema = DATABASE()`,
+      );
+      const present = new Set(rows.map(({ name }) => name));
+      for (const routine of SENDING_ROUTINES) {
+        if (!present.has(routine.slice(0, routine.indexOf('('))))
+          yield* tx.write(raw(`CREATE PROCEDURE IF NOT EXISTS ${routine}`));
+      }
+      for (const entry of yield* readCatalogue(tx)) {
+        if (entry.kind === 'activation' && !present.has(wrapperName(entry.name)))
+          yield* installWrapper(tx, entry.name, entry.definition);
+      }
     });
   }
   await db.transaction((tx) => define(tx, 'switch', 'enabled', {}));

@@ -82,10 +82,17 @@ export function command<Args extends GlobalArgs>(spec: {
 }
 
 /** A word that further commands follow. */
-export function commandGroup(spec: { name: string; describe: string; examples: string[]; commands: Command[] }): Command {
+export function commandGroup(spec: {
+  name: string;
+  describe: string;
+  examples: string[];
+  commands: Command[];
+}): Command {
   return (parser) =>
     parser.command(spec.name, spec.describe, (group) => {
       for (const register of spec.commands) register(group);
-      return group.demandCommand(1, `Name a command after ${spec.name}`).epilogue(examplesInWords(spec.examples));
+      return group
+        .demandCommand(1, `Name a command after ${spec.name}`)
+        .epilogue(examplesInWords(spec.examples));
     });
 }

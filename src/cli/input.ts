@@ -74,14 +74,19 @@ export async function readWhole(file: string, mostBytes: number): Promise<Buffer
   let bytes = 0;
   for await (const chunk of readInput(file)) {
     chunks.push(chunk);
-    if ((bytes += chunk.length) > mostBytes) throw new CliError(`${nameOfInput(file)} has more than ${formatCount(mostBytes)} bytes.`, 'Use a smaller one.');
+    if ((bytes += chunk.length) > mostBytes)
+      throw new CliError(
+        `${nameOfInput(file)} has more than ${formatCount(mostBytes)} bytes.`,
+        'Use a smaller one.',
+      );
   }
   return Buffer.concat(chunks);
 }
 
 export async function readJsonFile(file: string): Promise<unknown> {
   const bytes = await readWhole(file, 16 * MiB);
-  if (!isUtf8(bytes) || bytes.includes(0)) throw new CliError(`${nameOfInput(file)} is not UTF-8 text.`, 'Save it as UTF-8.');
+  if (!isUtf8(bytes) || bytes.includes(0))
+    throw new CliError(`${nameOfInput(file)} is not UTF-8 text.`, 'Save it as UTF-8.');
   try {
     return JSON.parse(new TextDecoder().decode(bytes));
   } catch (error) {

@@ -10,7 +10,9 @@ export const PACING_OPTIONS = {
   'batch-time': text('How long one transaction should take (250ms)'),
 };
 
-export function pacingFrom(args: { replica?: string[] | undefined } & Partial<Record<'max-lag' | 'rate' | 'batch-time', string>>): PacingOptions {
+export function pacingFrom(
+  args: { replica?: string[] | undefined } & Partial<Record<'max-lag' | 'rate' | 'batch-time', string>>,
+): PacingOptions {
   return {
     replicas: args.replica,
     maxLag: optional(args['max-lag'], '--max-lag', parseDuration),

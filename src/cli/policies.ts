@@ -3,11 +3,11 @@ import { withChanges } from '../store/settings.js';
 // Policies on the command line: a value sets one, "off" removes it, and leaving it out keeps it.
 
 /** Parsed here, so that a refusal names the option as it was typed. */
-export function policy(
+export function policy<T>(
   value: string | undefined,
   option: string,
-  parse: (value: string, option: string) => number | undefined,
-): number | null | undefined {
+  parse: (value: string, option: string) => T,
+): T | null | undefined {
   if (value === undefined) return undefined;
   return value === 'off' ? null : parse(value, option);
 }

@@ -40,7 +40,10 @@ const REPLICATION = {
 };
 
 async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pause | undefined> {
-  const stopped = (problem: string) => ({ reason: `The replica ${replica.name} ${problem}`, isPassing: false });
+  const stopped = (problem: string) => ({
+    reason: `The replica ${replica.name} ${problem}`,
+    isPassing: false,
+  });
   const reading = replica.read((tx) =>
     tx.rows(REPLICATION, replica.server.isMariaDb ? sql`SHOW ALL SLAVES STATUS` : sql`SHOW REPLICA STATUS`),
   );
@@ -48,7 +51,10 @@ async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pa
   const channels = await reading.catch(messageOf);
   if (typeof channels === 'string') return stopped(`cannot be checked. ${channels}`);
   const lags = channels.map((channel) => {
-    const threads = [channel.Slave_IO_Running ?? channel.Replica_IO_Running, channel.Slave_SQL_Running ?? channel.Replica_SQL_Running];
+    const threads = [
+      channel.Slave_IO_Running ?? channel.Replica_IO_Running,
+      channel.Slave_SQL_Running ?? channel.Replica_SQL_Running,
+    ];
     const seconds = channel.Seconds_Behind_Master ?? channel.Seconds_Behind_Source;
     return threads.every((state) => state === 'Yes') && seconds !== undefined ? seconds * SECOND : NaN;
   });
@@ -73,7 +79,8 @@ export class Brakes {
     if (!Array.isArray(replicas) || replicas.some((address) => typeof address !== 'string')) {
       throw invalid('replicas', replicas, 'an array of addresses');
     }
-    if (replicas.length > 0 && db.engine === 'sqlite') throw invalid('A store with replicas', db.name, 'on MySQL');
+    if (replicas.length > 0 && db.engine === 'sqlite')
+      throw invalid('A store with replicas', db.name, 'on MySQL');
     this.maxLag = optional(maxLag, 'maxLag', parseDuration) ?? 10 * SECOND;
     this.replicas = replicas.map(parseServerAddress).map((address) => new MysqlDatabase(address, 2));
   }
@@ -92,7 +99,10 @@ export class Brakes {
   }
 
   private async look(): Promise<Pause | undefined> {
-    const looks = [...this.replicas.map((replica) => lookAtReplica(replica, this.maxLag)), this.lookAtCluster()];
+    const looks = [
+      ...this.replicas.map((replica) => lookAtReplica(replica, this.maxLag)),
+      this.lookAtCluster(),
+    ];
     const pauses = await Promise.all(looks);
     return pauses.find((pause) => pause?.isPassing === false) ?? pauses.find(Boolean);
   }
@@ -100,10 +110,17 @@ export class Brakes {
   private async lookAtCluster(): Promise<Pause | undefined> {
     if (!(this.db instanceof MysqlDatabase && this.db.server.isGalera)) return undefined;
     const rows = await this.db.read((tx) =>
-      tx.rows({ Variable_name: column.text, Value: column.text }, sql`SHOW GLOBAL STATUS LIKE 'wsrep_flow_control%'`),
+      tx.rows(
+        { Variable_name: column.text, Value: column.text },
+        sql`SHOW GLOBAL STATUS LIKE 'wsrep_flow_control%'`,
+      ),
     );
-    const status = (name: string) => rows.find((row) => row.Variable_name === `wsrep_flow_control_${name}`)?.Value;
-    const [before, now] = [this.flowControl, { at: performance.now(), pausedMs: Number(status('paused_ns')) / 1e6 }];
+    const status = (name: string) =>
+      rows.find((row) => row.Variable_name === `wsrep_flow_control_${name}`)?.Value;
+    const [before, now] = [
+      this.flowControl,
+      { at: performance.now(), pausedMs: Number(status('paused_ns')) / 1e6 },
+    ];
     this.flowControl = now;
     const wasOften = before && now.pausedMs - before.pausedMs > MOST_FLOW_CONTROL * (now.at - before.at);
     const reason = 'The Galera cluster is in flow control: a node cannot keep up.';

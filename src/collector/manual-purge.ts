@@ -39,16 +39,31 @@ export function binlogBytesFor(db: Database, { messages, bytes }: Purged): { bin
 }
 
 export async function purge(db: Database, options: PurgeOptions): Promise<PurgeResult> {
-  const { signal, onProgress } = checkFields(options, 'The options', ['dryRun', 'budget', 'signal', 'onProgress', ...PACING_FIELDS]);
-  if (signal !== undefined && !(signal instanceof AbortSignal)) throw invalid('signal', signal, 'an AbortSignal');
-  if (onProgress !== undefined && typeof onProgress !== 'function') throw invalid('onProgress', onProgress, 'a function');
+  const { signal, onProgress } = checkFields(options, 'The options', [
+    'dryRun',
+    'budget',
+    'signal',
+    'onProgress',
+    ...PACING_FIELDS,
+  ]);
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw invalid('signal', signal, 'an AbortSignal');
+  if (onProgress !== undefined && typeof onProgress !== 'function')
+    throw invalid('onProgress', onProgress, 'a function');
   const dryRun = checkFlag(options.dryRun, 'dryRun');
   const budget = optional(options.budget, 'budget', parseDuration);
   const pacing = pacingOf(db, options);
   try {
     const run = new Run(db, { ...pacing, signal, budget, waitsForLocks: true, lanes: LANES });
     const { messages, bytes } = await (dryRun ? db.snapshot(countCollectable) : collectAll(run, onProgress));
-    return { messages, bytes, complete: !run.shortfall, dryRun, ...run.shortfall, ...binlogBytesFor(db, { messages, bytes }) };
+    return {
+      messages,
+      bytes,
+      complete: !run.shortfall,
+      dryRun,
+      ...run.shortfall,
+      ...binlogBytesFor(db, { messages, bytes }),
+    };
   } finally {
     await pacing.brakes.close();
   }

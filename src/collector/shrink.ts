@@ -36,14 +36,16 @@ export async function shrinkFile(run: Run, { keepsSpare = true } = {}): Promise<
   const { db } = run;
   if (db.engine !== 'sqlite') return;
   const surplus = await db.read((tx) => countSurplusPages(tx, keepsSpare));
-  for (let left = surplus; left > 0 && !run.isOver(); ) {
+  for (let left = surplus; left > 0 && !run.isOver();) {
     const pages = Math.min(left, Math.ceil(run.pace.rows / 2));
     await run.batch((tx) => tx.write(raw(`PRAGMA incremental_vacuum(${pages})`)));
     left -= pages;
   }
   if (surplus === 0 && walBytes(db.name) <= (keepsSpare ? USUAL_WAL_BYTES : 0)) return;
   // It does not wait for a reader. The next pass tries again.
-  await db.autocommit((tx) => tx.write(sql`PRAGMA wal_checkpoint(TRUNCATE)`), { patience: 0 }).catch((error: unknown) => {
-    if (!hasCode(error, 'LOCK_TIMEOUT')) throw error;
-  });
+  await db
+    .autocommit((tx) => tx.write(sql`PRAGMA wal_checkpoint(TRUNCATE)`), { patience: 0 })
+    .catch((error: unknown) => {
+      if (!hasCode(error, 'LOCK_TIMEOUT')) throw error;
+    });
 }

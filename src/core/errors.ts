@@ -21,6 +21,7 @@ export type ErrorCode =
   | 'TRANSACTION_TOO_LARGE'
   | 'RETRY_TRANSACTION'
   | 'COMMIT_UNKNOWN'
+  | 'WRITE_FAILED'
   | 'DATABASE_ERROR'
   // What the caller passed
   | 'INVALID_ARGUMENT'
@@ -28,6 +29,7 @@ export type ErrorCode =
   | 'INVALID_CONNECTION'
   | 'STREAM_FAILED'
   | 'INVALID_MESSAGE'
+  | 'RELIABILITY_REFUSED'
   // What the store holds
   | 'NO_SUBSCRIBERS'
   | 'UNKNOWN_SUBSCRIPTION'

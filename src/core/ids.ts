@@ -1,4 +1,4 @@
-import { randomInt } from 'node:crypto';
+import { randomBytes, randomInt } from 'node:crypto';
 import { v7 } from 'uuid';
 import { quoted, SpoolgcError } from './errors.js';
 
@@ -9,9 +9,18 @@ export const ID_BYTES = 16;
 export const LOWEST_ID: Id = '0'.repeat(32);
 export const HIGHEST_ID: Id = 'f'.repeat(32);
 
+const last = { msecs: 0, seq: 0 };
+const scratch = Buffer.alloc(ID_BYTES);
+let entropy = Buffer.alloc(0);
+
+/** Ascending within a process. Asking the system for random bytes each time would be a fifth of a publish to memory. */
 export function newId(): Id {
-  // Passing any options object would lose the order of ids within a millisecond.
-  return v7(undefined, Buffer.allocUnsafe(ID_BYTES)).toString('hex');
+  const now = Date.now();
+  if (now > last.msecs) [last.msecs, last.seq] = [now, randomInt(2 ** 30)];
+  if (entropy.length === 0) entropy = randomBytes(256 * ID_BYTES);
+  const random = entropy;
+  entropy = entropy.subarray(ID_BYTES);
+  return v7({ msecs: last.msecs, seq: ++last.seq, random }, scratch).toString('hex');
 }
 
 export function idBytes(id: Id): Buffer {

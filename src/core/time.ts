@@ -1,4 +1,4 @@
-import { setTimeout } from 'node:timers/promises';
+import { setImmediate, setTimeout } from 'node:timers/promises';
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -24,6 +24,18 @@ export async function settlesWithin(promise: Promise<unknown>, ms: number): Prom
   } finally {
     timer.abort();
   }
+}
+
+/** The longest that a chain of calls keeps the event loop to itself, in milliseconds. */
+const LONGEST_TURN = 5;
+
+let turnBegan = 0;
+
+/** For calls that wait for no I/O: a loop of them would starve every timer, lease renewals included. */
+export async function letOthersRun(): Promise<void> {
+  if (performance.now() - turnBegan < LONGEST_TURN) return;
+  await setImmediate();
+  turnBegan = performance.now();
 }
 
 export function isoTime(ms: number): string {

@@ -34,11 +34,14 @@ export class BrokerLoop {
     while (!stop.aborted) {
       try {
         if (performance.now() >= lookAt) {
-          const entries = await this.store.db.read((tx) => readCatalogue(tx, sql`kind IN ('switch', 'activation', 'route')`));
+          const entries = await this.store.db.read((tx) =>
+            readCatalogue(tx, sql`kind IN ('switch', 'activation', 'route')`),
+          );
           this.follow(stop.reason === undefined ? entries : []);
           lookAt = performance.now() + CATALOGUE_POLL;
         }
-        if ((await moveInbox(this.store)) === 0) await sleep(this.isEnabled ? INBOX_POLL : CATALOGUE_POLL, stop);
+        if ((await moveInbox(this.store)) === 0)
+          await sleep(this.isEnabled ? INBOX_POLL : CATALOGUE_POLL, stop);
         failures = 0;
       } catch (error) {
         if (++failures === 1) this.logger.error(errorFields(error), 'cannot move the inbox; trying on');
@@ -51,13 +54,17 @@ export class BrokerLoop {
   private follow(entries: readonly Entry[]): void {
     this.isEnabled = entries.some(({ kind }) => kind === 'switch');
     const wanted = new Map(entries.map((entry) => [JSON.stringify(entry), entry]));
-    for (const [key, stop] of this.running) if (!wanted.has(key) && this.running.delete(key)) this.track(stop());
+    for (const [key, stop] of this.running)
+      if (!wanted.has(key) && this.running.delete(key)) this.track(stop());
     for (const [key, entry] of wanted) if (!this.running.has(key)) this.start(key, entry);
   }
 
   private start(key: string, entry: Entry): void {
     if (entry.kind === 'activation') {
-      const readers = this.watch(startReaders(this.store, entry.name, entry.definition), entry.definition.procedure);
+      const readers = this.watch(
+        startReaders(this.store, entry.name, entry.definition),
+        entry.definition.procedure,
+      );
       this.running.set(key, () => readers.stop());
     } else if (entry.kind === 'route') {
       const forwarder = this.watch(startForwarder(this.store, entry.name, entry.definition.address));
@@ -70,11 +77,20 @@ export class BrokerLoop {
     return worker.on('error', (error: unknown, delivery?: Delivery) => {
       // The event log has each failure. Here, one that repeats is said once.
       if (messageOf(error) !== lastLogged) {
-        const fields = { subscription: delivery?.subscription, id: delivery?.id, procedure, error: messageOf(error) };
+        const fields = {
+          subscription: delivery?.subscription,
+          id: delivery?.id,
+          procedure,
+          error: messageOf(error),
+        };
         this.logger.warn(fields, delivery ? 'a message failed' : 'cannot take messages; trying on');
       }
       lastLogged = messageOf(error);
-      const about = delivery && { source: delivery.subscription, procedure, messageId: delivery.lease.messageId };
+      const about = delivery && {
+        source: delivery.subscription,
+        procedure,
+        messageId: delivery.lease.messageId,
+      };
       if (about) this.track(this.store.db.transaction((tx) => recordEvent(tx, error, about)));
     });
   }

@@ -50,7 +50,14 @@ export class Collector {
     private readonly store: Context,
     options: CollectorOptions,
   ) {
-    checkFields(options, 'The options', ['schedule', 'schedules', 'engineId', 'logger', 'volume', ...PACING_FIELDS]);
+    checkFields(options, 'The options', [
+      'schedule',
+      'schedules',
+      'engineId',
+      'logger',
+      'volume',
+      ...PACING_FIELDS,
+    ]);
     const schedules = resolveSchedules(options.schedule, options.schedules);
     const engineId = checkName(options.engineId ?? hostname(), 'engineId');
     const logger =
@@ -59,7 +66,10 @@ export class Collector {
     this.logger = logger;
     this.pacing = pacingOf(store.db, options);
     if (logsDeletedRows(store.db)) {
-      logger.warn({}, 'this user may not set binlog_row_image, so each purge writes the deleted bodies to the binary log');
+      logger.warn(
+        {},
+        'this user may not set binlog_row_image, so each purge writes the deleted bodies to the binary log',
+      );
     }
     this.scheduler = new Scheduler(store.db, {
       pacing: this.pacing,

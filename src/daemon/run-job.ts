@@ -19,7 +19,12 @@ export interface SingleRun extends JobResult {
 }
 
 /** Runs a job and records the run, with its figures or its error. */
-export async function runAndRecord(job: Job, run: Run, engineId: string, settings: JobSettings = {}): Promise<JobResult> {
+export async function runAndRecord(
+  job: Job,
+  run: Run,
+  engineId: string,
+  settings: JobSettings = {},
+): Promise<JobResult> {
   const start = performance.now();
   const record = (figures: Figures, error?: string) => {
     const result = { job: job.name, durationMs: Math.round(performance.now() - start), figures };

@@ -83,7 +83,9 @@ export class Scheduler {
     try {
       const result = await runAndRecord(
         job,
-        new Run(this.db, { ...(!job.neverPauses && pacing), signal: this.term, onBatch }), engineId, this.options,
+        new Run(this.db, { ...(!job.neverPauses && pacing), signal: this.term, onBatch }),
+        engineId,
+        this.options,
       );
       const { figures, ...run } = result;
       const level = figures.findings ? 'error' : Object.values(figures).some(Boolean) ? 'info' : 'debug';
@@ -106,7 +108,7 @@ export class Scheduler {
   private async sitOutPause(firstReason: string): Promise<void> {
     const { logger, pacing } = this.options;
     logger.warn({ reason: firstReason }, 'paused');
-    for (let reason: string | undefined = firstReason; reason !== undefined && !this.term.aborted; ) {
+    for (let reason: string | undefined = firstReason; reason !== undefined && !this.term.aborted;) {
       await this.heartbeat.pause(reason);
       await sleep(SECOND / 2, this.term);
       // If the database has failed, the jobs are the ones to say so.

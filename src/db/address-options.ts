@@ -3,7 +3,15 @@ import type { ConnectionOptions } from 'mysql2/promise';
 import { messageOf, SpoolgcError } from '../core/errors.js';
 import { readSecretFile } from '../core/secret-file.js';
 
-const NAMES = ['ssl', 'ssl-ca', 'ssl-cert', 'ssl-key', 'socket', 'password-file', 'allowPublicKeyRetrieval'] as const;
+const NAMES = [
+  'ssl',
+  'ssl-ca',
+  'ssl-cert',
+  'ssl-key',
+  'socket',
+  'password-file',
+  'allowPublicKeyRetrieval',
+] as const;
 
 /** What each value of `ssl` checks of the server's certificate. */
 const TLS_CHECKS = {
@@ -32,7 +40,8 @@ function tlsOptions(get: (name: (typeof NAMES)[number]) => string | undefined): 
   });
   const mode = get('ssl') ?? ((ca ?? cert ?? key) ? 'true' : undefined);
   if (mode === undefined) return undefined;
-  if (!Object.hasOwn(TLS_CHECKS, mode)) throw badAddress('has an unknown value for ssl', 'Use true, verify-ca or unverified.');
+  if (!Object.hasOwn(TLS_CHECKS, mode))
+    throw badAddress('has an unknown value for ssl', 'Use true, verify-ca or unverified.');
   if (!cert !== !key) throw badAddress('has only one of ssl-cert and ssl-key', 'Give both.');
   return { ...TLS_CHECKS[mode as keyof typeof TLS_CHECKS], ca, cert, key };
 }
@@ -42,8 +51,15 @@ export function optionsInQuery(query: string): ConnectionOptions {
   // A plus sign in a path is a plus sign.
   const given = new URLSearchParams(query.replaceAll('+', '%2B'));
   for (const name of given.keys()) {
-    if (!(NAMES as readonly string[]).includes(name) || given.getAll(name).length > 1 || given.get(name) === '') {
-      throw badAddress('has an unknown, empty or repeated option after "?"', `The options are ${NAMES.join(', ')}.`);
+    if (
+      !(NAMES as readonly string[]).includes(name) ||
+      given.getAll(name).length > 1 ||
+      given.get(name) === ''
+    ) {
+      throw badAddress(
+        'has an unknown, empty or repeated option after "?"',
+        `The options are ${NAMES.join(', ')}.`,
+      );
     }
   }
   const get = (name: (typeof NAMES)[number]) => given.get(name) ?? undefined;

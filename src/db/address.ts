@@ -17,7 +17,10 @@ const MYSQL_URL = /^\s*(mysql|mariadb):\/\//i;
 export const KEY_RETRIEVAL = '?allowPublicKeyRetrieval=true';
 
 /** `query` is shown in the name, so that the name can be typed again. It holds no secret. */
-export function mysqlAddress(options: ConnectionOptions, query = options.socketPath ? `?socket=${options.socketPath}` : ''): MysqlAddress {
+export function mysqlAddress(
+  options: ConnectionOptions,
+  query = options.socketPath ? `?socket=${options.socketPath}` : '',
+): MysqlAddress {
   const { user, host = 'localhost', port = 3306, socketPath, database = '' } = options;
   const server = socketPath ? 'localhost' : `${host.includes(':') ? `[${host}]` : host}:${port}`;
   const name = `mysql://${user ? `${user}@` : ''}${server}${database && `/${database}`}${query}`;
@@ -45,22 +48,26 @@ function parseMysqlUrl(address: string): MysqlAddress {
     }
   };
   const { password, ...options } = optionsInQuery(url.search);
-  if (password !== undefined && url.password) throw badAddress('has both a password and a password-file', 'Keep one.');
+  if (password !== undefined && url.password)
+    throw badAddress('has both a password and a password-file', 'Keep one.');
   if (!url.hostname) throw badAddress('names no host');
-  return mysqlAddress({
-    host: url.hostname.replace(/^\[|\]$/g, ''),
-    port: url.port ? Number(url.port) : 3306,
-    ...options,
-    user: decode(url.username),
-    password: password ?? decode(url.password),
-    database: decode(url.pathname.slice(1).replace(/\/$/, '')),
-  }, url.search);
+  return mysqlAddress(
+    {
+      host: url.hostname.replace(/^\[|\]$/g, ''),
+      port: url.port ? Number(url.port) : 3306,
+      ...options,
+      user: decode(url.username),
+      password: password ?? decode(url.password),
+      database: decode(url.pathname.slice(1).replace(/\/$/, '')),
+    },
+    url.search,
+  );
 }
 
 /** A server's address, which need name no database. */
 export function parseServerAddress(address: string): MysqlAddress {
   if (MYSQL_URL.test(address)) return parseMysqlUrl(address.trim());
-  throw badAddress("of a replica does not start with mysql:// or mariadb://");
+  throw badAddress('of a replica does not start with mysql:// or mariadb://');
 }
 
 export function parseAddress(address: string): Address {

@@ -25,8 +25,11 @@ export function knownMigrations(engine: Engine): Migration[] {
 
 /** All migrations as one script, for a team's own migration tool. */
 export function schemaScript(engine: Engine): string {
-  const pragmas = '-- Outside any transaction, and before the first table.\nPRAGMA auto_vacuum = INCREMENTAL;\nPRAGMA journal_mode = WAL;\n';
-  return [...(engine === 'sqlite' ? [pragmas] : []), ...knownMigrations(engine).map(({ text }) => text)].join('\n');
+  const pragmas =
+    '-- Outside any transaction, and before the first table.\nPRAGMA auto_vacuum = INCREMENTAL;\nPRAGMA journal_mode = WAL;\n';
+  return [...(engine === 'sqlite' ? [pragmas] : []), ...knownMigrations(engine).map(({ text }) => text)].join(
+    '\n',
+  );
 }
 
 export function statementsOf({ text }: Migration): string[] {

@@ -61,7 +61,10 @@ export class MysqlLender implements Lender {
   }
 
   private connect(): Connection {
-    const core = createConnection({ stream: () => openSocket(this.address.options), ...this.address.options });
+    const core = createConnection({
+      stream: () => openSocket(this.address.options),
+      ...this.address.options,
+    });
     const connection = core.promise();
     const forget = () => {
       this.open.delete(connection);

@@ -81,6 +81,7 @@ export async function prepareSession(link: Link): Promise<Server> {
           ${raw(isMariaDb ? '' : ', information_schema_stats_expiry = 0')}`,
     false,
   );
-  const logsRows = (isGalera || variables.get('log_bin') === 'ON') && variables.get('binlog_row_image') === 'FULL';
+  const logsRows =
+    (isGalera || variables.get('log_bin') === 'ON') && variables.get('binlog_row_image') === 'FULL';
   return { isMariaDb, isGalera, packetBytes, logsDeletedRows: logsRows && !(await logOnlyKeys(link)) };
 }

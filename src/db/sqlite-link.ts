@@ -22,7 +22,8 @@ export function sqliteLink(handle: Handle, store: string): Link {
       const { text, values } = withPlaceholders(statement, 'sqlite');
       try {
         // As a statement, this would be stepped once, and free one page.
-        if (text.startsWith('PRAGMA incremental_vacuum')) return (handle.exec(text), { rows: [], affected: 0 });
+        if (text.startsWith('PRAGMA incremental_vacuum'))
+          return (handle.exec(text), { rows: [], affected: 0 });
         const compiled = prepared(handle, text);
         return compiled.reader
           ? { rows: compiled.all(values) as Record<string, unknown>[], affected: 0 }

@@ -1,9 +1,9 @@
 import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { setImmediate } from 'node:timers/promises';
 import type BetterSqlite from 'better-sqlite3';
 import { SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
+import { letOthersRun } from '../core/time.js';
 import { DEFAULT_PATIENCE, type Database, type Operation, type TransactionOptions } from './database.js';
 import { databaseFailure } from './failures.js';
 import { InFlight } from './in-flight.js';
@@ -19,18 +19,6 @@ type Handle = BetterSqlite.Database;
 
 /** A WAL file that grew past this behind a slow reader is cut back to it. */
 const WAL_BYTES = 32 * MiB;
-
-/** The longest that a chain of calls keeps the event loop to itself, in milliseconds. */
-const LONGEST_TURN = 5;
-
-let turnBegan = 0;
-
-/** Nothing here waits for I/O, so a loop of awaited calls would starve every timer, lease renewals included. */
-async function letOthersRun(): Promise<void> {
-  if (performance.now() - turnBegan < LONGEST_TURN) return;
-  await setImmediate();
-  turnBegan = performance.now();
-}
 
 /** A store in a file: one writer, whose users queue, and readers that never wait for it. */
 export class SqliteDatabase implements Database {

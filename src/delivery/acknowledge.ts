@@ -101,9 +101,10 @@ export async function acknowledge(
   options: WriteOptions,
 ): Promise<{ acknowledged: number }> {
   const isOwn = checkFields(options, 'The options', ['connection']).connection === undefined;
-  const leases = leasesOf(deliveries, store.id);
-  if (leases.length === 0) return { acknowledged: 0 };
-  if (isOwn && (await acknowledgeAtOnce(store, leases))) return { acknowledged: leases.length };
+  const { leases, inMemory } = leasesOf(deliveries, store.id, options);
+  const ended = inMemory.filter((lease) => lease.end({ kind: 'done' })).length;
+  if (leases.length === 0) return { acknowledged: ended };
+  if (isOwn && (await acknowledgeAtOnce(store, leases))) return { acknowledged: ended + leases.length };
   const { held, lost } = await store.write(options, (tx) =>
     (isOwn ? acknowledgeEach : acknowledgeAll)(tx, leases),
   );
@@ -114,5 +115,5 @@ export async function acknowledge(
       isOwn ? 'Any others were acknowledged.' : 'None was acknowledged: roll the transaction back.',
     );
   }
-  return { acknowledged: held.size };
+  return { acknowledged: ended + held.size };
 }

@@ -1,5 +1,7 @@
 import { invalid } from '../core/arguments.js';
+import { SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
+import type { WriteOptions } from '../db/connection.js';
 import { Message } from '../store/message.js';
 import type { Found } from '../store/reading.js';
 import type { Reference } from '../store/references.js';
@@ -22,9 +24,26 @@ export interface Lease {
   acknowledged: boolean;
 }
 
+/** How an attempt ended. One that was never begun does not count. */
+export type Ending = { kind: 'done' } | { kind: 'not begun' } | Failure;
+
+export interface Failure {
+  kind: 'failed';
+  error: string;
+  delay?: number | undefined;
+  isPermanent?: boolean;
+}
+
+/** Of a message in memory. It needs no renewal, since nobody else can take the message. */
+export interface MemoryLease {
+  readonly storeId: Id;
+  /** False if the attempt had ended before. */
+  end(ending: Ending): boolean;
+}
+
 /** A message, as handed to one subscription for one attempt. */
 export class Delivery extends Message {
-  readonly #lease: Lease;
+  readonly #lease: Lease | MemoryLease;
 
   /** @internal */
   constructor(
@@ -32,24 +51,42 @@ export class Delivery extends Message {
     readonly subscription: string,
     /** From 1. */
     readonly attempt: number,
-    lease: Lease,
+    lease: Lease | MemoryLease,
   ) {
     super(found.row, found.read);
     this.#lease = lease;
   }
 
-  /** @internal */
+  /** @internal Only for one that is not `inMemory`. */
   get lease(): Lease {
-    return this.#lease;
+    return this.#lease as Lease;
+  }
+
+  /** @internal */
+  get inMemory(): MemoryLease | undefined {
+    return 'end' in this.#lease ? this.#lease : undefined;
   }
 }
 
-export function leasesOf(deliveries: Delivery | Iterable<Delivery>, storeId: Id): Lease[] {
+export function leasesOf(
+  deliveries: Delivery | Iterable<Delivery>,
+  storeId: Id,
+  { connection }: WriteOptions,
+): { leases: Lease[]; inMemory: MemoryLease[] } {
   const isMany = Symbol.iterator in Object(deliveries) && typeof deliveries === 'object';
   const given: unknown[] = isMany ? [...(deliveries as Iterable<unknown>)] : [deliveries];
-  const leases = given.map((delivery) => {
-    if (delivery instanceof Delivery && delivery.lease.storeId === storeId) return delivery.lease;
+  const all = [...new Set(given)].map((delivery) => {
+    if (delivery instanceof Delivery && (delivery.inMemory ?? delivery.lease).storeId === storeId)
+      return delivery;
     throw invalid('A delivery', delivery, 'one that receive returned from this store');
   });
-  return [...new Set(leases)];
+  const inMemory = all.flatMap((delivery) => delivery.inMemory ?? []);
+  if (inMemory.length > 0 && connection !== undefined) {
+    throw new SpoolgcError(
+      'RELIABILITY_REFUSED',
+      'The message is only in memory, so its delivery cannot be part of a transaction.',
+      'Use a worker with transactional: true, whose messages are always written.',
+    );
+  }
+  return { leases: all.filter((delivery) => !delivery.inMemory).map(({ lease }) => lease), inMemory };
 }

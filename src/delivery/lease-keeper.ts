@@ -1,9 +1,10 @@
 import { leaseLost } from './acknowledge.js';
+import type { Cancellation } from './cancellation.js';
 import type { Delivery } from './delivery.js';
 import type { Source } from './source.js';
 
 interface Kept {
-  readonly controller: AbortController;
+  readonly cancellation: Cancellation;
   /** By this process's clock, from before the database was asked: so never later than the lease really began. */
   since: number;
 }
@@ -20,8 +21,8 @@ export class LeaseKeeper {
     private readonly onError: (error: unknown) => void,
   ) {}
 
-  keep(delivery: Delivery, controller: AbortController, since: number): void {
-    this.kept.set(delivery, { controller, since });
+  keep(delivery: Delivery, cancellation: Cancellation, since: number): void {
+    this.kept.set(delivery, { cancellation, since });
     // Capped, since a timer cannot wait for weeks.
     const period = Math.min(delivery.lease.duration / 8, 5_000);
     // A subscription's lease can be shortened while its workers run.
@@ -69,7 +70,7 @@ export class LeaseKeeper {
   }
 
   private lose(delivery: Delivery): void {
-    this.kept.get(delivery)?.controller.abort(leaseLost([delivery.lease], 'The handler should stop.'));
+    this.kept.get(delivery)?.cancellation.abort(leaseLost([delivery.lease], 'The handler should stop.'));
     this.forget(delivery);
   }
 }

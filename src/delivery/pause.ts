@@ -5,7 +5,12 @@ import type { Context } from '../store/context.js';
 import { subscriptionNamed, updateHolder } from '../store/holders.js';
 
 /** A paused subscription goes on getting messages, and delivers none. Whether this changed anything. */
-export async function setPaused(store: Context, subscription: string, paused: boolean, options: WriteOptions): Promise<boolean> {
+export async function setPaused(
+  store: Context,
+  subscription: string,
+  paused: boolean,
+  options: WriteOptions,
+): Promise<boolean> {
   const name = checkName(subscription, "The subscription's name");
   const isChange = await store.write(checkFields(options, 'The options', ['connection']), function* (tx) {
     const holder = yield* subscriptionNamed(tx, name);

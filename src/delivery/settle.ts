@@ -12,19 +12,9 @@ import type { Context } from '../store/context.js';
 import { releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
 import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
-import { leasesOf, type Delivery, type Lease } from './delivery.js';
+import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from './delivery.js';
 import { retryPolicy } from './policy.js';
 import { errorText, failedWith, suspend } from './suspend.js';
-
-/** How an attempt ended. One that was never begun does not count. */
-export type Ending = { kind: 'done' } | { kind: 'not begun' } | Failure;
-
-export interface Failure {
-  kind: 'failed';
-  error: string;
-  delay?: number | undefined;
-  isPermanent?: boolean;
-}
 
 /** Thrown by a handler, it suspends the delivery at once: trying again would not help. */
 export class PermanentFailure extends Error {
@@ -36,16 +26,32 @@ export function failureOf(error: unknown, delay?: number): Failure {
 }
 
 /** The milliseconds until the next attempt, or undefined if there is to be none. */
-export function retryDelay(settings: SubscriptionSettings, attempts: number, { delay, isPermanent }: Failure): number | undefined {
+export function retryDelay(
+  settings: SubscriptionSettings,
+  attempts: number,
+  { delay, isPermanent }: Failure,
+): number | undefined {
   const policy = retryPolicy(settings);
-  return isPermanent || attempts >= policy.attempts ? undefined : (delay ?? backoff(attempts, policy.delay, policy.maxDelay));
+  return isPermanent || attempts >= policy.attempts
+    ? undefined
+    : (delay ?? backoff(attempts, policy.delay, policy.maxDelay));
 }
 
-function fail(tx: Transaction, { holderId, messageId, settings }: Lease, reference: Reference, failure: Failure): Work<void> {
+function fail(
+  tx: Transaction,
+  { holderId, messageId, settings }: Lease,
+  reference: Reference,
+  failure: Failure,
+): Work<void> {
   const wait = retryDelay(settings, reference.attempts, failure);
   return wait === undefined
     ? suspend(tx, holderId, [reference], failure.error)
-    : updateReferences(tx, holderId, [messageId], sql`available_at = ${NOW} + ${wait}, ${failedWith(failure.error)}`);
+    : updateReferences(
+        tx,
+        holderId,
+        [messageId],
+        sql`available_at = ${NOW} + ${wait}, ${failedWith(failure.error)}`,
+      );
 }
 
 /** Ends those attempts whose leases still hold. */
@@ -83,9 +89,10 @@ export async function nack(
     'connection',
   ]);
   const delay = optional(options.delay, 'delay', (value, what) => parseDuration(value, what, 0));
-  const leases = leasesOf(deliveries, store.id);
-  if (leases.length === 0) return;
+  const { leases, inMemory } = leasesOf(deliveries, store.id, options);
   const ending = failureOf(error, delay);
+  for (const lease of inMemory) lease.end(ending);
+  if (leases.length === 0) return;
   await store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending]))));
   for (const lease of leases) lease.until = 0;
 }
@@ -121,10 +128,7 @@ export async function renew(
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
 ): Promise<void> {
-  const lost = await renewLeases(
-    store,
-    leasesOf(deliveries, store.id),
-    checkFields(options, 'The options', ['connection']),
-  );
+  const { leases } = leasesOf(deliveries, store.id, checkFields(options, 'The options', ['connection']));
+  const lost = await renewLeases(store, leases, options);
   if (lost.length > 0) throw leaseLost(lost, 'Any others were renewed.');
 }

@@ -2,9 +2,9 @@ import { hasCode } from '../core/errors.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
-import type { Delivery } from './delivery.js';
+import type { Delivery, Ending } from './delivery.js';
 import { claim } from './receive.js';
-import { renewLeases, settle, type Ending } from './settle.js';
+import { renewLeases, settle } from './settle.js';
 
 export interface Exchanged {
   readonly taken: readonly Delivery[];
@@ -12,6 +12,8 @@ export interface Exchanged {
   readonly more: boolean;
   /** Deliveries whose ending came too late, since they had gone to another consumer. */
   readonly lost: readonly Delivery[];
+  /** True if it did not use the database. */
+  readonly wasInMemory?: boolean;
 }
 
 /** Where a worker gets its deliveries. */
@@ -22,6 +24,8 @@ export interface Source {
   renew(deliveries: readonly Delivery[]): Promise<Delivery[]>;
   /** Calls `wake` when there may be new deliveries. Returns the function that ends this. */
   watch(wake: () => void): () => void;
+  /** Called once its worker has stopped. */
+  close?(): Promise<void>;
 }
 
 type Claimed = Work<{ deliveries: Delivery[]; more: boolean }>;
@@ -29,7 +33,12 @@ type Claimed = Work<{ deliveries: Delivery[]; more: boolean }>;
 /** Decides, in the transaction that claims, how many of the `wanted` deliveries to `take`. */
 export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Claimed) => Claimed;
 
-export function storedSource(store: Context, subscription: string, lease: number | undefined, gate?: Gate): Source {
+export function storedSource(
+  store: Context,
+  subscription: string,
+  lease: number | undefined,
+  gate?: Gate,
+): Source {
   /** Taken by transactions whose commit went unanswered. No handler saw them, so they are given back. */
   let unseen: readonly Delivery[] = [];
   return {

@@ -22,9 +22,24 @@ export function failedWith(error: string): Sql {
  * Sets locked deliveries aside for an operator. Each keeps its message, and the turn of its ordering key.
  * Only a subscription that is in sequence goes on without it.
  */
-export function* suspend(tx: Transaction, holderId: number, references: readonly Reference[], error: string): Work<void> {
-  yield* updateReferences(tx, holderId, messageIds(references), sql`state = 'suspended', available_at = ${NOW}, ${failedWith(error)}`);
+export function* suspend(
+  tx: Transaction,
+  holderId: number,
+  references: readonly Reference[],
+  error: string,
+): Work<void> {
+  yield* updateReferences(
+    tx,
+    holderId,
+    messageIds(references),
+    sql`state = 'suspended', available_at = ${NOW}, ${failedWith(error)}`,
+  );
   const inSequence = references.filter(({ ordering_key }) => ordering_key === SEQUENCE);
   yield* leaveLines(tx, inSequence);
-  yield* updateReferences(tx, holderId, messageIds(inSequence), sql`ordering_key = NULL, line_position = NULL`);
+  yield* updateReferences(
+    tx,
+    holderId,
+    messageIds(inSequence),
+    sql`ordering_key = NULL, line_position = NULL`,
+  );
 }

@@ -1,5 +1,6 @@
 import { checkFields, checkFlag, checkName, invalid, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseDuration, parseSize, type Duration, type Size } from '../core/units.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
@@ -18,6 +19,7 @@ import {
   retentionName,
   type Holder,
 } from '../store/holders.js';
+import { checkReliability, type Reliability } from '../store/reliability.js';
 import { changeOf, withChanges, type TopicSettings } from '../store/settings.js';
 
 /** What is left out stays as it is, and null switches a policy off. */
@@ -32,6 +34,8 @@ export interface TopicChanges extends WriteOptions {
   idempotencyWindow?: Duration | null;
   /** The message type that validates each body. */
   messageType?: string | null;
+  /** The level of messages that bring none of their own. `assured` by default. */
+  reliability?: Reliability | null;
 }
 
 export interface Topic extends TopicSettings {
@@ -61,6 +65,7 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
     'retention',
     'idempotencyWindow',
     'messageType',
+    'reliability',
     'connection',
   ]);
   const changes = {
@@ -73,6 +78,7 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
     retention: changeOf(given, 'retention', checkRetention),
     idempotencyWindow: changeOf(given, 'idempotencyWindow', parseDuration),
     messageType: changeOf(given, 'messageType', checkName),
+    reliability: changeOf(given, 'reliability', checkReliability),
   };
   return store.write(given, function* (tx) {
     if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
@@ -86,6 +92,14 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
       sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${FOR_UPDATE}`,
     );
     const settings = withChanges(current.settings, changes);
+    if (settings.retention && settings.reliability === 'best-effort') {
+      const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
+      throw new SpoolgcError(
+        'RELIABILITY_REFUSED',
+        message,
+        'Use express or a higher level, or switch retention off.',
+      );
+    }
     yield* tx.write(
       sql`UPDATE spoolgc_topics SET settings = ${JSON.stringify(settings)} WHERE name = ${name}`,
     );

@@ -5,7 +5,7 @@ import type { Connection } from '../db/connection.js';
 import type { Context } from '../store/context.js';
 import { acknowledge } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
-import { storedSource, type Gate } from './source.js';
+import { storedSource, type Gate, type Source } from './source.js';
 import { Worker, type WorkerPlan } from './worker.js';
 
 export interface WorkOptions {
@@ -35,33 +35,25 @@ export type TransactionalHandler<C extends Connection = Connection> = (
   context: HandlerContext & { connection: C },
 ) => unknown;
 
+interface Extras {
+  readonly gate?: Gate;
+  /** Adds to what the database has. Not for a transactional worker. */
+  readonly extend?: (stored: Source) => Source;
+}
+
 const MOST_CONCURRENCY = 10_000;
 /** A timer cannot wait much longer. */
 const LONGEST_WAIT = 2 ** 30;
 
 type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;
 
-/** The handler's signal follows `signal` only while it runs: a renewal that crosses the ack finds the lease gone. */
-async function runHandler(signal: AbortSignal, handle: (signal: AbortSignal) => unknown): Promise<void> {
-  const own = new AbortController();
-  const follow = () => own.abort(signal.reason);
-  signal.addEventListener('abort', follow);
-  try {
-    await handle(own.signal);
-  } finally {
-    signal.removeEventListener('abort', follow);
-  }
-  // A handler that was told to stop may have returned with its work undone.
-  signal.throwIfAborted();
-}
-
 function plainAttempts(handler: Handler, concurrency: number): Attempts {
   return {
     concurrency,
     renewsLeases: true,
-    async attempt(delivery, signal, begun) {
+    async attempt(delivery, cancellation, begun) {
       begun();
-      await runHandler(signal, (own) => handler(delivery, { signal: own }));
+      await cancellation.runHandler((context) => handler(delivery, context));
       return false;
     },
     cleanUp: () => Promise.resolve(),
@@ -75,13 +67,13 @@ function transactionalAttempts(store: Context, handler: TransactionalHandler, co
   return {
     concurrency: isAlone ? 1 : concurrency,
     renewsLeases: !isAlone,
-    async attempt(delivery, signal, begun) {
+    async attempt(delivery, cancellation, begun) {
       await lender.lend({
-        abandon: signal,
+        abandon: cancellation.signal,
         async use(connection) {
-          signal.throwIfAborted();
+          cancellation.signal.throwIfAborted();
           begun();
-          await runHandler(signal, (own) => handler(delivery, { signal: own, connection }));
+          await cancellation.runHandler((context) => handler(delivery, { ...context, connection }));
         },
         finish: (connection) => acknowledge(store, delivery, { connection }),
       });
@@ -96,7 +88,7 @@ export function work(
   name: string,
   handler: Handler | TransactionalHandler,
   options: WorkOptions,
-  gate?: Gate,
+  { gate, extend }: Extras = {},
 ): Worker {
   const subscription = checkName(name, "The subscription's name");
   if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
@@ -109,7 +101,7 @@ export function work(
   ]);
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
   const isTransactional = checkFlag(options.transactional, 'transactional');
-  const source = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
+  const stored = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
   const pollInterval = Math.min(LONGEST_WAIT, parseDuration(options.pollInterval ?? SECOND, 'pollInterval'));
   const stopTimeout = Math.min(
     LONGEST_WAIT,
@@ -127,7 +119,7 @@ export function work(
     const worker: Worker = new Worker({
       ...attempts,
       subscription,
-      source,
+      source: extend && !isTransactional ? extend(stored) : stored,
       pollInterval,
       stopTimeout,
       cleanUp,

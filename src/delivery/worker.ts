@@ -1,12 +1,14 @@
 import { EventEmitter } from 'node:events';
 import { setImmediate } from 'node:timers/promises';
+import { Alarm } from '../core/alarm.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
-import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
+import { backoff, letOthersRun, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
 import { leaseLost } from './acknowledge.js';
-import type { Delivery } from './delivery.js';
+import { Cancellation } from './cancellation.js';
+import type { Delivery, Ending } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
-import { failureOf, type Ending } from './settle.js';
+import { failureOf } from './settle.js';
 import type { Source } from './source.js';
 
 /** @internal */
@@ -19,13 +21,13 @@ export interface WorkerPlan {
   /** False where no other consumer can take a delivery while its handler runs. */
   readonly renewsLeases: boolean;
   /** Runs the handler, and calls `begun` just before. Says whether it has acknowledged the delivery itself. */
-  attempt(delivery: Delivery, signal: AbortSignal, begun: () => void): Promise<boolean>;
+  attempt(delivery: Delivery, cancellation: Cancellation, begun: () => void): Promise<boolean>;
   cleanUp(): Promise<void>;
 }
 
 interface Attempt {
   readonly delivery: Delivery;
-  readonly controller: AbortController;
+  readonly cancellation: Cancellation;
   hasBegun: boolean;
 }
 
@@ -45,7 +47,8 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   readonly #running = new Map<Promise<void>, Attempt>();
   readonly #loop: Promise<void>;
   #ended = new Map<Delivery, Ending>();
-  #alarm = new AbortController();
+  readonly #alarm = new Alarm();
+  #wasInMemory = false;
   #state: 'working' | 'stopping' | 'stopped' = 'working';
   #failures = 0;
   #stopped: Promise<void> | undefined;
@@ -79,8 +82,8 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
         'Their messages are delivered again once their leases run out.',
       );
       this.#report(abandoned);
-      for (const { delivery, controller, hasBegun } of this.#running.values()) {
-        controller.abort(abandoned);
+      for (const { delivery, cancellation, hasBegun } of this.#running.values()) {
+        cancellation.abort(abandoned);
         if (!hasBegun) this.#ended.set(delivery, { kind: 'not begun' });
       }
       this.#running.clear();
@@ -95,11 +98,12 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     this.#state = 'stopped';
     this.#wake();
     this.#leases.stop();
+    await this.#plan.source.close?.();
     await this.#plan.cleanUp();
   }
 
   #wake(): void {
-    if (!this.#alarm.signal.aborted) this.#alarm.abort('woken');
+    this.#alarm.ring();
   }
 
   #hasWork(): boolean {
@@ -109,20 +113,22 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   }
 
   async #work(): Promise<void> {
-    // The pause lets the caller attach listeners, and handlers that end together share a transaction.
-    for (let idlePolls = 0; (await setImmediate(true)) && this.#hasWork();) {
-      this.#alarm = new AbortController();
+    for (let idlePolls = 0; ;) {
+      // The pause lets the caller attach listeners, and handlers that end together share a transaction.
+      await (this.#wasInMemory ? letOthersRun() : setImmediate());
+      if (!this.#hasWork()) return;
+      this.#alarm.reset();
       const wanted = this.#state === 'working' ? this.#plan.concurrency - this.#running.size : 0;
       const more = wanted + this.#ended.size > 0 && (await this.#exchange(wanted));
       if (this.#failures > 0) await this.#backOff();
       else if (!more && this.#hasWork()) await this.#idle(++idlePolls);
-      if (more || this.#alarm.signal.aborted) idlePolls = 0;
+      if (more || this.#alarm.hasRung) idlePolls = 0;
     }
   }
 
   #idle(polls: number): Promise<void> {
     const { pollInterval } = this.#plan;
-    return sleep(Math.min(pollInterval, backoff(polls, FIRST_POLL, pollInterval)), this.#alarm.signal);
+    return this.#alarm.sleep(Math.min(pollInterval, backoff(polls, FIRST_POLL, pollInterval)));
   }
 
   /** Publishes do not cut this short, but stopping does. */
@@ -138,7 +144,8 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     this.#ended = new Map();
     const asked = performance.now();
     try {
-      const { taken, more, lost } = await this.#plan.source.exchange(ended, wanted);
+      const { taken, more, lost, wasInMemory = false } = await this.#plan.source.exchange(ended, wanted);
+      this.#wasInMemory = wasInMemory;
       const couldNotBegin = [...ended.values()].some(({ kind }) => kind === 'not begun');
       this.#failures = couldNotBegin && this.#state === 'working' ? this.#failures + 1 : 0;
       for (const delivery of ended.keys()) this.#leases.forget(delivery);
@@ -160,8 +167,9 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       this.#wake();
       return;
     }
-    const attempt = { delivery, controller: new AbortController(), hasBegun: false };
-    if (this.#plan.renewsLeases) this.#leases.keep(delivery, attempt.controller, leasedAt);
+    const attempt = { delivery, cancellation: new Cancellation(), hasBegun: false };
+    if (this.#plan.renewsLeases && !delivery.inMemory)
+      this.#leases.keep(delivery, attempt.cancellation, leasedAt);
     const finished = this.#run(attempt).then((ending) => {
       const wasAbandoned = !this.#running.delete(finished);
       if (ending && !wasAbandoned) this.#ended.set(delivery, ending);
@@ -173,11 +181,11 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
 
   /** Undefined if nothing is left to settle. */
   async #run(attempt: Attempt): Promise<Ending | undefined> {
-    const { delivery, controller } = attempt;
+    const { delivery, cancellation } = attempt;
     try {
       const isAcknowledged = await this.#plan.attempt(
         delivery,
-        controller.signal,
+        cancellation,
         () => (attempt.hasBegun = true),
       );
       return isAcknowledged ? undefined : { kind: 'done' };

@@ -27,6 +27,12 @@ function* cutBytes(data: Uint8Array): Generator<Uint8Array> {
     yield data.subarray(start, start + FRAGMENT_BYTES);
 }
 
+export function fragmentsOf(parts: readonly Uint8Array[]): Piece[] {
+  return parts.flatMap((part, partNo) =>
+    Array.from(cutBytes(part), (data, fragmentNo) => ({ partNo, fragmentNo, data })),
+  );
+}
+
 /** Copies as it goes, since a source may reuse its buffer. */
 async function* cutStream(stream: Stream, name: string): AsyncGenerator<Uint8Array> {
   const fragment = Buffer.allocUnsafe(FRAGMENT_BYTES);
@@ -59,7 +65,7 @@ export class Content {
   private fragmentNo = 0;
   private cutter: Generator<Uint8Array> | AsyncGenerator<Uint8Array> | undefined;
 
-  constructor(private readonly parts: readonly PartSource[]) {
+  constructor(private parts: readonly PartSource[]) {
     this.sizes = parts.map(({ data }) => (isStream(data) ? 0 : data.length));
     // A stream may fail before its turn. Reading it reports that; unheard, it would end the process.
     for (const { data } of parts) if (data instanceof Readable) data.on('error', () => undefined);
@@ -68,6 +74,10 @@ export class Content {
   /** Whether every fragment has been read. */
   get isRead(): boolean {
     return this.partNo === this.parts.length;
+  }
+
+  get partCount(): number {
+    return this.parts.length;
   }
 
   get hasStream(): boolean {
@@ -121,6 +131,21 @@ export class Content {
       held += next.value.length;
       if (isStream(part.data)) this.sizes[this.partNo] = (this.sizes[this.partNo] ?? 0) + next.value.length;
     }
+  }
+
+  /** The bytes of each part, once all is read. Not from Node's pool, where a small buffer pins a large one. */
+  copy(): Buffer[] {
+    const copies = this.sizes.map((size) => Buffer.allocUnsafeSlow(size));
+    for (const { partNo, fragmentNo, data } of this.buffered)
+      copies[partNo]?.set(data, fragmentNo * FRAGMENT_BYTES);
+    return copies;
+  }
+
+  /** Lets go of the caller's buffers, which it may use again. */
+  detach(): void {
+    const copies = this.copy();
+    this.parts = this.parts.map((part, partNo) => ({ ...part, data: copies[partNo] as Buffer }));
+    this.buffered = fragmentsOf(copies);
   }
 
   /** Closes the streams that were not read to their end. */

@@ -12,6 +12,7 @@ import { newId, type Id } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import { BODY } from '../store/message.js';
+import { checkReliability, type Reliability } from '../store/reliability.js';
 import { Content, isStream, type Data, type PartSource } from './content.js';
 
 export interface NewPart {
@@ -35,6 +36,8 @@ export interface NewMessage {
   ttl?: Duration;
   /** A second publish with this key, to the same topic, stores nothing and returns the first id. */
   idempotencyKey?: string;
+  /** The least that is promised. By default the topic's level, or `assured`. */
+  reliability?: Reliability;
 }
 
 /** A message that has been checked and given its id. */
@@ -47,6 +50,9 @@ export interface Draft {
   readonly delay: number;
   readonly ttl: number | undefined;
   readonly idempotencyKey: string | undefined;
+  readonly reliability: Reliability | undefined;
+  /** True if its caller has been told that it is accepted, so that no newer limit or type may refuse it. */
+  readonly isChecked?: boolean;
 }
 
 const FIELDS = [
@@ -58,6 +64,7 @@ const FIELDS = [
   'delay',
   'ttl',
   'idempotencyKey',
+  'reliability',
 ] as const;
 
 /** Refuses what JSON would change without a word, such as NaN, a Date or a Map. */
@@ -164,6 +171,7 @@ export function draftOf(message: NewMessage): Draft {
     delay: parseDuration(message.delay ?? 0, 'delay', 0),
     ttl: optional(message.ttl, 'ttl', parseDuration),
     idempotencyKey: optional(message.idempotencyKey, 'idempotencyKey', checkKey),
+    reliability: optional(message.reliability, 'reliability', checkReliability),
     content: new Content(partSources(message)),
   };
 }

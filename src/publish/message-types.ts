@@ -18,7 +18,11 @@ export function compileSchema(schema: object | boolean): ValidateFunction {
   let validate = compiled.get(key);
   if (validate) return validate;
   const dialect = String((schema as { $schema?: unknown }).$schema);
-  const module = dialect.includes('draft-07') ? 'ajv' : dialect.includes('2019-09') ? 'ajv/dist/2019.js' : 'ajv/dist/2020.js';
+  const module = dialect.includes('draft-07')
+    ? 'ajv'
+    : dialect.includes('2019-09')
+      ? 'ajv/dist/2019.js'
+      : 'ajv/dist/2020.js';
   const Validator = (require(module) as { default: typeof Ajv }).default;
   if ((schema as { $async?: unknown }).$async) throw new Error('$async is not supported');
   validate = new Validator({ strict: false, validateFormats: false, logger: false }).compile(schema);
@@ -45,17 +49,22 @@ function checkJson(text: string, schema: object | boolean | undefined): void {
   }
   const validate = schema === undefined ? undefined : compileSchema(schema);
   if (!validate || validate(value)) return;
-  const [{ instancePath = '', message = '' } = {}] = validate.errors ?? [];
+  const { instancePath, message = '' } = validate.errors?.[0] ?? { instancePath: '' };
   throw new Error(`${instancePath.slice(0, 100) || 'it'} ${message}`);
 }
 
 /** Only looks: the body is stored as it came. */
-export function checkBody(content: Content, typeName: string, { validation, schema }: Definitions['type']): void {
+export function checkBody(
+  content: Content,
+  typeName: string,
+  { validation, schema }: Definitions['type'],
+): void {
   if (validation === 'none') return;
   try {
     const body = content.wholeBody();
     if (!body) throw new Error('a stream this large cannot be validated; pass bytes');
-    if (body.length > LIMITS.validatedBytes) throw new Error(`only up to ${formatSize(LIMITS.validatedBytes)} can be validated`);
+    if (body.length > LIMITS.validatedBytes)
+      throw new Error(`only up to ${formatSize(LIMITS.validatedBytes)} can be validated`);
     if (validation === 'empty') {
       if (body.length > 0) throw new Error('it is not empty');
       return;
@@ -65,6 +74,10 @@ export function checkBody(content: Content, typeName: string, { validation, sche
     else checkJson(text, schema);
   } catch (error) {
     const problem = messageOf(error).slice(0, 200).replace(/\.$/, '');
-    throw new SpoolgcError('INVALID_MESSAGE', `The body is no valid ${quoted(typeName)} (${validation}): ${problem}.`, 'Nothing was sent. Correct the body.');
+    throw new SpoolgcError(
+      'INVALID_MESSAGE',
+      `The body is no valid ${quoted(typeName)} (${validation}): ${problem}.`,
+      'Nothing was sent. Correct the body.',
+    );
   }
 }

@@ -38,35 +38,61 @@ async function publishWithUploads(store: Context, topic: string, drafts: Draft[]
   }
 }
 
-function* publishDrafts(
+function wakeRecipients(store: Context, results: PublishResult[]): PublishResult[] {
+  store.wakeups.wake(new Set(results.flatMap(({ subscriptions }) => subscriptions)));
+  return results;
+}
+
+/** Publishes in a transaction that no other call shares. Contents that are not yet read are uploaded. */
+export async function publishAlone(store: Context, topic: string, drafts: Draft[]): Promise<PublishResult[]> {
+  const large = drafts.filter(({ content }) => !content.isRead);
+  const results = await (large.length > 0
+    ? publishWithUploads(store, topic, drafts, large)
+    : store.db.transaction((tx) => writeMessages(tx, topic, drafts)));
+  return wakeRecipients(store, results);
+}
+
+function* writeWithin(
   store: Context,
   topic: string,
   drafts: Draft[],
   options: WriteOptions,
 ): Work<PublishResult[]> {
   try {
-    // A short stream is read before any transaction begins, and is then like any small message.
+    const lower = drafts.find(({ reliability = 'assured' }) => reliability !== 'assured')?.reliability;
+    if (lower) {
+      throw new SpoolgcError(
+        'RELIABILITY_REFUSED',
+        `A message in the caller's transaction commits or rolls back with it, so it cannot be ${lower}.`,
+        'Leave out reliability, or publish without the connection.',
+      );
+    }
+    // A short stream is read first, and is then like any small message.
     for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
-    const large = options.connection === undefined ? drafts.filter(({ content }) => !content.isRead) : [];
-    const results = yield* awaited(
-      large.length > 0
-        ? publishWithUploads(store, topic, drafts, large)
-        : store.write(options, (tx) => writeMessages(tx, topic, drafts)),
+    return wakeRecipients(
+      store,
+      yield* awaited(store.write(options, (tx) => writeMessages(tx, topic, drafts))),
     );
-    store.wakeups.wake(new Set(results.flatMap(({ subscriptions }) => subscriptions)));
-    return results;
   } finally {
     for (const { content } of drafts) if (!content.isRead) content.discard();
   }
 }
 
-/** Returns a promise only if it had to wait: not on a better-sqlite3 connection, unless for a stream. */
-export function publishMany(
+/**
+ * Publishes in the caller's transaction, whatever the topic's level. It returns a promise only if it had to
+ * wait: not on a better-sqlite3 connection, unless for a stream.
+ */
+export function publishWithin(
   store: Context,
   topic: string,
-  messages: Iterable<NewMessage>,
+  drafts: Draft[],
   options: WriteOptions,
 ): PublishResult[] | Promise<PublishResult[]> {
+  return perform(writeWithin(store, topic, drafts, options));
+}
+
+/** Checks the arguments of a publish. */
+export function draftsOf(topic: string, messages: Iterable<NewMessage>, options: WriteOptions): Draft[] {
   checkName(topic, "The topic's name");
   checkFields(options, 'The options', ['connection']);
   if (typeof messages === 'string' || !(Symbol.iterator in Object(messages))) {
@@ -85,7 +111,7 @@ export function publishMany(
       );
     }
   }
-  return drafts.length === 0 ? [] : perform(publishDrafts(store, topic, drafts, options));
+  return drafts;
 }
 
 export function publishSync(
@@ -105,5 +131,5 @@ export function publishSync(
     );
   }
   refuseIfBusy(connection as object);
-  return perform(publishDrafts(store, topic, [draft], options)) as PublishResult[];
+  return publishWithin(store, topic, [draft], options) as PublishResult[];
 }

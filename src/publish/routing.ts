@@ -69,7 +69,8 @@ export function* readRoute(tx: Transaction, topic: string): Work<Route> {
   if (!tx.mayBeRepeatableRead) return here;
   // The caller's snapshot may be old, and the store's own connection cannot see what the caller has changed.
   const committed = yield* tx.fresh((own) => readRouteHere(own, topic));
-  const describe = ({ holders }: Route) => JSON.stringify(holders.map(({ id, settings, in_sequence }) => [id, settings, in_sequence]));
+  const describe = ({ holders }: Route) =>
+    JSON.stringify(holders.map(({ id, settings, in_sequence }) => [id, settings, in_sequence]));
   return {
     ...committed,
     topicSettings: (here.topicRevision > committed.topicRevision ? here : committed).topicSettings,
@@ -92,7 +93,11 @@ export function lineOf(draft: Draft, recipient: Recipient): string | undefined {
   return recipient.in_sequence ? SEQUENCE : draft.orderingKey;
 }
 
-export function* checkTypes(tx: Transaction, { topicSettings: { messageType } }: Route, drafts: readonly Draft[]): Work<void> {
+export function* checkTypes(
+  tx: Transaction,
+  { topicSettings: { messageType } }: Route,
+  drafts: readonly Draft[],
+): Work<void> {
   if (messageType === undefined) return;
   const type = yield* definitionOf(tx, 'type', messageType);
   for (const { content } of drafts) checkBody(content, messageType, type);

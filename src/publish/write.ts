@@ -9,18 +9,28 @@ import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
 import { reservePositions } from './positions.js';
-import { checkHasSubscribers, checkTypes, lineOf, readRoute, recipientsOf, type Recipient, type Route } from './routing.js';
+import {
+  checkHasSubscribers,
+  checkTypes,
+  lineOf,
+  readRoute,
+  recipientsOf,
+  type Recipient,
+  type Route,
+} from './routing.js';
 import { checkThresholds } from './thresholds.js';
 import { bufferedFragments, BYTES_PER_STEP, spoolRowOf, type Upload } from './upload.js';
 
 export interface PublishResult {
   id: string;
-  /** False if no subscription or retention wanted the message, or if it is a duplicate. */
+  /** Whether it is in the database, or on its way there. Not if nobody wanted it, it is a duplicate, or it is in memory. */
   stored: boolean;
   /** True if the idempotency key had been used; `id` is then that of the first message. */
   duplicate: boolean;
   /** The subscriptions that this call gave the message to. */
   subscriptions: string[];
+  /** Of a best-effort message: the subscriptions that miss it, since no worker here could take it. */
+  discarded?: string[];
 }
 
 interface Routed {
@@ -98,14 +108,22 @@ export function* writeMessages(
   const route = yield* readRoute(tx, topic);
   const repeats = yield* claimKeys(tx, route, drafts);
   if (repeats.size < drafts.length) checkHasSubscribers(route);
-  yield* checkTypes(tx, route, drafts.filter((draft) => !uploads.has(draft)));
+  yield* checkTypes(
+    tx,
+    route,
+    drafts.filter((draft) => !uploads.has(draft) && !draft.isChecked),
+  );
   const all = drafts.map((draft) => ({
     draft,
     recipients: repeats.has(draft) ? [] : recipientsOf(draft, route),
     upload: uploads.get(draft),
   }));
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
-  yield* checkRoom(tx, route, wanted);
+  yield* checkRoom(
+    tx,
+    route,
+    wanted.filter(({ draft }) => !draft.isChecked),
+  );
 
   const usage = new UsageSums();
   const inline = wanted.filter(({ upload }) => !upload);

@@ -41,7 +41,12 @@ export type Kind = keyof Definitions;
 
 export type Entry = { [K in Kind]: { kind: K; name: string; definition: Definitions[K] } }[Kind];
 
-export function define<K extends Kind>(tx: Transaction, kind: K, name: string, definition: Definitions[K]): Work<void> {
+export function define<K extends Kind>(
+  tx: Transaction,
+  kind: K,
+  name: string,
+  definition: Definitions[K],
+): Work<void> {
   return tx.insert(
     'spoolgc_catalogue (kind, name, definition)',
     [[kind, name, JSON.stringify(definition)]],
@@ -53,18 +58,30 @@ export function* undefine(tx: Transaction, kind: Kind, name: string): Work<boole
   return (yield* tx.change(sql`DELETE FROM spoolgc_catalogue WHERE kind = ${kind} AND name = ${name}`)) > 0;
 }
 
-export function* findDefinition<K extends Kind>(tx: Transaction, kind: K, name: string): Work<Definitions[K] | undefined> {
+export function* findDefinition<K extends Kind>(
+  tx: Transaction,
+  kind: K,
+  name: string,
+): Work<Definitions[K] | undefined> {
   const statement = sql`SELECT definition FROM spoolgc_catalogue WHERE kind = ${kind} AND name = ${name}`;
-  return (yield* tx.fresh((own) => own.row({ definition: column.json<Definitions[K]>() }, statement)))?.definition;
+  return (yield* tx.fresh((own) => own.row({ definition: column.json<Definitions[K]>() }, statement)))
+    ?.definition;
 }
 
 export function* definitionOf<K extends Kind>(tx: Transaction, kind: K, name: string): Work<Definitions[K]> {
   const definition = yield* findDefinition(tx, kind, name);
   if (definition) return definition;
-  throw new SpoolgcError('UNDECLARED', `There is no ${kind === 'type' ? 'message type' : kind} named ${quoted(name)}.`, `Declare it with \`spoolgc broker ${kind}\`.`);
+  throw new SpoolgcError(
+    'UNDECLARED',
+    `There is no ${kind === 'type' ? 'message type' : kind} named ${quoted(name)}.`,
+    `Declare it with \`spoolgc broker ${kind}\`.`,
+  );
 }
 
 export function* readCatalogue(tx: Transaction, condition = sql`1 = 1`): Work<Entry[]> {
   const columns = { kind: column.oneOf<Kind>(), name: column.text, definition: column.json<unknown>() };
-  return (yield* tx.rows(columns, sql`SELECT kind, name, definition FROM spoolgc_catalogue WHERE ${condition} ORDER BY kind, name`)) as Entry[];
+  return (yield* tx.rows(
+    columns,
+    sql`SELECT kind, name, definition FROM spoolgc_catalogue WHERE ${condition} ORDER BY kind, name`,
+  )) as Entry[];
 }

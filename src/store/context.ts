@@ -6,7 +6,7 @@ import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
 import { joinTransaction } from '../db/join.js';
 import { sql } from '../db/sql.js';
-import { DEFAULT_CACHE_BYTES, MessageCache } from './message-cache.js';
+import { MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
 
 /** Something that runs in the background, such as a worker. Stopping it twice is harmless. */
@@ -17,7 +17,7 @@ interface Service {
 /** An open store, as its operations see it. */
 export class Context {
   readonly wakeups: Wakeups;
-  readonly cache = new MessageCache(() => DEFAULT_CACHE_BYTES);
+  readonly cache = new MessageCache();
   private readonly services = new Set<Service>();
   private state: 'open' | 'stopping services' | 'closed' = 'open';
 
@@ -29,9 +29,18 @@ export class Context {
   }
 
   static async of(db: Database): Promise<Context> {
-    const store = await db.read((tx) => tx.row({ id: column.id, copy: column.nullable(column.json<object>()) }, sql`SELECT id, copy FROM spoolgc_store`));
+    const store = await db.read((tx) =>
+      tx.row(
+        { id: column.id, copy: column.nullable(column.json<object>()) },
+        sql`SELECT id, copy FROM spoolgc_store`,
+      ),
+    );
     if (store?.copy && !('checksums' in store.copy)) {
-      throw new SpoolgcError('COPY_UNFINISHED', `A copy into ${db.name} has not finished.`, 'Wait for it, or run `spoolgc copy` again.');
+      throw new SpoolgcError(
+        'COPY_UNFINISHED',
+        `A copy into ${db.name} has not finished.`,
+        'Wait for it, or run `spoolgc copy` again.',
+      );
     }
     if (store) return new Context(db, store.id);
     throw new SpoolgcError(
@@ -61,9 +70,11 @@ export class Context {
     this.services.delete(service);
   }
 
-  async close(): Promise<void> {
+  /** `lastWrites` runs once the services have stopped. If it fails, the connections stay open. */
+  async close(lastWrites?: () => Promise<void>): Promise<void> {
     this.state = 'stopping services';
     await Promise.allSettled([...this.services].map((service) => service.stop()));
+    await lastWrites?.();
     this.state = 'closed';
     await this.db.close();
   }

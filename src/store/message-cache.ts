@@ -3,8 +3,6 @@ import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { findMessages, type Found } from './reading.js';
 
-export const DEFAULT_CACHE_BYTES = 10_000_000;
-
 /**
  * Recently delivered messages, so that several subscriptions in one process read a body once.
  *
@@ -15,12 +13,12 @@ export class MessageCache {
   hits = 0;
   misses = 0;
   bytes = 0;
+  /** What the cached buffer has to spare. */
+  room = (): number => 0;
   /** Oldest first. */
   private readonly entries = new Map<Id, Found>();
   /** Subscribers of one topic tend to ask for the same messages at the same moment. */
   private readonly reading = new Map<Id, Promise<void>>();
-
-  constructor(private readonly room: () => number) {}
 
   /** Like `findMessages`. Only those in `shared` are worth keeping. */
   *find(tx: Transaction, ids: readonly Id[], shared: ReadonlySet<Id>): Work<Map<Id, Found>> {

@@ -1,5 +1,7 @@
 // Settings as they are stored, in JSON: durations in milliseconds, sizes in bytes.
 
+import type { Reliability } from './reliability.js';
+
 export type Scalar = string | number | boolean | null;
 
 /** What a property must be. A bare value means `equals`; several tests must all pass. */
@@ -36,6 +38,7 @@ export interface TopicSettings {
   retention?: { age?: number; bytes?: number };
   idempotencyWindow?: number;
   messageType?: string;
+  reliability?: Reliability;
 }
 
 export interface StoreSettings {

@@ -24,7 +24,10 @@ describe.each(engines)('$name', (engine) => {
     await store.publish('call:note', { body: '{"n": true, "note": {"deep": [12345678901234567890]}}' });
     startDaemonIn(store);
     const asText = () => db.query('SELECT CAST(n AS CHAR) AS n, note FROM effects ORDER BY seq');
-    await expect.poll(asText).toEqual([{ n: '9007199254740993', note }, { n: '1', note: '{"deep":[12345678901234567890]}' }]);
+    await expect.poll(asText).toEqual([
+      { n: '9007199254740993', note },
+      { n: '1', note: '{"deep":[12345678901234567890]}' },
+    ]);
     await expect.poll(() => leftoverRows(db)).toEqual({});
   });
 
@@ -40,49 +43,76 @@ describe.each(engines)('$name', (engine) => {
     expect(await effects()).toEqual([1]);
     await db.query("UPDATE spoolgc_refs SET available_at = 0 WHERE state = 'queued'");
     await expect.poll(effects).toEqual([1, 2]);
-    expect(await store.suspended()).toMatchObject([{ attempts: 1, error: 'The arguments are not JSON.' }, { attempts: 2 }]);
+    expect(await store.suspended()).toMatchObject([
+      { attempts: 1, error: 'The arguments are not JSON.' },
+      { attempts: 2 },
+    ]);
 
     await expect.poll(() => store.broker.events()).toHaveLength(4);
-    const expected = engine === mysql ? { procedure: 'note_it', errorNumber: expect.any(Number), sqlState: expect.stringMatching(/^\w{5}$/) } : { sqlState: 'SQLITE_CONSTRAINT_CHECK' };
+    const expected =
+      engine === mysql
+        ? {
+            procedure: 'note_it',
+            errorNumber: expect.any(Number),
+            sqlState: expect.stringMatching(/^\w{5}$/),
+          }
+        : { sqlState: 'SQLITE_CONSTRAINT_CHECK' };
     const [latest] = await store.broker.events();
-    expect(latest).toMatchObject({ source: 'note', messageId: (await store.suspended())[1].id, text: expect.stringMatching(/constraint/i), ...expected });
-    expect(succeeded(await runCli(['events'], { store: db.address })).stdout).toMatch(/inbox +unregistered .*no subscription/);
+    expect(latest).toMatchObject({
+      source: 'note',
+      messageId: (await store.suspended())[1].id,
+      text: expect.stringMatching(/constraint/i),
+      ...expected,
+    });
+    expect(succeeded(await runCli(['events'], { store: db.address })).stdout).toMatch(
+      /inbox +unregistered .*no subscription/,
+    );
   });
 
   test("a subscription's backlog is called in order, and pausing stops that without losing any", async () => {
     const { store, db, activate, effects } = await brokerStore(engine);
-    const publish = (numbers) => store.publishMany('t', numbers.map((n) => ({ body: JSON.stringify({ n, note: null, other: 1 }) })));
+    const publish = (numbers) =>
+      store.publishMany(
+        't',
+        numbers.map((n) => ({ body: JSON.stringify({ n, note: null, other: 1 }) })),
+      );
     await store.subscribe('s', { topic: 't' });
     await publish(range(10));
     await activate('s');
     succeeded(await runCli(['broker', 'pause', 's'], { store: db.address }));
     await publish(range(10, 110));
     startDaemonIn(store);
-    await waitFor(async () => (await db.query("SELECT 1 FROM spoolgc_job_runs WHERE job = 'purge'")).length >= 2);
+    await waitFor(
+      async () => (await db.query("SELECT 1 FROM spoolgc_job_runs WHERE job = 'purge'")).length >= 2,
+    );
     expect(await effects()).toEqual([]);
     expect(await store.broker.resume('s')).toBe(true);
     await expect.poll(effects).toEqual(range(20));
   });
 
-  test.each([1, 4])(`with the daemon killed again and again, ${CALLS} calls take effect once each at maxReaders %d`, { timeout: 900_000 }, async (maxReaders) => {
-    const { db, activate, queueCalls, effects } = await brokerStore(engine);
-    await activate('note', { maxReaders, lease: '500ms', retry: { attempts: 1_000 } });
-    const count = async () => Number((await db.query('SELECT COUNT(*) AS n FROM effects'))[0].n);
-    const kills = CALLS > 1_000 ? 25 : 4;
-    for (let round = 0; round <= kills; round++) {
-      const isLast = round === kills;
-      if (!isLast) await queueCalls('note', range(CALLS / kills, 100 + (round * CALLS) / kills));
-      const daemon = startCli(['daemon'], { store: db.address });
-      // Killed with a part of the round's calls still to do.
-      const goal = isLast ? CALLS : ((round + 0.5) * CALLS) / kills;
-      await waitFor(async () => (await count()) >= goal, { interval: 5, timeout: 120_000 });
-      daemon.signal(isLast ? 'SIGTERM' : 'SIGKILL');
-      await daemon.exited;
-    }
-    const done = await effects();
-    expect(maxReaders === 1 ? done : done.toSorted((a, b) => a - b)).toEqual(range(CALLS));
-    expect(await db.count('refs')).toBe(0);
-  });
+  test.each([1, 4])(
+    `with the daemon killed again and again, ${CALLS} calls take effect once each at maxReaders %d`,
+    { timeout: 900_000 },
+    async (maxReaders) => {
+      const { db, activate, queueCalls, effects } = await brokerStore(engine);
+      await activate('note', { maxReaders, lease: '500ms', retry: { attempts: 1_000 } });
+      const count = async () => Number((await db.query('SELECT COUNT(*) AS n FROM effects'))[0].n);
+      const kills = CALLS > 1_000 ? 25 : 4;
+      for (let round = 0; round <= kills; round++) {
+        const isLast = round === kills;
+        if (!isLast) await queueCalls('note', range(CALLS / kills, 100 + (round * CALLS) / kills));
+        const daemon = startCli(['daemon'], { store: db.address });
+        // Killed with a part of the round's calls still to do.
+        const goal = isLast ? CALLS : ((round + 0.5) * CALLS) / kills;
+        await waitFor(async () => (await count()) >= goal, { interval: 5, timeout: 120_000 });
+        daemon.signal(isLast ? 'SIGTERM' : 'SIGKILL');
+        await daemon.exited;
+      }
+      const done = await effects();
+      expect(maxReaders === 1 ? done : done.toSorted((a, b) => a - b)).toEqual(range(CALLS));
+      expect(await db.count('refs')).toBe(0);
+    },
+  );
 });
 
 describe('mysql', () => {
@@ -92,7 +122,9 @@ describe('mysql', () => {
     const { db, store } = fresh;
     await db.query('CREATE TABLE gate (id INT PRIMARY KEY)');
     await db.query('INSERT INTO gate VALUES (1)');
-    await db.query('CREATE PROCEDURE slow(n INT, note TEXT) BEGIN SELECT id INTO @passed FROM gate WHERE id = 1 LOCK IN SHARE MODE; INSERT INTO effects (n) VALUES (n); END');
+    await db.query(
+      'CREATE PROCEDURE slow(n INT, note TEXT) BEGIN SELECT id INTO @passed FROM gate WHERE id = 1 LOCK IN SHARE MODE; INSERT INTO effects (n) VALUES (n); END',
+    );
     const keeper = await db.begin();
     await keeper.query('SELECT * FROM gate FOR UPDATE');
     await store.broker.activate('slow', options);
@@ -101,7 +133,10 @@ describe('mysql', () => {
   }
 
   test('maxReaders holds across daemons, also while the server still runs the calls of a killed one', async () => {
-    const { db, queueCalls, effects, waiting, openGate } = await gatedCalls({ maxReaders: 2, lease: '300ms' });
+    const { db, queueCalls, effects, waiting, openGate } = await gatedCalls({
+      maxReaders: 2,
+      lease: '300ms',
+    });
     await queueCalls('slow', range(8));
     const first = startCli(['daemon'], { store: db.address });
     await expect.poll(waiting).toBe(2);
@@ -119,7 +154,9 @@ describe('mysql', () => {
 
   test('a procedure that commits by itself is found out, and is not called a second time', async () => {
     const { store, db, queueCalls, effects } = await brokerStore(mysql);
-    await db.query('CREATE PROCEDURE commits(n INT, note TEXT) BEGIN INSERT INTO effects (n) VALUES (n); COMMIT; INSERT INTO effects (n) VALUES (n + 1); END');
+    await db.query(
+      'CREATE PROCEDURE commits(n INT, note TEXT) BEGIN INSERT INTO effects (n) VALUES (n); COMMIT; INSERT INTO effects (n) VALUES (n + 1); END',
+    );
     await store.broker.activate('commits', { retry: { delay: 0 } });
     await queueCalls('commits', [1, 12]);
     startDaemonIn(store);
@@ -131,13 +168,26 @@ describe('mysql', () => {
   test('spoolgc_call takes arguments by place or name, a lone parameter gets a body, and a mismatch is named', async () => {
     const { store, db, activate, effects } = await brokerStore(mysql);
     await activate('note');
-    await db.query('CREATE PROCEDURE whole(message_id CHAR(36), payload BLOB, OUT result INT) INSERT INTO effects (n, note) VALUES (LENGTH(payload), message_id)');
+    await db.query(
+      'CREATE PROCEDURE whole(message_id CHAR(36), payload BLOB, OUT result INT) INSERT INTO effects (n, note) VALUES (LENGTH(payload), message_id)',
+    );
     await store.subscribe('whole', { topic: 't' });
     await store.broker.activate('whole');
     await expect(store.broker.activate('absent')).rejects.toMatchObject({ code: 'UNDECLARED' });
-    for (const json of ['[1, "x"]', '{"N": 2, "note": "x"}', '[3]', '{"n": 4}', '{"n": 5, "note": 1, "typo": 1}']) await db.query("CALL spoolgc_call('note', ?)", [json]);
+    for (const json of [
+      '[1, "x"]',
+      '{"N": 2, "note": "x"}',
+      '[3]',
+      '{"n": 4}',
+      '{"n": 5, "note": 1, "typo": 1}',
+    ])
+      await db.query("CALL spoolgc_call('note', ?)", [json]);
     startDaemonIn(store);
-    await expect.poll(async () => (await store.suspended()).map(({ error }) => error.replace(/.*, and the message /, ''))).toEqual(['has 1 arguments.', 'lacks "note".', 'has "typo".']);
+    await expect
+      .poll(async () =>
+        (await store.suspended()).map(({ error }) => error.replace(/.*, and the message /, '')),
+      )
+      .toEqual(['has 1 arguments.', 'lacks "note".', 'has "typo".']);
     const { id } = await store.publish('t', { body: Buffer.from([255, 0, 1]) });
     await expect.poll(effects).toEqual([1, 2, 3]);
     expect(await db.query('SELECT note FROM effects WHERE n = 3')).toEqual([{ note: id }]);
@@ -145,10 +195,18 @@ describe('mysql', () => {
 
   test('a procedure can be called as a user of its own, and gets no more than its rights', async () => {
     const server = await privateServer();
-    const { store, db, queueCalls } = await brokerStore({ ...mysql, create: () => mysql.create(server.address) });
+    const { store, db, queueCalls } = await brokerStore({
+      ...mysql,
+      create: () => mysql.create(server.address),
+    });
     await db.query(`CREATE PROCEDURE who(n INT, note TEXT) SQL SECURITY INVOKER
                     BEGIN IF n = 2 THEN DELETE FROM spoolgc_refs; END IF; INSERT INTO effects (n, note) VALUES (n, CURRENT_USER()); END`);
-    for (const statement of ['CREATE USER clerk@localhost', 'GRANT INSERT ON effects TO clerk@localhost', 'GRANT EXECUTE ON PROCEDURE who TO clerk@localhost']) await db.query(statement);
+    for (const statement of [
+      'CREATE USER clerk@localhost',
+      'GRANT INSERT ON effects TO clerk@localhost',
+      'GRANT EXECUTE ON PROCEDURE who TO clerk@localhost',
+    ])
+      await db.query(statement);
     await expect(store.broker.activate('who', { runAs: 'mistyped@localhost' })).rejects.toThrow();
     expect(await db.query("SELECT user FROM mysql.user WHERE user = 'mistyped'")).toEqual([]);
     await store.broker.activate('who', { runAs: 'clerk@localhost', retry: { attempts: 1 } });
@@ -161,8 +219,15 @@ describe('mysql', () => {
 
 test('on SQLite only one statement that writes can be registered', async () => {
   const { store } = await brokerStore(sqlite);
-  for (const statement of ['COMMIT', 'INSERT INTO nowhere VALUES (:n)', 'DELETE FROM effects; COMMIT', undefined]) {
-    await expect(store.broker.activate('a', { statement }), statement).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
+  for (const statement of [
+    'COMMIT',
+    'INSERT INTO nowhere VALUES (:n)',
+    'DELETE FROM effects; COMMIT',
+    undefined,
+  ]) {
+    await expect(store.broker.activate('a', { statement }), statement).rejects.toMatchObject({
+      code: 'INVALID_ARGUMENT',
+    });
   }
   expect((await store.report()).holders).toEqual([]);
 });

@@ -17,7 +17,8 @@ async function withServices(engine, services = ['shop', 'warehouse']) {
   await broker.messageType('Order', { validation: 'json' });
   for (const name of ['Receipt', 'Note']) await broker.messageType(name);
   await broker.contract('Ordering', { Order: 'initiator', Receipt: 'target', Note: 'any' });
-  for (const name of services) await broker.service(name, { contracts: name === 'warehouse' ? ['Ordering'] : [] });
+  for (const name of services)
+    await broker.service(name, { contracts: name === 'warehouse' ? ['Ordering'] : [] });
   /** Reads and acknowledges what is due, one message at a time. */
   async function heard(service) {
     const all = [];
@@ -27,7 +28,10 @@ async function withServices(engine, services = ['shop', 'warehouse']) {
     }
     return all;
   }
-  const leftovers = async () => ({ ...(await leftoverRows(db)), ...((await db.count('conversations')) > 0 && { conversations: 1 }) });
+  const leftovers = async () => ({
+    ...(await leftoverRows(db)),
+    ...((await db.count('conversations')) > 0 && { conversations: 1 }),
+  });
   async function collect() {
     await store.runJob('conversations');
     await store.purge();
@@ -43,12 +47,18 @@ describe.each(engines)('$name', (engine) => {
     for (const body of ['1', '2']) await broker.send(mine, { type: 'Order', body });
 
     const [first, ...others] = await store.receive('warehouse', { max: 10 });
-    expect([first.properties, others]).toEqual([{ conversation: expect.any(String), messageType: 'Order', from: 'shop' }, []]);
+    expect([first.properties, others]).toEqual([
+      { conversation: expect.any(String), messageType: 'Order', from: 'shop' },
+      [],
+    ]);
     const theirs = first.properties.conversation;
     await store.ack(first);
     expect(await heard('warehouse')).toMatchObject([{ body: '2', conversation: theirs }]);
     await broker.send(theirs, { type: 'Receipt', body: '<&]]>😀', properties: { from: 'forged', n: 1 } });
-    expect([await broker.end(theirs, { error: new Error('out of stock') }), await broker.end(theirs)]).toEqual([true, false]);
+    expect([
+      await broker.end(theirs, { error: new Error('out of stock') }),
+      await broker.end(theirs),
+    ]).toEqual([true, false]);
 
     expect(await broker.send(mine, { type: 'Note' })).toEqual({ sent: false });
     await expect(broker.send(theirs, { type: 'Note' })).rejects.toMatchObject({ code: 'CONVERSATION_ENDED' });
@@ -61,13 +71,17 @@ describe.each(engines)('$name', (engine) => {
 
   test('the contract and the message types are enforced, and a rollback sends nothing', async () => {
     const { db, broker, heard } = await withServices(engine);
-    await expect(broker.begin({ ...ORDERING, to: 'shop' })).rejects.toMatchObject({ code: 'CONTRACT_VIOLATION' });
+    await expect(broker.begin({ ...ORDERING, to: 'shop' })).rejects.toMatchObject({
+      code: 'CONTRACT_VIOLATION',
+    });
     await expect(broker.begin({ ...ORDERING, to: 'nobody' })).rejects.toMatchObject({ code: 'UNDECLARED' });
     const mine = await broker.begin(ORDERING);
     for (const type of ['Receipt', 'toString', 'spoolgc:end']) {
       await expect(broker.send(mine, { type })).rejects.toMatchObject({ code: 'CONTRACT_VIOLATION' });
     }
-    await expect(broker.send(mine, { type: 'Order', body: '{' })).rejects.toMatchObject({ code: 'INVALID_MESSAGE' });
+    await expect(broker.send(mine, { type: 'Order', body: '{' })).rejects.toMatchObject({
+      code: 'INVALID_MESSAGE',
+    });
     await expect(broker.remove('contract', 'Ordering')).rejects.toThrow(/in use/);
 
     for (const ending of ['rollback', 'commit']) {
@@ -88,7 +102,8 @@ describe.each(engines)('$name', (engine) => {
       await broker.send(handles[n], { type: 'Order', body: `${n}` });
     }
     const answer = async (delivery) => {
-      if (delivery.properties.messageType === 'Order') await broker.send(delivery.properties.conversation, { type: 'Receipt' });
+      if (delivery.properties.messageType === 'Order')
+        await broker.send(delivery.properties.conversation, { type: 'Receipt' });
       await store.ack(delivery);
     };
     await answer((await store.receive('warehouse'))[0]);
@@ -96,7 +111,8 @@ describe.each(engines)('$name', (engine) => {
     await collect();
     expect(await db.count('conversations')).toBe(6);
 
-    for (let [next] = await store.receive('warehouse'); next; [next] = await store.receive('warehouse')) await answer(next);
+    for (let [next] = await store.receive('warehouse'); next; [next] = await store.receive('warehouse'))
+      await answer(next);
     await expect.poll(collect).toEqual({});
   });
 
@@ -104,7 +120,9 @@ describe.each(engines)('$name', (engine) => {
     const { db, broker, heard, collect } = await withServices(engine);
     const mine = await broker.begin({ ...ORDERING, lifetime: '1h' });
     await broker.send(mine, { type: 'Order', body: '1' });
-    await db.query('UPDATE spoolgc_conversations SET expires_at = expires_at - 7200000, due_at = due_at - 7200000');
+    await db.query(
+      'UPDATE spoolgc_conversations SET expires_at = expires_at - 7200000, due_at = due_at - 7200000',
+    );
     await collect();
     expect(await broker.send(mine, { type: 'Note' })).toEqual({ sent: false });
     const timedOut = { messageType: 'spoolgc:error', body: 'The conversation has timed out.' };
@@ -118,64 +136,101 @@ describe.each(engines)('$name', (engine) => {
     await broker.send(await broker.begin(ORDERING), { type: 'Order', body: '1' });
     const [{ conversation }] = await heard('warehouse');
     for (const type of ['Order', 'Receipt', 'spoolgc:end']) {
-      await db.query("INSERT INTO spoolgc_inbox (conversation, message_type, body) VALUES (?, ?, 'from SQL')", [conversation, type]);
+      await db.query(
+        "INSERT INTO spoolgc_inbox (conversation, message_type, body) VALUES (?, ?, 'from SQL')",
+        [conversation, type],
+      );
     }
     await moveInbox(store.context);
     expect(await heard('shop')).toMatchObject([{ body: 'from SQL' }, { messageType: 'spoolgc:end' }]);
-    expect(await broker.rejected()).toMatchObject([{ conversation, error: expect.stringContaining('does not let the target send') }]);
+    expect(await broker.rejected()).toMatchObject([
+      { conversation, error: expect.stringContaining('does not let the target send') },
+    ]);
   });
 });
 
-test('a request and its reply cross two stores, through an outage, lost replies and a killed daemon', { timeout: 120_000 }, async () => {
-  const server = await startMariaDb();
-  onTestFinished(() => server.stop());
-  const shop = await withServices(sqlite, ['shop']);
-  const warehouse = await withServices({ create: () => mysql.create(server.address) }, ['warehouse']);
-  const proxy = await startProxy(warehouse.db.address);
-  onTestFinished(() => proxy.close());
-  await expect(shop.broker.route('warehouse', proxy.address.replace('root@', 'root:secret@'))).rejects.toThrow(/must not hold a password/);
-  await shop.broker.route('warehouse', proxy.address);
-  await warehouse.broker.route('shop', shop.db.address);
+test(
+  'a request and its reply cross two stores, through an outage, lost replies and a killed daemon',
+  { timeout: 120_000 },
+  async () => {
+    const server = await startMariaDb();
+    onTestFinished(() => server.stop());
+    const shop = await withServices(sqlite, ['shop']);
+    const warehouse = await withServices({ create: () => mysql.create(server.address) }, ['warehouse']);
+    const proxy = await startProxy(warehouse.db.address);
+    onTestFinished(() => proxy.close());
+    await expect(
+      shop.broker.route('warehouse', proxy.address.replace('root@', 'root:secret@')),
+    ).rejects.toThrow(/must not hold a password/);
+    await shop.broker.route('warehouse', proxy.address);
+    await warehouse.broker.route('shop', shop.db.address);
 
-  await server.kill();
-  const orders = Array.from({ length: 30 }, (_, n) => `${n}`);
-  const mine = await shop.broker.begin(ORDERING);
-  for (const body of orders) await shop.broker.send(mine, { type: 'Order', body });
-  const daemonArgs = [['daemon', '--schedule', '* * * * * *'], { store: shop.db.address }];
-  const daemon = startCli(...daemonArgs);
-  await expect.poll(() => shop.broker.events()).toContainEqual(expect.objectContaining({ source: 'route:warehouse', text: expect.stringMatching(/cannot be reached/) }));
+    await server.kill();
+    const orders = Array.from({ length: 30 }, (_, n) => `${n}`);
+    const mine = await shop.broker.begin(ORDERING);
+    for (const body of orders) await shop.broker.send(mine, { type: 'Order', body });
+    const daemonArgs = [['daemon', '--schedule', '* * * * * *'], { store: shop.db.address }];
+    const daemon = startCli(...daemonArgs);
+    await expect
+      .poll(() => shop.broker.events())
+      .toContainEqual(
+        expect.objectContaining({
+          source: 'route:warehouse',
+          text: expect.stringMatching(/cannot be reached/),
+        }),
+      );
 
-  const repliesLost = Promise.all([proxy.dropNextCommitReply(), proxy.dropNextCommitReply()]);
-  await server.start();
-  await repliesLost;
-  await waitFor(async () => (await warehouse.db.count('spool')) >= 3, { interval: 1 });
-  daemon.signal('SIGKILL');
-  startCli(...daemonArgs);
-  startDaemonIn(warehouse.store);
-  const receipt = async (delivery, { connection }) => {
-    const { conversation, messageType } = delivery.properties;
-    if (messageType === 'Order') await warehouse.broker.send(conversation, { type: 'Receipt', body: await delivery.bytes() }, { connection });
-  };
-  warehouse.store.work('warehouse', receipt, { transactional: true });
+    const repliesLost = Promise.all([proxy.dropNextCommitReply(), proxy.dropNextCommitReply()]);
+    await server.start();
+    await repliesLost;
+    await waitFor(async () => (await warehouse.db.count('spool')) >= 3, { interval: 1 });
+    daemon.signal('SIGKILL');
+    startCli(...daemonArgs);
+    startDaemonIn(warehouse.store);
+    const receipt = async (delivery, { connection }) => {
+      const { conversation, messageType } = delivery.properties;
+      if (messageType === 'Order')
+        await warehouse.broker.send(
+          conversation,
+          { type: 'Receipt', body: await delivery.bytes() },
+          { connection },
+        );
+    };
+    warehouse.store.work('warehouse', receipt, { transactional: true });
 
-  const receipts = [];
-  await waitFor(async () => receipts.push(...(await shop.heard('shop'))) >= orders.length, { timeout: 60_000 });
-  await shop.broker.end(mine);
-  await expect.poll(warehouse.leftovers).toEqual({});
-  await expect.poll(shop.collect).toEqual({});
-  expect(receipts.map(({ body }) => body)).toEqual(orders);
-});
+    const receipts = [];
+    await waitFor(async () => receipts.push(...(await shop.heard('shop'))) >= orders.length, {
+      timeout: 60_000,
+    });
+    await shop.broker.end(mine);
+    await expect.poll(warehouse.leftovers).toEqual({});
+    await expect.poll(shop.collect).toEqual({});
+    expect(receipts.map(({ body }) => body)).toEqual(orders);
+  },
+);
 
 test('a whole conversation can be held from the command line', async () => {
   const { db } = await freshStore(sqlite);
   const cli = async (words, input?) => linesOf(await runCli(words.split(' '), { store: db.address, input }));
-  for (const words of ['type Order --validation json', 'contract Ordering --initiator Order', 'service shop', 'service warehouse --contract Ordering']) await cli(`broker ${words}`);
+  for (const words of [
+    'type Order --validation json',
+    'contract Ordering --initiator Order',
+    'service shop',
+    'service warehouse --contract Ordering',
+  ])
+    await cli(`broker ${words}`);
   const [handle] = await cli('broker begin --from shop --to warehouse --contract Ordering');
   expect(await cli(`broker send ${handle} Order`, '{"n": 1}')).toEqual(['Sent.']);
   expect(await cli(`broker end ${handle}`)).toEqual(['Ended.']);
-  expect(succeeded(await runCli(['receive', 'warehouse', '--ack'], { store: db.address })).stdout).toBe('{"n": 1}');
-  expect((await cli('broker conversations')).join('\n')).toMatch(/initiator +shop +warehouse +ended here +2 +0/);
+  expect(succeeded(await runCli(['receive', 'warehouse', '--ack'], { store: db.address })).stdout).toBe(
+    '{"n": 1}',
+  );
+  expect((await cli('broker conversations')).join('\n')).toMatch(
+    /initiator +shop +warehouse +ended here +2 +0/,
+  );
   expect((await cli('broker status')).join('\n')).toMatch(/contract +Ordering +Order by initiator/);
-  expect((await cli('broker activate --help')).join('\n')).toMatch(/--max-readers[^]*Examples:\n +spoolgc broker activate/);
+  expect((await cli('broker activate --help')).join('\n')).toMatch(
+    /--max-readers[^]*Examples:\n +spoolgc broker activate/,
+  );
   expect(await runCli(['broker'], { store: db.address })).toMatchObject({ code: 2 });
 });

@@ -15,16 +15,22 @@ export async function brokerStore(engine) {
       : 'CREATE TABLE effects (seq INTEGER PRIMARY KEY, n INTEGER NOT NULL, note TEXT, CHECK (n <> 13))',
   );
   if (isMysql) {
-    await db.query('CREATE PROCEDURE note_it(n BIGINT, note TEXT CHARSET utf8mb4) INSERT INTO effects (n, note) VALUES (n, note)');
+    await db.query(
+      'CREATE PROCEDURE note_it(n BIGINT, note TEXT CHARSET utf8mb4) INSERT INTO effects (n, note) VALUES (n, note)',
+    );
   }
-  const target = isMysql ? { procedure: 'note_it' } : { statement: 'INSERT INTO effects (n, note) VALUES (:n, :note)' };
+  const target = isMysql
+    ? { procedure: 'note_it' }
+    : { statement: 'INSERT INTO effects (n, note) VALUES (:n, :note)' };
   return {
     store,
     db,
     /** Binds `name` to what inserts `n` and `note` into `effects`. */
     activate: (name, options = {}) => store.broker.activate(name, { ...target, ...options }),
     queueCalls: (name, numbers) =>
-      db.query(`INSERT INTO spoolgc_inbox (topic, body) VALUES ${numbers.map((n) => `('call:${name}', '{"n": ${n}, "note": null}')`)}`),
+      db.query(
+        `INSERT INTO spoolgc_inbox (topic, body) VALUES ${numbers.map((n) => `('call:${name}', '{"n": ${n}, "note": null}')`)}`,
+      ),
     effects: async () => (await db.query('SELECT n FROM effects ORDER BY seq')).map(({ n }) => n),
   };
 }

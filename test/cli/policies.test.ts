@@ -21,7 +21,7 @@ test('topic declares, changes and lists, and keeps the policies that it is not t
     await cli([...words('topic t --ttl 1h --retention 72h --retention-size'), '10 GB']),
   );
   expect(declared[0]).toBe('Declared topic "t".');
-  expect(cellsOf(declared[2])).toEqual(['t', '1h', '3d or 10 GB', '1d', '(none)']);
+  expect(cellsOf(declared[2])).toEqual(['t', 'assured', '1h', '3d or 10 GB', '1d', '(none)']);
 
   const change = 'topic t --retention off --idempotency-window 2h --without-subscribers discard';
   expect(linesOf(await cli(words(change)))[0]).toBe('Changed topic "t".');
@@ -39,8 +39,8 @@ test('topic declares, changes and lists, and keeps the policies that it is not t
       .slice(1)
       .map(cellsOf),
   ).toEqual([
-    ['t', 'off', 'off', '2h', '(none: publishing fails)'],
-    ['u', 'off', 'off', '1d', 'a'],
+    ['t', 'assured', 'off', 'off', '2h', '(none: publishing fails)'],
+    ['u', 'assured', 'off', 'off', '1d', 'a'],
   ]);
   expect(await db.count('topics')).toBe(1);
 });

@@ -25,13 +25,25 @@ async function onEveryNode() {
   return { db, open, addresses };
 }
 
-test(`writers and collectors on every node lose nothing and leak nothing (seed ${seed})`, { timeout: 120_000 }, async () => {
-  const { db, open } = await onEveryNode();
-  const isEnough = ({ holds, holdsTooLate, unsubscribes }) => Math.min(holds, holdsTooLate) >= 20 && unsubscribes >= 3;
-  const { faults, figures } = await runRace({ open, query: db.query, writers: 6, seconds: 20, seed, isEnough });
-  expect(faults, JSON.stringify(figures)).toEqual({ lost: 0, leaked: 0, errors: [], leftovers: {} });
-  expect(figures).toSatisfy(isEnough);
-});
+test(
+  `writers and collectors on every node lose nothing and leak nothing (seed ${seed})`,
+  { timeout: 120_000 },
+  async () => {
+    const { db, open } = await onEveryNode();
+    const isEnough = ({ holds, holdsTooLate, unsubscribes }) =>
+      Math.min(holds, holdsTooLate) >= 20 && unsubscribes >= 3;
+    const { faults, figures } = await runRace({
+      open,
+      query: db.query,
+      writers: 6,
+      seconds: 20,
+      seed,
+      isEnough,
+    });
+    expect(faults, JSON.stringify(figures)).toEqual({ lost: 0, leaked: 0, errors: [], leftovers: {} });
+    expect(figures).toSatisfy(isEnough);
+  },
+);
 
 test('what commits on one node is there at once on the next', async () => {
   const { db, open } = await onEveryNode();
@@ -53,9 +65,15 @@ test('workers on every node handle each key in order, and each message once', as
   const stores = [await open(), await open(), await open()];
   await stores[0].subscribe('s', { topic: 't' });
   const handled = { a: [], b: [], c: [] };
-  for (const store of stores) store.work('s', async (delivery) => handled[delivery.orderingKey].push(await delivery.json()), { concurrency: 2 });
+  for (const store of stores)
+    store.work('s', async (delivery) => handled[delivery.orderingKey].push(await delivery.json()), {
+      concurrency: 2,
+    });
   for (let n = 0; n < 60; n++) {
-    await stores[n % 3].publishMany('t', Object.keys(handled).map((orderingKey) => ({ body: `${n}`, orderingKey })));
+    await stores[n % 3].publishMany(
+      't',
+      Object.keys(handled).map((orderingKey) => ({ body: `${n}`, orderingKey })),
+    );
   }
   const all = [...Array(60).keys()];
   await expect.poll(() => handled).toEqual({ a: all, b: all, c: all });
@@ -79,13 +97,18 @@ test('the collector holds back while a node keeps the cluster in flow control', 
   const filling = (async () => {
     for (let id = 0; id < 100; id++) await writer.query('INSERT INTO filler VALUES (?)', [id]);
   })();
-  const isActive = async () => (await db.query("SHOW GLOBAL STATUS LIKE 'wsrep_flow_control_active'"))[0].Value;
+  const isActive = async () =>
+    (await db.query("SHOW GLOBAL STATUS LIKE 'wsrep_flow_control_active'"))[0].Value;
   await expect.poll(isActive).toBe('true');
 
   const result = await store.purge({ budget: '1s' });
   await slow.query('UNLOCK TABLES');
   await filling;
-  expect(result).toMatchObject({ messages: 0, stoppedBy: 'paused', reason: expect.stringContaining('flow control') });
+  expect(result).toMatchObject({
+    messages: 0,
+    stoppedBy: 'paused',
+    reason: expect.stringContaining('flow control'),
+  });
   expect(await store.purge()).toMatchObject({ messages: 100, complete: true });
 });
 
@@ -104,5 +127,7 @@ test('compact refuses to stop the whole cluster, and says what to do', async () 
   await store.subscribe('a', { topic: 't' });
   await makeGarbage(store, 200, { body: Buffer.alloc(100_000) });
   await store.purge();
-  await expect(store.compact()).rejects.toMatchObject({ hint: expect.stringContaining('ALTER TABLE spoolgc_parts FORCE') });
+  await expect(store.compact()).rejects.toMatchObject({
+    hint: expect.stringContaining('ALTER TABLE spoolgc_parts FORCE'),
+  });
 });

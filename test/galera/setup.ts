@@ -12,6 +12,9 @@ declare module 'vitest' {
 export default async function setup(project: TestProject) {
   const { nodes, stop } = await startGalera(NOT_DURABLE);
   project.provide('mysqlServer', nodes[0].address);
-  project.provide('galeraPorts', nodes.map(({ port }) => port));
+  project.provide(
+    'galeraPorts',
+    nodes.map(({ port }) => port),
+  );
   return stop;
 }

@@ -36,7 +36,7 @@ async function expectReferences(model: Model, real: Real) {
 async function expectReport(model: Model, { store }: Real) {
   const report = await store.report();
   for (const figure of ['messages', 'bytes'] as const) {
-    expect(report[figure], `the report's ${figure}`).toEqual({
+    expect(report[figure], `the report's ${figure}`).toMatchObject({
       stored: model.amountOf(model.stored)[figure],
       held: model.amountOf(model.held)[figure],
       collectable: model.amountOf(model.garbage)[figure],

@@ -18,14 +18,17 @@ export interface Galera {
 
 async function isSynced({ socket }: MariaDb) {
   const connection = await createConnection({ socketPath: socket, user: 'root' });
-  const [[{ Value }]] = await connection.query("SHOW STATUS LIKE 'wsrep_local_state_comment'").finally(() => connection.end());
+  const [[{ Value }]] = await connection
+    .query("SHOW STATUS LIKE 'wsrep_local_state_comment'")
+    .finally(() => connection.end());
   return Value === 'Synced';
 }
 
 /** Three nodes on loopback. scripts/galera.sh installs what they need. */
 export async function startGalera(args: readonly string[] = []): Promise<Galera> {
   const scripts = process.env.SPOOLGC_GALERA_SCRIPTS;
-  if (!scripts || !existsSync(PROVIDER)) throw new Error('Galera is not set up. Use npm run test:galera or npm run torture.');
+  if (!scripts || !existsSync(PROVIDER))
+    throw new Error('Galera is not set up. Use npm run test:galera or npm run torture.');
   // The state transfer does not work as root, and another user cannot reach root's cache.
   const user = process.getuid() === 0 ? 'nobody' : undefined;
   const bin = mkdtempSync(join(tmpdir(), 'spoolgc-galera-'));

@@ -73,7 +73,11 @@ export class MariaDb {
     const { user = userInfo().username, path = process.env.PATH, startsEmpty } = this.#options;
     if (!existsSync(this.dataDir)) {
       if (startsEmpty) mkdirSync(this.dataDir);
-      else await install([...common, ...this.#args.filter((arg) => arg.startsWith('--innodb-data-file-path'))]);
+      else
+        await install([
+          ...common,
+          ...this.#args.filter((arg) => /^--innodb-(data-file-path|undo-tablespaces)/.test(arg)),
+        ]);
       if (this.#options.user) await promisify(execFile)('chown', ['-R', user, this.#dir]);
     }
 
@@ -88,7 +92,11 @@ export class MariaDb {
       ...this.#args,
       ...onceOnly,
     ];
-    this.#process = spawn(mariadbd, args, { stdio: 'ignore', cwd: this.#dir, env: { ...process.env, PATH: path } });
+    this.#process = spawn(mariadbd, args, {
+      stdio: 'ignore',
+      cwd: this.#dir,
+      env: { ...process.env, PATH: path },
+    });
     await once(this.#process, 'spawn');
     await waitFor(() => this.#answers(), { timeout: START_TIMEOUT_MS });
   }

@@ -15,3 +15,9 @@ export function connectionOptions(address: string) {
 export function changeAddress(address: string, parts: Partial<URL>): string {
   return Object.assign(new URL(address), parts).href;
 }
+
+/** The arguments with which `mariadb` and `mariadb-dump` reach a private server. */
+export function clientArgs(address: string): string[] {
+  const { port, pathname } = new URL(address);
+  return ['--no-defaults', '-h127.0.0.1', `-P${port}`, '-uroot', pathname.slice(1)];
+}

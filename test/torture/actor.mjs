@@ -34,7 +34,10 @@ async function isIntact(message) {
 
 function newMessage() {
   const size = random.below(400) === 0 ? 3_000_000 : random.below(random.below(20) === 0 ? 300_000 : 2_000);
-  const [body, extra] = [Buffer.alloc(size, `${random.below(1e9)}`), Buffer.alloc(random.below(100), 'extra')];
+  const [body, extra] = [
+    Buffer.alloc(size, `${random.below(1e9)}`),
+    Buffer.alloc(random.below(100), 'extra'),
+  ];
   return {
     body: size > 100_000 ? Readable.from([body]) : body,
     parts: [{ name: 'extra', data: extra }],
@@ -60,13 +63,19 @@ const ROLES = {
       if (holds.push(id) < 5) return;
       const oldest = holds.shift();
       const message = await store.get(oldest);
-      record(message && (await isIntact(message).catch((error) => error.code !== 'MESSAGE_GONE')) ? 'releasing' : 'lost', oldest);
+      record(
+        message && (await isIntact(message).catch((error) => error.code !== 'MESSAGE_GONE'))
+          ? 'releasing'
+          : 'lost',
+        oldest,
+      );
       await store.release(oldest, 'audit');
     }, 40);
   },
 
   worker(store) {
-    const handler = async (delivery) => record((await isIntact(delivery)) ? 'delivered' : 'damaged', delivery.id, subscription);
+    const handler = async (delivery) =>
+      record((await isIntact(delivery)) ? 'delivered' : 'damaged', delivery.id, subscription);
     store.work(subscription, handler, { concurrency: 8, pollInterval: '50ms' }).on('error', noteFailure);
   },
 
@@ -74,5 +83,6 @@ const ROLES = {
 };
 
 let store;
-while (!store) store = await openStore(address, { connections: 4 }).catch((error) => sleep(100, noteFailure(error)));
+while (!store)
+  store = await openStore(address, { connections: 4 }).catch((error) => sleep(100, noteFailure(error)));
 await ROLES[role](store);

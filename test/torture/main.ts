@@ -4,7 +4,10 @@ import { torture } from './torture.js';
 
 const FAULTS = { sqlite: 250, mariadb: 600, galera: 200 };
 
-const { values, positionals } = parseArgs({ allowPositionals: true, options: { seed: { type: 'string' }, faults: { type: 'string' } } });
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { seed: { type: 'string' }, faults: { type: 'string' } },
+});
 if (positionals.some((engine) => !(engine in FAULTS))) {
   console.error('Usage: npm run torture -- [sqlite] [mariadb] [galera] [--faults N] [--seed N]');
   process.exit(2);
@@ -15,7 +18,9 @@ for (const engine of positionals.length > 0 ? positionals : Object.keys(FAULTS))
   const start = performance.now();
   const result = await torture(engine, Number(values.faults ?? FAULTS[engine]), seed);
   const isRight = Object.keys(result.wrongs).length === 0;
-  console.log(`\n${engine}: ${isRight ? 'passed' : 'FAILED'} in ${Math.round((performance.now() - start) / 1000)} s`);
+  console.log(
+    `\n${engine}: ${isRight ? 'passed' : 'FAILED'} in ${Math.round((performance.now() - start) / 1000)} s`,
+  );
   console.dir(result, { depth: 4, maxArrayLength: 5 });
   if (!isRight) process.exitCode = 1;
 }

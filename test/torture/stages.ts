@@ -69,8 +69,14 @@ async function sqliteStage(dir: string): Promise<Stage> {
 
 function queryOn(server: MariaDb): Query {
   return async (statement) => {
-    const connection = await createConnection({ socketPath: server.socket, user: 'root', multipleStatements: true });
-    const [results] = await connection.query(`USE torture; SET wsrep_sync_wait = 1; ${statement}`).finally(() => connection.end());
+    const connection = await createConnection({
+      socketPath: server.socket,
+      user: 'root',
+      multipleStatements: true,
+    });
+    const [results] = await connection
+      .query(`USE torture; SET wsrep_sync_wait = 1; ${statement}`)
+      .finally(() => connection.end());
     return results.at(-1);
   };
 }
@@ -82,7 +88,9 @@ function networkFaults(proxies: Proxy[], servers: MariaDb[]): Record<string, Fau
       weight: 15,
       async cause(random) {
         const query = queryOn(random.oneOf(servers));
-        const sessions = await query("SELECT id FROM information_schema.processlist WHERE db = 'torture' AND host LIKE '%:%'");
+        const sessions = await query(
+          "SELECT id FROM information_schema.processlist WHERE db = 'torture' AND host LIKE '%:%'",
+        );
         return sessions.length > 0 && query(`KILL ${random.oneOf(sessions).id}`).catch(() => false);
       },
     },
@@ -102,8 +110,14 @@ function networkFaults(proxies: Proxy[], servers: MariaDb[]): Record<string, Fau
   };
 }
 
-async function serverStage(servers: MariaDb[], faults: Stage['faults'], stop: () => Promise<unknown>): Promise<Stage> {
-  const proxies = await Promise.all([0, 1, 2].map((n) => startProxy(`${servers[n % servers.length].address}/torture`)));
+async function serverStage(
+  servers: MariaDb[],
+  faults: Stage['faults'],
+  stop: () => Promise<unknown>,
+): Promise<Stage> {
+  const proxies = await Promise.all(
+    [0, 1, 2].map((n) => startProxy(`${servers[n % servers.length].address}/torture`)),
+  );
   return {
     address: `${servers[0].address}/torture`,
     addresses: proxies.map(({ address }) => address),
@@ -115,7 +129,13 @@ async function serverStage(servers: MariaDb[], faults: Stage['faults'], stop: ()
 
 /** The server's files may not grow past a cap, which ballast then uses up. */
 async function mariaDbStage(): Promise<Stage> {
-  const args = ['--innodb-file-per-table=0', '--innodb-data-file-path=ibdata1:12M:autoextend:max:200M', '--innodb-autoextend-increment=8'];
+  const args = [
+    '--innodb-file-per-table=0',
+    '--innodb-data-file-path=ibdata1:12M:autoextend:max:200M',
+    '--innodb-autoextend-increment=8',
+    // Outside the cap, or there would be no room to drop the ballast again.
+    '--innodb-undo-tablespaces=2',
+  ];
   const server = await startMariaDb({ args });
   const query = queryOn(server);
   async function fillDisk() {

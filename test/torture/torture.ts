@@ -14,7 +14,8 @@ const ROLES = ['publisher', 'worker', 'daemon', 'purger'];
 const DRAIN = { timeout: 120_000, interval: 250 };
 
 function processFaults(): Record<string, Fault> {
-  const pick = (random, actors: Actor[], role: string): Actor => random.oneOf(actors.filter((actor) => actor.role === role));
+  const pick = (random, actors: Actor[], role: string): Actor =>
+    random.oneOf(actors.filter((actor) => actor.role === role));
   const freeze = async (random, { child }: Actor) => {
     child.kill('SIGSTOP');
     // Now and then for longer than a lease.
@@ -23,8 +24,14 @@ function processFaults(): Record<string, Fault> {
   };
   return Object.fromEntries(
     ROLES.flatMap((role) => [
-      [`${role} killed`, { weight: role === 'daemon' ? 2 : 5, cause: (random, actors) => pick(random, actors, role).kill() }],
-      [`${role} frozen`, { weight: 6, cause: (random, actors) => freeze(random, pick(random, actors, role)) }],
+      [
+        `${role} killed`,
+        { weight: role === 'daemon' ? 2 : 5, cause: (random, actors) => pick(random, actors, role).kill() },
+      ],
+      [
+        `${role} frozen`,
+        { weight: 6, cause: (random, actors) => freeze(random, pick(random, actors, role)) },
+      ],
     ]),
   );
 }
@@ -36,7 +43,7 @@ async function causeFaults(stage: Stage, actors: Actor[], count: number, seed: n
   const kinds = Object.keys(faults);
   const byWeight = kinds.flatMap((kind) => Array(faults[kind].weight).fill(kind));
   const caused = Object.fromEntries(kinds.map((kind) => [kind, 0]));
-  for (let done = 0; done < count; ) {
+  for (let done = 0; done < count;) {
     const kind = kinds[done] ?? random.oneOf(byWeight);
     await sleep(random.below(200));
     if ((await faults[kind].cause(random, actors)) === false) continue;
@@ -47,13 +54,16 @@ async function causeFaults(stage: Stage, actors: Actor[], count: number, seed: n
 }
 
 function readLedger(dir: string) {
-  const lines = readFileSync(join(dir, 'ledger'), 'utf8').split('\n').map((line) => line.split(' '));
+  const lines = readFileSync(join(dir, 'ledger'), 'utf8')
+    .split('\n')
+    .map((line) => line.split(' '));
   return (word: string) => lines.filter(([first]) => first === word).map((line) => line.slice(1));
 }
 
 /** With the faults over and the publishers gone, lets the others finish, and compares the store with the ledger. */
 async function audit(store: Store, stage: Stage, dir: string) {
-  const backlog = async () => (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
+  const backlog = async () =>
+    (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
   await waitFor(async () => (await backlog()).length === 0, DRAIN).catch(() => {});
   const entries = readLedger(dir);
   const delivered = new Set(entries('delivered').map(String));
@@ -66,13 +76,23 @@ async function audit(store: Store, stage: Stage, dir: string) {
   const { findings } = await store.check();
   if (entries('held').length > 0) await store.drop('audit', { all: true, force: true });
   await waitFor(async () => (await store.purge()).complete, DRAIN);
-  await waitFor(async () => Object.keys(await leftoverRows(stage)).length === 0, { timeout: 5_000 }).catch(() => {});
+  await waitFor(async () => Object.keys(await leftoverRows(stage)).length === 0, { timeout: 5_000 }).catch(
+    () => {},
+  );
 
   const failures = {};
   for (const [code] of entries('failure')) failures[code] = (failures[code] ?? 0) + 1;
-  const owed = entries('confirmed').flatMap(([id, ...subscriptions]) => subscriptions.map((name) => `${id},${name}`));
+  const owed = entries('confirmed').flatMap(([id, ...subscriptions]) =>
+    subscriptions.map((name) => `${id},${name}`),
+  );
   return {
-    figures: { confirmed: entries('confirmed').length, deliveries: delivered.size, repeats: entries('delivered').length - delivered.size, holds: entries('held').length, failures },
+    figures: {
+      confirmed: entries('confirmed').length,
+      deliveries: delivered.size,
+      repeats: entries('delivered').length - delivered.size,
+      holds: entries('held').length,
+      failures,
+    },
     wrongs: {
       undelivered: owed.filter((delivery) => !delivered.has(delivery)),
       damaged: entries('damaged'),
@@ -94,7 +114,11 @@ export async function torture(engine: keyof typeof STAGES, faultCount: number, s
   let actors: Actor[] = [];
   try {
     for (const [name, topic] of Object.entries(SUBSCRIPTIONS)) {
-      await store.subscribe(name, { topic, lease: '2s', retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' } });
+      await store.subscribe(name, {
+        topic,
+        lease: '2s',
+        retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' },
+      });
     }
     writeFileSync(join(dir, 'ledger'), '');
     actors = startTroupe(stage.addresses, join(dir, 'ledger'), seed, (crash) => crashes.push(crash));
@@ -102,7 +126,13 @@ export async function torture(engine: keyof typeof STAGES, faultCount: number, s
     const faults = await causeFaults(stage, actors, faultCount, seed);
     await Promise.all(actors.filter(({ role }) => role === 'publisher').map((actor) => actor.end()));
     const { figures, wrongs } = await audit(store, stage, dir);
-    return { faults, figures, wrongs: Object.fromEntries(Object.entries({ ...wrongs, crashes }).filter(([, found]) => found.length > 0)) };
+    return {
+      faults,
+      figures,
+      wrongs: Object.fromEntries(
+        Object.entries({ ...wrongs, crashes }).filter(([, found]) => found.length > 0),
+      ),
+    };
   } finally {
     await Promise.all(actors.map((actor) => actor.end()));
     await store.close();

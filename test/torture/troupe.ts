@@ -39,22 +39,30 @@ export class Actor {
     this.child.on('close', (code, signal) => {
       // A daemon that cannot open its store at the start says so and exits.
       const couldNotStart = this.role === 'daemon' && code === 1 && /^spoolgc: /.test(output);
-      if (signal !== 'SIGKILL' && !couldNotStart) this.onCrash(`${this.role} ended with ${code ?? signal}: ${output}`);
+      if (signal !== 'SIGKILL' && !couldNotStart)
+        this.onCrash(`${this.role} ended with ${code ?? signal}: ${output}`);
       setTimeout(() => this.start(), couldNotStart ? 300 : 0);
     });
   }
 }
 
 /** Two publishers, a worker for each subscription and one more, two daemons, and a loop of manual purges. */
-export function startTroupe(addresses: string[], ledger: string, seed: number, onCrash: (description: string) => void): Actor[] {
+export function startTroupe(
+  addresses: string[],
+  ledger: string,
+  seed: number,
+  onCrash: (description: string) => void,
+): Actor[] {
   const cast = [['publisher'], ['publisher'], ['purger'], ['daemon'], ['daemon'], ['worker', 'billing']];
   let starts = 0;
-  return [...cast, ...Object.keys(SUBSCRIPTIONS).map((name) => ['worker', name])].map(([role, ...more], index) => {
-    const address = addresses[index % addresses.length];
-    const argsOf = () =>
-      role === 'daemon'
-        ? [CLI, 'daemon', '--schedule', '* * * * * *', '--store', address]
-        : [ACTOR, role, address, ledger, String(seed + ++starts), ...more];
-    return new Actor(role, argsOf, onCrash);
-  });
+  return [...cast, ...Object.keys(SUBSCRIPTIONS).map((name) => ['worker', name])].map(
+    ([role, ...more], index) => {
+      const address = addresses[index % addresses.length];
+      const argsOf = () =>
+        role === 'daemon'
+          ? [CLI, 'daemon', '--schedule', '* * * * * *', '--store', address]
+          : [ACTOR, role, address, ledger, String(seed + ++starts), ...more];
+      return new Actor(role, argsOf, onCrash);
+    },
+  );
 }

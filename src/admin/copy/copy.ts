@@ -8,7 +8,15 @@ import { awaited, type Work } from '../../db/work.js';
 import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { seal } from './seal.js';
-import { columnList, readChecksums, readTables, scanTable, valuesFor, type Cells, type Table } from './tables.js';
+import {
+  columnList,
+  readChecksums,
+  readTables,
+  scanTable,
+  valuesFor,
+  type Cells,
+  type Table,
+} from './tables.js';
 import { readState, Target } from './target.js';
 
 export interface CopyProgress {
@@ -40,12 +48,19 @@ const BYTES_PER_TRANSACTION = 4 * MiB;
 const bytesOf = (rows: Cells[]) => sumOf(rows.flat(), (cell) => (Buffer.isBuffer(cell) ? cell.length : 0));
 
 /** Returns the checksum of what it read. */
-function* copyTable(source: Transaction, from: Table, target: Target, to: Table, written: (rows: Cells[]) => void): Work<string> {
+function* copyTable(
+  source: Transaction,
+  from: Table,
+  target: Target,
+  to: Table,
+  written: (rows: Cells[]) => void,
+): Work<string> {
   let waiting: Cells[] = [];
   let waitingBytes = 0;
   function* flush(): Work<void> {
     const values = waiting.map((cells) => valuesFor(to, cells));
-    if (values.length > 0) yield* awaited(target.write((tx) => tx.insert(`${to.name} (${columnList(to)})`, values)));
+    if (values.length > 0)
+      yield* awaited(target.write((tx) => tx.insert(`${to.name} (${columnList(to)})`, values)));
     written(waiting);
     [waiting, waitingBytes] = [[], 0];
   }
@@ -60,11 +75,19 @@ function* copyTable(source: Transaction, from: Table, target: Target, to: Table,
   return checksum;
 }
 
-async function copyInto(store: Context, target: Target, { move, onProgress }: CopyOptions): Promise<CopyResult> {
+async function copyInto(
+  store: Context,
+  target: Target,
+  { move, onProgress }: CopyOptions,
+): Promise<CopyResult> {
   const [from, to] = [await store.db.read(readTables), await target.db.read(readTables)];
   const shape = (tables: Table[]) => tables.map((table) => `${table.name} ${columnList(table)}`).join();
   if (shape(from) !== shape(to)) {
-    throw new SpoolgcError('MIGRATION_NEEDED', 'The two stores have different tables.', 'Run `spoolgc init` on both with the newest spoolgc.');
+    throw new SpoolgcError(
+      'MIGRATION_NEEDED',
+      'The two stores have different tables.',
+      'Run `spoolgc init` on both with the newest spoolgc.',
+    );
   }
   await target.refuseIfInUse();
   if (move) await seal(store.db, target.db.name);
@@ -78,8 +101,13 @@ async function copyInto(store: Context, target: Target, { move, onProgress }: Co
     const sums = new Map<string, string>();
     for (const [index, table] of from.entries()) {
       const checksum = yield* copyTable(tx, table, target, to[index] as Table, (rows) => {
-        const bytes = Math.min(whole.bytes, progress.bytes + (table.name === 'spoolgc_parts' ? bytesOf(rows) : 0));
-        onProgress?.((progress = { ...progress, table: table.name, rows: progress.rows + rows.length, bytes }));
+        const bytes = Math.min(
+          whole.bytes,
+          progress.bytes + (table.name === 'spoolgc_parts' ? bytesOf(rows) : 0),
+        );
+        onProgress?.(
+          (progress = { ...progress, table: table.name, rows: progress.rows + rows.length, bytes }),
+        );
       });
       sums.set(table.name, checksum);
     }
@@ -88,13 +116,21 @@ async function copyInto(store: Context, target: Target, { move, onProgress }: Co
 
   onProgress?.({ ...progress, table: undefined });
   const written = await target.db.snapshot(readChecksums);
-  const different = [...checksums].filter(([name, checksum]) => written[name] !== checksum).map(([name]) => name);
+  const different = [...checksums]
+    .filter(([name, checksum]) => written[name] !== checksum)
+    .map(([name]) => name);
   if (different.length > 0) {
     const message = `The copy differs from its source in ${different.join(', ')}, and cannot be opened.`;
     throw new SpoolgcError('COPY_UNFINISHED', message, 'Stop whatever writes to the target, and copy again.');
   }
   await target.finish(settings, written);
-  return { to: target.db.name, moved: move ?? false, messages: stored.messages, bytes: stored.bytes, rows: progress.rows };
+  return {
+    to: target.db.name,
+    moved: move ?? false,
+    messages: stored.messages,
+    bytes: stored.bytes,
+    rows: progress.rows,
+  };
 }
 
 /** Copies one snapshot of everything to another store, which it creates if need be. Safe to run again. */

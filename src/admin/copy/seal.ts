@@ -12,9 +12,15 @@ import { readTables } from './tables.js';
 export const MOVED = new Note<{ to?: string }>('moved');
 
 async function triggersOf(db: Database): Promise<{ name: string; event: string; table: string }[]> {
-  const tables = (await db.read(readTables)).map(({ name }) => name).filter((name) => name !== 'spoolgc_job_runs');
+  const tables = (await db.read(readTables))
+    .map(({ name }) => name)
+    .filter((name) => name !== 'spoolgc_job_runs');
   return [...tables, 'spoolgc_store'].flatMap((table) =>
-    ['INSERT', 'UPDATE', 'DELETE'].map((event) => ({ name: `${table}_seal_${event.toLowerCase()}`, event, table })),
+    ['INSERT', 'UPDATE', 'DELETE'].map((event) => ({
+      name: `${table}_seal_${event.toLowerCase()}`,
+      event,
+      table,
+    })),
   );
 }
 
@@ -22,7 +28,8 @@ async function triggersOf(db: Database): Promise<{ name: string; event: string; 
 export async function unseal(db: Database): Promise<boolean> {
   const wasSealed = (await db.read((tx) => MOVED.read(tx)))?.value.to !== undefined;
   if (!wasSealed) return false;
-  for (const { name } of await triggersOf(db)) await db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
+  for (const { name } of await triggersOf(db))
+    await db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
   await db.transaction((tx) => MOVED.write(tx, {}));
   return true;
 }
@@ -38,12 +45,18 @@ export async function seal(db: Database, to: string): Promise<void> {
   await db.transaction((tx) => MOVED.write(tx, { to }));
   try {
     for (const { name, event, table } of await triggersOf(db)) {
-      await db.autocommit((tx) => tx.write(sql`CREATE TRIGGER IF NOT EXISTS ${raw(`${name} BEFORE ${event} ON ${table}`)} FOR EACH ROW ${fail}`));
+      await db.autocommit((tx) =>
+        tx.write(
+          sql`CREATE TRIGGER IF NOT EXISTS ${raw(`${name} BEFORE ${event} ON ${table}`)} FOR EACH ROW ${fail}`,
+        ),
+      );
     }
   } catch (cause) {
     if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
     // Where it was refused at the first trigger, dropping is refused too, and only the note is left to undo.
-    await unseal(db).catch(() => (cause.code === 'ACCESS_DENIED' ? db.transaction((tx) => MOVED.write(tx, {})) : undefined));
+    await unseal(db).catch(() =>
+      cause.code === 'ACCESS_DENIED' ? db.transaction((tx) => MOVED.write(tx, {})) : undefined,
+    );
     const hint =
       cause.code === 'LOCK_TIMEOUT'
         ? 'End the transaction that has been open for long, and run it again.'

@@ -36,13 +36,21 @@ export function* readTables(tx: Transaction): Work<Table[]> {
     }),
   );
   rows.sort((a, b) => (a.name < b.name ? -1 : 1));
-  const names = [...new Set(rows.map((row) => row.table_name))].filter((name) => !NOT_COPIED.includes(name)).sort();
+  const names = [...new Set(rows.map((row) => row.table_name))]
+    .filter((name) => !NOT_COPIED.includes(name))
+    .sort();
   return names.map((name) => {
     const own = rows.filter((row) => row.table_name === name);
     return {
       name,
-      columns: own.map((row) => ({ name: row.name, type: /int/i.test(row.type) ? 'integer' : /text$|^enum$/i.test(row.type) ? 'text' : 'bytes' })),
-      key: own.filter((row) => row.key_place > 0).sort((a, b) => a.key_place - b.key_place).map((row) => row.name),
+      columns: own.map((row) => ({
+        name: row.name,
+        type: /int/i.test(row.type) ? 'integer' : /text$|^enum$/i.test(row.type) ? 'text' : 'bytes',
+      })),
+      key: own
+        .filter((row) => row.key_place > 0)
+        .sort((a, b) => a.key_place - b.key_place)
+        .map((row) => row.name),
     };
   });
 }
@@ -53,19 +61,29 @@ export function columnList({ columns }: Table): string {
 
 /** As this table's own engine wants them bound. */
 export function valuesFor({ columns }: Table, cells: Cells): Value[] {
-  return cells.map((cell, index) => (columns[index]?.type === 'text' && Buffer.isBuffer(cell) ? cell.toString() : cell));
+  return cells.map((cell, index) =>
+    columns[index]?.type === 'text' && Buffer.isBuffer(cell) ? cell.toString() : cell,
+  );
 }
 
 /** Shows `visit` all rows, in pages, in the order of the key, which is the same on both engines. Returns their checksum. */
-export function* scanTable(tx: Transaction, table: Table, visit?: (rows: Cells[]) => Work<void>): Work<string> {
-  const asBytes = (value: unknown) => (value instanceof Uint8Array ? column.bytes(value) : Buffer.from(String(value)));
+export function* scanTable(
+  tx: Transaction,
+  table: Table,
+  visit?: (rows: Cells[]) => Work<void>,
+): Work<string> {
+  const asBytes = (value: unknown) =>
+    value instanceof Uint8Array ? column.bytes(value) : Buffer.from(String(value));
   const readers = Object.fromEntries(
-    table.columns.map(({ name, type }) => [name, column.nullable<number | Buffer>(type === 'integer' ? column.int : asBytes)]),
+    table.columns.map(({ name, type }) => [
+      name,
+      column.nullable<number | Buffer>(type === 'integer' ? column.int : asBytes),
+    ]),
   );
   // On SQLite a key of one INTEGER column may be the rowid, which has no index to name.
   const from = table.key.length > 1 ? onPrimaryKey(table.name) : raw(table.name);
   const hash = createHash('sha256');
-  for (let rest = sql`1 = 1`, isDone = false; !isDone; ) {
+  for (let rest = sql`1 = 1`, isDone = false; !isDone;) {
     const page = yield* tx.rows(
       readers,
       sql`SELECT ${raw(columnList(table))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,

@@ -55,7 +55,11 @@ export class Target {
       return isUnchanged ? undefined : 'has been used since the last copy into it';
     });
     if (problem === undefined) return;
-    throw new SpoolgcError('TARGET_IN_USE', `The store at ${db.name} ${problem}. Nothing was changed.`, 'Copy to an empty database, or a new file.');
+    throw new SpoolgcError(
+      'TARGET_IN_USE',
+      `The store at ${db.name} ${problem}. Nothing was changed.`,
+      'Copy to an empty database, or a new file.',
+    );
   }
 
   /** Marks it as unfinished, and empties it. */
@@ -76,7 +80,11 @@ export class Target {
     const { claim, db } = this;
     return db.transaction(function* (tx) {
       if ((yield* readState(tx, FOR_UPDATE)).copy?.claim === claim) return yield* operation(tx);
-      throw new SpoolgcError('TARGET_IN_USE', `Another copy into ${db.name} has begun.`, 'Let that one finish.');
+      throw new SpoolgcError(
+        'TARGET_IN_USE',
+        `Another copy into ${db.name} has begun.`,
+        'Let that one finish.',
+      );
     });
   }
 

@@ -4,10 +4,22 @@ import { command } from '../command.js';
 import { flag, text } from '../options.js';
 import { note } from '../terminal.js';
 
-function planInWords({ fileBytes, reclaimableBytes, roomNeeded, tables, blocksWriters }: CompactPlan): string {
-  if (reclaimableBytes === 0) return `The store takes ${formatSize(fileBytes)}, and has nothing worth giving back.`;
-  const how = blocksWriters ? 'Rewriting the file blocks writers, and' : tables.length > 0 ? `Rebuilding ${tables.join(', ')}` : 'That';
-  const room = roomNeeded > 0 ? `about ${formatSize(roomNeeded)} of free disk for a while` : 'next to no free disk';
+function planInWords({
+  fileBytes,
+  reclaimableBytes,
+  roomNeeded,
+  tables,
+  blocksWriters,
+}: CompactPlan): string {
+  if (reclaimableBytes === 0)
+    return `The store takes ${formatSize(fileBytes)}, and has nothing worth giving back.`;
+  const how = blocksWriters
+    ? 'Rewriting the file blocks writers, and'
+    : tables.length > 0
+      ? `Rebuilding ${tables.join(', ')}`
+      : 'That';
+  const room =
+    roomNeeded > 0 ? `about ${formatSize(roomNeeded)} of free disk for a while` : 'next to no free disk';
   return `About ${formatSize(reclaimableBytes)} of ${formatSize(fileBytes)} can be given back. ${how} needs ${room}.`;
 }
 
@@ -24,6 +36,10 @@ export const compact = command({
     const dryRun = args['dry-run'] !== undefined;
     const onPlan = dryRun ? undefined : (plan: CompactPlan) => note(planInWords(plan));
     const result = await (await invocation.store()).compact({ dryRun, volume: args.volume, onPlan });
-    await invocation.print(result, () => (dryRun ? `${planInWords(result)} Nothing was changed.` : `Gave back ${formatSize(result.reclaimedBytes)}.`));
+    await invocation.print(result, () =>
+      dryRun
+        ? `${planInWords(result)} Nothing was changed.`
+        : `Gave back ${formatSize(result.reclaimedBytes)}.`,
+    );
   },
 });

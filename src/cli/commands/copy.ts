@@ -6,7 +6,11 @@ import { note, progressLine } from '../terminal.js';
 export const copy = command({
   usage: 'copy',
   describe: 'Copy or move everything to another store',
-  examples: ['spoolgc copy --to mysql://app@db.example.com/shop --move', 'spoolgc copy --to backup.db', 'spoolgc copy --unseal'],
+  examples: [
+    'spoolgc copy --to mysql://app@db.example.com/shop --move',
+    'spoolgc copy --to backup.db',
+    'spoolgc copy --unseal',
+  ],
   options: (parser) =>
     parser.options({
       to: text('The address of the target, which must be new or empty'),
@@ -14,24 +18,33 @@ export const copy = command({
       unseal: flag('Undo the seal of --move, and copy nothing'),
     }),
   async run({ to, move, unseal }, invocation) {
-    if (unseal ? to !== undefined || move : to === undefined) throw usageError('Pass either --to ADDRESS or --unseal.');
+    if (unseal ? to !== undefined || move : to === undefined)
+      throw usageError('Pass either --to ADDRESS or --unseal.');
     const store = await invocation.store();
     if (to === undefined) {
       return invocation.print(await store.unseal(), (wasSealed) =>
-        wasSealed ? 'The store takes writes again. What was written to its copy is not here.' : 'The store was not sealed.',
+        wasSealed
+          ? 'The store takes writes again. What was written to its copy is not here.'
+          : 'The store was not sealed.',
       );
     }
     const result = await store
       .copyTo(to, {
         move,
         onProgress({ table, rows, bytes, totalBytes }) {
-          progressLine.show(bytes / Math.max(1, totalBytes), `${counted(rows, 'row')}, ${formatSize(bytes)}: ${table ?? 'verifying'}`);
+          progressLine.show(
+            bytes / Math.max(1, totalBytes),
+            `${counted(rows, 'row')}, ${formatSize(bytes)}: ${table ?? 'verifying'}`,
+          );
         },
       })
       .catch(async (error: unknown) => {
         progressLine.clear();
         const isSealed = move && (await store.report().catch(() => undefined))?.movedTo !== undefined;
-        if (isSealed) note('The source is sealed. Run the same command again, or undo that with `spoolgc copy --unseal`.');
+        if (isSealed)
+          note(
+            'The source is sealed. Run the same command again, or undo that with `spoolgc copy --unseal`.',
+          );
         throw error;
       });
     progressLine.clear();

@@ -10,12 +10,16 @@ export const events = command({
   async run({ limit }, invocation) {
     const found = await (await invocation.store()).broker.events({ limit: wholeNumber(limit, '--limit') });
     await invocation.print(found, () => {
-      const rows = found.map(({ time, source, procedure = '', messageId = '', errorNumber = '', sqlState = '', text: words }) => [
-        ...[time, source, procedure, messageId],
-        `${errorNumber} ${sqlState}`.trim(),
-        words,
-      ]);
-      return rows.length > 0 ? table([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows], 'llllll') : 'Nothing has failed.';
+      const rows = found.map(
+        ({ time, source, procedure = '', messageId = '', errorNumber = '', sqlState = '', text: words }) => [
+          ...[time, source, procedure, messageId],
+          `${errorNumber} ${sqlState}`.trim(),
+          words,
+        ],
+      );
+      return rows.length > 0
+        ? table([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows], 'llllll')
+        : 'Nothing has failed.';
     });
   },
 });

@@ -23,4 +23,28 @@ import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
 
 /** In the order of `--help`. */
-export const COMMANDS = [init, subscribe, unsubscribe, topic, settings, publish, receive, get, hold, release, suspended, drop, purge, daemon, run, report, list, why, check, compact, copy, broker, events];
+export const COMMANDS = [
+  init,
+  subscribe,
+  unsubscribe,
+  topic,
+  settings,
+  publish,
+  receive,
+  get,
+  hold,
+  release,
+  suspended,
+  drop,
+  purge,
+  daemon,
+  run,
+  report,
+  list,
+  why,
+  check,
+  compact,
+  copy,
+  broker,
+  events,
+];

@@ -8,7 +8,8 @@ export const init = command({
   usage: 'init',
   describe: 'Create the store, or upgrade it; safe to repeat',
   examples: ['spoolgc init', 'spoolgc init --store mysql://app@db.example.com/shop'],
-  options: (parser) => parser.options({ 'print-sql': flag("Print the SQL for the address's engine, and connect to nothing") }),
+  options: (parser) =>
+    parser.options({ 'print-sql': flag("Print the SQL for the address's engine, and connect to nothing") }),
   async run(args, invocation) {
     if (args['print-sql']) {
       const sql = schemaScript(parseAddress(invocation.address).engine);

@@ -1,10 +1,11 @@
 import { basename } from 'node:path';
 import { pastLimit } from '../../core/arguments.js';
 import { chunked, takeWithin } from '../../core/collections.js';
-import { quoted } from '../../core/errors.js';
+import { quoted, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { counted } from '../../core/units.js';
 import type { NewMessage, PublishResult } from '../../index.js';
+import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
 import { inspectInput, readInput, readLines, STDIN } from '../input.js';
 import { flag, jsonObject, pairs, repeatable, text, usageError, word } from '../options.js';
@@ -79,6 +80,10 @@ export const publish = command({
         delay: text('Deliver only after this long'),
         ttl: text('Drop it if it is still undelivered after this long'),
         'idempotency-key': text('Repeating the publish with this key stores nothing new'),
+        reliability: {
+          ...text("In place of the topic's level. An id is printed only once it is committed"),
+          choices: RELIABILITY_LEVELS,
+        },
       }),
   async run(args, invocation) {
     const files = args.files?.length ? args.files : [STDIN];
@@ -94,10 +99,21 @@ export const publish = command({
       delay: args.delay,
       ttl: args.ttl,
       idempotencyKey: args['idempotency-key'],
+      // This process has no worker and is about to end, so every other level comes to the same.
+      reliability: 'assured' as const,
     };
     const inputs: Input[] = [];
     for (const file of files) inputs.push({ file, size: await inspectInput(file) });
     const store = await invocation.store();
+    const level =
+      args.reliability ?? (await store.topics()).find(({ name }) => name === args.topic)?.reliability;
+    if (level === 'best-effort') {
+      throw new SpoolgcError(
+        'RELIABILITY_REFUSED',
+        'A best-effort message reaches only workers in the publishing process, and this command has none.',
+        'Pass --reliability express or a higher level.',
+      );
+    }
     const { maxMessageSize } = await store.settings();
     for (const { file, size = 0 } of args.lines ? [] : inputs) {
       if (size <= maxMessageSize) continue;

@@ -13,21 +13,38 @@ const TO_GO_ON = {
   paused: 'Run it again later. For a replica, raising --max-lag or leaving out --replica overrides this.',
 };
 
-function inWords({ messages, bytes, dryRun, stoppedBy, reason = '', binlogBytes }: PurgeResult, invocation: Invocation): string[] {
+function inWords(
+  { messages, bytes, dryRun, stoppedBy, reason = '', binlogBytes }: PurgeResult,
+  invocation: Invocation,
+): string[] {
   const amount = `${counted(messages, 'message')} (${formatSize(bytes)})`;
   const binlog = binlogBytes
-    ? [`That ${dryRun ? 'would write' : 'wrote'} about ${formatSize(binlogBytes)} to the binary log, since this user may not set binlog_row_image.`]
+    ? [
+        `That ${dryRun ? 'would write' : 'wrote'} about ${formatSize(binlogBytes)} to the binary log, since this user may not set binlog_row_image.`,
+      ]
     : [];
-  if (dryRun) return [`Would delete ${amount}. Nothing was changed.`, ...binlog, invocation.next(messages > 0 ? 'purge' : 'report')];
+  if (dryRun)
+    return [
+      `Would delete ${amount}. Nothing was changed.`,
+      ...binlog,
+      invocation.next(messages > 0 ? 'purge' : 'report'),
+    ];
   return stoppedBy === undefined
     ? [`Deleted ${amount}.`, ...binlog]
-    : [`Deleted ${amount}, and stopped short. ${reason} ${TO_GO_ON[stoppedBy]}`, ...binlog, invocation.next('purge')];
+    : [
+        `Deleted ${amount}, and stopped short. ${reason} ${TO_GO_ON[stoppedBy]}`,
+        ...binlog,
+        invocation.next('purge'),
+      ];
 }
 
 export const purge = command({
   usage: 'purge',
   describe: 'Delete every message that nothing holds',
-  examples: ['spoolgc purge --dry-run', 'spoolgc purge --budget 10m --rate 5000 --replica mysql://monitor@replica.example.com'],
+  examples: [
+    'spoolgc purge --dry-run',
+    'spoolgc purge --budget 10m --rate 5000 --replica mysql://monitor@replica.example.com',
+  ],
   options: (parser) =>
     parser.options({
       'dry-run': flag('Change nothing, and say what would be deleted'),

@@ -3,6 +3,7 @@ import { quoted } from '../../core/errors.js';
 import { formatSize, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import type { Topic } from '../../index.js';
 import { DEFAULT_IDEMPOTENCY_WINDOW } from '../../publish/idempotency.js';
+import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
 import { text, usageError } from '../options.js';
 import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
@@ -10,15 +11,27 @@ import { table } from '../terminal.js';
 
 function inWords(topics: Topic[]): string[] {
   const rows = topics.map(
-    ({ name, ttl, retention, idempotencyWindow, allowNoSubscribers, subscriptions }) => [
+    ({
       name,
+      reliability = 'assured',
+      ttl,
+      retention,
+      idempotencyWindow,
+      allowNoSubscribers,
+      subscriptions,
+    }) => [
+      name,
+      reliability,
       limitsInWords(ifSet(ttl, spellDuration)),
       limitsInWords(ifSet(retention?.age, spellDuration), ifSet(retention?.bytes, formatSize)),
       spellDuration(idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW),
       subscriptions.join(', ') || (allowNoSubscribers || retention ? '(none)' : '(none: publishing fails)'),
     ],
   );
-  return table([['topic', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows], 'lllll');
+  return table(
+    [['topic', 'reliability', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows],
+    'llllll',
+  );
 }
 
 export const topic = command({
@@ -36,6 +49,10 @@ export const topic = command({
       'retention-size': text('Keep up to this many bytes of messages for replay, or off'),
       'idempotency-window': text('How long an idempotency key is remembered (24h)'),
       'message-type': text('The message type that validates each body, or off'),
+      reliability: {
+        ...text('The level of messages that bring none (assured)'),
+        choices: RELIABILITY_LEVELS,
+      },
       'without-subscribers': {
         ...text('What a publish does when nobody is subscribed: fail or discard (fail)'),
         choices: ['fail', 'discard'] as const,
@@ -53,6 +70,7 @@ export const topic = command({
       }),
       idempotencyWindow: optional(args['idempotency-window'], '--idempotency-window', parseDuration),
       messageType: policy(args['message-type'], '--message-type', checkName),
+      reliability: args.reliability,
       allowNoSubscribers: args['without-subscribers'] && args['without-subscribers'] === 'discard',
     };
     const isChange = changesAnything(changes);

@@ -35,7 +35,11 @@ function storeMetrics(report: Report): [string, string, Series][] {
     ['inbox_rows', 'Rows sent from SQL that wait to be moved.', one(report.broker.inbox)],
     ['rejected_rows', 'Rows of the inbox that could not be sent.', one(report.broker.rejected)],
     ['reclaimable_bytes', 'About what compact would give back.', one(report.disk.reclaimableBytes)],
-    ['collector_paused', '1 while a replica or flow control holds the collector back.', one(Number(collector.paused !== undefined))],
+    [
+      'collector_paused',
+      '1 while a replica or flow control holds the collector back.',
+      one(Number(collector.paused !== undefined)),
+    ],
     [
       'pipeline_depth',
       'Entries at each stage of the collector.',

@@ -22,7 +22,14 @@ export const activate = command({
   async run({ name, procedure, statement, lease, ...args }, invocation) {
     const retry = { attempts: wholeNumber(args.attempts, '--attempts'), delay: args['retry-delay'] };
     const maxReaders = wholeNumber(args['max-readers'], '--max-readers');
-    const options = { procedure, statement, lease, maxReaders, runAs: args.as, retry: (retry.attempts ?? retry.delay) === undefined ? undefined : retry };
+    const options = {
+      procedure,
+      statement,
+      lease,
+      maxReaders,
+      runAs: args.as,
+      retry: (retry.attempts ?? retry.delay) === undefined ? undefined : retry,
+    };
     await invocation.print(await (await invocation.store()).broker.activate(name, options), (made) => {
       const target = made.procedure === undefined ? 'runs its statement' : `calls ${made.procedure}`;
       return `The daemon now ${target} for each message of topic ${quoted(made.topic)}, ${made.maxReaders === 1 ? 'in sequence' : `up to ${made.maxReaders} at once`}.`;

@@ -11,13 +11,19 @@ export const enable = command({
   examples: ['spoolgc broker enable'],
   async run(_, invocation) {
     await (await invocation.store()).broker.enable();
-    await invocation.print({ enabled: true }, () => ['The broker is enabled. The daemon moves what is sent.', invocation.next('broker activate NAME')]);
+    await invocation.print({ enabled: true }, () => [
+      'The broker is enabled. The daemon moves what is sent.',
+      invocation.next('broker activate NAME'),
+    ]);
   },
 });
 
 function described({ kind, definition }: BrokerStatus['declarations'][number]): string {
   if (kind === 'type') return definition.validation;
-  if (kind === 'contract') return Object.entries(definition.messages).map(([type, sender]) => `${type} by ${sender}`).join(', ');
+  if (kind === 'contract')
+    return Object.entries(definition.messages)
+      .map(([type, sender]) => `${type} by ${sender}`)
+      .join(', ');
   if (kind === 'service') return `accepts ${definition.contracts.join(', ') || 'nothing'}`;
   if (kind !== 'activation') return kind === 'route' ? definition.address : '';
   const { procedure, statement = '', runAs, maxReaders } = definition;
@@ -29,11 +35,17 @@ export const status = command({
   describe: 'Show the inbox, and what has been declared',
   examples: ['spoolgc broker status'],
   async run(_, invocation) {
-    await invocation.print(await (await invocation.store()).broker.status(), ({ enabled, inbox, rejected, conversations, paused, declarations }) => [
-      `The broker is ${enabled ? 'enabled' : 'not enabled'}. Inbox: ${formatCount(inbox)}; rejected: ${formatCount(rejected)}; conversation endpoints: ${formatCount(conversations)}.`,
-      ...(paused.length > 0 ? [`Paused: ${paused.join(', ')}`] : []),
-      ...table(declarations.map((entry) => [entry.kind, entry.name, described(entry)]), 'lll'),
-    ]);
+    await invocation.print(
+      await (await invocation.store()).broker.status(),
+      ({ enabled, inbox, rejected, conversations, paused, declarations }) => [
+        `The broker is ${enabled ? 'enabled' : 'not enabled'}. Inbox: ${formatCount(inbox)}; rejected: ${formatCount(rejected)}; conversation endpoints: ${formatCount(conversations)}.`,
+        ...(paused.length > 0 ? [`Paused: ${paused.join(', ')}`] : []),
+        ...table(
+          declarations.map((entry) => [entry.kind, entry.name, described(entry)]),
+          'lll',
+        ),
+      ],
+    );
   },
 });
 
@@ -45,10 +57,17 @@ function switchCommand(action: 'pause' | 'resume', describe: string, state: stri
     options: (parser) => parser.positional('queue', word('Any subscription')),
     async run({ queue }, invocation) {
       const isChange = await (await invocation.store()).broker[action](queue);
-      await invocation.print(isChange, () => `${quoted(queue)} ${isChange ? 'is now' : 'was already'} ${state}.`);
+      await invocation.print(
+        isChange,
+        () => `${quoted(queue)} ${isChange ? 'is now' : 'was already'} ${state}.`,
+      );
     },
   });
 }
 
-export const pause = switchCommand('pause', "Stop a queue's deliveries; it goes on getting messages", 'paused');
+export const pause = switchCommand(
+  'pause',
+  "Stop a queue's deliveries; it goes on getting messages",
+  'paused',
+);
 export const resume = switchCommand('resume', 'Let a paused queue deliver again', 'delivering');

@@ -9,19 +9,39 @@ export const rejected = command({
   examples: ['spoolgc broker rejected', 'spoolgc broker rejected retry --all'],
   options: (parser) =>
     parser
-      .positional('action', { type: 'string', describe: 'list, retry or discard (list)', choices: ['list', 'retry', 'discard'] as const })
+      .positional('action', {
+        type: 'string',
+        describe: 'list, retry or discard (list)',
+        choices: ['list', 'retry', 'discard'] as const,
+      })
       .positional('id', { type: 'string', describe: "The row's number" })
       .options({ all: flag('All of them, in place of a number'), limit: text('The most to list (50)') }),
   async run({ action = 'list', id, all, limit }, invocation) {
     const { broker } = await invocation.store();
     if (action === 'list') {
       const found = await broker.rejected({ limit: wholeNumber(limit, '--limit') });
-      const rows = found.map((row) => [String(row.id), row.rejectedAt, (row.topic ?? row.conversation ?? '').slice(0, 60), row.error]);
+      const rows = found.map((row) => [
+        String(row.id),
+        row.rejectedAt,
+        (row.topic ?? row.conversation ?? '').slice(0, 60),
+        row.error,
+      ]);
       return invocation.print(found, () =>
-        rows.length > 0 ? [...table([['id', 'since', 'to', 'why'], ...rows], 'rlll'), invocation.next('broker rejected retry --all')] : 'No row has been rejected.',
+        rows.length > 0
+          ? [
+              ...table([['id', 'since', 'to', 'why'], ...rows], 'rlll'),
+              invocation.next('broker rejected retry --all'),
+            ]
+          : 'No row has been rejected.',
       );
     }
-    const count = await broker[action === 'retry' ? 'retryRejected' : 'discardRejected']({ id: wholeNumber(id, 'The id'), all });
-    return invocation.print(count, () => `${action === 'retry' ? 'Put back' : 'Discarded'} ${counted(count, 'row')}.`);
+    const count = await broker[action === 'retry' ? 'retryRejected' : 'discardRejected']({
+      id: wholeNumber(id, 'The id'),
+      all,
+    });
+    return invocation.print(
+      count,
+      () => `${action === 'retry' ? 'Put back' : 'Discarded'} ${counted(count, 'row')}.`,
+    );
   },
 });

@@ -1,0 +1,228 @@
+import { sumOf } from '../core/collections.js';
+import { SpoolgcError } from '../core/errors.js';
+import { formatId } from '../core/ids.js';
+import { letOthersRun, SECOND, settlesWithin, sleep } from '../core/time.js';
+import { counted } from '../core/units.js';
+import { CLOSE_GRACE } from '../db/database.js';
+import { storeClosed } from '../db/failures.js';
+import { refuseIfLent } from '../db/lender.js';
+import { perform, type Work } from '../db/work.js';
+import type { Source } from '../delivery/source.js';
+import type { Draft } from '../publish/draft.js';
+import { checkBody } from '../publish/message-types.js';
+import { publishAlone } from '../publish/publish.js';
+import { checkHasSubscribers, type Recipient } from '../publish/routing.js';
+import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
+import type { PublishResult } from '../publish/write.js';
+import type { Context } from '../store/context.js';
+import { withDefaults } from '../store/store-settings.js';
+import { Buffers, type BufferLimits } from './buffers.js';
+import { Memory } from './memory.js';
+import { MemoryQueue } from './memory-queue.js';
+import { MemorySource, spill } from './memory-source.js';
+import { isMemoryLevel, levelOf, place, queueOf, type Placement } from './placement.js';
+import { Routes, type KnownRoute } from './routes.js';
+import { GROUP, isOutage, Writer } from './writer.js';
+
+/** How long `close` tries to write what has been promised. */
+const CLOSE_PATIENCE = 30 * SECOND;
+
+const namesOf = (recipients: readonly Recipient[]) =>
+  recipients.filter(({ kind }) => kind === 'subscription').map(({ name }) => name);
+
+/** The checks that the database would make, for a message whose caller does not wait for it. */
+function checkAgainst({ type, storeSettings, topicSettings }: KnownRoute, { content }: Draft): void {
+  content.checkSize(withDefaults(storeSettings).maxMessageSize);
+  if (type) checkBody(content, topicSettings.messageType ?? '', type);
+}
+
+/** Publishes outside a caller's transaction, each message at its level. */
+export class Publisher {
+  readonly buffers: Buffers;
+  readonly writer: Writer;
+  private readonly routes: Routes;
+  private readonly memory: Memory;
+  private calls = 0;
+  private onIdle: (() => void) | undefined;
+  private state: 'open' | 'closing' | 'closed' = 'open';
+
+  constructor(
+    private readonly store: Context,
+    limits: BufferLimits,
+    onError: (error: SpoolgcError) => void,
+  ) {
+    this.buffers = new Buffers(limits, store.cache);
+    this.writer = new Writer(store, this.buffers, onError);
+    this.routes = new Routes(store.db);
+    this.memory = new Memory(this.buffers);
+  }
+
+  async publish(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
+    this.calls++;
+    try {
+      if (this.state !== 'open') throw storeClosed();
+      const isAssured = drafts.every(({ reliability }) => reliability === 'assured');
+      let route = isAssured ? undefined : (this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts)));
+      const reading = perform(this.readContents(drafts, route));
+      if (reading) {
+        await reading;
+        route &&= this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
+      }
+      return await (route ? this.dispatch(drafts, route) : this.commit(topic, drafts));
+    } finally {
+      for (const { content } of drafts) if (!content.isRead) content.discard();
+      if (--this.calls === 0) this.onIdle?.();
+    }
+  }
+
+  /** Lets a worker take the subscription's messages from memory as well. */
+  withMemory(subscription: string, stored: Source): Source {
+    return new MemorySource(this.store, this.writer, subscription, stored);
+  }
+
+  /** Brings what this process has for a subscription into the database, where it can be counted. */
+  async writeOut(subscription: string): Promise<void> {
+    for (const claim of MemoryQueue.find(this.store.id, subscription)?.takeAll() ?? [])
+      spill(this.store, this.writer, claim);
+    await this.writer.catchUp();
+  }
+
+  /** Takes no more, and writes what it has promised. If that fails it goes on trying, and may be called again. */
+  async close(): Promise<void> {
+    if (this.state === 'open') this.state = 'closing';
+    if (this.calls > 0)
+      await settlesWithin(new Promise<void>((resolve) => (this.onIdle = resolve)), CLOSE_GRACE);
+    this.state = 'closed';
+    let cause: unknown;
+    for (let patience = CLOSE_PATIENCE; this.writer.promised > 0;) {
+      if (patience <= 0) {
+        const message = `The store was not closed: ${counted(this.writer.promised, 'message')} could not be written.`;
+        const hint = 'It goes on trying. Close it again later, or end the process and lose them.';
+        throw new SpoolgcError('WRITE_FAILED', message, hint, { cause });
+      }
+      const [began, promised] = [performance.now(), this.writer.promised];
+      const attempt = this.writer.catchUp().catch((error: unknown) => {
+        cause = error;
+        return sleep(200);
+      });
+      await settlesWithin(attempt, patience);
+      if (this.writer.promised >= promised) patience -= performance.now() - began;
+    }
+  }
+
+  /** A short stream is read at once, and is then like any small message. */
+  private *readContents(drafts: readonly Draft[], route: KnownRoute | undefined): Work<undefined> {
+    for (const draft of drafts) {
+      const isBestEffort = route && levelOf(draft, route) === 'best-effort';
+      yield* draft.content.buffer(1 + (isBestEffort ? this.buffers.limits.discardable : BYTES_PER_STEP));
+    }
+    return undefined;
+  }
+
+  private async readRoute(topic: string, drafts: readonly Draft[]): Promise<KnownRoute> {
+    // Persistent messages are routed again when they are written, so an old route carries them through an outage.
+    const last = this.routes.last(topic);
+    const willDo = last && drafts.every((draft) => levelOf(draft, last) === 'reliable-persistent');
+    if (willDo && this.writer.isFailing) return last;
+    try {
+      return await this.routes.read(topic);
+    } catch (error) {
+      if (willDo && isOutage(error)) return last;
+      throw error;
+    }
+  }
+
+  private async dispatch(drafts: Draft[], route: KnownRoute): Promise<PublishResult[]> {
+    const placements = place(this.store.id, drafts, route, this.buffers);
+    if (placements.every(({ level }) => level === 'assured')) return this.commit(route.topic, drafts);
+    if (this.state === 'closed') throw storeClosed();
+    const unchecked = placements.filter((placement) => placement.place !== 'committed');
+    if (unchecked.length > 0) checkHasSubscribers(route);
+    for (const { draft } of unchecked) checkAgainst(route, draft);
+
+    if (placements.every((placement) => placement.place === 'memory')) {
+      const results = placements.map((placement) => this.keep(placement, route));
+      await letOthersRun();
+      return results;
+    }
+    // The call is all or none, so once one message has to be written, only best-effort ones are not.
+    const written = placements.filter(({ level }) => level !== 'best-effort');
+    const results = written.some((placement) => placement.place === 'committed')
+      ? await this.commit(
+          route.topic,
+          written.map(({ draft }) => draft),
+        )
+      : await this.promise(route.topic, written);
+    this.buffers.counts.spilled += written.filter(
+      ({ level }, index) => isMemoryLevel(level) && results[index]?.stored,
+    ).length;
+    let next = 0;
+    return placements.map((placement) =>
+      placement.level === 'best-effort' ? this.keep(placement, route) : (results[next++] as PublishResult),
+    );
+  }
+
+  private keep({ draft, level, recipients, weight }: Placement, route: KnownRoute): PublishResult {
+    const reached = recipients.filter((recipient) => queueOf(this.store.id, recipient));
+    const result = {
+      id: formatId(draft.id),
+      stored: false,
+      duplicate: false,
+      subscriptions: namesOf(reached),
+    };
+    const isDiscardable = level === 'best-effort';
+    if (reached.length > 0) {
+      const admittedAt = performance.now();
+      const row = spoolRowOf(draft, route.topic, route.now + Math.round(admittedAt - route.readAt));
+      const ttl = draft.ttl ?? route.topicSettings.ttl;
+      const message = this.memory.keep(
+        { row, parts: draft.content.copy(), weight, isDiscardable, ttl, admittedAt },
+        reached,
+      );
+      for (const claim of message.claims) queueOf(this.store.id, claim.recipient)?.add(claim);
+    }
+    if (!isDiscardable) return result;
+    this.buffers.counts.discarded += recipients.length - reached.length;
+    return { ...result, discarded: namesOf(recipients.filter((recipient) => !reached.includes(recipient))) };
+  }
+
+  /** Writes behind the caller's back. Only if the buffer has no room does the caller wait, until it is written. */
+  private async promise(topic: string, placements: readonly Placement[]): Promise<PublishResult[]> {
+    refuseIfLent(this.store.db.name);
+    const weight = sumOf(placements, (placement) => placement.weight);
+    const drafts = placements.map(({ draft }) => ({ ...draft, isChecked: true }));
+    const write = { topic, drafts, bytes: weight, isPatient: true };
+    if (weight > this.buffers.roomToWrite) {
+      await new Promise((resolve, reject) => this.writer.add({ ...write, resolve, reject }));
+    } else {
+      for (const { content } of drafts) content.detach();
+      this.buffers.take('unwritten', weight);
+      const free = () => this.buffers.free('unwritten', weight);
+      this.writer.add({ ...write, resolve: free, reject: free });
+      await letOthersRun();
+    }
+    return placements.map(({ draft, recipients }) => ({
+      id: formatId(draft.id),
+      stored: recipients.length > 0,
+      duplicate: false,
+      subscriptions: namesOf(recipients),
+    }));
+  }
+
+  /** Returns once the messages are committed. */
+  private async commit(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
+    refuseIfLent(this.store.db.name);
+    const bytes = sumOf(drafts, ({ content, properties }) => content.size + properties.length);
+    // A claim of an idempotency key may wait for a rival's transaction, which must not hold up a whole group.
+    const mayShare = drafts.every(
+      ({ content, idempotencyKey }) => content.isRead && idempotencyKey === undefined,
+    );
+    if (mayShare && bytes <= GROUP.bytes && drafts.length <= GROUP.messages) {
+      return new Promise((resolve, reject) =>
+        this.writer.add({ topic, drafts, bytes, isPatient: false, resolve, reject }),
+      );
+    }
+    if (drafts.some(({ orderingKey }) => orderingKey !== undefined)) await this.writer.catchUp();
+    return publishAlone(this.store, topic, drafts);
+  }
+}

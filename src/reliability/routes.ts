@@ -1,0 +1,68 @@
+import { SECOND } from '../core/time.js';
+import type { Database } from '../db/database.js';
+import { readRoute, type Route } from '../publish/routing.js';
+import { definitionOf, type Definitions } from '../store/catalogue.js';
+
+export interface KnownRoute extends Route {
+  readonly type: Definitions['type'] | undefined;
+  /** By `performance.now()`, just before it was read. */
+  readonly readAt: number;
+  readonly generation: number;
+}
+
+const LONGEST_USE = SECOND;
+const MOST_TOPICS = 10_000;
+
+let generation = 0;
+
+/** After this process has changed a topic or a subscription, none of its stores routes by what it read before. */
+export function forgetRoutes(): void {
+  generation++;
+}
+
+/** The topics that a store publishes to, as they were at most a second ago. */
+export class Routes {
+  private readonly known = new Map<string, KnownRoute>();
+  private readonly reading = new Map<string, { route: Promise<KnownRoute>; generation: number }>();
+
+  constructor(private readonly db: Database) {}
+
+  /** However old. */
+  last(topic: string): KnownRoute | undefined {
+    return this.known.get(topic);
+  }
+
+  /** A route past half its time is read anew meanwhile, so that a busy publisher never waits for one. */
+  fresh(topic: string): KnownRoute | undefined {
+    const route = this.known.get(topic);
+    if (route?.generation !== generation || route.holders.length === 0) return undefined;
+    const age = performance.now() - route.readAt;
+    if (age >= LONGEST_USE) return undefined;
+    // A failure shows when the route has run out and is read again.
+    if (age > LONGEST_USE / 2 && !this.reading.has(topic)) this.read(topic).catch(() => undefined);
+    return route;
+  }
+
+  read(topic: string): Promise<KnownRoute> {
+    const running = this.reading.get(topic);
+    if (running?.generation === generation) return running.route;
+    const route = this.load(topic).finally(() => {
+      if (this.reading.get(topic)?.route === route) this.reading.delete(topic);
+    });
+    this.reading.set(topic, { route, generation });
+    return route;
+  }
+
+  private async load(topic: string): Promise<KnownRoute> {
+    const stamp = { readAt: performance.now(), generation };
+    const route = await this.db.read(function* (tx) {
+      const found = yield* readRoute(tx, topic);
+      const { messageType } = found.topicSettings;
+      const type = messageType === undefined ? undefined : yield* definitionOf(tx, 'type', messageType);
+      return { ...found, ...stamp, type };
+    });
+    if (this.known.size >= MOST_TOPICS) this.known.clear();
+    this.known.set(topic, route);
+    return route;
+  }
+}

@@ -1,0 +1,89 @@
+import { groupBy } from '../core/collections.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { failedWith } from '../delivery/suspend.js';
+import { fragmentsOf } from '../publish/content.js';
+import { readClock } from '../store/clock.js';
+import { findHolders } from '../store/holders.js';
+import { readActiveLog } from '../store/logs.js';
+import {
+  addReferences,
+  lockReferences,
+  messageIds,
+  updateReferences,
+  type NewReference,
+} from '../store/references.js';
+import { insertFragments, insertSpoolRows, touchMessages, type SpoolRow } from '../store/spool.js';
+import { UsageSums, WHOLE_STORE } from '../store/usage.js';
+
+/** A delivery that moves from memory to the database, with its id, its attempts and its last error. */
+export interface Spill {
+  readonly row: SpoolRow;
+  readonly parts: readonly Buffer[];
+  readonly holderId: number;
+  readonly isSuspended: boolean;
+  readonly attempts: number;
+  readonly error: string | undefined;
+  /** Milliseconds until its next attempt. */
+  readonly wait: number;
+  readonly expiresAt: number | undefined;
+  /** Set by the write, if the subscription is gone. */
+  isUnwanted?: boolean;
+}
+
+/** Those that are to be written: a commit that went unanswered may have written some. */
+function* outstanding(tx: Transaction, spills: readonly Spill[]): Work<Spill[]> {
+  let found: Spill[] = [];
+  for (const [holderId, own] of groupBy(spills, (spill) => spill.holderId)) {
+    const isUnwanted = (yield* findHolders(tx, sql`h.id = ${holderId}`)).length === 0;
+    for (const spill of own) spill.isUnwanted = isUnwanted;
+    if (isUnwanted) continue;
+    const written = new Set(
+      messageIds(
+        yield* lockReferences(
+          tx,
+          holderId,
+          own.map(({ row }) => row.id),
+        ),
+      ),
+    );
+    found = found.concat(own.filter(({ row }) => !written.has(row.id)));
+  }
+  return found;
+}
+
+export function* writeSpills(tx: Transaction, all: readonly Spill[]): Work<void> {
+  const spills = yield* outstanding(tx, all);
+  if (spills.length === 0) return;
+  const messages = new Map(spills.map((spill) => [spill.row.id, spill]));
+  // Another subscription may have spilled a message before, and it may have been purged since.
+  const stored = yield* touchMessages(tx, [...messages.keys()]);
+  const missing = [...messages.values()].filter(({ row }) => !stored.has(row.id));
+  yield* insertSpoolRows(
+    tx,
+    missing.map(({ row }) => row),
+  );
+  yield* insertFragments(
+    tx,
+    missing.flatMap(({ row, parts }) => fragmentsOf(parts).map((piece) => ({ ...piece, messageId: row.id }))),
+  );
+  const usage = new UsageSums();
+  for (const { row } of missing) usage.add(WHOLE_STORE, 1, row.size);
+
+  const now = yield* readClock(tx);
+  const references = spills.map(({ row, holderId, isSuspended, wait, expiresAt }): NewReference => ({
+    message_id: row.id,
+    holder_id: holderId,
+    state: isSuspended ? 'suspended' : 'queued',
+    available_at: now + wait,
+    is_local: false,
+    size: row.size,
+    expires_at: expiresAt,
+  }));
+  yield* addReferences(tx, references, { log: yield* readActiveLog(tx), now, usage });
+  for (const { row, holderId, attempts, error } of spills) {
+    if (error !== undefined)
+      yield* updateReferences(tx, holderId, [row.id], sql`attempts = ${attempts}, ${failedWith(error)}`);
+  }
+}

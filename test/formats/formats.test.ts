@@ -1,0 +1,85 @@
+import { execFileSync } from 'node:child_process';
+import { copyFileSync, readdirSync, readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { startDaemonIn } from '../broker/support.js';
+import { consumeAll } from '../support/consume.js';
+import { mysql, sqlite } from '../support/engines.js';
+import { leftoverRows } from '../support/leftovers.js';
+import { clientArgs } from '../support/mysql-address.js';
+import { privateServer } from '../support/private-server.js';
+import { SCAN } from './contents.js';
+
+// Every release must pass this with the files as they are. make.ts wrote them.
+
+const here = (name) => new URL(name, import.meta.url);
+
+async function restore(file) {
+  if (file.endsWith('.db')) {
+    const db = await sqlite.create();
+    copyFileSync(here(file), db.address);
+    return {
+      db,
+      tables: await db.query("SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE 'spoolgc%'"),
+    };
+  }
+  const db = await mysql.create((await privateServer()).address);
+  execFileSync('mariadb', clientArgs(db.address), { input: readFileSync(here(file)) });
+  return {
+    db,
+    tables: await db.query(
+      'SELECT table_name AS name FROM information_schema.tables WHERE table_schema = DATABASE()',
+    ),
+  };
+}
+
+test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql)$/.test(name)))(
+  '%s opens whole, and drains',
+  async (file) => {
+    const { db, tables } = await restore(file);
+    expect(tables.length).toBeGreaterThanOrEqual(29);
+    for (const { name } of tables)
+      expect(await db.query(`SELECT 1 FROM ${name} LIMIT 1`), name).toHaveLength(1);
+
+    const store = await db.open();
+    const { broker } = store;
+    expect(await store.check()).toMatchObject({ ok: true, findings: [], messages: 8 });
+    expect(await store.report()).toMatchObject({
+      messages: { stored: 8, collectable: 1 },
+      purged: { messages: 1 },
+    });
+    expect(await store.settings()).toMatchObject({ sizeMark: 40e9 });
+    expect(await store.topics()).toContainEqual(
+      expect.objectContaining({ name: 'orders', subscriptions: ['billing', 'europe'] }),
+    );
+    const [{ id }] = (await store.list({ holder: 'audit' })).messages;
+    const message = await store.get(id);
+    expect([message.properties, message.part('scan').contentType]).toEqual([{ region: 'eu' }, 'image/png']);
+    expect(SCAN.equals(await message.part('scan').bytes())).toBe(true);
+    expect(await store.publish('orders', { idempotencyKey: 'once' })).toMatchObject({ id, duplicate: true });
+    expect(await store.suspended()).toMatchObject([{ subscription: 'note', attempts: 1 }]);
+    expect(await broker.events()).not.toEqual([]);
+    expect(await broker.rejected()).toMatchObject([{ topic: 'nowhere' }]);
+
+    const billed = await consumeAll(store, 'billing');
+    expect(billed.toSorted()).toEqual(['first', 'größer 😀', 'in one log', 'in the other log', 'second']);
+    expect(billed.indexOf('first')).toBeLessThan(billed.indexOf('second'));
+    expect(await consumeAll(store, 'europe')).toEqual(['größer 😀']);
+    const [order] = await store.receive('warehouse');
+    expect(await order.json()).toEqual({ item: 7 });
+    await store.ack(order);
+    await broker.end(order.properties.conversation);
+    await consumeAll(store, 'shop');
+
+    await db.query('DELETE FROM effects');
+    await store.resume({ all: true });
+    const collector = startDaemonIn(store);
+    await expect.poll(() => db.query('SELECT n FROM effects')).toEqual([{ n: 1 }]);
+    await expect.poll(() => consumeAll(store, 'alone')).toEqual(['from SQL']);
+    await collector.stop();
+    await store.release(id, 'audit');
+    await store.topic('orders', { retention: null });
+    await store.runJob('conversations');
+    await store.purge();
+    expect([await leftoverRows(db), await broker.conversations()]).toEqual([{}, []]);
+  },
+);

@@ -1,0 +1,109 @@
+// Writes a store of today's format, with a row in every table, for each engine. Run it once for each released
+// format, and never again for that one: node --import tsx test/formats/make.ts NUMBER
+import { execFileSync } from 'node:child_process';
+import { rmSync, writeFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import Sqlite from 'better-sqlite3';
+import { createConnection } from 'mysql2/promise';
+import { swapLogs } from '../../src/collector/passes.js';
+import { Run } from '../../src/collector/run.js';
+import { newId } from '../../src/core/ids.js';
+import { openStore } from '../../src/index.js';
+import { claimLease } from '../../src/store/lease.js';
+import { readActiveLog } from '../../src/store/logs.js';
+import { SILENT } from '../broker/support.js';
+import { startMariaDb } from '../support/mariadb.js';
+import { waitFor } from '../support/wait.js';
+import { SCAN } from './contents.js';
+
+/** The test must pass on any date. */
+const AGES = '36000d';
+
+async function fillBroker(store, query, isMysql: boolean) {
+  const { broker } = store;
+  await query('CREATE TABLE effects (n INT PRIMARY KEY)');
+  if (isMysql) await query('CREATE PROCEDURE note(n INT) INSERT INTO effects VALUES (n)');
+  await broker.enable();
+  await broker.activate('note', {
+    retry: { attempts: 1 },
+    ...(!isMysql && { statement: 'INSERT INTO effects VALUES (:n)' }),
+  });
+  await query(
+    `INSERT INTO spoolgc_inbox (topic, body) VALUES ('call:note', '{"n": 1}'), ('call:note', '{"n": 1}'), ('nowhere', 'rejected')`,
+  );
+  const collector = store.startCollector({ engineId: 'first', logger: SILENT });
+  await waitFor(
+    async () =>
+      (await store.suspended()).length +
+        (await broker.events()).filter(({ messageId }) => messageId).length ===
+      2,
+  );
+  await collector.stop();
+
+  await broker.messageType('Order', { schema: { type: 'object' } });
+  await broker.contract('Ordering', { Order: 'initiator' });
+  await broker.service('shop');
+  await broker.service('warehouse', { contracts: ['Ordering'] });
+  const conversation = await broker.begin({
+    from: 'shop',
+    to: 'warehouse',
+    contract: 'Ordering',
+    lifetime: AGES,
+  });
+  await broker.send(conversation, { type: 'Order', body: '{"item": 7}' });
+}
+
+async function fill(address: string, query) {
+  const store = await openStore(address, { migrate: true });
+  const { db } = store.context;
+  await fillBroker(store, query, db.engine === 'mysql');
+  await store.configure({ sizeMark: '40 GB' });
+  await store.topic('orders', { retention: { age: AGES }, idempotencyWindow: AGES, reliability: 'assured' });
+  await store.subscribe('billing', { topic: 'orders', retry: { attempts: 3 } });
+  await store.subscribe('europe', { topic: 'orders', filter: { region: 'eu' } });
+  await store.subscribe('alone', { topic: 'notes' });
+
+  const parts = [{ name: 'scan', contentType: 'image/png', data: SCAN }];
+  const { id } = await store.publish('orders', {
+    body: 'größer 😀',
+    properties: { region: 'eu' },
+    parts,
+    idempotencyKey: 'once',
+    ttl: AGES,
+  });
+  await store.hold(id, 'audit');
+  await store.publishMany(
+    'orders',
+    ['first', 'second'].map((body) => ({ body, orderingKey: 'k' })),
+  );
+  await store.receive('billing', { max: 10, lease: '1ms' });
+  await store.purge();
+  for (const job of ['history', 'sample', 'check']) await store.runJob(job);
+
+  await store.publish('orders', { body: 'in one log', orderingKey: 'other' });
+  await swapLogs(new Run(db), await db.read(readActiveLog));
+  await store.publish('orders', { body: 'in the other log' });
+  await store.publish('notes', { body: 'garbage' });
+  await store.ack(await store.receive('alone'));
+  await query("INSERT INTO spoolgc_inbox (topic, body) VALUES ('notes', 'from SQL')");
+  await db.autocommit((tx) => claimLease(tx, { engineId: 'killed', incarnationId: newId() }, 1));
+  await store.close();
+}
+
+const pathOf = (ending: string) =>
+  fileURLToPath(new URL(`format-${Number(process.argv[2])}.${ending}`, import.meta.url));
+
+rmSync(pathOf('db'), { force: true });
+await fill(pathOf('db'), (text) => new Sqlite(pathOf('db')).exec(text).close());
+
+const server = await startMariaDb();
+await (await openStore(`${server.address}/shop`, { migrate: true })).close();
+const connection = await createConnection(`${server.address}/shop`);
+await fill(`${server.address}/shop`, (text) => connection.query(text));
+await connection.end();
+const options = ['--single-transaction', '--hex-blob', '--routines', '--skip-comments'];
+writeFileSync(
+  pathOf('sql'),
+  execFileSync('mariadb-dump', ['--no-defaults', '-uroot', `-S${server.socket}`, ...options, 'shop']),
+);
+await server.stop();

@@ -1,0 +1,287 @@
+import { Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from 'vitest';
+import { PermanentFailure } from '../../src/index.js';
+import { runCli } from '../support/cli.js';
+import { consumeAll, holderReport } from '../support/consume.js';
+import { engines, freshStore } from '../support/engines.js';
+import { leftoverRows } from '../support/leftovers.js';
+import { numbered } from '../support/workers.js';
+
+async function storeAt(engine, reliability, { subscribers = ['a'], settings = {}, buffers = {} } = {}) {
+  const { store, db } = await freshStore(engine, { buffers });
+  for (const name of subscribers) await store.subscribe(name, { topic: 't', ...settings });
+  await store.topic('t', { reliability });
+  const stored = async () => Number((await db.query('SELECT COUNT(*) AS n FROM spoolgc_spool'))[0].n);
+  function collect(name, before = () => undefined, options = {}) {
+    const bodies = [];
+    const worker = store.work(
+      name,
+      async (delivery) => {
+        await before(delivery);
+        bodies.push(await delivery.text());
+      },
+      options,
+    );
+    return Object.assign(bodies, { worker: () => worker });
+  }
+  return { store, db, stored, collect };
+}
+
+const got = (bodies) => expect.poll(() => [...bodies]);
+const refused = (words) => ({ code: 'RELIABILITY_REFUSED', message: expect.stringMatching(words) });
+
+describe.each(engines)('$name', (engine) => {
+  test.each(['best-effort', 'express', 'reliable-nonpersistent'])(
+    '%s keeps one copy in memory, until the last subscriber is done',
+    async (level) => {
+      const { store, stored, collect } = await storeAt(engine, level, { subscribers: ['a', 'b'] });
+      await store.subscribe('picky', { topic: 't', filter: { kind: 'other' } });
+      let open;
+      let seen;
+      const gate = new Promise((resolve) => (open = resolve));
+      const [a, b] = [collect('a'), collect('b', (delivery) => ((seen = delivery), gate))];
+      const body = Buffer.alloc(50_000, 'x');
+      const parts = [{ name: 'scan', data: Readable.from(['sc', 'an']) }];
+      const result = await store.publish('t', { body, parts, properties: { kind: 'this' } });
+      body.fill('y');
+      expect(result).toMatchObject({ stored: false, subscriptions: ['a', 'b'] });
+
+      const held = () => store.stats().cached.bytes + store.stats().discardable.bytes;
+      await got(a).toEqual(['x'.repeat(50_000)]);
+      expect(Math.floor(held() / 50_000)).toBe(1);
+      open();
+      await got(b).toEqual(['x'.repeat(50_000)]);
+      expect(seen).toMatchObject({
+        id: result.id,
+        attempt: 1,
+        subscription: 'b',
+        properties: { kind: 'this' },
+      });
+      expect(await seen.part('scan').text()).toBe('scan');
+      await expect.poll(held).toBe(0);
+      expect(await stored()).toBe(0);
+    },
+  );
+
+  test('a delivery in memory is retried, then suspended in the database under its id, once for all subscribers', async () => {
+    const settings = { retry: { attempts: 3, delay: '5ms' } };
+    const { store, db, stored, collect } = await storeAt(engine, 'express', {
+      subscribers: ['a', 'b'],
+      settings,
+    });
+    const attempts = [];
+    const workers = ['a', 'b'].map((name) =>
+      collect(name, ({ attempt }) => {
+        if (name === 'b') throw new PermanentFailure('hopeless');
+        attempts.push(attempt);
+        throw new Error('no luck');
+      }).worker(),
+    );
+    const { id } = await store.publish('t', { body: 'hard' });
+    await expect.poll(() => store.suspended()).toHaveLength(2);
+    expect(await store.suspended({ subscription: 'a' })).toMatchObject([
+      { id, attempts: 3, error: 'no luck' },
+    ]);
+    expect([attempts, await stored()]).toEqual([[1, 2, 3], 1]);
+    expect(await store.check()).toMatchObject({ ok: true });
+
+    for (const worker of workers) await worker.stop();
+    for (const subscription of ['a', 'b']) {
+      await store.resume({ subscription, id });
+      expect(await consumeAll(store, subscription)).toEqual(['hard']);
+      await store.purge();
+    }
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('a message that one subscription spilled, and that was purged, is written again for the next', async () => {
+    const { store, db, collect } = await storeAt(engine, 'express', { subscribers: ['a', 'b'] });
+    const workers = ['a', 'b'].map((name) =>
+      collect(name, () => new Promise(() => {}), { stopTimeout: 0 })
+        .worker()
+        .on('error', () => {}),
+    );
+    await store.publishMany('t', [{ body: 'one' }, { body: 'two' }]);
+    for (const [index, name] of ['a', 'b'].entries()) {
+      await workers[index].stop();
+      await store.flush();
+      expect((await consumeAll(store, name)).sort()).toEqual(['one', 'two']);
+      expect(await store.purge()).toMatchObject({ messages: 2 });
+    }
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('what memory cannot promise is written, and best-effort refuses or discards it', async () => {
+    const { store, stored, collect } = await storeAt(engine, 'express');
+    const a = collect('a');
+    for (const extra of [{ orderingKey: 'k' }, { delay: '1ms' }, { idempotencyKey: 'i' }]) {
+      expect(await store.publish('t', { body: 'x', ...extra })).toMatchObject({ stored: true });
+      await expect(store.publish('t', { ...extra, reliability: 'best-effort' })).rejects.toMatchObject(
+        refused(/never written/),
+      );
+    }
+    expect(await store.publish('t', { idempotencyKey: 'i' })).toMatchObject({ duplicate: true });
+    await got(a).toHaveLength(3);
+
+    await store.subscribe('b', { topic: 't' });
+    const b = collect('b', undefined, { transactional: true });
+    expect(await store.publish('t', { body: 'lossy', reliability: 'best-effort' })).toMatchObject({
+      subscriptions: ['a'],
+      discarded: ['b'],
+    });
+    await store.publish('t', { body: 'for both' });
+    await got(b).toEqual(['for both']);
+    expect([await stored(), store.stats().discarded]).toEqual([4, 1]);
+
+    await store.unsubscribe('b', { force: true });
+    await b.worker().stop();
+    await store.topic('t', { retention: { age: '1h' } });
+    expect(await store.publish('t', {})).toMatchObject({ stored: true });
+    await expect(store.publish('t', { reliability: 'best-effort' })).rejects.toMatchObject(
+      refused(/retention/),
+    );
+    await expect(store.topic('t', { reliability: 'best-effort' })).rejects.toMatchObject(refused(/retain/));
+  });
+
+  test('a full discardable buffer drops the oldest, and a time to live holds in memory', async () => {
+    const { store, collect } = await storeAt(engine, 'best-effort', { buffers: { discardable: 35_000 } });
+    let open;
+    const gate = new Promise((resolve) => (open = resolve));
+    const begun = [];
+    const a = collect('a', () => (begun.push(1), gate));
+    await store.publish('t', { body: '0' });
+    await got(begun).toHaveLength(1);
+    for (const n of '123456')
+      await store.publish('t', { body: n.repeat(10_000), ttl: n === '5' ? '1ms' : '1h' });
+    await expect(store.publish('t', { body: 'x'.repeat(40_000) })).rejects.toMatchObject({
+      code: 'LIMIT_EXCEEDED',
+    });
+    await sleep(5);
+    open();
+    await expect.poll(() => a.map((body) => body[0])).toEqual(['0', '4', '6']);
+    expect(store.stats()).toMatchObject({ discarded: 3, expired: 1 });
+  });
+
+  test('messages with one ordering key keep their order across levels', async () => {
+    const { store, collect } = await storeAt(engine, 'reliable-persistent');
+    const extras = [{}, { reliability: 'express' }, { reliability: 'assured' }, {}, { idempotencyKey: '' }];
+    for (const [index, body] of numbered(40).entries()) {
+      const extra = extras[index % extras.length];
+      await store.publish('t', {
+        body,
+        orderingKey: 'k',
+        ...extra,
+        ...('idempotencyKey' in extra && { idempotencyKey: body }),
+      });
+    }
+    await got(collect('a', undefined, { concurrency: 4 })).toEqual(numbered(40));
+  });
+
+  test('a worker that memory keeps busy still gets to the database', async () => {
+    const { store, collect } = await storeAt(engine, 'assured');
+    await store.publishMany('t', Array(20).fill({ body: 'stored' }));
+    const a = collect(
+      'a',
+      () => a.length < 1e6 && store.publish('t', { body: 'again', reliability: 'best-effort' }),
+    );
+    await expect.poll(() => a.filter((body) => body === 'stored')).toHaveLength(20);
+    await a.worker().stop();
+    expect(a).toContain('again');
+  });
+
+  test('a subscription that another process makes is routed to within a second', async () => {
+    const { store, db, collect } = await storeAt(engine, 'express');
+    collect('a');
+    await store.publish('t', { body: 'before' });
+    await runCli(['subscribe', 'late', '--topic', 't'], { store: db.address });
+    await sleep(1000);
+    expect(await store.publish('t', { body: 'after' })).toMatchObject({ subscriptions: ['a', 'late'] });
+    await store.flush();
+    expect(await consumeAll(store, 'late')).toEqual(['after']);
+  });
+
+  test("in a caller's transaction a topic's level is raised, and a message's is refused", async () => {
+    const { store, db, stored } = await storeAt(engine, 'best-effort');
+    const { connection, commit } = await db.begin();
+    await expect(store.publish('t', { reliability: 'express' }, { connection })).rejects.toMatchObject(
+      refused(/transaction/),
+    );
+    expect(await store.publish('t', {}, { connection })).toMatchObject({ stored: true });
+    await commit();
+    expect(await stored()).toBe(1);
+  });
+
+  test('concurrent assured publishes share commits, and a bad one fails alone', async () => {
+    const { store } = await storeAt(engine, 'assured');
+    await store.configure({ maxMessageSize: 100 });
+    const bodies = numbered(64);
+    const outcomes = await Promise.allSettled(
+      bodies.map((body, index) =>
+        store.publish(index === 9 ? 'nobody' : 't', { body: index === 40 ? body.repeat(50) : body }),
+      ),
+    );
+    expect(outcomes.flatMap(({ reason }, index) => (reason ? [[index, reason.code]] : []))).toEqual([
+      [9, 'NO_SUBSCRIBERS'],
+      [40, 'LIMIT_EXCEEDED'],
+    ]);
+    expect(store.stats().groupCommits).toBeLessThan(20);
+    expect((await consumeAll(store, 'a')).sort()).toEqual(bodies.toSpliced(40, 1).toSpliced(9, 1).sort());
+  });
+
+  test('a message that nobody waits for is still checked first, and thresholds still hold', async () => {
+    const { store } = await storeAt(engine, 'reliable-persistent');
+    await store.configure({ maxMessageSize: 100 });
+    await expect(store.publishMany('t', [{}, { body: 'x'.repeat(101) }])).rejects.toMatchObject({
+      code: 'LIMIT_EXCEEDED',
+    });
+    await expect(store.publish('nobody', { reliability: 'express' })).rejects.toMatchObject({
+      code: 'NO_SUBSCRIBERS',
+    });
+    await store.publish('t', {});
+    await expect(store.unsubscribe('a')).rejects.toMatchObject({ code: 'WOULD_DROP_MESSAGES' });
+    await store.subscribe('a', { topic: 't', highThreshold: { messages: 1 }, update: true });
+    await expect(store.publish('t', {})).rejects.toMatchObject({ code: 'THRESHOLD_REACHED' });
+    expect((await holderReport(store, 'a')).messages).toBe(1);
+  });
+
+  test('a write that the database refuses raises an event, fails flush, holds up no assured publish, and is kept', async () => {
+    const { store, db } = await storeAt(engine, 'reliable-persistent');
+    const refusal =
+      engine.name === 'sqlite'
+        ? "WHEN NEW.size = 6 BEGIN SELECT RAISE(ABORT, 'no'); END"
+        : "FOR EACH ROW IF NEW.size = 6 THEN SIGNAL SQLSTATE '45000'; END IF";
+    await db.query(`CREATE TRIGGER refuse BEFORE INSERT ON spoolgc_spool ${refusal}`);
+    const events = [];
+    store.on('error', ({ code }) => events.push(code));
+    await store.publish('t', { body: 'poison' });
+    await expect(store.flush()).rejects.toMatchObject({
+      code: 'WRITE_FAILED',
+      message: expect.stringMatching(/^1 message could/),
+    });
+    await store.publish('t', { body: 'fine', reliability: 'assured' });
+    await got(events).toContain('WRITE_FAILED');
+    await db.query('DROP TRIGGER refuse');
+    await expect.poll(() => store.flush()).toBeUndefined();
+    expect((await consumeAll(store, 'a')).sort()).toEqual(['fine', 'poison']);
+  });
+
+  test('subscribers in one process read a body once, and get reads the database', async () => {
+    const { store } = await storeAt(engine, 'assured', { subscribers: ['a', 'b', 'c'] });
+    const { id } = await store.publish('t', { body: 'shared' });
+    for (const name of 'abc') expect(await consumeAll(store, name)).toEqual(['shared']);
+    expect(store.stats()).toMatchObject({ cacheMisses: 1, cacheHits: 2 });
+    await store.purge();
+    expect(await store.get(id)).toBeUndefined();
+  });
+
+  test("the CLI sets a topic's level, refuses best-effort, and writes at any other", async () => {
+    const { store, db } = await storeAt(engine, 'assured');
+    const cli = (...args) => runCli(args, { store: db.address, input: 'hello' });
+    expect((await cli('topic', 't', '--reliability', 'best-effort')).stdout).toMatch(/t +best-effort/);
+    for (const args of [[], ['--reliability', 'best-effort']])
+      expect((await cli('publish', 't', ...args)).stderr).toMatch(/only workers in the publishing process/);
+    await cli('publish', 't', '--reliability', 'express');
+    expect(await consumeAll(store, 'a')).toEqual(['hello']);
+  });
+});
