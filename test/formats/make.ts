@@ -10,7 +10,7 @@ import { Run } from '../../src/collector/run.js';
 import { newId } from '../../src/core/ids.js';
 import { openStore } from '../../src/index.js';
 import { claimLease } from '../../src/store/lease.js';
-import { readActiveLog } from '../../src/store/logs.js';
+import { otherLog, readActiveLog } from '../../src/store/logs.js';
 import { SILENT } from '../broker/support.js';
 import { startMariaDb } from '../support/mariadb.js';
 import { waitFor } from '../support/wait.js';
@@ -81,13 +81,16 @@ async function fill(address: string, query) {
   for (const job of ['history', 'sample', 'check']) await store.runJob(job);
 
   await store.publish('orders', { body: 'in one log', orderingKey: 'other' });
-  await swapLogs(new Run(db), await db.read(readActiveLog));
+  await swapLogs(new Run(db), otherLog(await db.read(readActiveLog)));
   await store.publish('orders', { body: 'in the other log' });
   await store.publish('notes', { body: 'garbage' });
   await store.ack(await store.receive('alone'));
   await query("INSERT INTO spoolgc_inbox (topic, body) VALUES ('notes', 'from SQL')");
   await db.autocommit((tx) => claimLease(tx, { engineId: 'killed', incarnationId: newId() }, 1));
   await store.close();
+  // These would name the machine.
+  await query("UPDATE spoolgc_job_runs SET engine_id = 'first'");
+  if (db.engine === 'sqlite') await query('VACUUM');
 }
 
 const pathOf = (ending: string) =>
