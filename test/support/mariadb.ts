@@ -74,10 +74,7 @@ export class MariaDb {
     if (!existsSync(this.dataDir)) {
       if (startsEmpty) mkdirSync(this.dataDir);
       else
-        await install([
-          ...common,
-          ...this.#args.filter((arg) => /^--innodb-(data-file-path|undo-tablespaces)/.test(arg)),
-        ]);
+        await install([...common, ...this.#args.filter((arg) => arg.startsWith('--innodb-data-file-path'))]);
       if (this.#options.user) await promisify(execFile)('chown', ['-R', user, this.#dir]);
     }
 

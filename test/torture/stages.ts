@@ -129,26 +129,29 @@ async function serverStage(
 
 /** The server's files may not grow past a cap, which ballast then uses up. */
 async function mariaDbStage(): Promise<Stage> {
-  const args = [
-    '--innodb-file-per-table=0',
-    '--innodb-data-file-path=ibdata1:12M:autoextend:max:200M',
-    '--innodb-autoextend-increment=8',
-    // Outside the cap, or there would be no room to drop the ballast again.
-    '--innodb-undo-tablespaces=2',
-  ];
-  const server = await startMariaDb({ args });
+  let megabytes = 200;
+  const cap = () => `--innodb-data-file-path=ibdata1:12M:autoextend:max:${megabytes}M`;
+  const server = await startMariaDb({
+    args: ['--innodb-file-per-table=0', cap(), '--innodb-autoextend-increment=8'],
+  });
   const query = queryOn(server);
+  const restart = () => server.kill().then(() => server.start([cap()]));
   async function fillDisk() {
     await query('CREATE TABLE IF NOT EXISTS ballast (id INT AUTO_INCREMENT PRIMARY KEY, data LONGBLOB)');
     for (const size of [4_000_000, 200_000, 10_000]) {
-      const isFull = (error) => (error.errno === 1114 ? false : Promise.reject(error));
+      const isFull = (error) => (error.errno === 1114 || error.fatal ? false : Promise.reject(error));
       while (await query(`INSERT INTO ballast (data) VALUES (REPEAT('x', ${size}))`).catch(isFull));
     }
     await sleep(DISK_FULL_FOR);
-    await query('DROP TABLE ballast');
+    await query('DROP TABLE ballast').catch(async () => {
+      // A full server may crash, or lack the room even to drop a table. Then it needs more disk.
+      megabytes += 32;
+      await restart();
+      await query('DROP TABLE IF EXISTS ballast');
+    });
   }
   const faults = {
-    'server killed': { weight: 2, cause: () => server.kill().then(() => server.start()) },
+    'server killed': { weight: 2, cause: restart },
     'disk full': { weight: 1, cause: fillDisk },
   };
   return serverStage([server], faults, () => server.stop());
