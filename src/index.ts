@@ -284,8 +284,9 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Copies everything to another store, and verifies it. Safe to run again. */
-  copyTo(address: string, options: CopyOptions = {}): Promise<CopyResult> {
-    return copyStore(this.#context, address, options);
+  async copyTo(address: string, options: CopyOptions = {}): Promise<CopyResult> {
+    await this.#publisher.writer.catchUp();
+    return copyStore(this.#context, address, options).finally(forgetRoutes);
   }
 
   /** Lets a store that was moved take writes again. Says whether it was sealed. */

@@ -30,29 +30,22 @@ export interface TableSize {
 const PAGE = 16 * KiB;
 /** InnoDB grows a file in steps, so this much is always unused. */
 const SLACK = 8 * MiB;
-const TABLE_SIZE = { name: column.text, bytes: column.int };
 
-function* readFileSizes(tx: Transaction): Work<{ sizes: Map<string, number>; isEstimate: boolean }> {
-  const tables = yield* tx.rows(
-    TABLE_SIZE,
-    sql`SELECT table_name AS name, data_length + index_length + data_free AS bytes FROM information_schema.tables
-        WHERE table_schema = DATABASE() AND LEFT(table_name, 8) = 'spoolgc_'`,
-  );
-  const sizes = new Map(tables.map(({ name, bytes }) => [name, bytes]));
+/** Empty without the PROCESS privilege. */
+function* readFileSizes(tx: Transaction): Work<Map<string, number>> {
   const spaces =
     tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb
       ? 'innodb_sys_tablespaces'
       : 'innodb_tablespaces';
   try {
     const files = yield* tx.rows(
-      TABLE_SIZE,
+      { name: column.text, bytes: column.int },
       sql`SELECT SUBSTRING_INDEX(name, '/', -1) AS name, file_size AS bytes FROM information_schema.${raw(spaces)}
           WHERE LEFT(name, CHAR_LENGTH(DATABASE()) + 9) = CONCAT(DATABASE(), '/spoolgc_')`,
     );
-    for (const { name, bytes } of files) if (sizes.has(name)) sizes.set(name, bytes);
-    return { sizes, isEstimate: files.length === 0 };
+    return new Map(files.map(({ name, bytes }) => [name, bytes]));
   } catch (error) {
-    if (hasCode(error, 'ACCESS_DENIED')) return { sizes, isEstimate: true };
+    if (hasCode(error, 'ACCESS_DENIED')) return new Map();
     throw error;
   }
 }
@@ -67,13 +60,7 @@ function* estimateContents(tx: Transaction, usage: UsageSums): Work<Map<string, 
   );
   // A value too large for half a page takes whole pages of its own.
   const stored = (size: number) => (size < PAGE / 2 ? size : Math.ceil(size / (PAGE - 64)) * PAGE);
-  const lengths = yield* tx.rows(
-    TABLE_SIZE,
-    sql`SELECT table_name AS name, data_length + index_length AS bytes FROM information_schema.tables
-        WHERE table_schema = DATABASE() AND LEFT(table_name, 8) = 'spoolgc_'`,
-  );
   return new Map([
-    ...lengths.map(({ name, bytes: length }): [string, number] => [name, length]),
     ['spoolgc_parts', messages * (stored(bytes / Math.max(1, messages)) + 60)],
     ['spoolgc_spool', messages * (stored(row_size) + 100)],
     ['spoolgc_refs', references * 130],
@@ -86,10 +73,18 @@ export function* readTableSizes(
   tx: Transaction,
   usage: UsageSums,
 ): Work<{ tables: TableSize[]; isEstimate: boolean }> {
-  const { sizes, isEstimate } = yield* readFileSizes(tx);
+  const statistics = yield* tx.rows(
+    { name: column.text, used: column.int, free: column.int },
+    sql`SELECT table_name AS name, data_length + index_length AS used, data_free AS free FROM information_schema.tables
+        WHERE table_schema = DATABASE() AND LEFT(table_name, 8) = 'spoolgc_'`,
+  );
+  const files = yield* readFileSizes(tx);
   const contents = yield* estimateContents(tx, usage);
-  const tables = [...sizes].map(([name, fileBytes]) => {
-    const neededBytes = Math.min(fileBytes, Math.round(1.2 * (contents.get(name) ?? fileBytes)));
+  const tables = statistics.map(({ name, used, free }) => {
+    const content = contents.get(name) ?? used;
+    // After a purge `free` is current and `used` may not be, so their sum would count the same pages twice.
+    const fileBytes = files.get(name) ?? Math.max(used, Math.round(content) + free);
+    const neededBytes = Math.min(fileBytes, Math.round(1.2 * content));
     const unused = fileBytes - neededBytes;
     return {
       name,
@@ -98,7 +93,7 @@ export function* readTableSizes(
       reclaimableBytes: unused > Math.max(SLACK, fileBytes / 10) ? unused : 0,
     };
   });
-  return { tables, isEstimate };
+  return { tables, isEstimate: files.size === 0 };
 }
 
 export function* readDisk(tx: Transaction, usage: UsageSums): Work<Disk> {

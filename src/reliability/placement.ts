@@ -6,6 +6,7 @@ import { recipientsOf, type Recipient, type Route } from '../publish/routing.js'
 import type { Reliability } from '../store/reliability.js';
 import { weightOf, type Buffers } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
+import type { KnownRoute } from './routes.js';
 
 /** Where one message goes: to memory, to the database behind its caller's back, or there before the call returns. */
 export interface Placement {
@@ -65,7 +66,12 @@ function needsAnswer(draft: Draft, recipients: readonly Recipient[], route: Rout
   );
 }
 
-export function place(storeId: Id, drafts: readonly Draft[], route: Route, buffers: Buffers): Placement[] {
+export function place(
+  storeId: Id,
+  drafts: readonly Draft[],
+  route: KnownRoute,
+  buffers: Buffers,
+): Placement[] {
   let room = buffers.roomToQueue;
   return drafts.map((draft): Placement => {
     const level = levelOf(draft, route);
@@ -77,6 +83,8 @@ export function place(storeId: Id, drafts: readonly Draft[], route: Route, buffe
       checkBestEffort(placed('memory'), route, buffers.limits.discardable);
       return placed('memory');
     }
+    // It could never be written later, so the database is left to refuse it now.
+    if (route.isSealed) return placed('committed');
     const fitsMemory =
       isMemoryLevel(level) &&
       weight <= room &&

@@ -2,9 +2,11 @@ import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { readRoute, type Route } from '../publish/routing.js';
 import { definitionOf, type Definitions } from '../store/catalogue.js';
+import { MOVED } from '../store/notes.js';
 
 export interface KnownRoute extends Route {
   readonly type: Definitions['type'] | undefined;
+  readonly isSealed: boolean;
   /** By `performance.now()`, just before it was read. */
   readonly readAt: number;
   readonly generation: number;
@@ -59,7 +61,8 @@ export class Routes {
       const found = yield* readRoute(tx, topic);
       const { messageType } = found.topicSettings;
       const type = messageType === undefined ? undefined : yield* definitionOf(tx, 'type', messageType);
-      return { ...found, ...stamp, type };
+      const isSealed = (yield* MOVED.read(tx))?.value.to !== undefined;
+      return { ...found, ...stamp, type, isSealed };
     });
     if (this.known.size >= MOST_TOPICS) this.known.clear();
     this.known.set(topic, route);

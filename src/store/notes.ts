@@ -25,3 +25,6 @@ export class Note<T> {
 
 /** Written after each pass that succeeded, and during a long one. The next is due within `allowance` ms. */
 export const HEARTBEAT = new Note<{ allowance: number; paused?: string | undefined }>('heartbeat');
+
+/** Names the new address while the store is sealed. */
+export const MOVED = new Note<{ to?: string }>('moved');

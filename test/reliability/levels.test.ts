@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { PermanentFailure } from '../../src/index.js';
 import { runCli } from '../support/cli.js';
 import { consumeAll, holderReport } from '../support/consume.js';
-import { engines, freshStore } from '../support/engines.js';
+import { engines, freshStore, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { numbered } from '../support/workers.js';
 
@@ -264,6 +264,15 @@ describe.each(engines)('$name', (engine) => {
     await db.query('DROP TRIGGER refuse');
     await expect.poll(() => store.flush()).toBeUndefined();
     expect((await consumeAll(store, 'a')).sort()).toEqual(['fine', 'poison']);
+  });
+
+  test('a store that has moved accepts nothing that it could not write later', async () => {
+    const { store } = await storeAt(engine, 'reliable-persistent');
+    const target = await sqlite.create();
+    await store.publish('t', { body: 'before' });
+    await store.copyTo(target.address, { move: true });
+    await expect(store.publish('t', { body: 'after' })).rejects.toMatchObject({ code: 'STORE_MOVED' });
+    expect(await consumeAll(await target.open(), 'a')).toEqual(['before']);
   });
 
   test('subscribers in one process read a body once, and get reads the database', async () => {

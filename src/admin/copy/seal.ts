@@ -2,14 +2,12 @@ import { hasCode, SpoolgcError } from '../../core/errors.js';
 import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
 import { byEngine, raw, sql } from '../../db/sql.js';
-import { Note } from '../../store/notes.js';
+import { MOVED } from '../../store/notes.js';
 import { readTables } from './tables.js';
 
 // A seal is a trigger that fails, on every table and every kind of write. So it stops plain SQL and old
 // snapshots too, and costs an unsealed store nothing. Making a trigger waits for the open transactions that
 // have used its table, so once all are there, no write is still under way.
-
-export const MOVED = new Note<{ to?: string }>('moved');
 
 async function triggersOf(db: Database): Promise<{ name: string; event: string; table: string }[]> {
   const tables = (await db.read(readTables))
