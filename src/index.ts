@@ -82,6 +82,11 @@ function joined<T>(options: T, write: WriteOptions | undefined): T {
   return write ? { ...options, ...write } : options;
 }
 
+/** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */
+function isOwn(options: unknown): boolean {
+  return (Object(options) as WriteOptions).connection === undefined;
+}
+
 /** Emits `error` when a write in the background fails. */
 class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Procedures that run asynchronously, message types, and conversations. */
@@ -126,7 +131,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     write?: WriteOptions,
   ): Promise<UnsubscribeResult> {
     const all = joined(options, write);
-    if ((Object(all) as WriteOptions).connection === undefined) await this.#publisher.writeOut(name);
+    if (isOwn(all)) await this.#publisher.writeOut(name);
     return unsubscribe(this.#context, name, all).finally(forgetRoutes);
   }
 
@@ -240,8 +245,10 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Keeps a message under a name. Says whether the hold is new, or fails with MESSAGE_GONE. */
-  hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
-    return hold(this.#context, id, holder, joined(options, write));
+  async hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
+    const all = joined(options, write);
+    if (isOwn(all)) await this.#publisher.writer.catchUp();
+    return hold(this.#context, id, holder, all);
   }
 
   /** Says whether there was such a hold. */

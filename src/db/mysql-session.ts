@@ -27,6 +27,11 @@ export function socketOf(connection: Connection): Socket {
 export class MysqlSession implements Link {
   /** Whether the connection is unfit for another use. */
   broken = false;
+  /**
+   * Never on Galera. When another node aborts a transaction between two statements of one packet, the server
+   * rolls it back and then runs the rest, each committing by itself, and may report no error.
+   */
+  mayQueue = false;
   private queued: string[] = [];
   private queuedBytes = 0;
 
@@ -42,7 +47,8 @@ export class MysqlSession implements Link {
 
   queue(statement: Sql): Promise<Outcome> | undefined {
     const packet = mysqlPacket(statement);
-    if (packet.values || this.queuedBytes + packet.text.length > QUEUE_BYTES) return this.runPacket(packet);
+    const fits = !packet.values && this.queuedBytes + packet.text.length <= QUEUE_BYTES;
+    if (!this.mayQueue || !fits) return this.runPacket(packet);
     this.queued.push(packet.text);
     this.queuedBytes += packet.text.length;
     return undefined;

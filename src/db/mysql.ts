@@ -36,7 +36,7 @@ export class MysqlDatabase implements Database {
   private readonly pool: Pool;
   private readonly inFlight = new InFlight();
   private readonly sockets = new Set<Duplex>();
-  private readonly prepared = new WeakSet<object>();
+  private readonly prepared = new WeakMap<object, Server>();
 
   constructor(
     readonly address: MysqlAddress,
@@ -144,8 +144,9 @@ export class MysqlDatabase implements Database {
       this.track(socket);
       if (!this.prepared.has(connection.connection)) {
         this.server = await prepareSession(session);
-        this.prepared.add(connection.connection);
+        this.prepared.set(connection.connection, this.server);
       }
+      session.mayQueue = this.prepared.get(connection.connection)?.isGalera === false;
       if (begin.length === 0) {
         return await perform(
           operation(new Transaction(this, { run: (statement) => session.run(statement) })),

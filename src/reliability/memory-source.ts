@@ -62,6 +62,7 @@ export class MemorySource implements Source {
   private storedTurnAt = 0;
   private storedHadWork = false;
   private isMemoryOwed = false;
+  private isClosed = false;
 
   constructor(
     private readonly store: Context,
@@ -85,7 +86,9 @@ export class MemorySource implements Source {
       ? NOTHING
       : await this.askStored(storedEndings, isMemoryTurn ? 0 : wanted);
 
-    const own = this.queue.take(wanted - taken.length).map((claim) => this.deliver(claim));
+    const own = this.queue
+      .take(this.isClosed ? 0 : wanted - taken.length)
+      .map((claim) => this.deliver(claim));
     if (wanted > 0) this.isMemoryOwed = taken.length > 0 && own.length === 0;
     const wasStoredPassedOver = (wasInMemory || isMemoryTurn) && this.storedHadWork;
     return { taken: taken.concat(own), more: more || wasStoredPassedOver, lost, wasInMemory };
@@ -105,6 +108,8 @@ export class MemorySource implements Source {
   }
 
   async close(): Promise<void> {
+    // An exchange may still be waiting for a silent database.
+    this.isClosed = true;
     const error = 'Its worker stopped before the handler had finished.';
     for (const delivery of this.handling.keys()) this.end(delivery, { kind: 'failed', error, delay: 0 });
     const left = this.queue.leave(this.onDue);

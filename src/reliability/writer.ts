@@ -5,6 +5,7 @@ import { formatId } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { backoff, SECOND } from '../core/time.js';
 import { counted } from '../core/units.js';
+import { refuseIfLent } from '../db/lender.js';
 import type { Context } from '../store/context.js';
 import type { Buffers } from './buffers.js';
 import { writeGroup, type Write } from './group.js';
@@ -64,6 +65,7 @@ export class Writer {
   /** Waits for what has been promised so far. It fails if an attempt to write that does. */
   async catchUp(): Promise<void> {
     if (this.promised === 0) return;
+    refuseIfLent(this.store.db.name);
     await new Promise((resolve, reject) =>
       this.add({ topic: '', drafts: [], bytes: 0, isPatient: false, resolve, reject }),
     );

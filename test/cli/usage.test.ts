@@ -75,7 +75,7 @@ test('bad input gets one line with the cause and the next step, and changes noth
 
 test('a wrong password, server or address is explained without the password', async () => {
   const db = await mysql.create();
-  const wrong = changeAddress(db.address, { password: PASSWORD });
+  const wrong = changeAddress(db.address, { password: PASSWORD, search: '?allowPublicKeyRetrieval=true' });
   const nowhere = `127.0.0.1:${await freePort()}/d`;
   const cases: [string[], number, RegExp][] = [
     [['init', '--store', wrong], 1, /Access was denied.* Check the user, the password/],

@@ -1,5 +1,7 @@
 import { expect, inject, onTestFinished, test } from 'vitest';
 import { createConnection } from 'mysql2/promise';
+import { int } from '../../src/db/columns.js';
+import { sql } from '../../src/db/sql.js';
 import { openStore } from '../../src/index.js';
 import { consumeAll } from '../support/consume.js';
 import { mysql } from '../support/engines.js';
@@ -130,4 +132,26 @@ test('compact refuses to stop the whole cluster, and says what to do', async () 
   await expect(store.compact()).rejects.toMatchObject({
     hint: expect.stringContaining('ALTER TABLE spoolgc_parts FORCE'),
   });
+});
+
+test('a transaction that another node aborts between two statements takes no effect at all', async () => {
+  const { db, open } = await onEveryNode();
+  const stores = [await open(), await open(), await open()];
+  await db.query('CREATE TABLE hot (id INT PRIMARY KEY, n INT)');
+  await db.query('CREATE TABLE marks (id INT AUTO_INCREMENT PRIMARY KEY)');
+  await db.query('INSERT INTO hot VALUES (1, 0)');
+  const MARKS = 10;
+  function* countAndMark(tx) {
+    yield* tx.write(sql`UPDATE hot SET n = n + 1 WHERE id = 1`);
+    for (let mark = 0; mark < MARKS; mark++) yield* tx.write(sql`INSERT INTO marks VALUES ()`);
+  }
+  await Promise.all(
+    stores.map(async ({ context }) => {
+      for (let round = 0; round < 400; round++) await context.db.transaction(countAndMark);
+    }),
+  );
+  const [totals] = await stores[0].context.db.read((tx) =>
+    tx.rows({ n: int, marks: int }, sql`SELECT n, (SELECT COUNT(*) FROM marks) AS marks FROM hot`),
+  );
+  expect(totals).toEqual({ n: 1_200, marks: 1_200 * MARKS });
 });

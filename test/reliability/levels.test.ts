@@ -275,6 +275,13 @@ describe.each(engines)('$name', (engine) => {
     expect(await consumeAll(await target.open(), 'a')).toEqual(['before']);
   });
 
+  test('a message can be held as soon as publish has returned, though it is not yet written', async () => {
+    const { store } = await storeAt(engine, 'reliable-persistent');
+    const ids = [];
+    for (const body of numbered(20)) ids.push((await store.publish('t', { body })).id);
+    expect(await store.hold(ids.at(-1), 'audit')).toBe(true);
+  });
+
   test('subscribers in one process read a body once, and get reads the database', async () => {
     const { store } = await storeAt(engine, 'assured', { subscribers: ['a', 'b', 'c'] });
     const { id } = await store.publish('t', { body: 'shared' });
