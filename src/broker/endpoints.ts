@@ -96,5 +96,5 @@ export function insertEndpoint(
 }
 
 export function updateEndpoint(tx: Transaction, handle: Id, assignments: Sql): Work<void> {
-  return tx.write(endpointsOf([handle]).update(assignments));
+  return tx.write(endpointsOf([handle]).update(tx.db, assignments));
 }

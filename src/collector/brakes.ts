@@ -108,7 +108,7 @@ export class Brakes {
   }
 
   private async lookAtCluster(): Promise<Pause | undefined> {
-    if (!(this.db instanceof MysqlDatabase && this.db.server.isGalera)) return undefined;
+    if (!this.db.isGalera) return undefined;
     const rows = await this.db.read((tx) =>
       tx.rows(
         { Variable_name: column.text, Value: column.text },

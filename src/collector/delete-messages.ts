@@ -41,7 +41,7 @@ function* deleteSomeFragments(tx: Transaction, message: { id: Id }, mostBytes: n
   );
   if (fragments.length <= limit) return false;
   // From here on readers do not find it and holds fail. The revision makes each batch conflict on Galera.
-  yield* tx.write(spoolOf([message.id]).update(sql`state = 'deleting', revision = revision + 1`));
+  yield* tx.write(spoolOf([message.id]).update(tx.db, sql`state = 'deleting', revision = revision + 1`));
   const keys = fragments
     .slice(0, limit)
     .map(({ part_no, fragment_no }) => [message.id, part_no, fragment_no]);

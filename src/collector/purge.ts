@@ -57,7 +57,10 @@ function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number
     // The row keeps its key, so a purge that is waiting for it finds what is left.
     if (left.length < ids.length) {
       yield* tx.write(
-        packedByKeys('spoolgc_zero_sum', [key]).update(sql`id_count = ${left.length}, ids = ${pack(left)}`),
+        packedByKeys('spoolgc_zero_sum', [key]).update(
+          tx.db,
+          sql`id_count = ${left.length}, ids = ${pack(left)}`,
+        ),
       );
     }
     const rest = { ...keyOf(key), id_count: left.length };

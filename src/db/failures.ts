@@ -28,8 +28,8 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'TRANSACTION_TOO_LARGE',
-    // Statement time (MariaDB, MySQL); binlog cache; lock table; packet; wsrep_max_ws_rows.
-    signs: [1969, 3024, 1197, 1206, 1153, 4165, 'SQLITE_TOOBIG'],
+    // Statement time (MariaDB, MySQL); binlog cache; lock table; packet.
+    signs: [1969, 3024, 1197, 1206, 1153, 'SQLITE_TOOBIG'],
     what: 'The work went past a limit of the server',
     hint: 'Do less in one call, or raise that limit.',
   },

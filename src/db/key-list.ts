@@ -1,4 +1,5 @@
-import type { Id } from '../core/ids.js';
+import { idBytes, type Id } from '../core/ids.js';
+import type { Database } from './database.js';
 import { JOIN_IN_ORDER, onPrimaryKey } from './dialect.js';
 import { byEngine, list, raw, sql, type Sql } from './sql.js';
 
@@ -20,7 +21,7 @@ export interface KeyList {
   readonly rows: Sql;
   readonly remove: Sql;
   removeIf(condition: Sql): Sql;
-  update(assignments: Sql): Sql;
+  update(db: Database, assignments: Sql): Sql;
 }
 
 const MYSQL_TYPES: Record<KeyType, string> = {
@@ -39,6 +40,7 @@ function keyList(
   columns: [string, KeyType][],
   json: string,
   fixed: [string, number][],
+  spelledOut: () => Sql,
 ): KeyList {
   const path = (index: number) => (columns.length > 1 ? `$[${index}]` : '$');
   // MySQL takes no JSON or path in the binary character set, which a caller's connection may have.
@@ -74,9 +76,12 @@ function keyList(
         mysql: sql`DELETE t FROM ${keys} ${joined} WHERE ${condition}`,
         sqlite: sql`DELETE FROM ${onPrimaryKey(table)} WHERE ${inList} AND ${condition}`,
       }),
-    update: (assignments) =>
+    update: (db, assignments) =>
       byEngine({
-        mysql: sql`UPDATE ${keys} ${joined} SET ${assignments}`,
+        // Once a writeset limit is set, Galera refuses an UPDATE that joins a list.
+        mysql: db.isGalera
+          ? sql`UPDATE ${onPrimaryKey(table, 't')} SET ${assignments} WHERE ${spelledOut()}`
+          : sql`UPDATE ${keys} ${joined} SET ${assignments}`,
         sqlite: sql`UPDATE ${onPrimaryKey(table)} SET ${assignments} WHERE ${inList}`,
       }),
   };
@@ -84,7 +89,15 @@ function keyList(
 
 /** Rows by one id column, and further key columns that have the same value in every key. */
 export function byIds(table: string, column: string, ids: readonly Id[], fixed: Record<string, number> = {}) {
-  return keyList(table, [[column, 'id']], JSON.stringify(ids), Object.entries(fixed));
+  return keyList(table, [[column, 'id']], JSON.stringify(ids), Object.entries(fixed), () =>
+    list(
+      [
+        sql`${raw(column)} IN (${ids.length > 0 ? list(ids.map(idBytes)) : null})`,
+        ...Object.entries(fixed).map(([name, value]) => sql`${raw(name)} = ${value}`),
+      ],
+      ' AND ',
+    ),
+  );
 }
 
 /** Rows by keys of several columns. */
@@ -94,6 +107,8 @@ export function byKeys(
   keys: readonly (readonly (string | number)[])[],
 ): KeyList {
   const types = Object.values(columns);
+  const equals = (name: string, index: number, key: readonly (string | number)[]) =>
+    sql`${raw(name)} = ${types[index] === 'id' ? idBytes(String(key[index])) : (key[index] ?? null)}`;
   const encoded = keys.map((key) =>
     key.map((value, index) => (types[index] === 'text' ? Buffer.from(String(value)).toString('hex') : value)),
   );
@@ -102,5 +117,19 @@ export function byKeys(
     Object.entries(columns),
     JSON.stringify(types.length > 1 ? encoded : encoded.flat()),
     [],
+    () =>
+      list(
+        [
+          sql`1 = 0`,
+          ...keys.map(
+            (key) =>
+              sql`(${list(
+                Object.keys(columns).map((name, index) => equals(name, index, key)),
+                ' AND ',
+              )})`,
+          ),
+        ],
+        ' OR ',
+      ),
   );
 }

@@ -58,6 +58,10 @@ export class MysqlDatabase implements Database {
     });
   }
 
+  get isGalera(): boolean {
+    return this.server.isGalera;
+  }
+
   get statementBytes(): number {
     return Math.min(this.server.packetBytes - 64 * KiB, 4 * MiB);
   }

@@ -93,7 +93,7 @@ function* writeContent(tx: Transaction, route: Route, routed: readonly Routed[])
       content.buffered = [];
     } while (!content.isRead);
     yield* tx.write(
-      spoolOf([id]).update(sql`size = ${content.size}, parts = ${JSON.stringify(content.entries)}`),
+      spoolOf([id]).update(tx.db, sql`size = ${content.size}, parts = ${JSON.stringify(content.entries)}`),
     );
   }
 }

@@ -175,7 +175,7 @@ export function* updateReferences(
   assignments: Sql,
 ): Work<void> {
   for (const batch of chunked(ids, IDS_PER_LIST))
-    yield* tx.write(referencesOf(holderId, batch).update(assignments));
+    yield* tx.write(referencesOf(holderId, batch).update(tx.db, assignments));
 }
 
 /** Lets go of references that this transaction has locked. */

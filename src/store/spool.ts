@@ -88,7 +88,7 @@ export function* touchMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id
       onConflictUpdate(nextRevision),
     );
   } else {
-    yield* tx.write(spool.update(nextRevision));
+    yield* tx.write(spool.update(tx.db, nextRevision));
   }
   const rows = yield* tx.rows(
     { id: column.id, state: column.oneOf<SpoolState>(), size: column.int, revision: column.int },

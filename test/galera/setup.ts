@@ -10,7 +10,8 @@ declare module 'vitest' {
 
 /** The whole suite runs on the first node, and the tests in this folder on all three. */
 export default async function setup(project: TestProject) {
-  const { nodes, stop } = await startGalera(NOT_DURABLE);
+  // A limit, as most clusters have: with one, the server refuses some kinds of statement.
+  const { nodes, stop } = await startGalera([...NOT_DURABLE, '--wsrep-max-ws-size=1G']);
   project.provide('mysqlServer', nodes[0].address);
   project.provide(
     'galeraPorts',
