@@ -65,4 +65,5 @@ until grep -qs 'ready for connections' "$run/error.log"; do
   sleep 0.5
 done
 
-SPOOLGC_TEST_MYSQL=mysql://root@127.0.0.1:$port node_modules/.bin/vitest run "$@"
+# Under emulation the server is some twenty times slower.
+SPOOLGC_TEST_MYSQL=mysql://root@127.0.0.1:$port node_modules/.bin/vitest run --testTimeout 900000 --hookTimeout 900000 "$@"

@@ -102,7 +102,7 @@ describe.each(engines)('$name', (engine) => {
       await expectUsable(store);
       await db.dispose();
     }
-  }, 300_000);
+  }, 900_000);
 
   test('an unknown migration is refused only if it is breaking', async () => {
     const { db } = await freshStore(engine);

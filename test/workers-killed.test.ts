@@ -26,7 +26,9 @@ async function workThroughKills(engine, options) {
     while (!(await isDrained())) {
       const worker = startWorker(db.address, 'bill', { concurrency: 3, pollInterval: '50ms', ...options });
       const killAfter = workers.push(worker) <= KILLS_FROM_OUTSIDE ? workers.length * 2 : Infinity;
-      await waitFor(() => worker.hasEnded() || worker.bodies('began').length >= killAfter || isDrained());
+      await waitFor(() => worker.hasEnded() || worker.bodies('began').length >= killAfter || isDrained(), {
+        timeout: 50_000,
+      });
       const { signal, stderr } = await worker.end('SIGKILL');
       // A server that stalls for longer than these short leases rightly ends them.
       expect([signal, stderr.replace(/.*(The lease on \S+ has ended|--trace-warnings).*\n/g, '')]).toEqual([
