@@ -12,14 +12,13 @@ export class Alarm {
     this.endSleep?.();
   }
 
+  rung(): Promise<void> {
+    return this.hasRung ? Promise.resolve() : new Promise((resolve) => (this.endSleep = resolve));
+  }
+
   async sleep(ms: number): Promise<void> {
-    if (this.hasRung) return;
-    let timer: NodeJS.Timeout | undefined;
-    await new Promise<void>((resolve) => {
-      this.endSleep = resolve;
-      timer = setTimeout(resolve, ms);
-    });
-    this.endSleep = undefined;
+    const timer = setTimeout(() => this.endSleep?.(), ms);
+    await this.rung();
     clearTimeout(timer);
   }
 }

@@ -127,7 +127,9 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   }
 
   #idle(polls: number): Promise<void> {
-    const { pollInterval } = this.#plan;
+    const { pollInterval, concurrency } = this.#plan;
+    // Messages in memory have no lease to keep, and the next turn comes when a handler ends.
+    if (this.#wasInMemory && this.#running.size >= concurrency) return this.#alarm.rung();
     return this.#alarm.sleep(Math.min(pollInterval, backoff(polls, FIRST_POLL, pollInterval)));
   }
 

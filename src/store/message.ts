@@ -25,7 +25,9 @@ export class Part {
   async bytes(): Promise<Buffer> {
     const whole = Buffer.allocUnsafe(this.size);
     let filled = 0;
-    for await (const fragment of this.#read()) filled += fragment.copy(whole, filled);
+    const fragments = this.#read();
+    if (Symbol.iterator in fragments) for (const fragment of fragments) filled += fragment.copy(whole, filled);
+    else for await (const fragment of fragments) filled += fragment.copy(whole, filled);
     return whole;
   }
 

@@ -16,6 +16,8 @@ import * as publisher from './publisher-commands.js';
 
 const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
 const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 3);
+/** A server that the suite did not start may be far away, or emulated. */
+const TIME_LIMIT = 30_000 + numRuns * (process.env.SPOOLGC_TEST_MYSQL ? 200_000 : 15_000);
 
 const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
   [publisher.publish, 4],
@@ -80,7 +82,7 @@ async function drain(model: Model, real: Real) {
 
 test.each(engines)(
   `$name: the store keeps what the model keeps, and drains to nothing (seed ${seed})`,
-  { timeout: 60_000 + numRuns * 20_000 },
+  { timeout: 2 * TIME_LIMIT },
   async (engine) => {
     const property = fc.asyncProperty(commands, async (sequence) => {
       const [model, real] = [new Model(), await freshStore(engine)];
@@ -101,7 +103,7 @@ test.each(engines)(
       seed,
       numRuns,
       unbiased: true,
-      interruptAfterTimeLimit: 30_000 + numRuns * 15_000,
+      interruptAfterTimeLimit: TIME_LIMIT,
       markInterruptAsFailure: true,
     });
   },

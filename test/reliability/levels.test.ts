@@ -282,6 +282,21 @@ describe.each(engines)('$name', (engine) => {
     expect(await store.hold(ids.at(-1), 'audit')).toBe(true);
   });
 
+  test('every byte of a small message in memory arrives, in each part, also after a spill', async () => {
+    const { store } = await storeAt(engine, 'express');
+    const data = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
+    const partsOf = (delivery) => Promise.all(delivery.parts.map((part) => part.bytes()));
+    let seen;
+    store.work('a', async (delivery) => {
+      seen = await partsOf(delivery);
+      throw new PermanentFailure('set aside');
+    });
+    const { id, stored } = await store.publish('t', { parts: [{ name: 'all', data }, { name: 'text', data: 'größer 😀' }] });
+    await expect.poll(() => store.suspended()).toHaveLength(1);
+    const expected = [Buffer.alloc(0), data, Buffer.from('größer 😀')];
+    expect([stored, seen, await partsOf(await store.get(id))]).toEqual([false, expected, expected]);
+  });
+
   test('subscribers in one process read a body once, and get reads the database', async () => {
     const { store } = await storeAt(engine, 'assured', { subscribers: ['a', 'b', 'c'] });
     const { id } = await store.publish('t', { body: 'shared' });
