@@ -26,7 +26,8 @@ export class Part {
     const whole = Buffer.allocUnsafe(this.size);
     let filled = 0;
     const fragments = this.#read();
-    if (Symbol.iterator in fragments) for (const fragment of fragments) filled += fragment.copy(whole, filled);
+    if (Symbol.iterator in fragments)
+      for (const fragment of fragments) filled += fragment.copy(whole, filled);
     else for await (const fragment of fragments) filled += fragment.copy(whole, filled);
     return whole;
   }

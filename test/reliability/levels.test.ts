@@ -291,7 +291,12 @@ describe.each(engines)('$name', (engine) => {
       seen = await partsOf(delivery);
       throw new PermanentFailure('set aside');
     });
-    const { id, stored } = await store.publish('t', { parts: [{ name: 'all', data }, { name: 'text', data: 'größer 😀' }] });
+    const { id, stored } = await store.publish('t', {
+      parts: [
+        { name: 'all', data },
+        { name: 'text', data: 'größer 😀' },
+      ],
+    });
     await expect.poll(() => store.suspended()).toHaveLength(1);
     const expected = [Buffer.alloc(0), data, Buffer.from('größer 😀')];
     expect([stored, seen, await partsOf(await store.get(id))]).toEqual([false, expected, expected]);
