@@ -134,8 +134,8 @@ describe.each(engines)('$name', (engine) => {
     await got(b).toEqual(['for both']);
     expect([await stored(), store.stats().discarded]).toEqual([4, 1]);
 
-    await store.unsubscribe('b', { force: true });
     await b.worker().stop();
+    await store.unsubscribe('b', { force: true });
     await store.topic('t', { retention: { age: '1h' } });
     expect(await store.publish('t', {})).toMatchObject({ stored: true });
     await expect(store.publish('t', { reliability: 'best-effort' })).rejects.toMatchObject(
