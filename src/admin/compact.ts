@@ -69,7 +69,7 @@ function makePlan(db: Database): Promise<CompactPlan> {
 }
 
 async function rebuild(db: MysqlDatabase, tables: readonly string[]): Promise<void> {
-  if (db.server.isGalera && tables.length > 0) {
+  if (db.isGalera && tables.length > 0) {
     throw new SpoolgcError(
       'UNSUPPORTED_SERVER',
       'On Galera a rebuild would stop writes on every node. Nothing was changed.',

@@ -4,6 +4,8 @@ export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
+/** A timer cannot wait much longer. */
+export const LONGEST_TIMER = 2 ** 30;
 
 /** Waits `ms`, or until the signal aborts. */
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {

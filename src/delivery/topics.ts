@@ -17,6 +17,7 @@ import {
   markRemoved,
   readHolders,
   retentionName,
+  subscriptionNames,
   type Holder,
 } from '../store/holders.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
@@ -53,8 +54,7 @@ function checkRetention(value: unknown, what: string): TopicSettings['retention'
 }
 
 function topicOf(name: string, settings: TopicSettings | undefined, holders: readonly Holder[] = []): Topic {
-  const subscriptions = holders.filter(({ kind }) => kind === 'subscription').map((holder) => holder.name);
-  return { name, ...settings, subscriptions };
+  return { name, ...settings, subscriptions: subscriptionNames(holders) };
 }
 
 export async function declareTopic(store: Context, topic: string, given: TopicChanges): Promise<Topic> {

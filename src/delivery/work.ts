@@ -1,5 +1,5 @@
 import { checkCount, checkFields, checkFlag, checkName, invalid, optional } from '../core/arguments.js';
-import { SECOND } from '../core/time.js';
+import { LONGEST_TIMER, SECOND } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
 import type { Context } from '../store/context.js';
@@ -42,8 +42,6 @@ interface Extras {
 }
 
 const MOST_CONCURRENCY = 10_000;
-/** A timer cannot wait much longer. */
-const LONGEST_WAIT = 2 ** 30;
 
 type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;
 
@@ -102,9 +100,9 @@ export function work(
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
   const isTransactional = checkFlag(options.transactional, 'transactional');
   const stored = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
-  const pollInterval = Math.min(LONGEST_WAIT, parseDuration(options.pollInterval ?? SECOND, 'pollInterval'));
+  const pollInterval = Math.min(LONGEST_TIMER, parseDuration(options.pollInterval ?? SECOND, 'pollInterval'));
   const stopTimeout = Math.min(
-    LONGEST_WAIT,
+    LONGEST_TIMER,
     parseDuration(options.stopTimeout ?? 15 * SECOND, 'stopTimeout', 0),
   );
 

@@ -2,6 +2,7 @@ import { formatId } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { subscriptionNames } from '../store/holders.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { insertFragments, insertSpoolRows, spoolOf } from '../store/spool.js';
 import { withDefaults } from '../store/store-settings.js';
@@ -141,6 +142,6 @@ export function* writeMessages(
     id: formatId(repeats.get(draft) ?? draft.id),
     stored: recipients.length > 0,
     duplicate: repeats.has(draft),
-    subscriptions: recipients.filter(({ kind }) => kind === 'subscription').map(({ name }) => name),
+    subscriptions: subscriptionNames(recipients),
   }));
 }

@@ -1,9 +1,7 @@
 import type { Id } from '../core/ids.js';
 import { LinkedList } from '../core/linked-list.js';
+import { LONGEST_TIMER } from '../core/time.js';
 import type { Claim } from './memory.js';
-
-/** A timer cannot wait much longer. */
-const LONGEST_TIMER = 2 ** 30;
 
 /** Shared, since a process may have opened one store several times. By store, then by subscription. */
 const queues = new Map<Id, Map<string, MemoryQueue>>();

@@ -11,10 +11,11 @@ import type { Source } from '../delivery/source.js';
 import type { Draft } from '../publish/draft.js';
 import { checkBody } from '../publish/message-types.js';
 import { publishAlone } from '../publish/publish.js';
-import { checkHasSubscribers, type Recipient } from '../publish/routing.js';
+import { checkHasSubscribers } from '../publish/routing.js';
 import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
 import type { PublishResult } from '../publish/write.js';
 import type { Context } from '../store/context.js';
+import { subscriptionNames } from '../store/holders.js';
 import { withDefaults } from '../store/store-settings.js';
 import { Buffers, type BufferLimits } from './buffers.js';
 import { Memory } from './memory.js';
@@ -26,9 +27,6 @@ import { GROUP, isOutage, Writer } from './writer.js';
 
 /** How long `close` tries to write what has been promised. */
 const CLOSE_PATIENCE = 30 * SECOND;
-
-const namesOf = (recipients: readonly Recipient[]) =>
-  recipients.filter(({ kind }) => kind === 'subscription').map(({ name }) => name);
 
 /** The checks that the database would make, for a message whose caller does not wait for it. */
 function checkAgainst({ type, storeSettings, topicSettings }: KnownRoute, { content }: Draft): void {
@@ -168,7 +166,7 @@ export class Publisher {
       id: formatId(draft.id),
       stored: false,
       duplicate: false,
-      subscriptions: namesOf(reached),
+      subscriptions: subscriptionNames(reached),
     };
     const isDiscardable = level === 'best-effort';
     if (reached.length > 0) {
@@ -183,7 +181,10 @@ export class Publisher {
     }
     if (!isDiscardable) return result;
     this.buffers.counts.discarded += recipients.length - reached.length;
-    return { ...result, discarded: namesOf(recipients.filter((recipient) => !reached.includes(recipient))) };
+    return {
+      ...result,
+      discarded: subscriptionNames(recipients.filter((recipient) => !reached.includes(recipient))),
+    };
   }
 
   /** Writes behind the caller's back. Only if the buffer has no room does the caller wait, until it is written. */
@@ -205,7 +206,7 @@ export class Publisher {
       id: formatId(draft.id),
       stored: recipients.length > 0,
       duplicate: false,
-      subscriptions: namesOf(recipients),
+      subscriptions: subscriptionNames(recipients),
     }));
   }
 

@@ -90,6 +90,10 @@ export function holdersNamed(tx: Transaction, name: string): Work<Holder[]> {
   return findHolders(tx, sql`h.live_name = ${name}`);
 }
 
+export function subscriptionNames(holders: readonly Pick<Holder, 'kind' | 'name'>[]): string[] {
+  return holders.filter(({ kind }) => kind === 'subscription').map(({ name }) => name);
+}
+
 export function unknownSubscription(name: string): SpoolgcError {
   return new SpoolgcError(
     'UNKNOWN_SUBSCRIPTION',
