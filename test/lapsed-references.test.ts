@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { engines, freshStore } from './support/engines.js';
+import { leftoverRows } from './support/leftovers.js';
 
 describe.each(engines)('$name', (engine) => {
   /** Three retained messages. Lapsed references remain to the first two, and a hold keeps the third. */
@@ -27,6 +28,19 @@ describe.each(engines)('$name', (engine) => {
     expect(await store.drop('retention:t', { all: true, force: true })).toMatchObject({ freed });
     expect(await store.purge()).toMatchObject(freed);
     expect(await store.get(held.id)).toBeDefined();
+  });
+
+  test('a deadline that has outlived its reference goes once it is due', async () => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('s', { topic: 't' });
+    await store.publish('t', { body: 'a', ttl: '1h' });
+    const delivery = await store.receive('s');
+    // The acknowledgement looks for the deadline that the delivery had when it was leased.
+    for (const table of ['refs', 'deadlines']) await db.query(`UPDATE spoolgc_${table} SET expires_at = 1`);
+    await store.ack(delivery);
+
+    expect(await store.purge()).toMatchObject({ messages: 1, complete: true });
+    expect(await leftoverRows(db)).toEqual({});
   });
 
   test('an ended hold or a removed subscription saves no message from the size mark', async () => {

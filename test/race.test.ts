@@ -4,8 +4,7 @@
 import { expect, test } from 'vitest';
 import { mysql, sqlite } from './support/engines.js';
 import { runRace, type RaceFigures } from './support/race-workload.js';
-
-const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
+import { seed } from './support/seed.js';
 
 /** A run proves little unless holds both won and lost against the collectors. */
 function isEnough({ holds, holdsTooLate, unsubscribes, passes, purges, checks }: RaceFigures) {

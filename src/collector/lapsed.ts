@@ -5,6 +5,7 @@ import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
+import { removeDeadlines } from '../store/deadlines.js';
 import { KEEPS_MESSAGES } from '../store/holders.js';
 import { wakesOf } from '../store/lines.js';
 import { isLeased, type Reference } from '../store/references.js';
@@ -41,6 +42,8 @@ export async function releaseExpired(run: Run): Promise<number> {
     rowsAre: 'references that have expired',
     page: (tx, after) => readDueDeadlines(tx, now, after),
     applies: (reference) => hasExpired(reference, now),
+    // Left by a change made in SQL. Every pass would read them again.
+    withoutReference: removeDeadlines,
     expired: true,
   });
   return messages;

@@ -29,6 +29,8 @@ export interface ReleaseRule<Key> {
   page(tx: Transaction, after: Key | undefined): Work<Key[]>;
   /** Asked again once the reference is locked, since it may have changed. */
   applies?(reference: Reference): boolean;
+  /** Gets the candidates that have no reference. */
+  withoutReference?(tx: Transaction, keys: Key[]): Work<void>;
   readonly expired?: boolean;
 }
 
@@ -51,11 +53,13 @@ export async function releaseInBatches<Key extends { message_id: Id; holder_id: 
         going.push(...mine.filter((reference) => rule.applies?.(reference) ?? true));
         if (mine.length === own.length) continue;
         const { rows } = referencesOf(holderId, messageIds(own));
-        const others = new Set(
+        const existing = new Set(
           messageIds(yield* tx.rows({ message_id: column.id }, sql`SELECT t.message_id FROM ${rows}`)),
         );
-        for (const { message_id } of mine) others.delete(message_id);
-        locked.push(...own.filter((key) => others.has(key.message_id)));
+        const got = new Set(messageIds(mine));
+        locked.push(...own.filter(({ message_id }) => existing.has(message_id) && !got.has(message_id)));
+        const gone = own.filter(({ message_id }) => !existing.has(message_id));
+        if (rule.withoutReference) yield* rule.withoutReference(tx, gone);
       }
       yield* releaseReferences(tx, going, { expired: rule.expired });
       return { going, locked, remaining: keys.slice(taken.length) };

@@ -4,7 +4,7 @@ import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
-// A deadline is written and deleted only together with its reference, under that row's lock.
+// A deadline is written and deleted together with its reference, under that row's lock.
 
 interface Expiring {
   readonly message_id: Id;

@@ -9,8 +9,7 @@ import { makeGarbage } from '../support/garbage.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { changeAddress } from '../support/mysql-address.js';
 import { runRace } from '../support/race-workload.js';
-
-const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
+import { seed } from '../support/seed.js';
 
 /** `open` gives a store on the next node each time. */
 async function onEveryNode() {

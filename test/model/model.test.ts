@@ -1,10 +1,11 @@
 // Random operations run on a real store and on a model, which are compared after each one.
 // To add an operation, write a `command` and give it a weight below.
-// SPOOLGC_TEST_SEED repeats a run, and SPOOLGC_TEST_RUNS makes it longer.
+// SPOOLGC_TEST_SEED gives another run, and SPOOLGC_TEST_RUNS makes it longer.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { engines, freshStore } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
+import { seed } from '../support/seed.js';
 import * as collector from './collector-commands.js';
 import type { Command, Real } from './command.js';
 import * as consumer from './consumer-commands.js';
@@ -14,7 +15,6 @@ import { HOUR, Model, retentionOf } from './model.js';
 import * as policy from './policy-commands.js';
 import * as publisher from './publisher-commands.js';
 
-const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
 const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 3);
 /** A server that the suite did not start may be far away, or emulated. */
 const TIME_LIMIT = 30_000 + numRuns * (process.env.SPOOLGC_TEST_MYSQL ? 200_000 : 15_000);
