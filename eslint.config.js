@@ -8,7 +8,7 @@ import noFloatingWork from './scripts/eslint/no-floating-work.js';
 const layers = [
   'src/cli/',
   'src/index.ts',
-  'src/exports.ts',
+  'src/open-store.ts',
   'src/daemon/',
   'jobs/',
   'src/admin/',

@@ -29,6 +29,17 @@ test('batches shrink while they take longer than the target, and grow back', () 
 });
 
 describe.each(engines)('$name', (engine) => {
+  test('a dry run that is asked to stop says that its figures are partial', async () => {
+    const { store } = await storeWithCli(['a'], engine);
+    await makeGarbage(store, 10);
+    expect(await store.purge({ dryRun: true, signal: AbortSignal.abort() })).toMatchObject({
+      messages: 0,
+      complete: false,
+      stoppedBy: 'aborted',
+    });
+    expect(await store.purge({ dryRun: true })).toMatchObject({ messages: 10, complete: true });
+  });
+
   test('a purge keeps to its rate, and when its budget is spent says so and how to go on', async () => {
     const { store, db, cli } = await storeWithCli(['a'], engine);
     await makeGarbage(store, 3_000);

@@ -1,3 +1,4 @@
+import type { Run } from '../collector/run.js';
 import type { Id } from '../core/ids.js';
 import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';
@@ -6,7 +7,6 @@ import { JOIN_IN_ORDER, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import type { Run } from '../collector/run.js';
 import { readClock } from '../store/clock.js';
 import { Note } from '../store/notes.js';
 import { spoolSpan, within } from './id-ranges.js';
@@ -61,7 +61,7 @@ const SUMS = { messages: column.int, bytes: column.int, oldest: column.int };
 function* countSpan(tx: Transaction, after: Id | undefined) {
   const span = yield* spoolSpan(tx, after, MESSAGES_PER_STEP);
   const messages = yield* tx.rows(
-    { ...SUMS, topic: column.text, holders: column.int, only_holder: column.nullable(column.int) },
+    { ...SUMS, topic: column.text, holders: column.int, only_holder: column.optionalInt },
     sql`SELECT topic, holders, only_holder, COUNT(*) AS messages, SUM(size) AS bytes, MIN(created_at) AS oldest
         FROM (SELECT MIN(s.topic) AS topic, MIN(s.size) AS size, MIN(s.created_at) AS created_at,
                 COUNT(r.holder_id) AS holders, CASE WHEN COUNT(r.holder_id) = 1 THEN MIN(r.holder_id) END AS only_holder

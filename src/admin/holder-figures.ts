@@ -40,7 +40,7 @@ function* probe(tx: Transaction, holderId: number, sampled: Count | undefined): 
   );
   const suspendedOnes = backlogQuery({ holderId, state: 'suspended', limit: MOST_SUSPENDED_COUNTED });
   const { oldest, suspended } = yield* tx.onlyRow(
-    { oldest: column.nullable(column.int), suspended: column.int },
+    { oldest: column.optionalInt, suspended: column.int },
     sql`SELECT MIN(created_at) AS oldest, (SELECT COUNT(*) FROM (SELECT t.message_id ${suspendedOnes}) c) AS suspended
         FROM (${list(firsts, ' UNION ALL ')}) f`,
   );

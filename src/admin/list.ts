@@ -8,7 +8,7 @@ import { list as joined, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
-import { holderNamed } from '../store/holder-named.js';
+import { holderNamed } from '../store/holders.js';
 import { messageIds } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { spoolSpan, within } from './id-ranges.js';

@@ -1,18 +1,18 @@
+import { readBrokerCounts, type BrokerCounts } from '../broker/status.js';
+import { readDepths, type Depths } from '../collector/depths.js';
+import { countCollectable } from '../collector/dry-run.js';
+import { binlogBytesFor } from '../collector/manual-purge.js';
 import { checkFields, checkFlag } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { isoTime } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { readBrokerCounts, type BrokerCounts } from '../broker/status.js';
-import { readDepths, type Depths } from '../collector/depths.js';
-import { countCollectable } from '../collector/dry-run.js';
-import { binlogBytesFor } from '../collector/manual-purge.js';
 import { readClock } from '../store/clock.js';
 import { readLastRuns, type JobRun } from '../store/job-runs.js';
 import { readOwner, type Owner } from '../store/lease.js';
-import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
 import { MOVED } from '../store/notes.js';
+import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
 import { censusWithin, SAMPLE, takeCensus, type Census } from './census.js';
 import { LAST_CHECK } from './check/findings.js';
 import { readDisk, type Disk } from './disk.js';
@@ -78,7 +78,7 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
   const sample = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
   const census = sample?.value;
 
-  const free = yield* countCollectable(tx, scanned ? Infinity : MOST_NETTED);
+  const free = yield* countCollectable(tx, (examined) => !scanned && examined >= MOST_NETTED);
   const { depths, capped } = yield* readDepths(tx, scanned ? undefined : MOST_ROWS_COUNTED);
   const sampledTotals = capped.includes('totals') ? census?.totals : undefined;
   const amounts = (figure: 'messages' | 'bytes') => {

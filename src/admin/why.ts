@@ -5,14 +5,14 @@ import { counted, formatSize, spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { onPrimaryKey } from '../db/dialect.js';
-import { raw, sql } from '../db/sql.js';
+import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readTopicSettings } from '../delivery/topics.js';
 import { readClock } from '../store/clock.js';
 import type { HolderKind } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/logs.js';
-import { unpack, type PackedTable } from '../store/packed.js';
+import { PACKED_ROW, packedColumns, unpack, type PackedTable } from '../store/packed.js';
 import { REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
 import { readCollectorHealth } from './health.js';
@@ -48,9 +48,9 @@ export interface Explanation {
 const HOLDING = {
   ...REFERENCE,
   created_at: column.int,
-  last_error: column.nullable(column.text),
+  last_error: column.optionalText,
   standing: column.oneOf<Standing>(),
-  name: column.nullable(column.text),
+  name: column.optionalText,
   kind: column.nullable(column.oneOf<HolderKind>()),
   removed: column.flag,
 };
@@ -81,8 +81,8 @@ function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings
 function* deltasIn(tx: Transaction, table: PackedTable, id: Id): Work<number[]> {
   const key = idBytes(id);
   const rows = yield* tx.rows(
-    { ids: column.bytes, delta: column.int },
-    sql`SELECT ids, ${raw(table === 'spoolgc_zero_sum' ? '0 AS delta' : 'delta')} FROM ${onPrimaryKey(table)}
+    PACKED_ROW,
+    sql`SELECT ${packedColumns(table)} FROM ${onPrimaryKey(table, 't')}
         WHERE lowest_id <= ${key} AND highest_id >= ${key} AND INSTR(ids, ${key}) > 0`,
   );
   return rows.filter(({ ids }) => unpack(ids).includes(id)).map(({ delta }) => delta);

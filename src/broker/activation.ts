@@ -159,7 +159,7 @@ export async function activate(
 
   // A service's messages are in line already, one line for each conversation.
   const inSequence = definition.maxReaders === 1 && !topic.startsWith('service:');
-  const holderId = await db.transaction((tx) => setSequence(tx, name, inSequence));
+  const holderId = await store.reroute({}, (tx) => setSequence(tx, name, inSequence));
   if (inSequence) await lineUpBacklog(store, holderId);
   await db.transaction(function* (tx) {
     const slots = Array.from({ length: definition.maxReaders }, (_, slot) => [name, slot]);
@@ -182,9 +182,10 @@ function* setSequence(tx: Transaction, name: string, inSequence: boolean): Work<
 }
 
 /** The subscription stays, with its messages. Whether there was such an activation. */
-export async function deactivate({ db }: Context, name: string): Promise<boolean> {
+export async function deactivate(store: Context, name: string): Promise<boolean> {
+  const { db } = store;
   const definition = await db.read((tx) => findDefinition(tx, 'activation', name));
-  await db.transaction(function* (tx) {
+  await store.reroute({}, function* (tx) {
     yield* undefine(tx, 'activation', name);
     for (const { id, in_sequence } of yield* holdersNamed(tx, name))
       if (in_sequence) yield* updateHolder(tx, id, sql`in_sequence = 0`);

@@ -1,7 +1,7 @@
 import type { WriteOptions } from '../db/connection.js';
 import { setPaused } from '../delivery/pause.js';
+import {} from '../reliability/routes.js';
 import type { Definitions } from '../store/catalogue.js';
-import { forgetRoutes } from '../reliability/routes.js';
 import type { Context } from '../store/context.js';
 import { activate, type ActivateOptions, type Activation } from './activation.js';
 import {
@@ -47,20 +47,20 @@ export class Broker {
 
   /** Has the daemon call a procedure, or run a statement, for each message of the subscription `name`. */
   activate(name: string, options: ActivateOptions = {}): Promise<Activation> {
-    return activate(this.#store, name, options).finally(forgetRoutes);
+    return activate(this.#store, name, options);
   }
 
   /** Stops the deliveries of a subscription. Says whether it was running. */
   pause(queue: string, options: WriteOptions = {}): Promise<boolean> {
-    return setPaused(this.#store, queue, true, options).finally(forgetRoutes);
+    return setPaused(this.#store, queue, true, options);
   }
 
   resume(queue: string, options: WriteOptions = {}): Promise<boolean> {
-    return setPaused(this.#store, queue, false, options).finally(forgetRoutes);
+    return setPaused(this.#store, queue, false, options);
   }
 
   messageType(name: string, options: Partial<Definitions['type']> = {}): Promise<void> {
-    return declareType(this.#store, name, options).finally(forgetRoutes);
+    return declareType(this.#store, name, options);
   }
 
   /** `messages` says, by message type, who may send it. */

@@ -1,7 +1,7 @@
-import { checkCount, checkFields, checkName, invalid, pastLimit } from '../core/arguments.js';
+import { checkFields, checkName, invalid, limitOf, pastLimit } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { formatId, parseId, type Id } from '../core/ids.js';
-import { LIMITS } from '../core/limits.js';
+import { clipError, LIMITS } from '../core/limits.js';
 import { DAY, isoTime } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import * as column from '../db/columns.js';
@@ -17,7 +17,8 @@ import { definitionOf, findDefinition } from '../store/catalogue.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed } from '../store/holders.js';
-import { isLeased, lockReferences, messageIds, releaseReferences } from '../store/references.js';
+import { lockReferences } from '../store/reference-locks.js';
+import { isLeased, messageIds, releaseReferences } from '../store/references.js';
 import { END, ERROR, transmit, type Said } from './dialog.js';
 import {
   ENDPOINT,
@@ -199,7 +200,7 @@ export function* endWithin(tx: Transaction, handle: Id, error: string | undefine
   );
   return yield* transmit(tx, endpoint, {
     type: error === undefined ? END : ERROR,
-    body: error?.slice(0, LIMITS.errorLength).toWellFormed() ?? '',
+    body: clipError(error ?? ''),
   });
 }
 
@@ -219,7 +220,7 @@ export async function listConversations(
   store: Context,
   options: { limit?: number },
 ): Promise<Conversation[]> {
-  const limit = checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit', 100_000);
+  const limit = limitOf(options);
   const rows = await store.db.read((tx) =>
     tx.rows(ENDPOINT, sql`SELECT * FROM spoolgc_conversations ORDER BY handle LIMIT ${limit}`),
   );

@@ -4,8 +4,8 @@ import { LIMITS } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import { parseAddress } from '../db/address.js';
 import { sql } from '../db/sql.js';
-import { readTopicSettings } from '../delivery/topics.js';
 import { subscribe } from '../delivery/subscribe.js';
+import { readTopicSettings } from '../delivery/topics.js';
 import { compileSchema } from '../publish/message-types.js';
 import {
   define,
@@ -29,7 +29,7 @@ import { FORWARDING_RETRY } from './forwarding.js';
 export const REMOVABLE = ['type', 'contract', 'service', 'route', 'activation'] as const;
 
 export async function declareType(
-  { db }: Context,
+  store: Context,
   typeName: string,
   options: Partial<Definitions['type']>,
 ): Promise<void> {
@@ -62,7 +62,7 @@ export async function declareType(
       );
     }
   }
-  await db.transaction((tx) => define(tx, 'type', name, { validation, schema }));
+  await store.reroute({}, (tx) => define(tx, 'type', name, { validation, schema }));
 }
 
 export async function declareContract(

@@ -1,7 +1,7 @@
-import { checkCount, checkFields } from '../core/arguments.js';
+import { limitOf } from '../core/arguments.js';
 import { messageOf } from '../core/errors.js';
 import { formatId, idBytes, newId, type Id } from '../core/ids.js';
-import { LIMITS } from '../core/limits.js';
+import { clipError } from '../core/limits.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
@@ -48,7 +48,7 @@ export function* recordEvent(
   yield* tx.write(
     sql`INSERT INTO spoolgc_events (occurred_at, id, source, procedure_name, message_id, error_number, sql_state, error)
         VALUES (${NOW}, ${idBytes(newId())}, ${source}, ${procedure}, ${messageId ? idBytes(messageId) : null}, ${errno},
-          ${sqlState}, ${messageOf(error).slice(0, LIMITS.errorLength).toWellFormed()})`,
+          ${sqlState}, ${clipError(messageOf(error))})`,
   );
   const surplus = yield* tx.rows(
     { occurred_at: column.int, id: column.id },
@@ -61,17 +61,16 @@ export function* recordEvent(
 
 /** Newest first. */
 export async function listEvents(db: Database, options: { limit?: number }): Promise<BrokerEvent[]> {
-  const limit = checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit');
-  const optionalText = column.nullable(column.text);
+  const limit = limitOf(options);
   const rows = await db.read((tx) =>
     tx.rows(
       {
         occurred_at: column.int,
         source: column.text,
-        procedure_name: optionalText,
+        procedure_name: column.optionalText,
         message_id: column.nullable(column.id),
-        error_number: column.nullable(column.int),
-        sql_state: optionalText,
+        error_number: column.optionalInt,
+        sql_state: column.optionalText,
         error: column.text,
       },
       sql`SELECT * FROM spoolgc_events ORDER BY occurred_at DESC, id DESC LIMIT ${limit}`,

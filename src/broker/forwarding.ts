@@ -2,7 +2,6 @@ import { idBytes } from '../core/ids.js';
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
-import { openDatabase } from '../db/open.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
@@ -70,10 +69,7 @@ export function startForwarder(
   address: string,
 ): Worker & { closeRoute(): Promise<void> } {
   let opening: Promise<Context> | undefined;
-  async function open(): Promise<Context> {
-    const db = await openDatabase(address, { migrate: false, connections: CONVERSATIONS_AT_ONCE });
-    return Context.of(db).catch((error: unknown) => db.close().then(() => Promise.reject(error as Error)));
-  }
+  const open = () => Context.open(address, { migrate: false, connections: CONVERSATIONS_AT_ONCE });
   async function forward(delivery: Delivery): Promise<void> {
     const { envelope, properties } = delivery.properties as {
       envelope?: Envelope;

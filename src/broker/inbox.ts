@@ -13,6 +13,7 @@ import { draftOf, type Draft } from '../publish/draft.js';
 import { writeMessages } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { Note } from '../store/notes.js';
+import { CALL_TOPIC } from './calls.js';
 import { endWithin, sendWithin } from './conversations.js';
 import { END, isEnding } from './dialog.js';
 import { recordEvent } from './events.js';
@@ -20,6 +21,7 @@ import { refusalOf } from './refusals.js';
 
 const ROWS_PER_BATCH = 500;
 const BYTES_PER_BATCH = 4 * MiB;
+const LONGEST_PROCEDURE_NAME = 64;
 
 /** What a sender fills in. */
 export const SENT_COLUMNS =
@@ -31,17 +33,16 @@ const BODY = byEngine({ mysql: raw('t.body'), sqlite: raw('CAST(t.body AS BLOB)'
 /** Each batch writes this first, so two daemons take turns and neither overtakes the other. */
 const TURN = new Note<number>('inbox');
 
-const optionalText = column.nullable(column.text);
 const ROW = {
   id: column.int,
-  topic: optionalText,
+  topic: column.optionalText,
   bytes: column.nullable(column.bytes),
-  content_type: optionalText,
-  properties: optionalText,
-  ordering_key: optionalText,
-  idempotency_key: optionalText,
-  conversation: optionalText,
-  message_type: optionalText,
+  content_type: column.optionalText,
+  properties: column.optionalText,
+  ordering_key: column.optionalText,
+  idempotency_key: column.optionalText,
+  conversation: column.optionalText,
+  message_type: column.optionalText,
 };
 type Row = column.Row<typeof ROW>;
 
@@ -118,7 +119,9 @@ function* sendOrReject(tx: Transaction, rows: Row[], woken: Set<string>): Work<v
   );
   yield* recordEvent(tx, refusal, {
     source: 'inbox',
-    procedure: topic?.startsWith('call:') ? topic.slice(5, 69) : undefined,
+    procedure: topic?.startsWith(CALL_TOPIC)
+      ? topic.slice(CALL_TOPIC.length).slice(0, LONGEST_PROCEDURE_NAME)
+      : undefined,
   });
 }
 

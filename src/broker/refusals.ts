@@ -1,24 +1,21 @@
-import { hasCode, type SpoolgcError } from '../core/errors.js';
+import { hasCode, type ErrorCode, type SpoolgcError } from '../core/errors.js';
 import { newNonce } from '../core/ids.js';
 import type { Operation } from '../db/database.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
-/** Whether the store has refused a message for what it is or where it goes, as opposed to having failed. */
-export function isRefusal(error: unknown): error is SpoolgcError {
-  return hasCode(
-    error,
-    ...([
-      'INVALID_ARGUMENT',
-      'INVALID_MESSAGE',
-      'LIMIT_EXCEEDED',
-      'NO_SUBSCRIBERS',
-      'THRESHOLD_REACHED',
-    ] as const),
-    ...(['UNDECLARED', 'CONTRACT_VIOLATION', 'CONVERSATION_ENDED'] as const),
-  );
-}
+/** The store has refused a message for what it is or where it goes, as opposed to having failed. */
+const REFUSALS: readonly ErrorCode[] = [
+  'INVALID_ARGUMENT',
+  'INVALID_MESSAGE',
+  'LIMIT_EXCEEDED',
+  'NO_SUBSCRIBERS',
+  'THRESHOLD_REACHED',
+  'UNDECLARED',
+  'CONTRACT_VIOLATION',
+  'CONVERSATION_ENDED',
+];
 
 /** Runs `operation`. If that is refused, it leaves nothing, the transaction goes on, and the refusal is returned. */
 export function* refusalOf(tx: Transaction, operation: Operation<unknown>): Work<SpoolgcError | undefined> {
@@ -29,7 +26,7 @@ export function* refusalOf(tx: Transaction, operation: Operation<unknown>): Work
   try {
     yield* operation(tx);
   } catch (error) {
-    if (!isRefusal(error)) throw error;
+    if (!hasCode(error, ...REFUSALS)) throw error;
     refusal = error;
     yield* tx.write(sql`ROLLBACK TO ${savepoint}`);
   }

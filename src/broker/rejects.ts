@@ -1,5 +1,4 @@
-import { checkCount, checkFields, checkFlag, optional } from '../core/arguments.js';
-import { SpoolgcError } from '../core/errors.js';
+import { checkCount, checkFields, checkOneOrAll, limitOf, optional } from '../core/arguments.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
@@ -24,14 +23,13 @@ const ROWS_PER_BATCH = 100;
 
 /** The inbox's rows that could not be routed or validated, oldest first. */
 export async function listRejected(db: Database, options: { limit?: number }): Promise<RejectedRow[]> {
-  const limit = checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit', 100_000);
-  const optionalText = column.nullable(column.text);
+  const limit = limitOf(options);
   const rows = await db.read((tx) =>
     tx.rows(
       {
         id: column.int,
-        topic: optionalText,
-        conversation: optionalText,
+        topic: column.optionalText,
+        conversation: column.optionalText,
         rejected_at: column.int,
         error: column.text,
       },
@@ -48,13 +46,7 @@ export async function takeRejected(
   retries: boolean,
 ): Promise<number> {
   const id = optional(checkFields(selection, 'The options', ['id', 'all']).id, 'id', checkCount);
-  if (checkFlag(selection.all, 'all') === (id !== undefined)) {
-    throw new SpoolgcError(
-      'INVALID_ARGUMENT',
-      'Name either one rejected row or all of them.',
-      'Pass an id, or all: true (--all).',
-    );
-  }
+  checkOneOrAll(id, selection.all, 'rejected row');
   // One that is rejected again meanwhile is newer than this, and is not met twice.
   const newest = await db.read((tx) =>
     tx.onlyRow(

@@ -79,7 +79,7 @@ export function* readParameters(tx: Transaction, procedure: string): Work<Parame
     );
   }
   const rows = yield* tx.rows(
-    { name: column.text, mode: column.text, type: column.text, charset: column.nullable(column.text) },
+    { name: column.text, mode: column.text, type: column.text, charset: column.optionalText },
     sql`SELECT parameter_name AS name, parameter_mode AS mode, dtd_identifier AS type, character_set_name AS charset
         FROM information_schema.parameters WHERE ${isIt('specific_schema')} ORDER BY ordinal_position`,
   );

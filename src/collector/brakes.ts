@@ -27,16 +27,14 @@ const REPLICA_PATIENCE = 5 * SECOND;
 /** The share of the time that the cluster may have spent in flow control since the last look. */
 const MOST_FLOW_CONTROL = 0.1;
 
-const optionalText = column.nullable(column.text);
-const optionalInt = column.nullable(column.int);
 /** MariaDB's names, and MySQL's. */
 const REPLICATION = {
-  Slave_IO_Running: optionalText,
-  Slave_SQL_Running: optionalText,
-  Seconds_Behind_Master: optionalInt,
-  Replica_IO_Running: optionalText,
-  Replica_SQL_Running: optionalText,
-  Seconds_Behind_Source: optionalInt,
+  Slave_IO_Running: column.optionalText,
+  Slave_SQL_Running: column.optionalText,
+  Seconds_Behind_Master: column.optionalInt,
+  Replica_IO_Running: column.optionalText,
+  Replica_SQL_Running: column.optionalText,
+  Seconds_Behind_Source: column.optionalInt,
 };
 
 async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pause | undefined> {

@@ -1,23 +1,16 @@
-import { chunked, groupBy } from '../core/collections.js';
+import { chunked } from '../core/collections.js';
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { useIndex } from '../db/dialect.js';
-import { byIds, IDS_PER_LIST } from '../db/key-list.js';
+import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
-import { readBacklog } from '../store/backlog.js';
-import { readClock } from '../store/clock.js';
-import {
-  messageIds,
-  REFERENCE,
-  REFERENCE_COLUMNS,
-  REFERENCE_STATES,
-  type Reference,
-} from '../store/references.js';
+import { visitBacklog } from '../store/backlog.js';
+import { messageIds, readReferencesTo, REFERENCE_STATES } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { referencedAmong } from './delete-messages.js';
-import { hasExpired, readDueDeadlines, readRemovedHolders, type Deadline } from './lapsed.js';
+import { readDueDeadlines, readLapses, type Deadline } from './lapsed.js';
 import { visitPending, type Pending } from './pending.js';
 import { totalsOf } from './promote.js';
 import type { Purged } from './purge.js';
@@ -57,20 +50,9 @@ function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: nu
   });
 }
 
-/** All references to these messages, by message, in the order of the holders. */
-export function* readReferencesTo(tx: Transaction, ids: readonly Id[]): Work<Map<Id, Reference[]>> {
-  const { rows } = byIds('spoolgc_refs', 'message_id', [...new Set(ids)]);
-  const references = yield* tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} FROM ${rows}`);
-  return groupBy(
-    references.sort((a, b) => a.holder_id - b.holder_id),
-    (reference) => reference.message_id,
-  );
-}
-
 /** Counts the messages whose every reference the purge would release first. */
 function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) => void): Work<void> {
-  const now = yield* readClock(tx);
-  const removed = new Set(yield* readRemovedHolders(tx));
+  const { removed, now, hasLapsed } = yield* readLapses(tx);
   function* count(lapsed: readonly { message_id: Id; holder_id: number }[]): Work<void> {
     if (lapsed.length === 0) return;
     spend(lapsed.length);
@@ -79,44 +61,37 @@ function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) 
       const all = byMessage.get(message_id) ?? [];
       // A message comes by once for each lapsed reference, and counts for its first.
       if (all[0]?.holder_id !== holder_id) continue;
-      if (!all.every((reference) => removed.has(reference.holder_id) || hasExpired(reference, now))) continue;
+      if (!all.every(hasLapsed)) continue;
       found.messages += 1;
       found.bytes += all[0].size;
     }
-    yield* breathe();
   }
 
   for (const holderId of removed) {
-    for (const state of REFERENCE_STATES) {
-      let after: Reference | undefined;
-      do {
-        const page: Reference[] = yield* readBacklog(tx, { holderId, state, after, limit: RELEASE_PAGE });
-        yield* count(page);
-        after = page[RELEASE_PAGE - 1];
-      } while (after);
-    }
+    for (const state of REFERENCE_STATES) yield* visitBacklog(tx, { holderId, state }, count);
   }
   let after: Deadline | undefined;
   do {
     const page: Deadline[] = yield* readDueDeadlines(tx, now, after);
     yield* count(page.filter(({ holder_id }) => !removed.has(holder_id)));
+    yield* breathe();
     after = page[RELEASE_PAGE - 1];
   } while (after);
 }
 
 /**
- * What a purge would delete. It only reads, so call it in a snapshot. Once it has looked at `mostExamined`
- * messages it stops, and what it has found is partial.
+ * What a purge would delete. It only reads, so call it in a snapshot. Once `isEnough` says so of the
+ * number of messages examined, it stops, and what it has found is partial.
  */
 export function* countCollectable(
   tx: Transaction,
-  mostExamined = Infinity,
+  isEnough: (examined: number) => boolean = () => false,
 ): Work<Purged & { isPartial: boolean }> {
   const found: Purged = { messages: 0, bytes: 0 };
   const spent = new Error('The budget is spent.');
   let examined = 0;
   const spend = (messages: number) => {
-    if (examined >= mostExamined && messages > 0) throw spent;
+    if (messages > 0 && isEnough(examined)) throw spent;
     examined += messages;
   };
   try {

@@ -8,7 +8,7 @@ import { readClock } from '../store/clock.js';
 import { removeDeadlines } from '../store/deadlines.js';
 import { KEEPS_MESSAGES } from '../store/holders.js';
 import { wakesOf } from '../store/lines.js';
-import { isLeased, type Reference } from '../store/references.js';
+import { isLeased, messageIds, readReferencesTo, type Reference } from '../store/references.js';
 import { RELEASE_PAGE, releaseBacklog, releaseInBatches } from './release.js';
 import type { Run } from './run.js';
 
@@ -50,7 +50,7 @@ export async function releaseExpired(run: Run): Promise<number> {
 }
 
 /** The removed holders that still have rows. */
-export function* readRemovedHolders(tx: Transaction): Work<number[]> {
+function* readRemovedHolders(tx: Transaction): Work<number[]> {
   const rows = yield* tx.rows(
     { id: column.int },
     sql`SELECT h.id FROM spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
@@ -58,6 +58,24 @@ export function* readRemovedHolders(tx: Transaction): Work<number[]> {
           OR (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL)`,
   );
   return rows.map(({ id }) => id);
+}
+
+/** Tells whether the next pass will release a reference, which therefore keeps nothing. */
+export function* readLapses(tx: Transaction) {
+  const removed = new Set(yield* readRemovedHolders(tx));
+  const now = yield* readClock(tx);
+  const hasLapsed = (reference: Reference) => removed.has(reference.holder_id) || hasExpired(reference, now);
+  return { removed, now, hasLapsed };
+}
+
+/** Those whose release would free their message. */
+export function* keptByNoOther(tx: Transaction, references: Reference[]): Work<Reference[]> {
+  if (references.length === 0) return [];
+  const byMessage = yield* readReferencesTo(tx, messageIds(references));
+  const { hasLapsed } = yield* readLapses(tx);
+  return references.filter(({ message_id, holder_id }) =>
+    (byMessage.get(message_id) ?? []).every((other) => other.holder_id === holder_id || hasLapsed(other)),
+  );
 }
 
 function* deleteWakes(tx: Transaction, holderId: number): Work<number> {

@@ -55,7 +55,9 @@ export async function purge(db: Database, options: PurgeOptions): Promise<PurgeR
   const pacing = pacingOf(db, options);
   try {
     const run = new Run(db, { ...pacing, signal, budget, waitsForLocks: true, lanes: LANES });
-    const { messages, bytes } = await (dryRun ? db.snapshot(countCollectable) : collectAll(run, onProgress));
+    const { messages, bytes } = await (dryRun
+      ? db.snapshot((tx) => countCollectable(tx, () => run.isOver()))
+      : collectAll(run, onProgress));
     return {
       messages,
       bytes,

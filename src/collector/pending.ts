@@ -1,15 +1,15 @@
 import { sumOf } from '../core/collections.js';
 import { LOWEST_ID, type Id } from '../core/ids.js';
-import * as column from '../db/columns.js';
 import { onPrimaryKey } from '../db/dialect.js';
-import { raw, sql } from '../db/sql.js';
+import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
-import { LOG_NUMBERS, logTable } from '../store/logs.js';
 import {
   afterKey,
   IDS_PER_ROW,
-  PACKED_KEY,
+  PACKED_ROW,
+  PACKED_TABLES,
+  packedColumns,
   unpack,
   type PackedKey,
   type PackedTable,
@@ -41,9 +41,9 @@ function packedSource(tx: Transaction, table: PackedTable, entryOf: (id: Id) => 
     reached: LOWEST_ID,
     *advance() {
       const rows = yield* tx.rows(
-        { ...PACKED_KEY, ids: column.bytes, delta: column.int },
-        sql`SELECT lowest_id, nonce, highest_id, id_count, ids, ${raw(isLog ? 'delta' : '0 AS delta')}
-            FROM ${onPrimaryKey(table)} WHERE ${afterKey(after)} ORDER BY lowest_id, nonce LIMIT ${limit}`,
+        PACKED_ROW,
+        sql`SELECT ${packedColumns(table)} FROM ${onPrimaryKey(table, 't')}
+            WHERE ${afterKey(after)} ORDER BY lowest_id, nonce LIMIT ${limit}`,
       );
       for (const { ids, delta } of rows) {
         for (const entry of unpack(ids).map(entryOf)) {
@@ -82,8 +82,11 @@ export function* visitPending(tx: Transaction, visit: (batch: [Id, Pending][]) =
     if (!entry) entries.set(id, (entry = { delta: 0, nominated: false }));
     return entry;
   };
-  const tables: PackedTable[] = [...LOG_NUMBERS.map(logTable), 'spoolgc_zero_sum'];
-  const sources = [...tables.map((table) => packedSource(tx, table, entryOf)), zeroTotalsSource(tx, entryOf)];
+
+  const sources = [
+    ...PACKED_TABLES.map((table) => packedSource(tx, table, entryOf)),
+    zeroTotalsSource(tx, entryOf),
+  ];
 
   for (let visitAt = IDS_PER_PAGE; ;) {
     const [behind] = sources

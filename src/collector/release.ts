@@ -5,13 +5,8 @@ import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readBacklog, type BacklogRange } from '../store/backlog.js';
-import {
-  lockFreeReferences,
-  messageIds,
-  referencesOf,
-  releaseReferences,
-  type Reference,
-} from '../store/references.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
+import { messageIds, referencesOf, releaseReferences, type Reference } from '../store/references.js';
 import type { Run } from './run.js';
 import { sweep } from './sweep.js';
 

@@ -1,7 +1,7 @@
 import { sumOf } from '../core/collections.js';
-import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import type { Columns, Row } from '../db/columns.js';
 import * as column from '../db/columns.js';
+import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { KEYS_PER_LIST } from '../db/key-list.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -40,7 +40,7 @@ export function fairShare(run: Run, keys: readonly PackedKey[], most: number): n
   return Math.min(most, Math.max(most / 4, waiting / run.lanes));
 }
 
-const PACKED_ROW = { ...PACKED_KEY, ids: column.bytes };
+const KEY_AND_IDS = { ...PACKED_KEY, ids: column.bytes };
 
 /** Locks and reads the rows that are free, and names those that are not. The others are gone. */
 export function* lockPackedRows<C extends Columns>(
@@ -48,8 +48,8 @@ export function* lockPackedRows<C extends Columns>(
   table: PackedTable,
   keys: readonly PackedKey[],
   moreColumns: C,
-): Work<{ rows: Row<typeof PACKED_ROW & C>[]; locked: PackedKey[] }> {
-  const columns = { ...PACKED_ROW, ...moreColumns };
+): Work<{ rows: Row<typeof KEY_AND_IDS & C>[]; locked: PackedKey[] }> {
+  const columns = { ...KEY_AND_IDS, ...moreColumns };
   const names = raw(
     Object.keys(columns)
       .map((name) => `t.${name}`)

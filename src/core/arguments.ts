@@ -76,3 +76,15 @@ export function checkChoice<const T extends string>(value: unknown, what: string
 export function optional<T>(value: unknown, what: string, check: (value: unknown, what: string) => T) {
   return value === undefined ? undefined : check(value, what);
 }
+
+/** Of a listing whose only option is its length. */
+export function limitOf(options: { limit?: number }): number {
+  return checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit', 100_000);
+}
+
+/** An id that was left out by mistake must never mean "all". */
+export function checkOneOrAll(id: unknown, all: unknown, what: string): void {
+  if (checkFlag(all, 'all') !== (id !== undefined)) return;
+  const hint = 'Pass an id, or all: true (--all).';
+  throw new SpoolgcError('INVALID_ARGUMENT', `Name either one ${what} or all of them.`, hint);
+}

@@ -30,3 +30,8 @@ export const SMALLEST_PACKET = MiB;
 
 /** Parts are stored in pieces of this size; written out in hex, one fits the smallest packet. */
 export const FRAGMENT_BYTES = 256 * KiB;
+
+/** As much of an error's text as is stored. */
+export function clipError(text: string): string {
+  return text.slice(0, LIMITS.errorLength).toWellFormed();
+}

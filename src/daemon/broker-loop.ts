@@ -77,13 +77,12 @@ export class BrokerLoop {
     return worker.on('error', (error: unknown, delivery?: Delivery) => {
       // The event log has each failure. Here, one that repeats is said once.
       if (messageOf(error) !== lastLogged) {
-        const fields = {
-          subscription: delivery?.subscription,
-          id: delivery?.id,
-          procedure,
-          error: messageOf(error),
-        };
-        this.logger.warn(fields, delivery ? 'a message failed' : 'cannot take messages; trying on');
+        if (delivery) {
+          const { subscription, id } = delivery;
+          this.logger.warn({ subscription, id, procedure, error: messageOf(error) }, 'a message failed');
+        } else {
+          this.logger.warn({ procedure, ...errorFields(error) }, 'cannot take messages; trying on');
+        }
       }
       lastLogged = messageOf(error);
       const about = delivery && {

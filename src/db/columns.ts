@@ -46,3 +46,6 @@ export function json<T>(): Column<T> {
 export function nullable<T>(column: Column<T>): Column<T | undefined> {
   return (value) => (value === null || value === undefined ? undefined : column(value));
 }
+
+export const optionalText = nullable(text);
+export const optionalInt = nullable(int);

@@ -2,19 +2,19 @@ import { settlesWithin } from '../core/time.js';
 import { CLOSE_GRACE } from './database.js';
 import { storeClosed } from './failures.js';
 
-/** The operations running on a database, so that closing it can wait for them. */
+/** The operations that are running, so that closing can wait for them. */
 export class InFlight {
-  private readonly running = new Set<Promise<unknown>>();
+  private running = 0;
+  private readonly waiting: (() => void)[] = [];
   private state: 'open' | 'closing' | 'cut off' = 'open';
 
   async track<T>(start: () => Promise<T>): Promise<T> {
     if (this.state !== 'open') throw storeClosed();
-    const operation = start();
-    this.running.add(operation);
+    this.running++;
     try {
-      return await operation;
+      return await start();
     } finally {
-      this.running.delete(operation);
+      if (--this.running === 0) for (const resolve of this.waiting) resolve();
     }
   }
 
@@ -24,8 +24,9 @@ export class InFlight {
 
   /** Refuses new operations, and waits a short while for the others. */
   async close(): Promise<void> {
-    this.state = 'closing';
-    await settlesWithin(Promise.allSettled(this.running), CLOSE_GRACE);
+    if (this.state === 'open') this.state = 'closing';
+    if (this.running > 0)
+      await settlesWithin(new Promise<void>((resolve) => this.waiting.push(resolve)), CLOSE_GRACE);
     this.state = 'cut off';
   }
 }

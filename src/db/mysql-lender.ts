@@ -4,11 +4,9 @@ import { settlesWithin } from '../core/time.js';
 import type { MysqlAddress } from './address.js';
 import { databaseFailure } from './failures.js';
 import { checkStillLent, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
-import { MysqlSession, socketOf } from './mysql-session.js';
+import { GOODBYE_TIMEOUT, MysqlSession, socketOf } from './mysql-session.js';
 import { openSocket } from './mysql-socket.js';
 import { sql } from './sql.js';
-
-const GOODBYE_TIMEOUT = 500;
 
 /** Rolls back, and fails the queries that are pending or still to come. */
 function cut(connection: Connection): void {

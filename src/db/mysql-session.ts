@@ -10,6 +10,9 @@ import type { Sql } from './sql.js';
 /** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */
 export const SILENCE_LIMIT = 20_000;
 
+/** How long closing waits for the server to end a connection, in milliseconds. */
+export const GOODBYE_TIMEOUT = 500;
+
 /** Queued statements are sent once their text is this long. Twice this fits the smallest packet. */
 const QUEUE_BYTES = 400 * KiB;
 

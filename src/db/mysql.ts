@@ -10,7 +10,7 @@ import { InFlight } from './in-flight.js';
 import type { Lender } from './lender.js';
 import { MysqlLender } from './mysql-lender.js';
 import { IDLE_TIMEOUT, prepareSession, type Server } from './mysql-server.js';
-import { MysqlSession, socketOf } from './mysql-session.js';
+import { GOODBYE_TIMEOUT, MysqlSession, socketOf } from './mysql-session.js';
 import { openSocket } from './mysql-socket.js';
 import { retrying } from './retry.js';
 import { raw } from './sql.js';
@@ -19,7 +19,6 @@ import { perform } from './work.js';
 
 export const DEFAULT_CONNECTIONS = 10;
 const CONNECT_TIMEOUT = 10_000;
-const GOODBYE_TIMEOUT = 500;
 
 const BEGIN = ['START TRANSACTION'];
 const MAINTAIN: string[] = [];

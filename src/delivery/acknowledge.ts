@@ -9,7 +9,8 @@ import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { lockReferences, releaseLeased, releaseReferences, type Reference } from '../store/references.js';
+import { lockReferences } from '../store/reference-locks.js';
+import { releaseLeased, releaseReferences, type Reference } from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
 export interface Standing {

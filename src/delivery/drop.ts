@@ -1,3 +1,6 @@
+import {} from '../collector/dry-run.js';
+import { keptByNoOther } from '../collector/lapsed.js';
+import { STATES_IN_ORDER } from '../collector/release.js';
 import { checkFields, checkFlag, invalid, optional } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
@@ -5,16 +8,13 @@ import { parseDuration, type Duration } from '../core/units.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
-import { readReferencesTo } from '../collector/dry-run.js';
-import { hasExpired, readRemovedHolders } from '../collector/lapsed.js';
-import { RELEASE_PAGE, STATES_IN_ORDER } from '../collector/release.js';
-import { readBacklog } from '../store/backlog.js';
+import { type Work } from '../db/work.js';
+import { visitBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { holderNamed } from '../store/holder-named.js';
-import { messageIds, releaseReferences, type Reference } from '../store/references.js';
-import { inBatches, type Stretch } from './in-batches.js';
+import { holderNamed } from '../store/holders.js';
+import { releaseReferences, type Reference } from '../store/references.js';
+import { inBatches } from './in-batches.js';
 
 export interface DropOptions extends WriteOptions {
   /** Those that the holder has had for longer than this. */
@@ -36,19 +36,6 @@ export interface DropResult {
 
 type Tally = [messages: number, bytes: number, freedMessages: number, freedBytes: number];
 
-/** Those whose release would free their message. Expired references and those of removed holders keep nothing. */
-export function* keptByNoOther(tx: Transaction, references: Reference[]): Work<Reference[]> {
-  if (references.length === 0) return [];
-  const byMessage = yield* readReferencesTo(tx, messageIds(references));
-  const removed = new Set(yield* readRemovedHolders(tx));
-  const now = yield* readClock(tx);
-  return references.filter(({ message_id, holder_id }) =>
-    (byMessage.get(message_id) ?? []).every(
-      (other) => other.holder_id === holder_id || removed.has(other.holder_id) || hasExpired(other, now),
-    ),
-  );
-}
-
 function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
   const alone = yield* keptByNoOther(tx, references);
   return [
@@ -62,13 +49,9 @@ function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
 function* preview(tx: Transaction, stretches: readonly Stretch[]): Work<Tally[]> {
   const tallies: Tally[] = [];
   for (const stretch of stretches) {
-    let after: Reference | undefined;
-    do {
-      const page: Reference[] = yield* readBacklog(tx, { ...stretch, after, limit: RELEASE_PAGE });
+    yield* visitBacklog(tx, stretch, function* (page) {
       tallies.push(yield* tally(tx, page));
-      yield* breathe();
-      after = page[RELEASE_PAGE - 1];
-    } while (after);
+    });
   }
   return tallies;
 }

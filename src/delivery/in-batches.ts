@@ -2,13 +2,12 @@ import type { WriteOptions } from '../db/connection.js';
 import type { Operation } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { readBacklog, type BacklogRange } from '../store/backlog.js';
+import { readBacklog, type Stretch } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
-import { lockReferences, messageIds, type Reference } from '../store/references.js';
+import { lockReferences } from '../store/reference-locks.js';
+import { messageIds, type Reference } from '../store/references.js';
 
 const REFERENCES_PER_BATCH = 1_000;
-
-export type Stretch = Pick<BacklogRange, 'holderId' | 'state' | 'only'>;
 
 interface Position {
   readonly stretch: number;

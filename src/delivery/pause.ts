@@ -12,7 +12,7 @@ export async function setPaused(
   options: WriteOptions,
 ): Promise<boolean> {
   const name = checkName(subscription, "The subscription's name");
-  const isChange = await store.write(checkFields(options, 'The options', ['connection']), function* (tx) {
+  const isChange = await store.reroute(checkFields(options, 'The options', ['connection']), function* (tx) {
     const holder = yield* subscriptionNamed(tx, name);
     yield* updateHolder(tx, holder.id, sql`paused = ${Number(paused)}`);
     return holder.paused !== paused;

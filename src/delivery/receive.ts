@@ -1,3 +1,4 @@
+import { hasExpired } from '../collector/lapsed.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { newNonce } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
@@ -8,7 +9,6 @@ import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { hasExpired } from '../collector/lapsed.js';
 import { readPlaces, type Place } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -20,13 +20,8 @@ import {
   unknownSubscription,
   type Holder,
 } from '../store/holders.js';
-import {
-  lockFreeReferences,
-  messageIds,
-  releaseReferences,
-  updateReferences,
-  type Reference,
-} from '../store/references.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
+import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import { Delivery } from './delivery.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
 import { suspend } from './suspend.js';

@@ -1,9 +1,9 @@
+import type { Run } from '../collector/run.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import type { Run } from '../collector/run.js';
 import { readBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { matches } from '../store/filter.js';
@@ -16,7 +16,8 @@ import {
   type Holder,
 } from '../store/holders.js';
 import { readActiveLog } from '../store/logs.js';
-import { addReferences, lockReferences, messageIds, type Reference } from '../store/references.js';
+import { lockReferences } from '../store/reference-locks.js';
+import { addReferences, messageIds, type Reference } from '../store/references.js';
 import { spoolOf, touchMessages } from '../store/spool.js';
 
 // Gives a new subscription the messages that its topic retains. It delivers nothing until that is done, so a

@@ -1,13 +1,14 @@
-import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 import { countCollectable } from '../collector/dry-run.js';
+import { keptByNoOther } from '../collector/lapsed.js';
 import { RELEASE_PAGE, releaseInBatches } from '../collector/release.js';
 import type { Run } from '../collector/run.js';
+import type { Transaction } from '../db/transaction.js';
+import { breathe, type Work } from '../db/work.js';
 import { readBacklog } from '../store/backlog.js';
 import type { Reference } from '../store/references.js';
 import { readStoreSettings } from '../store/store-settings.js';
 import { readUsage, WHOLE_STORE } from '../store/usage.js';
-import { keptByNoOther } from './drop.js';
+import {} from './drop.js';
 import { readRetentions } from './retention.js';
 
 /** The most messages chosen in one snapshot, which bounds the memory. */

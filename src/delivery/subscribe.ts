@@ -113,7 +113,7 @@ export async function subscribe(
   const replaying = checkChoice(options.from ?? 'now', 'from', ['now', 'retained']) === 'retained';
   const update = checkFlag(options.update, 'update');
 
-  const { holder, ...result } = await store.write(options, function* (tx) {
+  const { holder, ...result } = await store.reroute(options, function* (tx) {
     const named = yield* holdersNamed(tx, name);
     const existing = named.find(({ kind }) => kind === 'subscription');
     if (!existing) yield* refuseIfHoldInUse(tx, named[0]);

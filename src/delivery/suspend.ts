@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { LIMITS } from '../core/limits.js';
+import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -15,7 +15,7 @@ export function errorText(error: unknown): string {
 
 /** Assignments that end a delivery's attempt as failed. */
 export function failedWith(error: string): Sql {
-  return sql`lease_token = 0, last_error = ${error.slice(0, LIMITS.errorLength).toWellFormed()}`;
+  return sql`lease_token = 0, last_error = ${clipError(error)}`;
 }
 
 /**

@@ -1,6 +1,5 @@
-import { checkCount, checkFields, checkFlag, checkName, optional } from '../core/arguments.js';
+import { checkCount, checkFields, checkName, checkOneOrAll, optional } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
-import { SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
@@ -9,12 +8,12 @@ import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { backlogQuery } from '../store/backlog.js';
+import { backlogQuery, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
+import { lockReferences } from '../store/reference-locks.js';
 import {
-  lockReferences,
   messageIds,
   REFERENCE,
   REFERENCE_COLUMNS,
@@ -22,7 +21,7 @@ import {
   updateReferences,
   type Reference,
 } from '../store/references.js';
-import { inBatches, type Stretch } from './in-batches.js';
+import { inBatches } from './in-batches.js';
 
 export interface SuspendedDelivery {
   id: string;
@@ -71,7 +70,7 @@ export async function listSuspended(store: Context, query: SuspendedQuery): Prom
         ? sql`FROM spoolgc_refs t WHERE message_id = ${idBytes(id)} AND holder_id = ${holder.id} AND state = 'suspended'`
         : backlogQuery({ holderId: holder.id, state: 'suspended', limit });
       const rows = yield* tx.rows(
-        { ...REFERENCE, last_error: column.nullable(column.text) },
+        { ...REFERENCE, last_error: column.optionalText },
         sql`SELECT ${REFERENCE_COLUMNS}, t.last_error ${from}`,
       );
       const own = rows.map((row) => ({
@@ -96,13 +95,7 @@ async function withSuspended(store: Context, selection: SuspendedSelection, acti
   const { name, id } = checkTarget(
     checkFields(selection, 'The options', ['subscription', 'id', 'all', 'connection']),
   );
-  if (checkFlag(selection.all, 'all') === (id !== undefined)) {
-    throw new SpoolgcError(
-      'INVALID_ARGUMENT',
-      'Name either one message or all of them.',
-      'Pass an id, or all: true (--all).',
-    );
-  }
+  checkOneOrAll(id, selection.all, 'message');
   function* act(tx: Transaction, locked: Reference[], holderId: number): Work<number> {
     const suspended = locked.filter(({ state }) => state === 'suspended');
     yield* action(tx, suspended, holderId);

@@ -80,7 +80,7 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
     messageType: changeOf(given, 'messageType', checkName),
     reliability: changeOf(given, 'reliability', checkReliability),
   };
-  return store.write(given, function* (tx) {
+  return store.reroute(given, function* (tx) {
     if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
     yield* tx.insert(
       'spoolgc_topics (name, settings, revision)',

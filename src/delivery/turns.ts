@@ -1,3 +1,4 @@
+import type { Run } from '../collector/run.js';
 import { chunked, takeWithin } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
@@ -6,10 +7,10 @@ import { byKeys } from '../db/key-list.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import type { Run } from '../collector/run.js';
 import { readHolders } from '../store/holders.js';
 import { LINES_PER_READ, wakeLines, wakesOf } from '../store/lines.js';
-import { lockFreeReferences, messageIds, updateReferences } from '../store/references.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
+import { messageIds, updateReferences } from '../store/references.js';
 
 const WAKES_PER_BATCH = 500;
 const KEYS_PER_BATCH = 750;

@@ -1,3 +1,5 @@
+import { releaseRemovedHolder } from '../collector/lapsed.js';
+import { Run } from '../collector/run.js';
 import { checkFields, checkFlag, checkName } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted } from '../core/units.js';
@@ -7,8 +9,6 @@ import { useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { releaseRemovedHolder } from '../collector/lapsed.js';
-import { Run } from '../collector/run.js';
 import type { Context } from '../store/context.js';
 import { markRemoved, subscriptionNamed } from '../store/holders.js';
 
@@ -39,7 +39,7 @@ export async function unsubscribe(
   const name = checkName(subscription, "The subscription's name");
   const force = checkFlag(checkFields(options, 'The options', ['force', 'connection']).force, 'force');
 
-  const { holderId, dropped } = await store.write(options, function* (tx) {
+  const { holderId, dropped } = await store.reroute(options, function* (tx) {
     const { id } = yield* subscriptionNamed(tx, name);
     const here = yield* countBacklog(tx, id);
     // An old snapshot misses newer messages.

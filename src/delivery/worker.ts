@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { setImmediate } from 'node:timers/promises';
 import { Alarm } from '../core/alarm.js';
+import { emitError } from '../core/emit-error.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { backoff, letOthersRun, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
@@ -197,17 +198,10 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     }
   }
 
-  /** With no listener, an `error` event would end the process. */
   #report(error: unknown, delivery?: Delivery): void {
     if (this.#state === 'stopped') return;
     const deservesWarning = !delivery && this.#failures <= 1;
-    // Later, so that a listener that throws cannot break the loop.
-    process.nextTick(() => {
-      if (this.listenerCount('error') > 0) this.emit('error', error, delivery);
-      else if (deservesWarning) {
-        const warning = `The worker of ${quoted(this.#plan.subscription)}: ${messageOf(error)}`;
-        process.emitWarning(warning, 'SpoolgcWarning');
-      }
-    });
+    const warning = `The worker of ${quoted(this.#plan.subscription)}: ${messageOf(error)}`;
+    emitError(this, [error, delivery], deservesWarning ? warning : undefined);
   }
 }

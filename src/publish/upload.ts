@@ -9,13 +9,8 @@ import type { Transaction } from '../db/transaction.js';
 import { perform, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { UPLOADS } from '../store/holders.js';
-import {
-  addReferences,
-  lockReferences,
-  releaseReferences,
-  setExpiry,
-  updateReferences,
-} from '../store/references.js';
+import { lockReferences } from '../store/reference-locks.js';
+import { addReferences, releaseReferences, setExpiry, updateReferences } from '../store/references.js';
 import { insertFragments, insertSpoolRows, type Fragment, type SpoolRow } from '../store/spool.js';
 import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';

@@ -1,4 +1,4 @@
-import { formatId } from '../core/ids.js';
+import { formatId, type Id } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -32,6 +32,15 @@ export interface PublishResult {
   subscriptions: string[];
   /** Of a best-effort message: the subscriptions that miss it, since no worker here could take it. */
   discarded?: string[];
+}
+
+export function resultOf(id: Id, recipients: readonly Recipient[], duplicate = false): PublishResult {
+  return {
+    id: formatId(id),
+    stored: recipients.length > 0,
+    duplicate,
+    subscriptions: subscriptionNames(recipients),
+  };
 }
 
 interface Routed {
@@ -138,10 +147,7 @@ export function* writeMessages(
   const references = wanted.flatMap((routed, index) => referencesFor(routed, route, firstPosition + index));
   yield* addReferences(tx, references, { log: route.log, now: route.now, usage });
 
-  return all.map(({ draft, recipients }) => ({
-    id: formatId(repeats.get(draft) ?? draft.id),
-    stored: recipients.length > 0,
-    duplicate: repeats.has(draft),
-    subscriptions: subscriptionNames(recipients),
-  }));
+  return all.map(({ draft, recipients }) =>
+    resultOf(repeats.get(draft) ?? draft.id, recipients, repeats.has(draft)),
+  );
 }

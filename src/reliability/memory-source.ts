@@ -1,11 +1,11 @@
-import { LIMITS } from '../core/limits.js';
+import { clipError } from '../core/limits.js';
 import { SECOND, settlesWithin } from '../core/time.js';
 import { Delivery, type Ending } from '../delivery/delivery.js';
 import { retryDelay } from '../delivery/settle.js';
 import type { Exchanged, Source } from '../delivery/source.js';
 import type { Context } from '../store/context.js';
-import type { Claim } from './memory.js';
 import { MemoryQueue } from './memory-queue.js';
+import type { Claim } from './memory.js';
 import type { Writer } from './writer.js';
 
 /** How often a worker that is busy with memory looks at a database that had nothing, in milliseconds. */
@@ -154,7 +154,7 @@ export class MemorySource implements Source {
       this.queue.add(claim);
     } else {
       const wait = retryDelay(claim.recipient.settings, claim.attempts, ending);
-      claim.error = ending.error.slice(0, LIMITS.errorLength);
+      claim.error = clipError(ending.error);
       claim.dueAt = performance.now() + (wait ?? 0);
       if (wait === undefined) spill(this.store, this.writer, claim, true);
       else this.queue.retry(claim);

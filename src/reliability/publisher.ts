@@ -1,10 +1,7 @@
 import { sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { formatId } from '../core/ids.js';
-import { letOthersRun, SECOND, settlesWithin, sleep } from '../core/time.js';
-import { counted } from '../core/units.js';
-import { CLOSE_GRACE } from '../db/database.js';
-import { storeClosed } from '../db/failures.js';
+import { letOthersRun } from '../core/time.js';
+import { InFlight } from '../db/in-flight.js';
 import { refuseIfLent } from '../db/lender.js';
 import { perform, type Work } from '../db/work.js';
 import type { Source } from '../delivery/source.js';
@@ -13,20 +10,17 @@ import { checkBody } from '../publish/message-types.js';
 import { publishAlone } from '../publish/publish.js';
 import { checkHasSubscribers } from '../publish/routing.js';
 import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
-import type { PublishResult } from '../publish/write.js';
+import { resultOf, type PublishResult } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { subscriptionNames } from '../store/holders.js';
 import { withDefaults } from '../store/store-settings.js';
 import { Buffers, type BufferLimits } from './buffers.js';
-import { Memory } from './memory.js';
 import { MemoryQueue } from './memory-queue.js';
 import { MemorySource, spill } from './memory-source.js';
+import { Memory } from './memory.js';
 import { isMemoryLevel, levelOf, place, queueOf, type Placement } from './placement.js';
 import { Routes, type KnownRoute } from './routes.js';
 import { GROUP, isOutage, Writer } from './writer.js';
-
-/** How long `close` tries to write what has been promised. */
-const CLOSE_PATIENCE = 30 * SECOND;
 
 /** The checks that the database would make, for a message whose caller does not wait for it. */
 function checkAgainst({ type, storeSettings, topicSettings }: KnownRoute, { content }: Draft): void {
@@ -40,9 +34,7 @@ export class Publisher {
   readonly writer: Writer;
   private readonly routes: Routes;
   private readonly memory: Memory;
-  private calls = 0;
-  private onIdle: (() => void) | undefined;
-  private state: 'open' | 'closing' | 'closed' = 'open';
+  private readonly calls = new InFlight();
 
   constructor(
     private readonly store: Context,
@@ -56,20 +48,10 @@ export class Publisher {
   }
 
   async publish(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
-    this.calls++;
     try {
-      if (this.state !== 'open') throw storeClosed();
-      const isAssured = drafts.every(({ reliability }) => reliability === 'assured');
-      let route = isAssured ? undefined : (this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts)));
-      const reading = perform(this.readContents(drafts, route));
-      if (reading) {
-        await reading;
-        route &&= this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
-      }
-      return await (route ? this.dispatch(drafts, route) : this.commit(topic, drafts));
+      return await this.calls.track(() => this.routeAndPublish(topic, drafts));
     } finally {
       for (const { content } of drafts) if (!content.isRead) content.discard();
-      if (--this.calls === 0) this.onIdle?.();
     }
   }
 
@@ -87,25 +69,19 @@ export class Publisher {
 
   /** Takes no more, and writes what it has promised. If that fails it goes on trying, and may be called again. */
   async close(): Promise<void> {
-    if (this.state === 'open') this.state = 'closing';
-    if (this.calls > 0)
-      await settlesWithin(new Promise<void>((resolve) => (this.onIdle = resolve)), CLOSE_GRACE);
-    this.state = 'closed';
-    let cause: unknown;
-    for (let patience = CLOSE_PATIENCE; this.writer.promised > 0;) {
-      if (patience <= 0) {
-        const message = `The store was not closed: ${counted(this.writer.promised, 'message')} could not be written.`;
-        const hint = 'It goes on trying. Close it again later, or end the process and lose them.';
-        throw new SpoolgcError('WRITE_FAILED', message, hint, { cause });
-      }
-      const [began, promised] = [performance.now(), this.writer.promised];
-      const attempt = this.writer.catchUp().catch((error: unknown) => {
-        cause = error;
-        return sleep(200);
-      });
-      await settlesWithin(attempt, patience);
-      if (this.writer.promised >= promised) patience -= performance.now() - began;
+    await this.calls.close();
+    await this.writer.drain();
+  }
+
+  private async routeAndPublish(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
+    const isAssured = drafts.every(({ reliability }) => reliability === 'assured');
+    let route = isAssured ? undefined : (this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts)));
+    const reading = perform(this.readContents(drafts, route));
+    if (reading) {
+      await reading;
+      route &&= this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
     }
+    return await (route ? this.dispatch(drafts, route) : this.commit(topic, drafts));
   }
 
   /** A short stream is read at once, and is then like any small message. */
@@ -133,7 +109,7 @@ export class Publisher {
   private async dispatch(drafts: Draft[], route: KnownRoute): Promise<PublishResult[]> {
     const placements = place(this.store.id, drafts, route, this.buffers);
     if (placements.every(({ level }) => level === 'assured')) return this.commit(route.topic, drafts);
-    if (this.state === 'closed') throw storeClosed();
+    this.calls.refuseIfCutOff();
     const unchecked = placements.filter((placement) => placement.place !== 'committed');
     if (unchecked.length > 0) checkHasSubscribers(route);
     for (const { draft } of unchecked) checkAgainst(route, draft);
@@ -162,12 +138,7 @@ export class Publisher {
 
   private keep({ draft, level, recipients, weight }: Placement, route: KnownRoute): PublishResult {
     const reached = recipients.filter((recipient) => queueOf(this.store.id, recipient));
-    const result = {
-      id: formatId(draft.id),
-      stored: false,
-      duplicate: false,
-      subscriptions: subscriptionNames(reached),
-    };
+    const result = { ...resultOf(draft.id, reached), stored: false };
     const isDiscardable = level === 'best-effort';
     if (reached.length > 0) {
       const admittedAt = performance.now();
@@ -202,12 +173,7 @@ export class Publisher {
       this.writer.add({ ...write, resolve: free, reject: free });
       await letOthersRun();
     }
-    return placements.map(({ draft, recipients }) => ({
-      id: formatId(draft.id),
-      stored: recipients.length > 0,
-      duplicate: false,
-      subscriptions: subscriptionNames(recipients),
-    }));
+    return placements.map(({ draft, recipients }) => resultOf(draft.id, recipients));
   }
 
   /** Returns once the messages are committed. */

@@ -2,6 +2,7 @@ import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { readRoute, type Route } from '../publish/routing.js';
 import { definitionOf, type Definitions } from '../store/catalogue.js';
+import { Context } from '../store/context.js';
 import { MOVED } from '../store/notes.js';
 
 export interface KnownRoute extends Route {
@@ -9,23 +10,16 @@ export interface KnownRoute extends Route {
   readonly isSealed: boolean;
   /** By `performance.now()`, just before it was read. */
   readonly readAt: number;
-  readonly generation: number;
+  readonly version: number;
 }
 
 const LONGEST_USE = SECOND;
 const MOST_TOPICS = 10_000;
 
-let generation = 0;
-
-/** After this process has changed a topic or a subscription, none of its stores routes by what it read before. */
-export function forgetRoutes(): void {
-  generation++;
-}
-
 /** The topics that a store publishes to, as they were at most a second ago. */
 export class Routes {
   private readonly known = new Map<string, KnownRoute>();
-  private readonly reading = new Map<string, { route: Promise<KnownRoute>; generation: number }>();
+  private readonly reading = new Map<string, { route: Promise<KnownRoute>; version: number }>();
 
   constructor(private readonly db: Database) {}
 
@@ -37,7 +31,7 @@ export class Routes {
   /** A route past half its time is read anew meanwhile, so that a busy publisher never waits for one. */
   fresh(topic: string): KnownRoute | undefined {
     const route = this.known.get(topic);
-    if (route?.generation !== generation || route.holders.length === 0) return undefined;
+    if (route?.version !== Context.routingVersion || route.holders.length === 0) return undefined;
     const age = performance.now() - route.readAt;
     if (age >= LONGEST_USE) return undefined;
     // A failure shows when the route has run out and is read again.
@@ -47,16 +41,16 @@ export class Routes {
 
   read(topic: string): Promise<KnownRoute> {
     const running = this.reading.get(topic);
-    if (running?.generation === generation) return running.route;
+    if (running?.version === Context.routingVersion) return running.route;
     const route = this.load(topic).finally(() => {
       if (this.reading.get(topic)?.route === route) this.reading.delete(topic);
     });
-    this.reading.set(topic, { route, generation });
+    this.reading.set(topic, { route, version: Context.routingVersion });
     return route;
   }
 
   private async load(topic: string): Promise<KnownRoute> {
-    const stamp = { readAt: performance.now(), generation };
+    const stamp = { readAt: performance.now(), version: Context.routingVersion };
     const route = await this.db.read(function* (tx) {
       const found = yield* readRoute(tx, topic);
       const { messageType } = found.topicSettings;

@@ -7,13 +7,8 @@ import { fragmentsOf } from '../publish/content.js';
 import { readClock } from '../store/clock.js';
 import { findHolders } from '../store/holders.js';
 import { readActiveLog } from '../store/logs.js';
-import {
-  addReferences,
-  lockReferences,
-  messageIds,
-  updateReferences,
-  type NewReference,
-} from '../store/references.js';
+import { lockReferences } from '../store/reference-locks.js';
+import { addReferences, messageIds, updateReferences, type NewReference } from '../store/references.js';
 import { insertFragments, insertSpoolRows, touchMessages, type SpoolRow } from '../store/spool.js';
 import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 

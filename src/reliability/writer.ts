@@ -3,7 +3,7 @@ import { Alarm } from '../core/alarm.js';
 import { hasCode, messageOf, SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
-import { backoff, SECOND } from '../core/time.js';
+import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted } from '../core/units.js';
 import { refuseIfLent } from '../db/lender.js';
 import type { Context } from '../store/context.js';
@@ -12,6 +12,8 @@ import { writeGroup, type Write } from './group.js';
 
 /** The most that one group commit takes. A larger call gets a transaction to itself. */
 export const GROUP = { messages: 1_000, bytes: 2 * MiB };
+
+const DRAIN_PATIENCE = 30 * SECOND;
 
 /** Whether any other message would have failed in the same way. */
 export function isOutage(error: unknown): boolean {
@@ -76,6 +78,25 @@ export class Writer {
     const { loss } = this;
     this.loss = undefined;
     if (loss) throw loss;
+  }
+
+  /** Waits for all that has been promised, and fails once it has gone for too long without progress. */
+  async drain(): Promise<void> {
+    let cause: unknown;
+    for (let patience = DRAIN_PATIENCE; this.promised > 0;) {
+      if (patience <= 0) {
+        const message = `The store was not closed: ${counted(this.promised, 'message')} could not be written.`;
+        const hint = 'It goes on trying. Close it again later, or end the process and lose them.';
+        throw new SpoolgcError('WRITE_FAILED', message, hint, { cause });
+      }
+      const [began, promised] = [performance.now(), this.promised];
+      const attempt = this.catchUp().catch((error: unknown) => {
+        cause = error;
+        return sleep(200);
+      });
+      await settlesWithin(attempt, patience);
+      if (this.promised >= promised) patience -= performance.now() - began;
+    }
   }
 
   private async run(): Promise<void> {

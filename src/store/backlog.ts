@@ -2,7 +2,7 @@ import { idBytes } from '../core/ids.js';
 import { sortsAfter, useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { breathe, type Work } from '../db/work.js';
 import { REFERENCE, REFERENCE_COLUMNS, type Reference, type ReferenceState } from './references.js';
 
 /** Where a reference stands among its holder's. */
@@ -18,6 +18,10 @@ export interface BacklogRange {
   readonly limit: number;
 }
 
+export type Stretch = Pick<BacklogRange, 'holderId' | 'state' | 'only'>;
+
+const VISITED_PER_PAGE = 2_000;
+
 /** What follows SELECT's column list. */
 export function backlogQuery({ holderId, state, after, only, limit }: BacklogRange): Sql {
   const rest =
@@ -29,6 +33,21 @@ export function backlogQuery({ holderId, state, after, only, limit }: BacklogRan
 
 export function readBacklog(tx: Transaction, range: BacklogRange): Work<Reference[]> {
   return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)}`);
+}
+
+/** Shows `visit` the whole stretch, a page at a time. Call it in a snapshot. */
+export function* visitBacklog(
+  tx: Transaction,
+  stretch: Stretch,
+  visit: (page: Reference[]) => Work<void>,
+): Work<void> {
+  let after: Reference | undefined;
+  do {
+    const page: Reference[] = yield* readBacklog(tx, { ...stretch, after, limit: VISITED_PER_PAGE });
+    yield* visit(page);
+    yield* breathe();
+    after = page[VISITED_PER_PAGE - 1];
+  } while (after);
 }
 
 /** Only what the index itself holds. */

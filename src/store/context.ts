@@ -5,7 +5,10 @@ import type { WriteOptions } from '../db/connection.js';
 import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
 import { joinTransaction } from '../db/join.js';
+import { type MysqlPool, openDatabase } from '../db/open.js';
 import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
 import { MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
 
@@ -14,8 +17,32 @@ interface Service {
   stop(): Promise<void>;
 }
 
+function* readIdentity(tx: Transaction): Work<Id> {
+  const store = yield* tx.row(
+    { id: column.id, copy: column.nullable(column.json<object>()) },
+    sql`SELECT id, copy FROM spoolgc_store`,
+  );
+  if (!store)
+    throw new SpoolgcError(
+      'NOT_A_STORE',
+      `The table spoolgc_store in ${tx.db.name} is empty.`,
+      'Restore its row.',
+    );
+  if (store.copy && !('checksums' in store.copy)) {
+    throw new SpoolgcError(
+      'COPY_UNFINISHED',
+      `A copy into ${tx.db.name} has not finished.`,
+      'Wait for it, or run `spoolgc copy` again.',
+    );
+  }
+  return store.id;
+}
+
 /** An open store, as its operations see it. */
 export class Context {
+  /** Counts this process's changes of routing. Shared, since it may have opened one store several times. */
+  static routingVersion = 0;
+
   readonly wakeups: Wakeups;
   readonly cache = new MessageCache();
   private readonly services = new Set<Service>();
@@ -28,26 +55,17 @@ export class Context {
     this.wakeups = new Wakeups(id);
   }
 
-  static async of(db: Database): Promise<Context> {
-    const store = await db.read((tx) =>
-      tx.row(
-        { id: column.id, copy: column.nullable(column.json<object>()) },
-        sql`SELECT id, copy FROM spoolgc_store`,
-      ),
-    );
-    if (store?.copy && !('checksums' in store.copy)) {
-      throw new SpoolgcError(
-        'COPY_UNFINISHED',
-        `A copy into ${db.name} has not finished.`,
-        'Wait for it, or run `spoolgc copy` again.',
-      );
+  static async open(
+    address: string | MysqlPool,
+    options: { migrate: boolean; connections?: number },
+  ): Promise<Context> {
+    const db = await openDatabase(address, options);
+    try {
+      return new Context(db, await db.read(readIdentity));
+    } catch (error) {
+      await db.close();
+      throw error;
     }
-    if (store) return new Context(db, store.id);
-    throw new SpoolgcError(
-      'NOT_A_STORE',
-      `The table spoolgc_store in ${db.name} is empty.`,
-      'Restore its row.',
-    );
   }
 
   /** Runs `operation` in the caller's transaction if there is one, and otherwise in one of its own. */
@@ -55,6 +73,15 @@ export class Context {
     if (connection === undefined) return this.db.transaction(operation);
     if (this.state === 'closed') throw storeClosed();
     return joinTransaction(this.db, this.id, connection, operation);
+  }
+
+  /** Like `write`, for what decides where a publish goes. No store of this process then uses an earlier route. */
+  async reroute<T>(options: WriteOptions, operation: Operation<T>): Promise<T> {
+    try {
+      return await this.write(options, operation);
+    } finally {
+      Context.routingVersion++;
+    }
   }
 
   /** Starts a service that `close` will stop. */

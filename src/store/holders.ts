@@ -29,7 +29,7 @@ export const HOLDER = {
   id: column.int,
   kind: column.oneOf<HolderKind>(),
   name: column.text,
-  topic: column.nullable(column.text),
+  topic: column.optionalText,
   settings: column.json<SubscriptionSettings>(),
   revision: column.int,
   replaying: column.flag,
@@ -106,6 +106,18 @@ export function* subscriptionNamed(tx: Transaction, name: string): Work<Holder> 
   const subscription = (yield* holdersNamed(tx, name)).find(({ kind }) => kind === 'subscription');
   if (!subscription) throw unknownSubscription(name);
   return subscription;
+}
+
+/** A subscription, a hold or a topic's retention, by the name that the report shows. */
+export function* holderNamed(tx: Transaction, name: string): Work<Holder> {
+  const named = (yield* holdersNamed(tx, name)).filter(({ kind }) => kind !== 'upload');
+  const holder = named.find(({ kind }) => kind === 'subscription') ?? named[0];
+  if (holder) return holder;
+  throw new SpoolgcError(
+    'UNKNOWN_HOLDER',
+    `There is no holder named ${quoted(name)}.`,
+    'See the names with `spoolgc report`.',
+  );
 }
 
 /** Makes the holder unless a live one of that kind has the name, and returns whichever it is. */

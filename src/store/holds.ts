@@ -7,7 +7,8 @@ import { readClock } from './clock.js';
 import type { Context } from './context.js';
 import { checkHolderName, ensureHolder, holdersNamed } from './holders.js';
 import { readActiveLog } from './logs.js';
-import { addReferences, lockReferences, releaseReferences, setExpiry } from './references.js';
+import { lockReferences } from './reference-locks.js';
+import { addReferences, releaseReferences, setExpiry } from './references.js';
 import { messageGone, touchMessages } from './spool.js';
 
 export interface HoldOptions extends WriteOptions {

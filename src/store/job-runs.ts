@@ -1,5 +1,5 @@
 import { idBytes, newId } from '../core/ids.js';
-import { LIMITS } from '../core/limits.js';
+import { clipError } from '../core/limits.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
@@ -27,7 +27,7 @@ export function* recordRun(tx: Transaction, run: Omit<JobRun, 'startedAt'>): Wor
   yield* tx.write(
     sql`INSERT INTO spoolgc_job_runs (job, started_at, id, duration, engine_id, figures, error)
         VALUES (${job}, ${NOW} - ${durationMs}, ${idBytes(newId())}, ${durationMs}, ${engineId},
-          ${JSON.stringify(figures)}, ${error?.slice(0, LIMITS.errorLength).toWellFormed() ?? null})`,
+          ${JSON.stringify(figures)}, ${error === undefined ? null : clipError(error)})`,
   );
   const surplus = yield* tx.rows(
     { started_at: column.int, id: column.id },
@@ -48,7 +48,7 @@ export function* readRuns(tx: Transaction, condition: Sql, limit: number): Work<
       duration: column.int,
       engine_id: column.text,
       figures: column.json<Figures>(),
-      error: column.nullable(column.text),
+      error: column.optionalText,
     },
     sql`SELECT r.job, r.started_at, r.duration, r.engine_id, r.figures, r.error FROM spoolgc_job_runs r
         WHERE ${condition} ORDER BY r.started_at DESC, r.id DESC LIMIT ${limit}`,

@@ -3,13 +3,18 @@ import { HIGHEST_ID, ID_BYTES, idBytes, LOWEST_ID, newNonce, type Id } from '../
 import * as column from '../db/columns.js';
 import { sortsAfter, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
-import { sql, type Sql, type Value } from '../db/sql.js';
+import { raw, sql, type Sql, type Value } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
 // The two logs and zero_sum keep a sorted batch of message ids in each row.
 
-export type PackedTable = 'spoolgc_refcount_log_1' | 'spoolgc_refcount_log_2' | 'spoolgc_zero_sum';
+export const PACKED_TABLES = [
+  'spoolgc_refcount_log_1',
+  'spoolgc_refcount_log_2',
+  'spoolgc_zero_sum',
+] as const;
+export type PackedTable = (typeof PACKED_TABLES)[number];
 
 export const IDS_PER_ROW = 1_000;
 
@@ -21,6 +26,16 @@ export const PACKED_KEY = {
   id_count: column.int,
 };
 export type PackedKey = column.Row<typeof PACKED_KEY>;
+
+export const PACKED_ROW = { ...PACKED_KEY, ids: column.bytes, delta: column.int };
+export type PackedRow = column.Row<typeof PACKED_ROW>;
+
+/** For a table called `t`. A nomination reads as a change of 0. */
+export function packedColumns(table: PackedTable): Sql {
+  return raw(
+    `t.lowest_id, t.nonce, t.highest_id, t.id_count, t.ids, ${table === 'spoolgc_zero_sum' ? '0' : 't.delta'} AS delta`,
+  );
+}
 
 export function pack(sortedIds: readonly Id[]): Buffer {
   return Buffer.from(sortedIds.join(''), 'hex');

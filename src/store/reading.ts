@@ -65,7 +65,7 @@ const FOUND = {
   topic: column.text,
   size: column.int,
   created_at: column.int,
-  ordering_key: column.nullable(column.text),
+  ordering_key: column.optionalText,
   properties: column.text,
   parts: column.json<PartEntry[]>(),
   data: column.nullable(column.bytes),

@@ -1,14 +1,7 @@
 import { chunked, groupBy, sumOf } from '../core/collections.js';
-import { hasCode } from '../core/errors.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import {
-  FOR_UPDATE,
-  FOR_UPDATE_NOWAIT,
-  FOR_UPDATE_SKIP_LOCKED,
-  onConflictKeep,
-  ROWS_JUST_CHANGED,
-} from '../db/dialect.js';
+import { ROWS_JUST_CHANGED } from '../db/dialect.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -31,9 +24,9 @@ export const REFERENCE = {
   size: column.int,
   attempts: column.int,
   lease_token: column.int,
-  expires_at: column.nullable(column.int),
-  ordering_key: column.nullable(column.text),
-  line_position: column.nullable(column.int),
+  expires_at: column.optionalInt,
+  ordering_key: column.optionalText,
+  line_position: column.optionalInt,
 };
 
 export const REFERENCE_COLUMNS = sql`t.message_id, t.holder_id, t.state, t.available_at, t.is_local, t.size,
@@ -102,69 +95,14 @@ export function* addReferences(
   yield* recordUsage(tx, usage);
 }
 
-function* selectReferences(
-  tx: Transaction,
-  holderId: number,
-  ids: readonly Id[],
-  lock: Sql,
-): Work<Reference[]> {
-  let found: Reference[] = [];
-  for (const batch of chunked(ids, IDS_PER_LIST)) {
-    const { rows } = referencesOf(holderId, batch);
-    found = found.concat(yield* tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} FROM ${rows} ${lock}`));
-  }
-  return found;
-}
-
-/** Locks the holder's references to these messages, waiting for them, and returns those that exist. */
-export function* lockReferences(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
-  const inKeyOrder = [...new Set(ids)].sort();
-  if (!tx.mayBeRepeatableRead) return yield* selectReferences(tx, holderId, inKeyOrder, FOR_UPDATE);
-
-  // Locking a missing key would lock the gap around it, where publishers insert. So none may be missing.
-  yield* tx.insert(
-    'spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at)',
-    inKeyOrder.map((id) => [idBytes(id), holderId, 'held', 0, 0, PLACEHOLDER_SIZE, 0]),
-    onConflictKeep('size'),
+/** All references to these messages, by message, in the order of the holders. */
+export function* readReferencesTo(tx: Transaction, ids: readonly Id[]): Work<Map<Id, Reference[]>> {
+  const { rows } = byIds('spoolgc_refs', 'message_id', [...new Set(ids)]);
+  const references = yield* tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} FROM ${rows}`);
+  return groupBy(
+    references.sort((a, b) => a.holder_id - b.holder_id),
+    (reference) => reference.message_id,
   );
-  const locked = yield* selectReferences(tx, holderId, inKeyOrder, FOR_UPDATE);
-  const placeholders = locked.filter(({ size }) => size === PLACEHOLDER_SIZE);
-  for (const batch of chunked(messageIds(placeholders), IDS_PER_LIST)) {
-    yield* tx.write(referencesOf(holderId, batch).remove);
-  }
-  return locked.filter(({ size }) => size !== PLACEHOLDER_SIZE);
-}
-
-/** Undefined if another transaction has locked any of them. */
-function* tryToLock(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[] | undefined> {
-  try {
-    return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_NOWAIT);
-  } catch (error) {
-    if (hasCode(error, 'LOCK_TIMEOUT')) return undefined;
-    throw error;
-  }
-}
-
-/** Whether a lock that NOWAIT cannot get undoes the whole transaction. */
-function* rollsBackOnTimeout(tx: Transaction): Work<boolean> {
-  return (yield* tx.onlyRow({ is_on: column.flag }, sql`SELECT @@innodb_rollback_on_timeout AS is_on`)).is_on;
-}
-
-/** Locks those that nobody else has locked. In a caller's transaction, pass only ids that it has read. */
-export function* lockFreeReferences(
-  tx: Transaction,
-  holderId: number,
-  ids: readonly Id[],
-): Work<Reference[]> {
-  if (!tx.mayBeRepeatableRead || (yield* rollsBackOnTimeout(tx))) {
-    return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
-  }
-  // Skipping a row would lock the gap after it, where publishers insert.
-  const all = yield* tryToLock(tx, holderId, ids);
-  if (all || ids.length === 1) return all ?? [];
-  const free: Reference[] = [];
-  for (const id of ids) free.push(...((yield* tryToLock(tx, holderId, [id])) ?? []));
-  return free;
 }
 
 /** Changes locked references of one holder, all in the same way. */

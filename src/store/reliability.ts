@@ -1,6 +1,6 @@
 import { checkChoice } from '../core/arguments.js';
 
-/** From the fastest to the safest. docs/reliability.md says what each promises. */
+/** From the fastest to the safest. docs/levels.md says what each promises. */
 export const RELIABILITY_LEVELS = [
   'best-effort',
   'express',

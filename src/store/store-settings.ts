@@ -46,7 +46,7 @@ export async function configureStore(
     highThreshold: changeOf(given, 'highThreshold', checkThreshold),
     maxMessageSize: changeOf(given, 'maxMessageSize', parseSize),
   };
-  return store.write(checkFields(options, 'The options', ['connection']), function* (tx) {
+  return store.reroute(checkFields(options, 'The options', ['connection']), function* (tx) {
     const settings = withChanges(yield* readStoreSettings(tx, FOR_UPDATE), changes);
     yield* tx.write(sql`UPDATE spoolgc_store SET settings = ${JSON.stringify(settings)} WHERE singleton = 1`);
     return withDefaults(settings);

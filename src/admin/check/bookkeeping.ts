@@ -1,36 +1,26 @@
 import { ID_BYTES, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, onPrimaryKey } from '../../db/dialect.js';
-import { raw, sql, type Sql } from '../../db/sql.js';
+import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
-import { appendToLog, LOG_NUMBERS, logTable, nominate } from '../../store/logs.js';
+import { appendToLog, nominate } from '../../store/logs.js';
 import {
   afterKey,
   keyOf,
-  PACKED_KEY,
+  PACKED_ROW,
   packedByKeys,
+  packedColumns,
   unpack,
   type PackedKey,
+  type PackedRow,
   type PackedTable,
 } from '../../store/packed.js';
 import type { Damage } from './findings.js';
 
-export const PACKED_TABLES: readonly PackedTable[] = [...LOG_NUMBERS.map(logTable), 'spoolgc_zero_sum'];
-
 const ROWS_PER_STEP = 500;
 /** No message gets this many holders at once. */
 const LARGEST_DELTA = 1_000_000;
-
-export const PACKED_ROW = { ...PACKED_KEY, highest_id: column.id, ids: column.bytes, delta: column.int };
-export type PackedRow = column.Row<typeof PACKED_ROW>;
-
-/** For a table called `t`. A nomination reads as a change of 0. */
-export function packedColumns(table: PackedTable): Sql {
-  return raw(
-    `t.lowest_id, t.nonce, t.highest_id, t.id_count, t.ids, ${table === 'spoolgc_zero_sum' ? '0' : 't.delta'} AS delta`,
-  );
-}
 
 export function* examinePointer(tx: Transaction): Work<Damage[]> {
   const rows = yield* tx.rows(

@@ -1,3 +1,4 @@
+import type { Run } from '../../collector/run.js';
 import { checkFields, checkFlag } from '../../core/arguments.js';
 import { sumOf } from '../../core/collections.js';
 import * as column from '../../db/columns.js';
@@ -5,10 +6,9 @@ import type { Database, Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
-import type { Run } from '../../collector/run.js';
-import type { PackedKey } from '../../store/packed.js';
+import { PACKED_TABLES, type PackedKey } from '../../store/packed.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
-import { examinePackedRows, examinePointer, PACKED_TABLES } from './bookkeeping.js';
+import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
 import { examineMessages, type Progress } from './messages.js';
 import { examineUsage } from './usage.js';

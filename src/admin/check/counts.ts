@@ -6,9 +6,19 @@ import { KEYS_PER_LIST } from '../../db/key-list.js';
 import { sql, type Sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
-import { keyOf, packedByKeys, unpack, type PackedKey, type PackedTable } from '../../store/packed.js';
+import {
+  keyOf,
+  PACKED_ROW,
+  PACKED_TABLES,
+  packedByKeys,
+  packedColumns,
+  unpack,
+  type PackedKey,
+  type PackedRow,
+  type PackedTable,
+} from '../../store/packed.js';
 import { within, type Span } from '../id-ranges.js';
-import { PACKED_ROW, PACKED_TABLES, packedColumns, type PackedRow } from './bookkeeping.js';
+import {} from './bookkeeping.js';
 
 /** The packed rows that began in an earlier span and reach beyond it. */
 export type Overhang = ReadonlyMap<PackedTable, readonly PackedKey[]>;

@@ -1,3 +1,4 @@
+import {} from '../../collector/dry-run.js';
 import { chunked, groupBy, takeWithin } from '../../core/collections.js';
 import type { Id } from '../../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../../core/limits.js';
@@ -8,9 +9,9 @@ import { byIds, IDS_PER_LIST } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
-import { readReferencesTo } from '../../collector/dry-run.js';
 import { appendToLog, nominate } from '../../store/logs.js';
-import { lockReferences, messageIds, releaseReferences } from '../../store/references.js';
+import { lockReferences } from '../../store/reference-locks.js';
+import { messageIds, readReferencesTo, releaseReferences } from '../../store/references.js';
 import type { SpoolState } from '../../store/spool.js';
 import { narrowed, within, type Span } from '../id-ranges.js';
 import { readCounts, type Counts, type Overhang } from './counts.js';

@@ -90,7 +90,7 @@ async function copyInto(
     );
   }
   await target.refuseIfInUse();
-  if (move) await seal(store.db, target.db.name);
+  if (move) await seal(store, target.db.name);
 
   let progress: CopyProgress = { table: undefined, rows: 0, bytes: 0, totalBytes: 0 };
   // The whole of this may run again, so it begins by emptying the target.

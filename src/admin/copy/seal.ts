@@ -2,6 +2,7 @@ import { hasCode, SpoolgcError } from '../../core/errors.js';
 import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
 import { byEngine, raw, sql } from '../../db/sql.js';
+import type { Context } from '../../store/context.js';
 import { MOVED } from '../../store/notes.js';
 import { readTables } from './tables.js';
 
@@ -23,24 +24,26 @@ async function triggersOf(db: Database): Promise<{ name: string; event: string; 
 }
 
 /** Whether there was a seal. */
-export async function unseal(db: Database): Promise<boolean> {
+export async function unseal(store: Context): Promise<boolean> {
+  const { db } = store;
   const wasSealed = (await db.read((tx) => MOVED.read(tx)))?.value.to !== undefined;
   if (!wasSealed) return false;
   for (const { name } of await triggersOf(db))
     await db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
-  await db.transaction((tx) => MOVED.write(tx, {}));
+  await store.reroute({}, (tx) => MOVED.write(tx, {}));
   return true;
 }
 
 /** Safe to repeat. `to` is an address without its password. */
-export async function seal(db: Database, to: string): Promise<void> {
+export async function seal(store: Context, to: string): Promise<void> {
+  const { db } = store;
   // Only harmless characters, since a trigger's text takes no values.
   const text = `${SEALED} ${to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
   const fail = byEngine({
     mysql: raw(`SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`),
     sqlite: raw(`BEGIN SELECT RAISE(ABORT, '${text}'); END`),
   });
-  await db.transaction((tx) => MOVED.write(tx, { to }));
+  await store.reroute({}, (tx) => MOVED.write(tx, { to }));
   try {
     for (const { name, event, table } of await triggersOf(db)) {
       await db.autocommit((tx) =>
@@ -52,8 +55,8 @@ export async function seal(db: Database, to: string): Promise<void> {
   } catch (cause) {
     if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
     // Where it was refused at the first trigger, dropping is refused too, and only the note is left to undo.
-    await unseal(db).catch(() =>
-      cause.code === 'ACCESS_DENIED' ? db.transaction((tx) => MOVED.write(tx, {})) : undefined,
+    await unseal(store).catch(() =>
+      cause.code === 'ACCESS_DENIED' ? store.reroute({}, (tx) => MOVED.write(tx, {})) : undefined,
     );
     const hint =
       cause.code === 'LOCK_TIMEOUT'

@@ -1,0 +1,323 @@
+import { EventEmitter } from 'node:events';
+import { check, type CheckOptions, type CheckResult } from './admin/check/check.js';
+import { compact, type CompactOptions, type CompactResult } from './admin/compact.js';
+import { copyStore, type CopyOptions, type CopyResult } from './admin/copy/copy.js';
+import { unseal } from './admin/copy/seal.js';
+import { listMessages, type Listing, type ListOptions } from './admin/list.js';
+import { report, type Report, type ReportOptions } from './admin/report.js';
+import { why, type Explanation } from './admin/why.js';
+import { Broker } from './broker/broker.js';
+import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
+import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
+import { emitError } from './core/emit-error.js';
+import type { SpoolgcError } from './core/errors.js';
+import { Collector, type CollectorOptions } from './daemon/collector.js';
+import { runJobOnce, type SingleRun } from './daemon/run-job.js';
+import type { Connection, WriteOptions } from './db/connection.js';
+import { type MysqlPool } from './db/open.js';
+import { acknowledge } from './delivery/acknowledge.js';
+import type { Delivery } from './delivery/delivery.js';
+import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
+import { receive, type ReceiveOptions } from './delivery/receive.js';
+import { nack, renew, type NackOptions } from './delivery/settle.js';
+import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
+import {
+  discard,
+  listSuspended,
+  resume,
+  type SuspendedDelivery,
+  type SuspendedQuery,
+  type SuspendedSelection,
+} from './delivery/suspended.js';
+import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
+import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
+import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
+import type { Worker } from './delivery/worker.js';
+import type { NewMessage } from './publish/draft.js';
+import { draftsOf, publishSync, publishWithin } from './publish/publish.js';
+import type { PublishResult } from './publish/write.js';
+import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from './reliability/buffers.js';
+import { Publisher } from './reliability/publisher.js';
+import {} from './reliability/routes.js';
+import { Context } from './store/context.js';
+import { hold, release, type HoldOptions } from './store/holds.js';
+import type { Message } from './store/message.js';
+import { getMessage } from './store/reading.js';
+import {
+  configureStore,
+  currentSettings,
+  type EffectiveSettings,
+  type StoreChanges,
+} from './store/store-settings.js';
+
+export type { Store };
+
+export interface OpenOptions {
+  /** Create the store, or upgrade it. Without this, an address with no store is an error. */
+  migrate?: boolean;
+  /** The most connections that the store opens to MySQL. 10 by default. */
+  connections?: number;
+  /** The most memory for messages below `assured`, and for cached bodies. */
+  buffers?: BufferOptions;
+}
+
+/** `address` is `mysql://user:password@host:port/database`, the path of a SQLite file, or a mysql2 pool. */
+export async function openStore(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
+  checkFields(options, 'The options', ['migrate', 'connections', 'buffers']);
+  const limits = bufferLimits(options.buffers);
+  const context = await Context.open(address, {
+    migrate: checkFlag(options.migrate, 'migrate'),
+    connections: optional(options.connections, 'connections', checkCount),
+  });
+  return new Store(context, limits);
+}
+
+/** `{ connection }` may be one of a call's options, or follow them. */
+function joined<T>(options: T, write: WriteOptions | undefined): T {
+  return write ? { ...options, ...write } : options;
+}
+
+/** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */
+function isOwn(options: unknown): boolean {
+  return (Object(options) as WriteOptions).connection === undefined;
+}
+
+/** Emits `error` when a write in the background fails. */
+class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
+  /** Procedures that run asynchronously, message types, and conversations. */
+  readonly broker: Broker;
+  readonly #context: Context;
+  readonly #publisher: Publisher;
+  #closed: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(context: Context, limits: BufferLimits) {
+    super();
+    this.#context = context;
+    this.#publisher = new Publisher(context, limits, (error) => {
+      const isRepeat = this.#publisher.writer.isFailing;
+      emitError(this, [error], isRepeat ? undefined : `${error.message} ${error.hint}`);
+    });
+    this.broker = new Broker(context);
+  }
+
+  /** @internal */
+  get context(): Context {
+    return this.#context;
+  }
+
+  /** The address, without its password. */
+  get name(): string {
+    return this.#context.db.name;
+  }
+
+  /** Repeating it changes nothing. With other settings it fails, unless it asks to `update`. */
+  subscribe(name: string, options: SubscribeOptions, write?: WriteOptions): Promise<SubscribeResult> {
+    return subscribe(this.#context, name, joined(options, write));
+  }
+
+  async unsubscribe(
+    name: string,
+    options: UnsubscribeOptions = {},
+    write?: WriteOptions,
+  ): Promise<UnsubscribeResult> {
+    const all = joined(options, write);
+    if (isOwn(all)) await this.#publisher.writeOut(name);
+    return unsubscribe(this.#context, name, all);
+  }
+
+  async publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
+    return (await this.#publish(topic, [message], options))[0] as PublishResult;
+  }
+
+  /** All or none, in one transaction. */
+  async publishMany(
+    topic: string,
+    messages: Iterable<NewMessage>,
+    options: WriteOptions = {},
+  ): Promise<PublishResult[]> {
+    return this.#publish(topic, messages, options);
+  }
+
+  #publish(
+    topic: string,
+    messages: Iterable<NewMessage>,
+    options: WriteOptions,
+  ): PublishResult[] | Promise<PublishResult[]> {
+    const drafts = draftsOf(topic, messages, options);
+    if (drafts.length === 0) return [];
+    return options.connection === undefined
+      ? this.#publisher.publish(topic, drafts)
+      : publishWithin(this.#context, topic, drafts, options);
+  }
+
+  /** Waits until all that is to be written in the background has been, or fails with WRITE_FAILED. */
+  flush(): Promise<void> {
+    return this.#publisher.writer.flush();
+  }
+
+  /** This process's buffers, and what was discarded, spilled and cached. */
+  stats(): Stats {
+    return this.#publisher.buffers.stats();
+  }
+
+  /** For better-sqlite3's `db.transaction(() => ...)`: a failure is thrown, and so rolls that back. */
+  publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
+    return publishSync(this.#context, topic, message, options)[0] as PublishResult;
+  }
+
+  /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
+  receive(subscription: string, options: ReceiveOptions = {}, write?: WriteOptions): Promise<Delivery[]> {
+    return receive(this.#context, subscription, joined(options, write));
+  }
+
+  /** Repeating it is harmless. It fails with LEASE_LOST if a delivery has since gone to another consumer. */
+  ack(
+    deliveries: Delivery | Iterable<Delivery>,
+    options: WriteOptions = {},
+  ): Promise<{ acknowledged: number }> {
+    return acknowledge(this.#context, deliveries, options);
+  }
+
+  /** Ends these attempts as failed. Each is retried after a backoff, or suspended if it was the last. */
+  nack(
+    deliveries: Delivery | Iterable<Delivery>,
+    options: NackOptions = {},
+    write?: WriteOptions,
+  ): Promise<void> {
+    return nack(this.#context, deliveries, joined(options, write));
+  }
+
+  /** Starts the leases anew, or fails with LEASE_LOST. */
+  renew(deliveries: Delivery | Iterable<Delivery>, options: WriteOptions = {}): Promise<void> {
+    return renew(this.#context, deliveries, options);
+  }
+
+  /** Runs `handler` for each delivery, until the worker is stopped or the store is closed. */
+  work(subscription: string, handler: Handler, options?: WorkOptions & { transactional?: false }): Worker;
+  work<C extends Connection = Connection>(
+    subscription: string,
+    handler: TransactionalHandler<C>,
+    options: WorkOptions & { transactional: true },
+  ): Worker;
+  work(subscription: string, handler: Handler | TransactionalHandler, options: WorkOptions = {}): Worker {
+    return work(this.#context, subscription, handler, options, {
+      extend: (stored) => this.#publisher.withMemory(subscription, stored),
+    });
+  }
+
+  /** The deliveries that ran out of attempts, oldest first. */
+  suspended(query: SuspendedQuery = {}): Promise<SuspendedDelivery[]> {
+    return listSuspended(this.#context, query);
+  }
+
+  /** Makes suspended deliveries due at once, with all their attempts again. */
+  resume(selection: SuspendedSelection, write?: WriteOptions): Promise<{ resumed: number }> {
+    return resume(this.#context, joined(selection, write));
+  }
+
+  /** Drops suspended deliveries. */
+  discard(selection: SuspendedSelection, write?: WriteOptions): Promise<{ discarded: number }> {
+    return discard(this.#context, joined(selection, write));
+  }
+
+  /** Sheds part of a holder's backlog. Without `force` it only says what that would do. */
+  drop(holder: string, options: DropOptions, write?: WriteOptions): Promise<DropResult> {
+    return drop(this.#context, holder, joined(options, write));
+  }
+
+  /** Declares a topic, or changes its policies. */
+  topic(name: string, changes: TopicChanges = {}, write?: WriteOptions): Promise<Topic> {
+    return declareTopic(this.#context, name, joined(changes, write));
+  }
+
+  topics(): Promise<Topic[]> {
+    return listTopics(this.#context);
+  }
+
+  /** Keeps a message under a name. Says whether the hold is new, or fails with MESSAGE_GONE. */
+  async hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
+    const all = joined(options, write);
+    if (isOwn(all)) await this.#publisher.writer.catchUp();
+    return hold(this.#context, id, holder, all);
+  }
+
+  /** Says whether there was such a hold. */
+  release(id: string, holder: string, options: WriteOptions = {}): Promise<boolean> {
+    return release(this.#context, id, holder, options);
+  }
+
+  get(id: string): Promise<Message | undefined> {
+    return getMessage(this.#context.db, id);
+  }
+
+  /** Deletes every message that was free when the call began. */
+  purge(options: PurgeOptions = {}): Promise<PurgeResult> {
+    return purge(this.#context.db, options);
+  }
+
+  /** What is stored, who holds it, and how the collector is doing. */
+  report(options: ReportOptions = {}): Promise<Report> {
+    return report(this.#context.db, options);
+  }
+
+  /** A page of messages. It takes no lease. */
+  list(options: ListOptions = {}): Promise<Listing> {
+    return listMessages(this.#context.db, options);
+  }
+
+  /** Who holds a message, and what has to happen before it is deleted. */
+  why(id: string): Promise<Explanation> {
+    return why(this.#context.db, id);
+  }
+
+  /** Looks for damage, beside running writers and collectors. */
+  check(options: CheckOptions = {}): Promise<CheckResult> {
+    return check(this.#context.db, options);
+  }
+
+  /** Gives back the disk that deleted messages took. */
+  compact(options: CompactOptions = {}): Promise<CompactResult> {
+    return compact(this.#context.db, options);
+  }
+
+  /** Copies everything to another store, and verifies it. Safe to run again. */
+  async copyTo(address: string, options: CopyOptions = {}): Promise<CopyResult> {
+    await this.#publisher.writer.catchUp();
+    return copyStore(this.#context, address, options);
+  }
+
+  /** Lets a store that was moved take writes again. Says whether it was sealed. */
+  unseal(): Promise<boolean> {
+    return unseal(this.#context);
+  }
+
+  settings(): Promise<EffectiveSettings> {
+    return currentSettings(this.#context);
+  }
+
+  /** Changes the limits of the whole store. */
+  configure(changes: StoreChanges, options: WriteOptions = {}): Promise<EffectiveSettings> {
+    return configureStore(this.#context, changes, options);
+  }
+
+  /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
+  startCollector(options: CollectorOptions = {}): Collector {
+    return this.#context.adopt(() => new Collector(this.#context, options));
+  }
+
+  /** Runs one of the daemon's jobs, once. */
+  runJob(job: string, options: { signal?: AbortSignal } = {}): Promise<SingleRun> {
+    return runJobOnce(this.#context.db, job, options.signal);
+  }
+
+  /** Stops the workers and collectors, writes what waits in memory, and closes the connections. */
+  close(): Promise<void> {
+    return (this.#closed ??= this.#context
+      .close(() => this.#publisher.close())
+      .catch((error: unknown) => {
+        this.#closed = undefined;
+        throw error;
+      }));
+  }
+}
