@@ -1,8 +1,8 @@
-import { isUtf8 } from 'node:buffer';
 import { createReadStream } from 'node:fs';
 import { access, constants, stat } from 'node:fs/promises';
-import { quoted } from '../core/errors.js';
+import { messageOf, quoted } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
+import { SAVE_AS_UTF8 } from '../core/secret-file.js';
 import { formatCount } from '../core/units.js';
 import { causeOf, CliError } from './terminal.js';
 
@@ -10,8 +10,9 @@ export const STDIN = '-';
 
 /** In characters. A larger message is published as a file of its own. */
 const LONGEST_LINE = 64 * MiB;
+const LARGEST_JSON_FILE = 16 * MiB;
 
-export function nameOfInput(file: string): string {
+function nameOfInput(file: string): string {
   return file === STDIN ? 'The standard input' : quoted(file);
 }
 
@@ -34,26 +35,29 @@ export async function* readInput(file: string): AsyncGenerator<Buffer> {
   ) as AsyncIterable<Buffer>;
 }
 
-function notUtf8(file: string, chunk: Buffer = Buffer.alloc(0)): CliError {
-  let cause = chunk.includes(0) ? 'has NUL bytes, as UTF-16 and binary files do' : 'is not valid UTF-8';
-  if (['fffe', 'feff'].includes(chunk.toString('hex', 0, 2))) cause = 'is UTF-16';
-  const hint = 'Save it as UTF-8, or publish it whole, without --lines.';
-  return new CliError(`${nameOfInput(file)} ${cause}, so it cannot be split into lines.`, hint);
+/** Turns the chunks of one input into text, and is called without a chunk at the end. */
+function utf8Decoder(file: string): (chunk?: Buffer) => string {
+  const decoder = new TextDecoder('utf-8', { fatal: true });
+  return (chunk) => {
+    try {
+      const text = decoder.decode(chunk, { stream: chunk !== undefined });
+      // UTF-16 that PowerShell's >> appends to a UTF-8 file is often valid UTF-8, but for its NULs.
+      if (!text.includes('\0')) return text;
+    } catch {
+      // Refused below.
+    }
+    throw new CliError(`${nameOfInput(file)} is not UTF-8 text.`, SAVE_AS_UTF8);
+  };
+}
+
+/** Files that were joined, as by `cat`, have a byte-order mark at the start of each. */
+function nonBlank(lines: string[]): string[] {
+  return lines.filter((line) => line.trim() !== '').map((line) => line.replace(/^\ufeff/, ''));
 }
 
 /** The lines of UTF-8 text that are not blank, in batches as they arrive. */
 export async function* readLines(file: string): AsyncGenerator<string[]> {
-  const decoder = new TextDecoder('utf-8', { fatal: true });
-  const decode = (chunk?: Buffer) => {
-    try {
-      const text = decoder.decode(chunk, { stream: chunk !== undefined });
-      if (!text.includes('\0')) return text;
-    } catch {
-      // Reported below, like the NULs of UTF-16.
-    }
-    throw notUtf8(file, chunk);
-  };
-  const isText = (line: string) => line.trim() !== '';
+  const decode = utf8Decoder(file);
   let unfinished = '';
   for await (const chunk of readInput(file)) {
     const [first = '', ...others] = decode(chunk).split(/[\r\n]/);
@@ -63,9 +67,9 @@ export async function* readLines(file: string): AsyncGenerator<string[]> {
       const message = `${nameOfInput(file)} has a line of more than ${formatCount(LONGEST_LINE)} characters.`;
       throw new CliError(message, 'Publish it whole, without --lines.');
     }
-    yield lines.filter(isText);
+    yield nonBlank(lines);
   }
-  yield [unfinished + decode()].filter(isText);
+  yield nonBlank([unfinished + decode()]);
 }
 
 export async function readWhole(file: string, mostBytes: number): Promise<Buffer> {
@@ -84,12 +88,11 @@ export async function readWhole(file: string, mostBytes: number): Promise<Buffer
 }
 
 export async function readJsonFile(file: string): Promise<unknown> {
-  const bytes = await readWhole(file, 16 * MiB);
-  if (!isUtf8(bytes) || bytes.includes(0))
-    throw new CliError(`${nameOfInput(file)} is not UTF-8 text.`, 'Save it as UTF-8.');
+  const decode = utf8Decoder(file);
+  const text = decode(await readWhole(file, LARGEST_JSON_FILE)) + decode();
   try {
-    return JSON.parse(new TextDecoder().decode(bytes));
+    return JSON.parse(text);
   } catch (error) {
-    throw new CliError(`${nameOfInput(file)} is not JSON: ${(error as Error).message}.`, 'Correct it.');
+    throw new CliError(`${nameOfInput(file)} is not JSON: ${messageOf(error)}.`, 'Correct it.');
   }
 }

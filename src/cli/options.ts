@@ -42,10 +42,17 @@ export function pairs(values: readonly string[] | undefined, option: string): Re
 }
 
 export function jsonObject(value: string | undefined, option: string): Record<string, unknown> {
+  // A 64-bit id would be rounded to its neighbour in silence.
+  const refuseRounded = (name: string, item: unknown) => {
+    if (typeof item !== 'number' || Math.abs(item) <= Number.MAX_SAFE_INTEGER) return item;
+    const problem = `${option} has a number at ${quoted(name)} that is too large to keep exactly.`;
+    throw usageError(problem, 'Write it as a string.');
+  };
   let parsed: unknown;
   try {
-    parsed = JSON.parse(value ?? '{}');
+    parsed = JSON.parse(value ?? '{}', refuseRounded);
   } catch (error) {
+    if (error instanceof CliError) throw error;
     throw usageError(
       `${option} is not JSON: ${messageOf(error)}.`,
       `Quote it for the shell: '{"region": "eu"}'.`,

@@ -1,23 +1,24 @@
+import { isUtf8 } from 'node:buffer';
 import { readFileSync } from 'node:fs';
 import { messageOf, quoted, SpoolgcError } from './errors.js';
 
-/** A password or token kept in a file, without the byte-order mark and line endings that editors add. */
+export const SAVE_AS_UTF8 =
+  'Save it as UTF-8, not as UTF-16 or a Windows code page. In PowerShell, use Out-File -Encoding utf8.';
+
+/** A password or token kept in a file, without the byte-order mark and white space that editors and shells add. */
 export function readSecretFile(path: string, what: string): string {
-  const refuse = (problem: string, cause?: unknown) =>
-    new SpoolgcError(
-      'INVALID_ARGUMENT',
-      `The ${what} file ${quoted(path)} ${problem}.`,
-      `It must hold the ${what}, as one line of UTF-8.`,
-      { cause },
-    );
-  let text;
+  const refuse = (problem: string, hint: string, cause?: unknown) =>
+    new SpoolgcError('INVALID_ARGUMENT', `The ${what} file ${quoted(path)} ${problem}.`, hint, { cause });
+  let bytes;
   try {
-    text = new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path));
+    bytes = readFileSync(path);
   } catch (error) {
-    throw refuse(`cannot be read: ${messageOf(error)}`, error);
+    throw refuse(`cannot be read: ${messageOf(error)}`, 'Check the path.', error);
   }
-  const lines = text.split(/[\r\n]/).filter((line) => line.trim() !== '');
-  if (lines[0] === undefined) throw refuse('is empty');
-  if (lines.length > 1 || text.includes('\0')) throw refuse('is not one line of text');
-  return lines[0];
+  if (!isUtf8(bytes) || bytes.includes(0)) throw refuse('is not UTF-8 text', SAVE_AS_UTF8);
+  // To trim(), a byte-order mark is white space.
+  const secret = bytes.toString().trim();
+  if (secret === '') throw refuse('is empty', `Write the ${what} in it.`);
+  if (/[\r\n]/.test(secret)) throw refuse('has more than one line', `Leave only the ${what} in it.`);
+  return secret;
 }

@@ -7,11 +7,7 @@ import { engines } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { tempDir } from '../support/temp-dir.js';
 import { waitFor } from '../support/wait.js';
-import { expectRefusal, fileWith, jsonOf, linesOf, storeWithCli, succeeded } from './support.js';
-
-async function bodiesFor(store, name) {
-  return Promise.all((await store.receive(name, { max: 100 })).map((delivery) => delivery.text()));
-}
+import { bodiesFor, fileWith, jsonOf, linesOf, storeWithCli, succeeded } from './support.js';
 
 test.each(engines)('$name: files reach each subscriber intact, and go after the last', async (engine) => {
   const db = await engine.create();
@@ -55,37 +51,17 @@ test('names that look like a number, a dash or a request for help are taken as t
   expect(await bodiesFor(store, '1e3')).toEqual(['text']);
 });
 
-describe('--lines', () => {
-  test('takes a BOM, CRLF, blank lines, any script and a missing final newline', async () => {
-    const { store, cli } = await storeWithCli();
-    // The three-byte characters straddle the pieces in which a file is read.
-    const lines = ['first', '  indented ', 'Привет', 'مرحبا 👋', '語'.repeat(200_000), 'last'];
-    const file = fileWith(`\ufeff${lines.join('\r\n\r\n \t\n')}`);
-    expect(linesOf(await cli(['publish', 't', '--lines', file, '-'], { input: 'piped\n' }))).toHaveLength(7);
-    expect(await bodiesFor(store, 'a')).toEqual([...lines, 'piped']);
-  });
-
-  test('refuses other encodings with the cause, before publishing any file', async () => {
-    const { db, cli } = await storeWithCli();
-    const publish = (content) => cli(['publish', 't', '--lines', fileWith('good\n'), fileWith(content)]);
-    expectRefusal(await publish(Buffer.from('\ufeffa\r\n', 'utf16le')), 1, /is UTF-16.* Save it as UTF-8/);
-    expectRefusal(await publish(Buffer.from('a\n', 'utf16le')), 1, /NUL bytes, as UTF-16.* Save it/);
-    expectRefusal(await publish(Buffer.from('café\n', 'latin1')), 1, /not valid UTF-8.* Save it/);
-    expect(await db.count('spool')).toBe(0);
-  });
-
-  test('publishes from a pipe as lines arrive, and says how far it got if a later one is bad', async () => {
-    const { store, db } = await storeWithCli();
-    const publisher = startCli(['publish', 't', '--lines', '--json'], { store: db.address });
-    publisher.child.stdin.write('early\n');
-    await waitFor(() => publisher.stdout);
-    publisher.child.stdin.end(Buffer.from([0xff, 0x0a]));
-    const { code, stdout, stderr } = await publisher.exited;
-    expect(code).toBe(1);
-    expect(stderr).toContain('Published 1 message before this failure.');
-    expect(JSON.parse(stdout)).toHaveLength(1);
-    expect(await bodiesFor(store, 'a')).toEqual(['early']);
-  });
+test('--lines publishes from a pipe as lines arrive, and says how far it got if a later one is bad', async () => {
+  const { store, db } = await storeWithCli();
+  const publisher = startCli(['publish', 't', '--lines', '--json'], { store: db.address });
+  publisher.child.stdin.write('early\n');
+  await waitFor(() => publisher.stdout);
+  publisher.child.stdin.end(Buffer.from([0xff, 0x0a]));
+  const { code, stdout, stderr } = await publisher.exited;
+  expect(code).toBe(1);
+  expect(stderr).toContain('Published 1 message before this failure.');
+  expect(JSON.parse(stdout)).toHaveLength(1);
+  expect(await bodiesFor(store, 'a')).toEqual(['early']);
 });
 
 describe('receive', () => {

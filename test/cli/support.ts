@@ -24,6 +24,10 @@ export function fileWith(content: string | Uint8Array, name = 'input.txt') {
   return path;
 }
 
+export async function bodiesFor(store, name) {
+  return Promise.all((await store.receive(name, { max: 100 })).map((delivery) => delivery.text()));
+}
+
 export function succeeded(result: CliResult) {
   expect(result.code, result.stderr).toBe(0);
   return result;

@@ -64,6 +64,7 @@ test('bad input gets one line with the cause and the next step, and changes noth
     [['publish', 'typo', file], 1, /Topic "typo" has no subscription.* `spoolgc subscribe/],
     [['publish', 't', file, 'missing'], 1, /"missing" cannot be read: no such file.* Check the path/],
     [['publish', 't', file, ...many], 1, /properties.* the limit is 131,072\. \w+/i],
+    [['publish', 't', '--properties', '{"id": 9007199254740993}'], 2, /"id" that is too large.* as a string/],
     [['subscribe', 'n'.repeat(256), '--topic', 't'], 1, /256 bytes, and the limit is 255\. Use a shorter/],
     [['unsubscribe', 'a'], 1, /would drop 1 undelivered message.*--force/],
     [['hold', '1234', 'audit'], 2, /"1234" is not a message id\. Use the id/],
