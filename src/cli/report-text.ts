@@ -1,6 +1,6 @@
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
-import { table } from './terminal.js';
+import { shellWord, table } from './terminal.js';
 
 export const STAGES = [
   ['log1', 'log 1'],
@@ -130,13 +130,27 @@ function collectorSection(report: Report): string[] {
   ];
 }
 
+/** The command for whatever takes the most room: garbage, free pages or one holder's backlog. */
+function nextCommand({ bytes, disk, holders }: Report): string | undefined {
+  const [keeper] = holders.toSorted((a, b) => (b.exclusiveBytes ?? b.bytes) - (a.exclusiveBytes ?? a.bytes));
+  const candidates = [
+    { words: 'purge', size: bytes.collectable },
+    { words: 'compact', size: disk.reclaimableBytes },
+    ...(keeper ? [{ words: `list --holder ${shellWord(keeper.name)}`, size: keeper.bytes }] : []),
+  ];
+  return candidates.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)[0]?.words;
+}
+
 /** `next` spells out a suggested command. */
 export function reportInWords(report: Report, next: (words: string) => string): string[] {
+  // An alarm brings its own command, which is more urgent.
+  const words = report.alarms.length === 0 ? nextCommand(report) : undefined;
   const sections = [
     [report.verdict, ...report.alarms.map(({ message, command }) => `ALARM: ${message} ${next(command)}`)],
     storeSection(report),
     holdersSection(report),
     collectorSection(report),
+    ...(words === undefined ? [] : [[next(words)]]),
   ];
   return sections.flatMap((lines, index) => (index === 0 ? lines : ['', ...lines]));
 }

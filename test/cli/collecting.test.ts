@@ -76,6 +76,16 @@ test("report gives the amounts, holders, depths and last run; as JSON, the libra
   });
 });
 
+test('a report without alarms ends with the command that lists the backlog', async () => {
+  const { store, db } = await storeWithCli(['slow one']);
+  await store.publish('t', { body: Buffer.alloc(200_000) });
+  store.startCollector();
+  await expect.poll(async () => (await store.report()).alarms).toEqual([]);
+  expect(linesOf(await runCli(['report', '--store', db.address])).at(-1)).toBe(
+    `Next: spoolgc list --holder 'slow one' --store ${db.address}`,
+  );
+});
+
 test('control characters in names, bodies and arguments never reach the terminal', async () => {
   const reversing = 'evil\u202e';
   const clearing = '\x1b[2J\x9b2J\x07\r';

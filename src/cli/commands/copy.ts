@@ -43,7 +43,7 @@ export const copy = command({
         const isSealed = move && (await store.report().catch(() => undefined))?.movedTo !== undefined;
         if (isSealed)
           note(
-            'The source is sealed. Run the same command again, or undo that with `spoolgc copy --unseal`.',
+            `The source is sealed. Run the same command again, or undo the seal. ${invocation.next('copy --unseal')}`,
           );
         throw error;
       });

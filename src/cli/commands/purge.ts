@@ -29,13 +29,9 @@ function inWords(
       ...binlog,
       invocation.next(messages > 0 ? 'purge' : 'report'),
     ];
-  return stoppedBy === undefined
-    ? [`Deleted ${amount}.`, ...binlog]
-    : [
-        `Deleted ${amount}, and stopped short. ${reason} ${TO_GO_ON[stoppedBy]}`,
-        ...binlog,
-        invocation.next('purge'),
-      ];
+  // No command is suggested, since a bare `purge` would go on without the pacing that stopped this one.
+  const shortfall = stoppedBy === undefined ? '.' : `, and stopped short. ${reason} ${TO_GO_ON[stoppedBy]}`;
+  return [`Deleted ${amount}${shortfall}`, ...binlog];
 }
 
 export const purge = command({

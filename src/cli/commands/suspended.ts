@@ -1,11 +1,11 @@
 import { SpoolgcError } from '../../core/errors.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { SuspendedDelivery } from '../../index.js';
-import { command } from '../command.js';
+import { command, type Invocation } from '../command.js';
 import { flag, text, usageError, wholeNumber, word } from '../options.js';
 import { table } from '../terminal.js';
 
-function listed(found: SuspendedDelivery[], limit: number): string[] {
+function listed(found: SuspendedDelivery[], limit: number, invocation: Invocation): string[] {
   if (found.length === 0) return ['No delivery is suspended.'];
   const rows = found.map(({ id, subscription, suspendedAt, error }) => [
     id,
@@ -17,11 +17,11 @@ function listed(found: SuspendedDelivery[], limit: number): string[] {
   return [
     found.length < limit ? `${count}.` : `The oldest ${count}. Raise --limit for more.`,
     ...table([['id', 'subscription', 'since', 'last error'], ...rows], 'llll'),
-    'Next: spoolgc suspended show ID',
+    invocation.next('suspended show ID'),
   ];
 }
 
-function shown(found: SuspendedDelivery[]): string[] {
+function shown(found: SuspendedDelivery[], invocation: Invocation): string[] {
   return found.flatMap(({ id, subscription, size, attempts, suspendedAt, orderingKey, error }) => [
     `${id} is suspended for ${subscription}, after ${counted(attempts, 'attempt')}.`,
     ...table(
@@ -33,7 +33,7 @@ function shown(found: SuspendedDelivery[]): string[] {
       ],
       'll',
     ),
-    `Next: spoolgc get ${id}, then spoolgc suspended resume or discard`,
+    `${invocation.next(`get ${id}`)}, then spoolgc suspended resume or discard`,
   ]);
 }
 
@@ -73,7 +73,7 @@ export const suspended = command({
       const found = await store.suspended({ subscription, id, limit });
       if (id !== undefined && found.length === 0) throw notSuspended(id);
       return invocation.print(found, () =>
-        action === 'show' && found.length > 0 ? shown(found) : listed(found, limit),
+        action === 'show' && found.length > 0 ? shown(found, invocation) : listed(found, limit, invocation),
       );
     }
     const result = await store[action]({ subscription, id, all });
