@@ -4,7 +4,7 @@ import { messageOf, quoted } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import { SAVE_AS_UTF8 } from '../core/secret-file.js';
 import { formatCount } from '../core/units.js';
-import { causeOf, CliError } from './terminal.js';
+import { causeOf, CliError } from './errors.js';
 
 export const STDIN = '-';
 

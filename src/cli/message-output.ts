@@ -1,13 +1,9 @@
 import { isUtf8 } from 'node:buffer';
-import { createWriteStream } from 'node:fs';
-import { access, constants, mkdir, open } from 'node:fs/promises';
-import { join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
-import { quoted, SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import { formatSize } from '../core/units.js';
 import type { Message, Part } from '../index.js';
-import { causeOf, CliError, printable, write } from './terminal.js';
+import { CliError } from './errors.js';
+import { printable, write } from './terminal.js';
 
 /** JSON is built in memory, as one string. */
 const LARGEST_AS_JSON = 64 * MiB;
@@ -44,48 +40,4 @@ export async function messageAsJson(message: Message): Promise<object> {
     parts.push(Object.assign({}, part, index > 0 && (await dataOf(part, 'data'))));
   }
   return Object.assign({}, message, { parts }, await dataOf(message.part('body'), 'body'));
-}
-
-/** The publisher chose the name, so only its harmless characters reach a path. */
-function asFileSuffix(name: unknown): string {
-  return typeof name === 'string'
-    ? `-${Array.from(name.replace(/[^\p{L}\p{M}\p{N}._-]/gu, '_'))
-        .slice(-48)
-        .join('')}`
-    : '';
-}
-
-function cannotSave(folder: string) {
-  return (error: unknown): never => {
-    if (error instanceof SpoolgcError) throw error;
-    const message = `Messages cannot be saved in ${quoted(folder)}: ${causeOf(error)}.`;
-    throw new CliError(message, 'Name a folder that this user may write, with room for them.');
-  };
-}
-
-/** Called before receiving, so that a bad folder costs no message an attempt. */
-export async function prepareFolder(folder: string): Promise<void> {
-  await mkdir(folder, { recursive: true })
-    .then(() => access(folder, constants.W_OK))
-    .catch(cannotSave(folder));
-}
-
-/** Saves each part as a file, durably, and returns the paths. */
-export async function saveMessage(message: Message, folder: string): Promise<string[]> {
-  const paths: string[] = [];
-  for (const [index, part] of message.parts.entries()) {
-    const suffix =
-      index === 0 ? asFileSuffix(message.properties.filename) : `.${index}${asFileSuffix(part.name)}`;
-    const path = join(folder, message.id + suffix);
-    await pipeline(part.stream(), createWriteStream(path)).catch(cannotSave(folder));
-    await syncToDisk(path);
-    paths.push(path);
-  }
-  await syncToDisk(folder);
-  return paths;
-}
-
-async function syncToDisk(path: string): Promise<void> {
-  const handle = await open(path, 'r');
-  await handle.sync().finally(() => handle.close());
 }

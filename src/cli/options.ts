@@ -1,9 +1,5 @@
 import { messageOf, quoted } from '../core/errors.js';
-import { CliError } from './terminal.js';
-
-export function usageError(message: string, hint = 'See --help.'): CliError {
-  return new CliError(message, hint, 2);
-}
+import { CliError, usageError } from './errors.js';
 
 /** Takes no value, so that `--dry-run=yes` is refused and never read as false. */
 export function flag(describe: string) {
@@ -15,10 +11,24 @@ export function text(describe: string) {
   return { type: 'string', requiresArg: true, describe } as const;
 }
 
+export function required(describe: string) {
+  return { ...text(`${describe} (required)`), demandOption: true } as const;
+}
+
+/** Lists the choices in the help. `usual` is what applies without the option. */
+export function oneOf<const Choice extends string>(
+  choices: readonly Choice[],
+  describe: string,
+  usual?: Choice,
+) {
+  return { ...text(`${describe}: ${choices.join(', ')}${usual ? ` (${usual})` : ''}`), choices };
+}
+
 export function repeatable(describe: string) {
   return { type: 'string', array: true, nargs: 1, describe: `${describe} (repeatable)` } as const;
 }
 
+/** A positional argument that must be given. */
 export function word(describe: string) {
   return { type: 'string', demandOption: true, describe } as const;
 }

@@ -1,6 +1,7 @@
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
-import { shellWord, table } from './terminal.js';
+import { shellWord, type Invocation } from './invocation.js';
+import { table } from './table.js';
 
 export const STAGES = [
   ['log1', 'log 1'],
@@ -141,16 +142,18 @@ function nextCommand({ bytes, disk, holders }: Report): string | undefined {
   return candidates.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)[0]?.words;
 }
 
-/** `next` spells out a suggested command. */
-export function reportInWords(report: Report, next: (words: string) => string): string[] {
+export function reportInWords(report: Report, invocation: Invocation): string[] {
   // An alarm brings its own command, which is more urgent.
   const words = report.alarms.length === 0 ? nextCommand(report) : undefined;
   const sections = [
-    [report.verdict, ...report.alarms.map(({ message, command }) => `ALARM: ${message} ${next(command)}`)],
+    [
+      report.verdict,
+      ...report.alarms.map(({ message, command }) => `ALARM: ${message} ${invocation.next(command)}`),
+    ],
     storeSection(report),
     holdersSection(report),
     collectorSection(report),
-    ...(words === undefined ? [] : [[next(words)]]),
+    ...(words === undefined ? [] : [[invocation.next(words)]]),
   ];
   return sections.flatMap((lines, index) => (index === 0 ? lines : ['', ...lines]));
 }

@@ -1,24 +1,10 @@
-import { getSystemErrorMap } from 'node:util';
-import { messageOf } from '../core/errors.js';
-
-/** A failure of the program itself rather than of the store. */
-export class CliError extends Error {
-  constructor(
-    message: string,
-    readonly hint: string,
-    readonly exitCode = 1,
-  ) {
-    super(message);
-  }
-}
-
-/** "no such file or directory", without the code, the call and the path that Node adds. */
-export function causeOf(error: unknown): string {
-  const { errno = 0 } = error as NodeJS.ErrnoException;
-  return getSystemErrorMap().get(errno)?.[1] ?? messageOf(error);
-}
+import { causeOf, CliError } from './errors.js';
 
 const CONTROLS = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
+
+const BAR_WIDTH = 24;
+
+let showsProgress = false;
 
 function escaped(character: string): string {
   return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
@@ -29,15 +15,9 @@ export function printable(text: string): string {
   return text.replace(CONTROLS, escaped);
 }
 
-export function toJson(value: unknown): string {
-  return JSON.stringify(value ?? null, null, 2)
-    .split('\n')
-    .map(printable)
-    .join('\n');
-}
-
 /** Resolves once stdout has taken the data. */
 export function write(data: string | Uint8Array): Promise<void> {
+  clearProgress();
   return new Promise((resolve, reject) => {
     process.stdout.write(data, (error) => {
       if (!error) resolve();
@@ -53,51 +33,22 @@ export function printLines(lines: readonly string[]): Promise<void> {
 
 /** A line for the person watching, which is no part of the result. */
 export function note(line: string): void {
+  clearProgress();
   process.stderr.write(`${printable(line)}\n`);
 }
 
-/** Indented rows with aligned columns. `alignment` has an l or an r for each column. */
-export function table(rows: readonly (readonly string[])[], alignment: string): string[] {
-  const cells = rows.map((row) => row.map(printable));
-  const widths = Array.from(alignment, (_, index) =>
-    cells.reduce((most, row) => Math.max(most, row[index]?.length ?? 0), 0),
-  );
-  const pad = (cell: string, index: number) =>
-    cell[alignment[index] === 'r' ? 'padStart' : 'padEnd'](widths[index] ?? 0);
-  return cells.map((row) => `  ${row.map(pad).join('   ')}`.trimEnd());
+/** One line on stderr that is redrawn, and only on a terminal. Any other output clears it. */
+export function showProgress(done: number, total: number, text: string): void {
+  if (!process.stderr.isTTY) return;
+  const filled = Math.round(BAR_WIDTH * Math.min(1, done / Math.max(1, total)));
+  const line = `[${'#'.repeat(filled).padEnd(BAR_WIDTH, '-')}] ${printable(text)}`;
+  process.stderr.write(`\r${line.slice(0, (process.stderr.columns || 80) - 1)}\x1b[K`);
+  showsProgress = true;
 }
 
-/** One line on stderr that is redrawn, and only on a terminal. */
-export const progressLine = {
-  show(fraction: number, text: string): void {
-    if (!process.stderr.isTTY) return;
-    const filled = Math.round(24 * Math.min(1, fraction || 0));
-    const line = `[${'#'.repeat(filled)}${'-'.repeat(24 - filled)}] ${printable(text)}`;
-    process.stderr.write(`\r${line.slice(0, (process.stderr.columns || 80) - 1)}\x1b[K`);
-  },
-  clear(): void {
-    if (process.stderr.isTTY) process.stderr.write('\r\x1b[K');
-  },
-};
-
-/** A name as it must be typed in a shell. */
-export function shellWord(text: string): string {
-  return /^[\w./:@-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-}
-
-/** A JSON array on stdout that is written as its items come, so that it is never all in memory. */
-export class JsonArray {
-  private opening = '[\n';
-
-  async add(items: readonly unknown[]): Promise<void> {
-    if (items.length === 0) return;
-    await write(this.opening + items.map((item) => `  ${printable(JSON.stringify(item))}`).join(',\n'));
-    this.opening = ',\n';
-  }
-
-  end(): Promise<void> {
-    return write(this.opening === '[\n' ? '[]\n' : '\n]\n');
-  }
+function clearProgress(): void {
+  if (showsProgress) process.stderr.write('\r\x1b[K');
+  showsProgress = false;
 }
 
 /** Replaces what the terminal shows, as far as it fits. */

@@ -101,8 +101,7 @@ test('control characters in names, bodies and arguments never reach the terminal
   const results = await Promise.all(commands.map((args) => cli(args, { env: AS_TERMINAL })));
   expect(results.map(({ code }) => code)).toEqual([0, 0, 0, 2, 1]);
   for (const { stdout, stderr } of results) {
-    // An error first clears the line of any progress bar.
-    const shown = stdout + stderr.replace('\r\x1b[K', '');
+    const shown = stdout + stderr;
     expect(shown).toMatch(/(evil|body)\\u/);
     expect(shown.replaceAll('\n', '')).not.toMatch(/[\p{Cc}\u202e]/u);
   }

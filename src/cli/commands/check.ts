@@ -1,8 +1,9 @@
 import { counted } from '../../core/units.js';
 import type { CheckResult, Finding } from '../../index.js';
-import { command, type Invocation } from '../command.js';
+import { command } from '../command.js';
+import type { Invocation } from '../invocation.js';
 import { flag } from '../options.js';
-import { progressLine } from '../terminal.js';
+import { showProgress } from '../terminal.js';
 
 const FOUND_DAMAGE = 3;
 
@@ -48,10 +49,8 @@ export const check = command({
       await invocation.store()
     ).check({
       repair,
-      onProgress: (examined, stored) =>
-        progressLine.show(examined / Math.max(1, stored), counted(examined, 'message')),
+      onProgress: (examined, stored) => showProgress(examined, stored, counted(examined, 'message')),
     });
-    progressLine.clear();
     await invocation.print(result, () => inWords(result, invocation));
     if (!result.ok) process.exitCode = FOUND_DAMAGE;
   },

@@ -1,7 +1,8 @@
 import { counted, formatSize } from '../../core/units.js';
 import { command } from '../command.js';
-import { flag, text, usageError } from '../options.js';
-import { note, progressLine } from '../terminal.js';
+import { usageError } from '../errors.js';
+import { flag, text } from '../options.js';
+import { note, showProgress } from '../terminal.js';
 
 export const copy = command({
   usage: 'copy',
@@ -32,14 +33,14 @@ export const copy = command({
       .copyTo(to, {
         move,
         onProgress({ table, rows, bytes, totalBytes }) {
-          progressLine.show(
-            bytes / Math.max(1, totalBytes),
+          showProgress(
+            bytes,
+            totalBytes,
             `${counted(rows, 'row')}, ${formatSize(bytes)}: ${table ?? 'verifying'}`,
           );
         },
       })
       .catch(async (error: unknown) => {
-        progressLine.clear();
         const isSealed = move && (await store.report().catch(() => undefined))?.movedTo !== undefined;
         if (isSealed)
           note(
@@ -47,7 +48,6 @@ export const copy = command({
           );
         throw error;
       });
-    progressLine.clear();
     return invocation.print(result, ({ messages, bytes, moved }) => [
       `${moved ? 'Moved' : 'Copied'} ${counted(messages, 'message')} (${formatSize(bytes)}) to ${result.to}. The checksums agree.`,
       moved

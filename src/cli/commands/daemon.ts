@@ -3,8 +3,9 @@ import { readSecretFile } from '../../core/secret-file.js';
 import { parseEndpoint } from '../../daemon/http/access.js';
 import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';
 import { command } from '../command.js';
+import { usageError } from '../errors.js';
 import { createLogger, LOG_LEVELS } from '../log.js';
-import { pairs, repeatable, text, usageError } from '../options.js';
+import { oneOf, pairs, repeatable, text } from '../options.js';
 import { PACING_OPTIONS, pacingFrom } from '../pacing-options.js';
 
 export const daemon = command({
@@ -24,10 +25,7 @@ export const daemon = command({
       volume: text("A path on the database's disk: past --fill, release messages that only retention keeps"),
       fill: text('How full that disk may get (85%)'),
       'engine-id': text("This daemon's name in reports (the host's name)"),
-      'log-level': {
-        ...text(`The least that is logged: ${LOG_LEVELS.join(', ')} (info)`),
-        choices: LOG_LEVELS,
-      },
+      'log-level': oneOf(LOG_LEVELS, 'The least that is logged', 'info'),
     }),
   async run(args, invocation) {
     const schedules = pairs(args.job, '--job');

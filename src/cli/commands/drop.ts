@@ -2,9 +2,9 @@ import { optional } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
 import { counted, formatCount, formatSize, parseDuration, spellDuration } from '../../core/units.js';
 import type { DropResult } from '../../index.js';
-import { command, type Invocation } from '../command.js';
+import { command } from '../command.js';
+import { shellWord, type Invocation } from '../invocation.js';
 import { flag, text, word } from '../options.js';
-import { shellWord } from '../terminal.js';
 
 function inWords(
   { holder, dropped, messages, bytes, freed }: DropResult,

@@ -1,6 +1,6 @@
 import { command } from '../command.js';
 import { text, wholeNumber } from '../options.js';
-import { table } from '../terminal.js';
+import { table } from '../table.js';
 
 export const events = command({
   usage: 'events',
@@ -12,13 +12,16 @@ export const events = command({
     await invocation.print(found, () => {
       const rows = found.map(
         ({ time, source, procedure = '', messageId = '', errorNumber = '', sqlState = '', text: words }) => [
-          ...[time, source, procedure, messageId],
+          time,
+          source,
+          procedure,
+          messageId,
           `${errorNumber} ${sqlState}`.trim(),
           words,
         ],
       );
       return rows.length > 0
-        ? table([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows], 'llllll')
+        ? table([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows])
         : 'Nothing has failed.';
     });
   },

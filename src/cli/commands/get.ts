@@ -1,8 +1,10 @@
 import { SpoolgcError } from '../../core/errors.js';
 import { command } from '../command.js';
+import { usageError } from '../errors.js';
+import { printJson } from '../json-output.js';
 import { messageAsJson, printPart } from '../message-output.js';
-import { text, usageError, word } from '../options.js';
-import { toJson, write } from '../terminal.js';
+import { text, word } from '../options.js';
+import { write } from '../terminal.js';
 
 export const get = command({
   usage: 'get <id>',
@@ -20,7 +22,7 @@ export const get = command({
         `Message ${id} is not in the store.`,
         'It was purged, or never published.',
       );
-    if (invocation.wantsJson) return write(`${toJson(await messageAsJson(message))}\n`);
+    if (invocation.wantsJson) return printJson(await messageAsJson(message));
     const endsLine = await printPart(message.part(part ?? 'body'));
     if (!endsLine && process.stdout.isTTY) await write('\n');
   },

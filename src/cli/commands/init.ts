@@ -1,8 +1,9 @@
 import { parseAddress } from '../../db/address.js';
 import { schemaScript } from '../../db/migrations.js';
 import { command } from '../command.js';
+import { printJson } from '../json-output.js';
 import { flag } from '../options.js';
-import { toJson, write } from '../terminal.js';
+import { write } from '../terminal.js';
 
 export const init = command({
   usage: 'init',
@@ -13,7 +14,7 @@ export const init = command({
   async run(args, invocation) {
     if (args['print-sql']) {
       const sql = schemaScript(parseAddress(invocation.address).engine);
-      return write(invocation.wantsJson ? `${toJson({ sql })}\n` : sql);
+      return invocation.wantsJson ? printJson({ sql }) : write(sql);
     }
     const { name } = await invocation.store({ migrate: true });
     await invocation.print({ store: name }, () => [

@@ -1,8 +1,9 @@
 import { LIST_ORDERS, LIST_STATES } from '../../admin/list.js';
 import { formatCount, formatSize } from '../../core/units.js';
 import { command } from '../command.js';
-import { text, wholeNumber } from '../options.js';
-import { shellWord, table } from '../terminal.js';
+import { shellWord } from '../invocation.js';
+import { oneOf, text, wholeNumber } from '../options.js';
+import { table } from '../table.js';
 
 export const list = command({
   usage: 'list',
@@ -12,8 +13,8 @@ export const list = command({
     parser.options({
       holder: text('Only those that this holder keeps'),
       topic: text('Only those of this topic'),
-      state: { ...text(`Only those that are: ${LIST_STATES.join(', ')}`), choices: LIST_STATES },
-      order: { ...text('What comes first: oldest or largest (oldest)'), choices: LIST_ORDERS },
+      state: oneOf(LIST_STATES, 'Only those that are'),
+      order: oneOf(LIST_ORDERS, 'What comes first', 'oldest'),
       limit: text('Messages on a page (50)'),
       after: text('Where the page before ended'),
     }),

@@ -4,12 +4,14 @@ import { chunked, takeWithin } from '../../core/collections.js';
 import { quoted, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { counted } from '../../core/units.js';
-import type { NewMessage, PublishResult } from '../../index.js';
+import type { NewMessage, PublishResult, Store } from '../../index.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
+import { usageError } from '../errors.js';
 import { inspectInput, readInput, readLines, STDIN } from '../input.js';
-import { flag, jsonObject, pairs, repeatable, text, usageError, word } from '../options.js';
-import { JsonArray, note, printLines } from '../terminal.js';
+import { JsonArray } from '../json-output.js';
+import { flag, jsonObject, oneOf, pairs, repeatable, text, word } from '../options.js';
+import { note, printLines } from '../terminal.js';
 
 const MESSAGES_PER_BATCH = 2_000;
 const BYTES_PER_BATCH = 16 * MiB;
@@ -49,6 +51,26 @@ async function* eachLine(inputs: Input[], common: NewMessage): AsyncGenerator<Ne
   }
 }
 
+async function refuseBestEffort(store: Store, topic: string, chosen: string | undefined): Promise<void> {
+  const level = chosen ?? (await store.topics()).find(({ name }) => name === topic)?.reliability;
+  if (level !== 'best-effort') return;
+  throw new SpoolgcError(
+    'RELIABILITY_REFUSED',
+    'A best-effort message reaches only workers in the publishing process, and this command has none.',
+    'Pass --reliability express or a higher level.',
+  );
+}
+
+/** The store would refuse such a file too, but only after the batches before it were published. */
+async function refuseTooLarge(store: Store, inputs: Input[]): Promise<void> {
+  const { maxMessageSize } = await store.settings();
+  const hint = 'Raise it with `spoolgc settings`.';
+  for (const { file, size = 0 } of inputs) {
+    if (size > maxMessageSize)
+      throw pastLimit(`${quoted(file)} is too large`, size, maxMessageSize, 'bytes', hint);
+  }
+}
+
 function idLine({ id, stored, duplicate }: PublishResult): string {
   return stored
     ? id
@@ -80,10 +102,10 @@ export const publish = command({
         delay: text('Deliver only after this long'),
         ttl: text('Drop it if it is still undelivered after this long'),
         'idempotency-key': text('Repeating the publish with this key stores nothing new'),
-        reliability: {
-          ...text("In place of the topic's level. An id is printed only once it is committed"),
-          choices: RELIABILITY_LEVELS,
-        },
+        reliability: oneOf(
+          RELIABILITY_LEVELS,
+          "In place of the topic's level, though an id is printed only once it is committed",
+        ),
       }),
   async run(args, invocation) {
     const files = args.files?.length ? args.files : [STDIN];
@@ -105,26 +127,8 @@ export const publish = command({
     const inputs: Input[] = [];
     for (const file of files) inputs.push({ file, size: await inspectInput(file) });
     const store = await invocation.store();
-    const level =
-      args.reliability ?? (await store.topics()).find(({ name }) => name === args.topic)?.reliability;
-    if (level === 'best-effort') {
-      throw new SpoolgcError(
-        'RELIABILITY_REFUSED',
-        'A best-effort message reaches only workers in the publishing process, and this command has none.',
-        'Pass --reliability express or a higher level.',
-      );
-    }
-    const { maxMessageSize } = await store.settings();
-    for (const { file, size = 0 } of args.lines ? [] : inputs) {
-      if (size <= maxMessageSize) continue;
-      throw pastLimit(
-        `${quoted(file)} is too large`,
-        size,
-        maxMessageSize,
-        'bytes',
-        'Raise it with `spoolgc settings`.',
-      );
-    }
+    await refuseBestEffort(store, args.topic, args.reliability);
+    if (!args.lines) await refuseTooLarge(store, inputs);
     if (files.includes(STDIN) && process.stdin.isTTY) note('Type the message, and end it with Ctrl-D.');
 
     const json = new JsonArray();

@@ -1,10 +1,11 @@
 import { optional } from '../../core/arguments.js';
 import { counted, formatSize, parseDuration } from '../../core/units.js';
 import type { PurgeResult } from '../../index.js';
-import { command, type Invocation } from '../command.js';
+import { command } from '../command.js';
+import type { Invocation } from '../invocation.js';
 import { flag, text } from '../options.js';
 import { PACING_OPTIONS, pacingFrom } from '../pacing-options.js';
-import { progressLine } from '../terminal.js';
+import { showProgress } from '../terminal.js';
 
 const TO_GO_ON = {
   locked: 'Run it again once that has ended.',
@@ -51,16 +52,15 @@ export const purge = command({
     const limits = { ...pacingFrom(args), budget: optional(args.budget, '--budget', parseDuration) };
     const store = await invocation.store();
     const dryRun = args['dry-run'] !== undefined;
-    if (!dryRun) progressLine.show(0, 'folding the logs');
+    if (!dryRun) showProgress(0, 1, 'folding the logs');
     const result = await store.purge({
       ...limits,
       dryRun,
       signal: dryRun ? undefined : invocation.interruption(),
       onProgress({ messages, bytes, nominated }) {
-        progressLine.show(messages / nominated, `${counted(messages, 'message')}, ${formatSize(bytes)}`);
+        showProgress(messages, nominated, `${counted(messages, 'message')}, ${formatSize(bytes)}`);
       },
     });
-    progressLine.clear();
     await invocation.print(result, () => inWords(result, invocation));
   },
 });

@@ -2,9 +2,11 @@ import { quoted } from '../../core/errors.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Delivery } from '../../index.js';
 import { command } from '../command.js';
-import { messageAsJson, prepareFolder, printPart, saveMessage } from '../message-output.js';
+import { JsonArray } from '../json-output.js';
+import { prepareFolder, saveMessage } from '../message-files.js';
+import { messageAsJson, printPart } from '../message-output.js';
 import { flag, text, wholeNumber, word } from '../options.js';
-import { JsonArray, note, printLines, write } from '../terminal.js';
+import { note, printLines, write } from '../terminal.js';
 
 async function printBody(delivery: Delivery, asLine: boolean): Promise<void> {
   const { isTTY } = process.stdout;

@@ -1,10 +1,11 @@
 import { messageOf } from '../../core/errors.js';
 import { SECOND, sleep } from '../../core/time.js';
 import type { Report } from '../../index.js';
-import { command, type Invocation } from '../command.js';
+import { command } from '../command.js';
+import type { Invocation } from '../invocation.js';
 import { flag } from '../options.js';
 import { reportInWords } from '../report-text.js';
-import { note, printable, printLines, redraw, write } from '../terminal.js';
+import { note, printLines, redraw } from '../terminal.js';
 
 const WATCH_EVERY = 2 * SECOND;
 
@@ -19,12 +20,11 @@ async function watch(read: () => Promise<Report>, invocation: Invocation): Promi
     const result = await Promise.race([read().catch(messageOf), interrupted]);
     if (result === undefined) return;
     if (!invocation.wantsJson) {
-      const lines =
-        typeof result === 'string' ? [result] : reportInWords(result, (words) => invocation.next(words));
+      const lines = typeof result === 'string' ? [result] : reportInWords(result, invocation);
       const screen = [...lines, '', `As of ${new Date().toISOString()}. Ctrl-C ends this.`];
       await (process.stdout.isTTY ? redraw(screen) : printLines([...screen, '']));
     } else if (typeof result === 'string') note(result);
-    else await write(`${printable(JSON.stringify(result))}\n`);
+    else await printLines([JSON.stringify(result)]);
     await sleep(Math.max(WATCH_EVERY, 2 * (performance.now() - start)), interruption);
   }
 }
@@ -41,8 +41,6 @@ export const report = command({
   async run({ exact, ...args }, invocation) {
     const store = await invocation.store();
     if (args.watch) return watch(() => store.report({ exact }), invocation);
-    return invocation.print(await store.report({ exact }), (result) =>
-      reportInWords(result, (words) => invocation.next(words)),
-    );
+    return invocation.print(await store.report({ exact }), (result) => reportInWords(result, invocation));
   },
 });

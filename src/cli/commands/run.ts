@@ -3,7 +3,7 @@ import { JOB_NAMES } from '../../daemon/schedules.js';
 import { command } from '../command.js';
 import { word } from '../options.js';
 import { figuresInWords, STAGES } from '../report-text.js';
-import { table } from '../terminal.js';
+import { table } from '../table.js';
 
 export const run = command({
   usage: 'run <job>',

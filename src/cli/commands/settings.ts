@@ -4,18 +4,15 @@ import type { EffectiveSettings } from '../../index.js';
 import { command } from '../command.js';
 import { text, wholeNumber } from '../options.js';
 import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
-import { table } from '../terminal.js';
+import { table } from '../table.js';
 
 function inWords({ sizeMark, highThreshold, maxMessageSize }: EffectiveSettings): string[] {
   const messages = ifSet(highThreshold?.messages, (count) => counted(count, 'message'));
-  return table(
-    [
-      ['size mark', limitsInWords(ifSet(sizeMark, formatSize))],
-      ['high threshold', limitsInWords(messages, ifSet(highThreshold?.bytes, formatSize))],
-      ['largest message', formatSize(maxMessageSize)],
-    ],
-    'll',
-  );
+  return table([
+    ['size mark', limitsInWords(ifSet(sizeMark, formatSize))],
+    ['high threshold', limitsInWords(messages, ifSet(highThreshold?.bytes, formatSize))],
+    ['largest message', formatSize(maxMessageSize)],
+  ]);
 }
 
 export const settings = command({

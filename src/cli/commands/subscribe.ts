@@ -2,7 +2,7 @@ import { quoted } from '../../core/errors.js';
 import { counted } from '../../core/units.js';
 import type { Filter } from '../../index.js';
 import { command } from '../command.js';
-import { flag, jsonObject, text, wholeNumber, word } from '../options.js';
+import { flag, jsonObject, oneOf, required, text, wholeNumber, word } from '../options.js';
 
 export const subscribe = command({
   usage: 'subscribe <name>',
@@ -13,12 +13,9 @@ export const subscribe = command({
   ],
   options: (parser) =>
     parser.positional('name', word("The subscription's name")).options({
-      topic: { ...text('The topic (required)'), demandOption: true },
+      topic: required('The topic'),
       filter: text('Conditions on properties, as JSON'),
-      from: {
-        ...text('now, to start with the next publish, or retained, with what the topic retains'),
-        choices: ['now', 'retained'] as const,
-      },
+      from: oneOf(['now', 'retained'], 'Start with the next publish, or with what the topic retains', 'now'),
       lease: text('How long a received message is kept from other consumers (30s)'),
       attempts: text('Attempts before a delivery is suspended (16)'),
       'retry-delay': text('The wait before the first retry (2s)'),

@@ -1,9 +1,11 @@
 import { SpoolgcError } from '../../core/errors.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { SuspendedDelivery } from '../../index.js';
-import { command, type Invocation } from '../command.js';
-import { flag, text, usageError, wholeNumber, word } from '../options.js';
-import { table } from '../terminal.js';
+import { command } from '../command.js';
+import { usageError } from '../errors.js';
+import type { Invocation } from '../invocation.js';
+import { flag, text, wholeNumber, word } from '../options.js';
+import { excerpt, table } from '../table.js';
 
 function listed(found: SuspendedDelivery[], limit: number, invocation: Invocation): string[] {
   if (found.length === 0) return ['No delivery is suspended.'];
@@ -11,12 +13,12 @@ function listed(found: SuspendedDelivery[], limit: number, invocation: Invocatio
     id,
     subscription,
     suspendedAt,
-    error.slice(0, 60),
+    excerpt(error),
   ]);
   const count = counted(found.length, 'suspended delivery', 'suspended deliveries');
   return [
     found.length < limit ? `${count}.` : `The oldest ${count}. Raise --limit for more.`,
-    ...table([['id', 'subscription', 'since', 'last error'], ...rows], 'llll'),
+    ...table([['id', 'subscription', 'since', 'last error'], ...rows]),
     invocation.next('suspended show ID'),
   ];
 }
@@ -24,15 +26,12 @@ function listed(found: SuspendedDelivery[], limit: number, invocation: Invocatio
 function shown(found: SuspendedDelivery[], invocation: Invocation): string[] {
   return found.flatMap(({ id, subscription, size, attempts, suspendedAt, orderingKey, error }) => [
     `${id} is suspended for ${subscription}, after ${counted(attempts, 'attempt')}.`,
-    ...table(
-      [
-        ['since', suspendedAt],
-        ['size', formatSize(size)],
-        ...(orderingKey === undefined ? [] : [['blocks the key', orderingKey]]),
-        ...error.split('\n').map((line, index) => [index === 0 ? 'last error' : '', line]),
-      ],
-      'll',
-    ),
+    ...table([
+      ['since', suspendedAt],
+      ['size', formatSize(size)],
+      ...(orderingKey === undefined ? [] : [['blocks the key', orderingKey]]),
+      ...error.split('\n').map((line, index) => [index === 0 ? 'last error' : '', line]),
+    ]),
     `${invocation.next(`get ${id}`)}, then spoolgc suspended resume or discard`,
   ]);
 }
@@ -56,7 +55,7 @@ export const suspended = command({
   options: (parser) =>
     parser
       .positional('action', {
-        ...word('What to do'),
+        ...word('list, show, resume or discard'),
         choices: ['list', 'show', 'resume', 'discard'] as const,
       })
       .positional('id', { type: 'string', describe: "The message's id" })

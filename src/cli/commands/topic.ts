@@ -5,9 +5,10 @@ import type { Topic } from '../../index.js';
 import { DEFAULT_IDEMPOTENCY_WINDOW } from '../../publish/idempotency.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
-import { text, usageError } from '../options.js';
+import { usageError } from '../errors.js';
+import { oneOf, text } from '../options.js';
 import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
-import { table } from '../terminal.js';
+import { table } from '../table.js';
 
 function inWords(topics: Topic[]): string[] {
   const rows = topics.map(
@@ -28,10 +29,7 @@ function inWords(topics: Topic[]): string[] {
       subscriptions.join(', ') || (allowNoSubscribers || retention ? '(none)' : '(none: publishing fails)'),
     ],
   );
-  return table(
-    [['topic', 'reliability', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows],
-    'llllll',
-  );
+  return table([['topic', 'reliability', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows]);
 }
 
 export const topic = command({
@@ -49,14 +47,12 @@ export const topic = command({
       'retention-size': text('Keep up to this many bytes of messages for replay, or off'),
       'idempotency-window': text('How long an idempotency key is remembered (24h)'),
       'message-type': text('The message type that validates each body, or off'),
-      reliability: {
-        ...text('The level of messages that bring none (assured)'),
-        choices: RELIABILITY_LEVELS,
-      },
-      'without-subscribers': {
-        ...text('What a publish does when nobody is subscribed: fail or discard (fail)'),
-        choices: ['fail', 'discard'] as const,
-      },
+      reliability: oneOf(RELIABILITY_LEVELS, 'The level of messages that bring none', 'assured'),
+      'without-subscribers': oneOf(
+        ['fail', 'discard'],
+        'What a publish does when nobody is subscribed',
+        'fail',
+      ),
     }),
   async run({ name, ...args }, invocation) {
     const store = await invocation.store();

@@ -2,7 +2,7 @@ import { formatSize } from '../../core/units.js';
 import type { Explanation } from '../../index.js';
 import { command } from '../command.js';
 import { word } from '../options.js';
-import { table } from '../terminal.js';
+import { excerpt, table } from '../table.js';
 
 function inWords({
   verdict,
@@ -16,9 +16,12 @@ function inWords({
 }: Explanation): string[] {
   if (!stored) return [verdict, ...steps];
   const rows = holders.map(({ name, kind = '?', state, since, attempts, lastError = '' }) => [
-    ...[name, kind, state, since],
+    name,
+    kind,
+    state,
+    since,
     String(attempts),
-    lastError.slice(0, 60),
+    excerpt(lastError),
   ]);
   const counts = [
     `${count.folded ?? 'nothing'} folded`,

@@ -1,10 +1,9 @@
 import { LIMITS } from '../../../core/limits.js';
 import { command } from '../../command.js';
 import { readWhole, STDIN } from '../../input.js';
-import { text, wholeNumber, word } from '../../options.js';
-import { table } from '../../terminal.js';
+import { required, text, wholeNumber, word } from '../../options.js';
+import { table } from '../../table.js';
 
-const required = (describe: string) => ({ ...text(describe), demandOption: true }) as const;
 const HANDLE = word("This side's handle");
 
 export const begin = command({

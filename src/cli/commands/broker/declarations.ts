@@ -1,9 +1,11 @@
 import { REMOVABLE } from '../../../broker/declarations.js';
 import { quoted } from '../../../core/errors.js';
 import { VALIDATIONS } from '../../../store/catalogue.js';
-import { command, type Invocation } from '../../command.js';
+import { command } from '../../command.js';
+import { usageError } from '../../errors.js';
 import { readJsonFile } from '../../input.js';
-import { repeatable, text, usageError, word } from '../../options.js';
+import type { Invocation } from '../../invocation.js';
+import { oneOf, repeatable, required, text, word } from '../../options.js';
 
 const declared = (invocation: Invocation, kind: string, name: string) =>
   invocation.print({ kind, name }, () => `Declared the ${kind} ${quoted(name)}.`);
@@ -17,7 +19,7 @@ export const type = command({
   ],
   options: (parser) =>
     parser.positional('name', word("The type's name")).options({
-      validation: { ...text(`What a body must be: ${VALIDATIONS.join(', ')} (none)`), choices: VALIDATIONS },
+      validation: oneOf(VALIDATIONS, 'What a body must be', 'none'),
       schema: text('A file with a JSON Schema'),
     }),
   async run({ name, validation, ...args }, invocation) {
@@ -71,7 +73,7 @@ export const route = command({
   options: (parser) =>
     parser
       .positional('service', word("The service's name"))
-      .options({ to: { ...text("That store's address"), demandOption: true } }),
+      .options({ to: required("That store's address") }),
   async run(args, invocation) {
     await (await invocation.store()).broker.route(args.service, args.to);
     await declared(invocation, 'route', args.service);

@@ -3,7 +3,7 @@ import { formatCount } from '../../../core/units.js';
 import type { BrokerStatus } from '../../../index.js';
 import { command } from '../../command.js';
 import { word } from '../../options.js';
-import { table } from '../../terminal.js';
+import { excerpt, table } from '../../table.js';
 
 export const enable = command({
   usage: 'enable',
@@ -27,7 +27,7 @@ function described({ kind, definition }: BrokerStatus['declarations'][number]): 
   if (kind === 'service') return `accepts ${definition.contracts.join(', ') || 'nothing'}`;
   if (kind !== 'activation') return kind === 'route' ? definition.address : '';
   const { procedure, statement = '', runAs, maxReaders } = definition;
-  return `${procedure ?? statement.slice(0, 60)}${runAs ? ` as ${runAs}` : ''}, ${maxReaders === 1 ? 'in sequence' : `${maxReaders} at once`}`;
+  return `${procedure ?? excerpt(statement)}${runAs ? ` as ${runAs}` : ''}, ${maxReaders === 1 ? 'in sequence' : `${maxReaders} at once`}`;
 }
 
 export const status = command({
@@ -40,10 +40,7 @@ export const status = command({
       ({ enabled, inbox, rejected, conversations, paused, declarations }) => [
         `The broker is ${enabled ? 'enabled' : 'not enabled'}. Inbox: ${formatCount(inbox)}; rejected: ${formatCount(rejected)}; conversation endpoints: ${formatCount(conversations)}.`,
         ...(paused.length > 0 ? [`Paused: ${paused.join(', ')}`] : []),
-        ...table(
-          declarations.map((entry) => [entry.kind, entry.name, described(entry)]),
-          'lll',
-        ),
+        ...table(declarations.map((entry) => [entry.kind, entry.name, described(entry)])),
       ],
     );
   },

@@ -1,7 +1,7 @@
 import { counted } from '../../../core/units.js';
 import { command } from '../../command.js';
 import { flag, text, wholeNumber } from '../../options.js';
-import { table } from '../../terminal.js';
+import { excerpt, table } from '../../table.js';
 
 export const rejected = command({
   usage: 'rejected [action] [id]',
@@ -23,7 +23,7 @@ export const rejected = command({
       const rows = found.map((row) => [
         String(row.id),
         row.rejectedAt,
-        (row.topic ?? row.conversation ?? '').slice(0, 60),
+        excerpt(row.topic ?? row.conversation ?? ''),
         row.error,
       ]);
       return invocation.print(found, () =>

@@ -1,0 +1,98 @@
+import yargs, { type Argv } from 'yargs';
+import { messageOf, quoted } from '../core/errors.js';
+import { VERSION } from '../core/package.js';
+import { COMMANDS } from './commands/index.js';
+import { usageError } from './errors.js';
+import { flag, text } from './options.js';
+
+/** yargs 18 has this method, and the types written for 17 lack it. */
+type Yargs = Argv & { usageConfiguration(configuration: { 'hide-types': boolean }): Argv };
+
+/** No argument can contain a NUL. */
+const MASK = '\0';
+
+/** yargs drops a lone "-", and takes a last word "help" for --help even where it is a name or a file. */
+function mask(word: string, index: number): string {
+  return word === '-' || (word === 'help' && index > 0) ? MASK + word : word;
+}
+
+function unmask(args: Record<string, unknown>): void {
+  const plain = (value: unknown) => (typeof value === 'string' ? value.replace(MASK, '') : value);
+  for (const [name, value] of Object.entries(args))
+    args[name] = Array.isArray(value) ? value.map(plain) : plain(value);
+}
+
+/** yargs would list every letter of `-pPASSWORD`. */
+function refuseShortOptions(words: string[]): void {
+  const short = words.find((word) => /^-[a-z]./i.test(word));
+  if (short === undefined) return;
+  const hint = 'Options start with two dashes, and a file such as -a is written ./-a.';
+  throw usageError(`Unknown option: ${short.slice(0, 2)}.`, hint);
+}
+
+/** yargs would ignore words after `--`, and take the last of a repeated option or make an array of it. */
+function refuseLeftovers(args: Record<string, unknown>, declared: unknown): true {
+  const [leftover] = (args['--'] ?? []) as string[];
+  if (leftover !== undefined) {
+    throw usageError(`Unknown argument after "--": ${quoted(leftover)}.`, 'Write a file such as -a as ./-a.');
+  }
+  const lists = ['_', '--', ...(declared as { array: string[] }).array];
+  const repeated = Object.keys(args).find((name) => Array.isArray(args[name]) && !lists.includes(name));
+  if (repeated !== undefined) throw usageError(`--${repeated} is given more than once.`);
+  return true;
+}
+
+/** A complaint of yargs as one plain sentence. */
+function reworded(complaint: string): string {
+  return `${complaint
+    .replace(/\s+/g, ' ')
+    .replace(/^Not enough non-option arguments.*/, 'An argument is missing')
+    .replace(/^Not enough arguments following: (.*)/, '--$1 needs a value')
+    .replace(/^Argument unexpected for: (.*)/, '--$1 takes no value')
+    .replace(/^Missing required argument: (.*)/, '--$1 is required')
+    .replace(
+      /^Invalid values: Argument: (.*?), Given: (.*?), Choices: /,
+      'Unknown $1 $2. The choices are ',
+    )}.`;
+}
+
+/** Parses the words after `spoolgc`, and runs the command that they name. */
+export async function runCommandLine(words: string[]): Promise<void> {
+  refuseShortOptions(words);
+  const cli = (yargs(words.map(mask)) as Yargs)
+    .usageConfiguration({ 'hide-types': true })
+    .scriptName('spoolgc')
+    .usage('$0 <command>\n\nA message store in SQL with a garbage collector.')
+    .locale('en')
+    .parserConfiguration({
+      'boolean-negation': false,
+      'camel-case-expansion': false,
+      'dot-notation': false,
+      'parse-numbers': false,
+      'parse-positional-numbers': false,
+      'populate--': true,
+    })
+    .middleware(unmask, true)
+    .options({
+      store: text(
+        'mysql://user:password@host:port/database, or a SQLite file; else SPOOLGC_STORE, else ./spoolgc.db',
+      ),
+      json: flag('Print the result as JSON'),
+    })
+    .alias('help', 'h')
+    .group(['store', 'json', 'help', 'version'], 'Common options:');
+  for (const register of COMMANDS) register(cli);
+  await cli
+    .check(refuseLeftovers)
+    .demandCommand(1, 'Name a command')
+    .strict()
+    .version(VERSION)
+    .wrap(Math.min(110, process.stdout.columns || 110))
+    .epilogue('Exit codes: 0 done, 1 failed, 2 wrong usage, 3 check found damage.')
+    .exitProcess(false)
+    .fail((message: string | null, error: Error | undefined) => {
+      // If this returned, the command would run all the same.
+      throw error && error.name !== 'YError' ? error : usageError(reworded(message ?? messageOf(error)));
+    })
+    .parseAsync();
+}
