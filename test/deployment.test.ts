@@ -1,4 +1,5 @@
 import { execFile, execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect, promisify } from 'node:util';
 import Sqlite from 'better-sqlite3';
@@ -88,6 +89,9 @@ test('TLS, a socket and a password file work from the address, and a wrong certi
     });
   }
 
+  const utf16 = fileWith(Buffer.from(readFileSync(ours.cert, 'utf8'), 'utf16le'));
+  await expect(use(withOptions(`ssl-ca=${utf16}`))).rejects.toThrow(/ssl-ca that is not a PEM file/);
+
   const asApp = (password) =>
     withOptions(
       `ssl-ca=${ours.cert}&ssl-cert=${client.cert}&ssl-key=${client.key}&password-file=${fileWith(password)}`,
@@ -96,7 +100,7 @@ test('TLS, a socket and a password file work from the address, and a wrong certi
   for (const saved of ['p#ss wörd', '\ufeffp#ss wörd\r\n', '\np#ss wörd\n\n'])
     expect(await use(asApp(saved))).toBe('encrypted');
   for (const [saved, words] of [
-    ['hunter2\nmore\n', /not one line/],
+    ['hunter2\nmore\n', /more than one line/],
     ['\n', /is empty/],
     ['hunter2', /Access was denied/],
   ]) {

@@ -106,13 +106,17 @@ test('with a token, everything but the probes asks for it', async () => {
   const { db } = await storeWithCli();
   const { daemon, statusOf } = await startListeningDaemon(db.address, [
     '--token-file',
-    fileWith('\ufeffs3cr:et\r\n\r\n'),
+    fileWith('\ufeffs3cr:ét\r\n\r\n'),
   ]);
-  const basic = (credentials) => ({ authorization: `Basic ${btoa(credentials)}`, host: 'wall.example.com' });
+  const asSent = (text) => Buffer.from(text).toString('latin1');
+  const basic = (credentials) => ({
+    authorization: `Basic ${btoa(asSent(credentials))}`,
+    host: 'wall.example.com',
+  });
   for (const path of ['', 'metrics', 'api/status']) {
     expect([await statusOf(path), await statusOf(path, basic('x:wrong'))], path).toEqual([401, 401]);
-    expect(await statusOf(path, { authorization: 'Bearer s3cr:et' }), path).toBe(200);
-    expect(await statusOf(path, basic('anyone:s3cr:et')), path).toBe(200);
+    expect(await statusOf(path, { authorization: asSent('Bearer s3cr:ét') }), path).toBe(200);
+    expect(await statusOf(path, basic('anyone:s3cr:ét')), path).toBe(200);
   }
   expect(await statusOf('livez')).toBe(200);
   expect(daemon.stderr).not.toContain('s3cr');

@@ -94,18 +94,20 @@ async function replicated() {
 
 test('collecting pauses while a real replica lags or has stopped, shows it, and goes on by itself', async () => {
   const { store, db, cli, replica, onReplica, replicatedCount } = await replicated();
+  await db.query("GRANT SLAVE MONITOR ON *.* TO monitor@localhost IDENTIFIED BY 'm'");
+  const asMonitor = changeAddress(replica.address, { username: 'monitor', password: 'm' });
   await makeGarbage(store, 100);
   await expect.poll(replicatedCount).toBe(100);
 
   await onReplica('STOP SLAVE');
-  const stopped = succeeded(await cli(['purge', '--replica', replica.address]));
+  const stopped = succeeded(await cli(['purge', '--replica', asMonitor]));
   expect(stopped.stdout).toMatch(
     /^Deleted 0 messages .* is not replicating\..* leaving out --replica overrides/,
   );
 
   const { url, daemon, statusOf } = await startListeningDaemon(db.address, [
     '--replica',
-    replica.address,
+    asMonitor,
     '--max-lag',
     '1s',
   ]);
@@ -122,7 +124,7 @@ test('collecting pauses while a real replica lags or has stopped, shows it, and 
   await onReplica('START SLAVE');
   await expect.poll(pauseOf).toMatch(/lags by \d+ seconds, and the limit is 1 second/);
   await makeGarbage(store, 50);
-  const lagging = await store.purge({ replicas: [replica.address], maxLag: '1s', budget: '1s' });
+  const lagging = await store.purge({ replicas: [asMonitor], maxLag: '1s', budget: '1s' });
   expect(lagging).toMatchObject({ messages: 0, stoppedBy: 'paused' });
 
   for (const statement of ['STOP SLAVE', 'CHANGE MASTER TO MASTER_DELAY = 0', 'START SLAVE'])
@@ -134,18 +136,13 @@ test('collecting pauses while a real replica lags or has stopped, shows it, and 
 });
 
 test('a purge keeps bodies out of the binary log, or says what it will write there', async () => {
-  const { store, primary, asApp } = await replicated();
+  const { store, db, primary, asApp } = await replicated();
   const logged = async (purge) => {
     const size = () => statSync(join(primary.dataDir, 'binlog.000001')).size;
     const before = size();
     return { ...(await purge()), logged: size() - before };
   };
   const garbage = () => makeGarbage(store, 100, { body: Buffer.alloc(50_000) });
-
-  await garbage();
-  const privileged = await logged(() => store.purge());
-  expect(privileged.binlogBytes).toBeUndefined();
-  expect(privileged.logged).toBeLessThan(50_000);
 
   await garbage();
   expect((await runCli(['purge', '--dry-run'], { store: asApp })).stdout).toMatch(
@@ -155,6 +152,14 @@ test('a purge keeps bodies out of the binary log, or says what it will write the
   onTestFinished(() => limited.close());
   const result = await logged(() => limited.purge());
   expect(result.logged / result.binlogBytes).toBeCloseTo(1, 1);
+
+  await db.query('GRANT BINLOG ADMIN ON *.* TO app@localhost');
+  const granted = await openStore(asApp);
+  onTestFinished(() => granted.close());
+  await garbage();
+  const privileged = await logged(() => granted.purge());
+  expect(privileged.binlogBytes).toBeUndefined();
+  expect(privileged.logged).toBeLessThan(50_000);
 });
 
 test('after a failover, connections to the demoted server are dropped and work resumes', async () => {

@@ -29,15 +29,26 @@ export function badAddress(problem: string, hint?: string): SpoolgcError {
   );
 }
 
+function readPem(option: string, path: string | undefined): Buffer | undefined {
+  if (path === undefined) return undefined;
+  let pem;
+  try {
+    pem = readFileSync(path);
+  } catch (error) {
+    throw badAddress(`has an ${option} that cannot be read: ${messageOf(error)}`, 'Check the path.');
+  }
+  // TLS would pass over such a file, and then blame the server.
+  if (pem.includes('-----BEGIN ')) return pem;
+  throw badAddress(
+    `has an ${option} that is not a PEM file`,
+    'It must be UTF-8 text with a -----BEGIN line, not DER or UTF-16.',
+  );
+}
+
 function tlsOptions(get: (name: (typeof NAMES)[number]) => string | undefined): ConnectionOptions['ssl'] {
-  const [ca, cert, key] = (['ssl-ca', 'ssl-cert', 'ssl-key'] as const).map((name) => {
-    const path = get(name);
-    try {
-      return path === undefined ? undefined : readFileSync(path);
-    } catch (error) {
-      throw badAddress(`has an ${name} that cannot be read: ${messageOf(error)}`, 'Check the path.');
-    }
-  });
+  const [ca, cert, key] = (['ssl-ca', 'ssl-cert', 'ssl-key'] as const).map((name) =>
+    readPem(name, get(name)),
+  );
   const mode = get('ssl') ?? ((ca ?? cert ?? key) ? 'true' : undefined);
   if (mode === undefined) return undefined;
   if (!Object.hasOwn(TLS_CHECKS, mode))

@@ -35,9 +35,15 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'ACCESS_DENIED',
-    signs: [1044, 1045, 1130, 1142, 1143, 1227, 1370, 1419, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
+    signs: [1044, 1045, 1130, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
     what: 'Access was denied',
     hint: 'Check the user, the password and the permissions.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: [1142, 1143, 1227, 1370, 1419],
+    what: 'Access was denied',
+    hint: 'Grant the privilege that is named. The operations manual lists those that each command needs.',
   },
   {
     code: 'ACCESS_DENIED',

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { createRequire } from 'node:module';
 import type { Ajv, ValidateFunction } from 'ajv';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
@@ -69,7 +70,8 @@ export function checkBody(
       if (body.length > 0) throw new Error('it is not empty');
       return;
     }
-    const text = new TextDecoder('utf-8', { fatal: true }).decode(body);
+    if (!isUtf8(body) || body.includes(0)) throw new Error('it is not UTF-8 text');
+    const text = new TextDecoder().decode(body);
     if (validation === 'xml') checkXml(text);
     else checkJson(text, schema);
   } catch (error) {

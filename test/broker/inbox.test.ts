@@ -149,6 +149,7 @@ test('message types accept what is valid, and name what is not, without fetching
   await expect(store.publish('t', { body: `{"pad": "${'x'.repeat(3e6)}"}` })).rejects.toThrow(
     /must have required property 'n'/,
   );
+  await expect(store.publish('t', { body: Buffer.from('{}', 'utf16le') })).rejects.toThrow(/not UTF-8 text/);
   await expect(
     store.broker.messageType('U', { schema: { $ref: 'http://127.0.0.1:1/other.json' } }),
   ).rejects.toThrow(/not usable/);

@@ -26,7 +26,7 @@ function inWords(
     : [];
   if (dryRun)
     return [
-      `Would delete ${amount}. Nothing was changed.`,
+      `Would delete ${stoppedBy ? 'at least ' : ''}${amount}. ${stoppedBy ? `${reason} ` : ''}Nothing was changed.`,
       ...binlog,
       invocation.next(messages > 0 ? 'purge' : 'report'),
     ];

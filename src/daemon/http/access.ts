@@ -31,7 +31,8 @@ export function parseEndpoint(listen: string, token: string | undefined): Endpoi
 /** The token of a Bearer header, or the password of a Basic one, which is what a browser can send. */
 function tokenIn(authorization = ''): string | undefined {
   const [, scheme = '', credentials = ''] = /^(\w+) +(.+)$/.exec(authorization) ?? [];
-  if (scheme.toLowerCase() === 'bearer') return credentials;
+  // Node reads a header's bytes as Latin-1.
+  if (scheme.toLowerCase() === 'bearer') return Buffer.from(credentials, 'latin1').toString();
   return scheme.toLowerCase() === 'basic'
     ? Buffer.from(credentials, 'base64')
         .toString()
