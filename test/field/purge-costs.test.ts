@@ -149,3 +149,10 @@ test('a purge of nearly the whole store does not wait for an open acknowledgemen
   await store.ack(await store.receive('a', { lease: '1h' }), { connection });
   expect(await lockWaitsOfPurge({ store, db })).toBe(0);
 });
+
+test('a purge of nearly the whole store does not wait for an open publish', async () => {
+  const { store, db } = await newStore(['a', 'b']);
+  const { connection } = await db.begin();
+  await store.publish('t', { body: 'open' }, { connection });
+  expect(await lockWaitsOfPurge({ store, db })).toBe(0);
+});
