@@ -1,8 +1,8 @@
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
-import { byEngine, NOTHING, raw, sql, type Sql } from '../db/sql.js';
+import { deleteByRange, FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
+import { NOTHING, raw, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { recordPurged } from '../store/usage.js';
@@ -32,14 +32,8 @@ function survey(tx: Transaction, { lowest, highest }: IdRange, limit: number, lo
 
 /** The last id goes by itself: a range also locks the row that ends it, and that must be one of ours. */
 function* deleteRows(tx: Transaction, table: string, id: string, { lowest, highest }: IdRange): Work<number> {
-  const [from, key] = [onPrimaryKey(table, 't'), raw(id)];
-  const remove = (condition: Sql) =>
-    tx.change(
-      byEngine({
-        mysql: sql`DELETE t FROM ${from} WHERE ${condition}`,
-        sqlite: sql`DELETE FROM ${from} WHERE ${condition}`,
-      }),
-    );
+  const key = raw(id);
+  const remove = (condition: Sql) => tx.change(sql`${deleteByRange(table)} WHERE ${condition}`);
   const before = yield* remove(sql`${key} >= ${idBytes(lowest)} AND ${key} < ${idBytes(highest)}`);
   return before + (yield* remove(sql`${key} = ${idBytes(highest)}`));
 }
@@ -83,6 +77,7 @@ export function* deleteRange(
     yield* recordPurged(tx, mine.messages, mine.bytes);
     return { messages: mine.messages, bytes: mine.bytes };
   } catch (error) {
-    throw hasCode(error, 'LOCK_TIMEOUT') ? doubt(error) : error;
+    // The second is how MariaDB refuses a scan.
+    throw hasCode(error, 'LOCK_TIMEOUT', 'INVALID_CONNECTION') ? doubt(error) : error;
   }
 }

@@ -32,6 +32,21 @@ export function onPrimaryKey(table: string, alias?: string): Sql {
   });
 }
 
+/**
+ * Begins a DELETE of a range of the primary key. A scan would wait for rows outside it, and MariaDB scans in spite
+ * of FORCE INDEX when the range is most of the table. Each server reads only its own comment.
+ */
+export function deleteByRange(table: string): Sql {
+  const [mariaDb, mysql] = [
+    '/*M! SET STATEMENT sql_safe_updates = 1 FOR */',
+    `/*+ INDEX(${table} PRIMARY) */`,
+  ];
+  return byEngine({
+    mysql: raw(`${mariaDb} DELETE ${mysql} FROM ${table}`),
+    sqlite: sql`DELETE FROM ${onPrimaryKey(table)}`,
+  });
+}
+
 export function useIndex(name: string): Sql {
   return byEngine({ mysql: raw(`FORCE INDEX (${name})`), sqlite: raw(`INDEXED BY ${name}`) });
 }
