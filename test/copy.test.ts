@@ -7,6 +7,7 @@ import { consumeAll } from './support/consume.js';
 import { contentsOf } from './support/contents.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
+import { changeAddress } from './support/mysql-address.js';
 import { waitFor } from './support/wait.js';
 
 const attachment = randomBytes(3_000_000);
@@ -137,6 +138,38 @@ describe.each(engines)('from $name', (engine) => {
     expect(await (await target.open()).check()).toEqual({ ok: true, findings: [], messages: 20_001 });
   });
 
+  test('a store that has moved is not moved to a second place', async () => {
+    const { store } = await freshStore(engine);
+    const [first, second] = [await sqlite.create(), await sqlite.create()];
+    const { to } = await store.copyTo(first.address, { move: true });
+    await expect(store.copyTo(second.address, { move: true })).rejects.toMatchObject({ code: 'STORE_MOVED' });
+    expect((await store.report()).movedTo).toBe(to);
+    expect(await store.copyTo(first.address, { move: true })).toMatchObject({ moved: true });
+  });
+
+  test('a target on which a daemon runs is refused before the source is sealed', async () => {
+    const { store } = await freshStore(sqlite);
+    const target = await freshStore(engine);
+    target.store.startCollector();
+    await waitFor(async () => (await target.store.report()).owner);
+    await expect(store.copyTo(target.db.address, { move: true })).rejects.toMatchObject({
+      code: 'TARGET_IN_USE',
+      hint: expect.stringMatching(/^Stop the daemon/),
+    });
+    await store.subscribe('a', { topic: 't' });
+  });
+
+  test("a body in SQLite's inbox is copied as the bytes that would be sent, whatever its type", async () => {
+    const { store, db } = await freshStore(sqlite);
+    await db.query(
+      "INSERT INTO spoolgc_inbox (topic, body) VALUES ('t', 9007199254740993), ('t', 1.0), ('t', 'a' || X'FF')",
+    );
+    const target = await engine.create();
+    await store.copyTo(target.address);
+    const bodies = 'SELECT HEX(body) AS body FROM spoolgc_inbox ORDER BY id';
+    expect(await target.query(bodies)).toEqual(await db.query(bodies));
+  });
+
   test('a target with other data is refused, and so is a copy that has been used since', async () => {
     const { store, db } = await wellUsed(engine);
     const occupied = await freshStore(other);
@@ -168,4 +201,30 @@ test('a copy that the target has altered fails its verification', async () => {
   );
   await expect(store.copyTo(target.address)).rejects.toThrow(/differs from its source in spoolgc_parts/);
   await expect(openStore(target.address)).rejects.toMatchObject({ code: 'COPY_UNFINISHED' });
+});
+
+test('a move that is repeated and fails leaves the earlier seal as it is', async () => {
+  const { store, db } = await freshStore(mysql);
+  const target = await sqlite.create();
+  const { to } = await store.copyTo(target.address, { move: true });
+  const user = `mover_${randomBytes(4).toString('hex')}`;
+  await db.query(`CREATE USER ${user} IDENTIFIED BY 'p'`);
+  await db.query(`GRANT SELECT, INSERT, UPDATE, DELETE ON * TO ${user}`);
+  const plain = await openStore(changeAddress(db.address, { username: user, password: 'p' }));
+  await expect(plain.copyTo(target.address, { move: true }).finally(() => plain.close())).rejects.toThrow(
+    /could not be sealed/,
+  );
+  await db.query(`DROP USER ${user}`);
+  expect((await store.report()).movedTo).toBe(to);
+  expect(await store.unseal()).toBe(true);
+  await store.subscribe('a', { topic: 't' });
+});
+
+test('a copy to MySQL says that the routines of the broker are still to be installed', async () => {
+  const { store, db } = await freshStore(sqlite);
+  await store.broker.enable();
+  const { stdout } = succeeded(
+    await runCli(['copy', '--to', (await mysql.create()).address], { store: db.address }),
+  );
+  expect(stdout).toContain('broker enable');
 });

@@ -37,6 +37,15 @@ export async function unseal(store: Context): Promise<boolean> {
 /** Safe to repeat. `to` is an address without its password. */
 export async function seal(store: Context, to: string): Promise<void> {
   const { db } = store;
+  const earlier = (await db.read((tx) => MOVED.read(tx)))?.value.to;
+  // Two live copies would deliver everything twice, and the triggers would go on naming the first.
+  if (earlier !== undefined && earlier !== to) {
+    throw new SpoolgcError(
+      'STORE_MOVED',
+      `The source is already sealed by its move to ${earlier}.`,
+      'Move that store on instead. If it is not in use, run `spoolgc copy --unseal` first.',
+    );
+  }
   // Only harmless characters, since a trigger's text takes no values.
   const text = `${SEALED} ${to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
   const fail = byEngine({
@@ -55,9 +64,11 @@ export async function seal(store: Context, to: string): Promise<void> {
   } catch (cause) {
     if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
     // Where it was refused at the first trigger, dropping is refused too, and only the note is left to undo.
-    await unseal(store).catch(() =>
-      cause.code === 'ACCESS_DENIED' ? store.reroute({}, (tx) => MOVED.write(tx, {})) : undefined,
-    );
+    // An earlier seal stays, since its copy may be in use.
+    if (earlier === undefined)
+      await unseal(store).catch(() =>
+        cause.code === 'ACCESS_DENIED' ? store.reroute({}, (tx) => MOVED.write(tx, {})) : undefined,
+      );
     const hint =
       cause.code === 'LOCK_TIMEOUT'
         ? 'End the transaction that has been open for long, and run it again.'

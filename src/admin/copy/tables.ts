@@ -82,11 +82,17 @@ export function* scanTable(
   );
   // On SQLite a key of one INTEGER column may be the rowid, which has no index to name.
   const from = table.key.length > 1 ? onPrimaryKey(table.name) : raw(table.name);
+  // SQLite's inbox takes a body of any type, and the driver would round a number or mend text that is not UTF-8.
+  const selected = table.columns.map(({ name, type }) =>
+    tx.db.engine === 'sqlite' && type === 'bytes' && !table.key.includes(name)
+      ? `CAST(${name} AS BLOB) AS ${name}`
+      : name,
+  );
   const hash = createHash('sha256');
   for (let rest = sql`1 = 1`, isDone = false; !isDone;) {
     const page = yield* tx.rows(
       readers,
-      sql`SELECT ${raw(columnList(table))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
+      sql`SELECT ${raw(selected.join(', '))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
     );
     const rows = page.map((row) => Object.values(row).map((cell) => cell ?? null));
     for (const row of rows) {

@@ -8,6 +8,7 @@ import { byEngine, raw, sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
 import { UPLOADS } from '../../store/holders.js';
+import { readOwner } from '../../store/lease.js';
 import { readChecksums, readTables, type Table } from './tables.js';
 
 /** What a store remembers of a copy into it. Until `checksums` is there, it is unfinished and cannot be opened. */
@@ -54,7 +55,7 @@ export class Target {
       const isUnchanged = !copy.checksums || isDeepStrictEqual(copy.checksums, yield* readChecksums(tx));
       return isUnchanged ? undefined : 'has been used since the last copy into it';
     });
-    if (problem === undefined) return;
+    if (problem === undefined) return this.refuseIfDaemonRuns();
     throw new SpoolgcError(
       'TARGET_IN_USE',
       `The store at ${db.name} ${problem}. Nothing was changed.`,
@@ -94,6 +95,17 @@ export class Target {
       yield* tx.write(sql`UPDATE spoolgc_store SET settings = ${settings} WHERE singleton = 1`);
       yield* record(tx);
     });
+  }
+
+  /** It would collect, and run activations, on half a store. */
+  private async refuseIfDaemonRuns(): Promise<void> {
+    const owner = await this.db.read(readOwner);
+    if (!owner) return;
+    throw new SpoolgcError(
+      'TARGET_IN_USE',
+      `The daemon ${owner.engineId} runs on the store at ${this.db.name}. Nothing was changed.`,
+      'Stop the daemon until the copy is complete.',
+    );
   }
 
   private record(tx: Transaction, result: Pick<CopyRecord, 'checksums'>): Work<void> {

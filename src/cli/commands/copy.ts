@@ -48,11 +48,15 @@ export const copy = command({
           );
         throw error;
       });
+    const lacksRoutines = result.to.startsWith('mysql:') && (await store.broker.status()).enabled;
     return invocation.print(result, ({ messages, bytes, moved }) => [
       `${moved ? 'Moved' : 'Copied'} ${counted(messages, 'message')} (${formatSize(bytes)}) to ${result.to}. The checksums agree.`,
       moved
         ? 'Writes to the old store now fail with STORE_MOVED. Point the applications and the daemon at the new one.'
         : 'The source is unchanged. What is written to it from now on is not in the copy.',
+      ...(lacksRoutines
+        ? ['Stored routines are not copied: run `spoolgc broker enable` on the new store.']
+        : []),
     ]);
   },
 });
