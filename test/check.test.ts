@@ -17,7 +17,11 @@ const DAMAGE = {
   'negative-count': ({ live }) => [
     `UPDATE spoolgc_refcount_totals SET total = -3 WHERE message_id = ${live}`,
   ],
-  'orphan-reference': ({ live }) => [`DELETE FROM spoolgc_spool WHERE id = ${live}`],
+  'orphan-reference': ({ live }) => [
+    `DELETE FROM spoolgc_spool WHERE id = ${live}`,
+    `DELETE FROM spoolgc_parts WHERE message_id = ${live} AND fragment_no = 1`,
+  ],
+  'missing-row': ({ live }) => [`DELETE FROM spoolgc_spool WHERE id = ${live}`],
   'orphan-total': () => [`INSERT INTO spoolgc_refcount_totals VALUES (${STRANGER}, 2, 1)`],
   'orphan-parts': () => [`INSERT INTO spoolgc_parts VALUES (${STRANGER}, 0, 0, X'00')`],
   'missing-holder': () => ["DELETE FROM spoolgc_holders WHERE name = 'b'"],
@@ -108,6 +112,36 @@ describe.each(engines)('$name', (engine) => {
     expect(succeeded(await cli('check', '--repair')).stdout).toMatch(/^Found damage, and repaired it/);
     expect(await store.purge()).toMatchObject({ messages: 101 });
     expect(succeeded(await cli('check')).stdout).toBe('No damage found in 0 messages.\n');
+  });
+
+  test('a repair keeps the bytes and the deliveries of a message that has lost only its row', async () => {
+    const { store, db, id } = await healthyStore();
+    await db.query(`DELETE FROM spoolgc_spool WHERE id = ${hex(id)}`);
+    expect((await store.check({ repair: true })).findings).toMatchObject([
+      { kind: 'missing-row', ids: [id] },
+    ]);
+    await store.purge();
+    const message = await store.get(id);
+    expect(message).toMatchObject({ topic: 't', size: 600_004 });
+    expect(await message.part('recovered-1').bytes()).toHaveLength(600_000);
+    for (const name of ['a', 'b']) expect(await consumeAll(store, name)).toEqual(['live']);
+  });
+
+  test('an unreadable row of the usage log is named and repaired', async () => {
+    const { store, db } = await healthyStore();
+    await store.publish('t', { body: 'x' });
+    await db.query("UPDATE spoolgc_usage_log SET changes = '[[0,'");
+    expect((await store.check({ onProgress() {} })).findings).toMatchObject([{ kind: 'log-row' }]);
+    expect((await store.check({ repair: true })).ok).toBe(true);
+    await expectToDrain(store, db);
+  });
+
+  test('once the damage is gone, the check that the alarm names ends it', async () => {
+    const { store, db } = await healthyStore();
+    await db.query('DELETE FROM spoolgc_parts WHERE part_no = 1');
+    await store.runJob('check');
+    await expectToDrain(store, db);
+    expect((await store.report()).alarms.map(({ kind }) => kind)).toEqual(['stalled']);
   });
 
   test('repairs at the same time correct each count once', async () => {

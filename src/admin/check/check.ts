@@ -1,6 +1,7 @@
 import type { Run } from '../../collector/run.js';
 import { checkFields, checkFlag } from '../../core/arguments.js';
 import { sumOf } from '../../core/collections.js';
+import type { Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { Database, Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
@@ -11,7 +12,7 @@ import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
 import { examineMessages, type Progress } from './messages.js';
-import { examineUsage } from './usage.js';
+import { examineUsage, examineUsageLog } from './usage.js';
 
 export interface CheckOptions {
   /** Mend what can be mended. */
@@ -68,7 +69,15 @@ async function examineAll(
     do after = (await step((tx) => examinePackedRows(tx, table, after))).next;
     while (after && !isOver());
   }
-  const stored = onProgress ? (await db.snapshot(readUsage)).usage.of(WHOLE_STORE).messages : 0;
+  let isUsageReadable = true;
+  let lastRead: Id | undefined;
+  do {
+    const { damage, next } = await step((tx) => examineUsageLog(tx, lastRead));
+    if (!repair && damage.some(({ count }) => count > 0)) isUsageReadable = false;
+    lastRead = next;
+  } while (lastRead && !isOver());
+  const stored =
+    onProgress && isUsageReadable ? (await db.snapshot(readUsage)).usage.of(WHOLE_STORE).messages : 0;
   let messages = 0;
   let progress: Progress | undefined;
   do {
@@ -78,7 +87,7 @@ async function examineAll(
     onProgress?.(messages, stored);
   } while (progress && !isOver());
   await step(function* (tx) {
-    return { damage: yield* examineUsage(tx, isOver) };
+    return { damage: isUsageReadable ? yield* examineUsage(tx, isOver) : [] };
   });
 
   const found = findings.list();
@@ -94,7 +103,12 @@ export async function check(db: Database, options: CheckOptions): Promise<CheckR
   const repair = checkFlag(checkFields(options, 'The options', ['repair', 'onProgress']).repair, 'repair');
   const result = await examineAll(db, options, () => false);
   // Ends the alarm that the daemon's last check raised.
-  if (repair) await db.transaction((tx) => LAST_CHECK.write(tx, summaryOf(result)));
+  const note = () => db.transaction((tx) => LAST_CHECK.write(tx, summaryOf(result)));
+  if (repair) await note();
+  else if (result.ok && (await db.read((tx) => LAST_CHECK.read(tx)))?.value.findings) {
+    // A plain check must work for a user who may only read.
+    await note().catch(() => undefined);
+  }
   return result;
 }
 

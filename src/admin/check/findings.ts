@@ -30,6 +30,12 @@ const KINDS = {
     problem: 'a negative count',
     remedy: 'corrected',
   },
+  'missing-row': {
+    subject: ['message has', 'messages have'],
+    problem: 'references and every byte, but no row in spoolgc_spool',
+    remedy: 'made again, for the same holders',
+    loss: 'Properties, content types and the names of parts cannot be restored: the messages are delivered without them.',
+  },
   'orphan-reference': {
     subject: ['missing message has', 'missing messages have'],
     problem: 'references',

@@ -1,4 +1,3 @@
-import {} from '../../collector/dry-run.js';
 import { chunked, groupBy, takeWithin } from '../../core/collections.js';
 import type { Id } from '../../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../../core/limits.js';
@@ -12,10 +11,11 @@ import type { Work } from '../../db/work.js';
 import { appendToLog, nominate } from '../../store/logs.js';
 import { lockReferences } from '../../store/reference-locks.js';
 import { messageIds, readReferencesTo, releaseReferences } from '../../store/references.js';
-import type { SpoolState } from '../../store/spool.js';
+import { insertSpoolRows, type SpoolRow, type SpoolState } from '../../store/spool.js';
 import { narrowed, within, type Span } from '../id-ranges.js';
 import { readCounts, type Counts, type Overhang } from './counts.js';
 import type { Damage, FindingKind } from './findings.js';
+import { rebuildRow } from './missing-rows.js';
 
 const MESSAGES_PER_STEP = 2_000;
 const OTHER_ROWS_PER_STEP = 20_000;
@@ -132,14 +132,26 @@ export function* examineMessages(
   const incomplete = [...messages.values()].filter(
     (row) => row.state === 'stored' && !isWhole(row.parts, parts.get(row.id)),
   );
-  const referencedOnly = [...counted.keys()].filter((id) => !messages.has(id));
-  const partsOnly = [...parts.keys()].filter((id) => !messages.has(id));
+  // Somebody needs these bytes, and they may be the only copy.
+  const rebuilt = new Map<Id, SpoolRow>();
+  for (const [id, found] of parts) {
+    const row = counted.has(id) && !messages.has(id) && (yield* rebuildRow(tx, id, found));
+    if (row) rebuilt.set(id, row);
+  }
+  const isLost = (id: Id) => !messages.has(id) && !rebuilt.has(id);
+  const referencedOnly = [...counted.keys()].filter(isLost);
+  const partsOnly = [...parts.keys()].filter(isLost);
   const damage = [
     ...compareCounts(counts, messages, counted),
     damageTo(
       'missing-part',
       incomplete.map(({ id }) => id),
     ),
+    damageTo('missing-row', [...rebuilt.keys()], function* (own) {
+      yield* insertSpoolRows(own, [...rebuilt.values()]);
+      // The last release may have come and gone since the snapshot.
+      yield* nominate(own, [...rebuilt.keys()]);
+    }),
     damageTo('orphan-reference', referencedOnly, (own) => releaseAllReferences(own, referencedOnly)),
     damageTo('orphan-parts', partsOnly, function* (own) {
       for (const ids of chunked(partsOnly, IDS_PER_LIST))

@@ -1,6 +1,7 @@
 import type { Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { NOW, onPrimaryKey } from '../../db/dialect.js';
+import { byIds } from '../../db/key-list.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import { breathe, type Work } from '../../db/work.js';
@@ -10,6 +11,7 @@ import { narrowed, within } from '../id-ranges.js';
 import type { Damage } from './findings.js';
 
 const ROWS_PER_STATEMENT = 20_000;
+const LOG_ROWS_PER_STEP = 500;
 
 /** Adds up a table in bounded statements, and notes the holders that have deliveries. */
 function* addUp(
@@ -38,6 +40,33 @@ function* addUp(
     after = span.last;
     yield* breathe();
   } while (after && !isOver());
+}
+
+function isReadable(changes: string): boolean {
+  try {
+    return (JSON.parse(changes) as unknown[][]).every(
+      (change) => change.length === 4 && change.every(Number.isInteger),
+    );
+  } catch {
+    return false;
+  }
+}
+
+/** An unreadable row is deleted. The figures are then corrected like any that have drifted. */
+export function* examineUsageLog(
+  tx: Transaction,
+  after: Id | undefined,
+): Work<{ damage: Damage[]; next: Id | undefined }> {
+  const rows = yield* tx.rows(
+    { id: column.id, changes: column.text },
+    sql`SELECT id, changes FROM spoolgc_usage_log WHERE ${within({ after, last: undefined }, 'id')} ORDER BY id LIMIT ${LOG_ROWS_PER_STEP}`,
+  );
+  const damaged = rows.filter(({ changes }) => !isReadable(changes)).map(({ id }) => id);
+  const mend = (own: Transaction) => own.write(byIds('spoolgc_usage_log', 'id', damaged).remove);
+  return {
+    damage: [{ kind: 'log-row', count: damaged.length, mend }],
+    next: rows[LOG_ROWS_PER_STEP - 1]?.id,
+  };
 }
 
 function* recoverHolder(tx: Transaction, id: number, delivers: boolean): Work<void> {
