@@ -81,6 +81,14 @@ describe.each(engines)('$name', (engine) => {
     expect(figures).toContainEqual({ messages: 1, bytes: 5 });
   });
 
+  test("it collects even if the lease's row has been deleted", async () => {
+    const { store, db } = await twoSubscribers(engine);
+    await makeGarbage(store, 1);
+    await db.query('DELETE FROM spoolgc_store_owner');
+    store.startCollector();
+    await drained(db);
+  });
+
   test("an application's collector collects, and after close nothing keeps the process alive", async () => {
     const { store, db } = await twoSubscribers(engine);
     await makeGarbage(store, 3);

@@ -1,6 +1,9 @@
 import { formatId, newId } from '../core/ids.js';
 import { SECOND, sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
+import { onConflictKeep } from '../db/dialect.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
 import { claimLease, giveUpLease, readOwner, type Candidate } from '../store/lease.js';
 import { errorFields, type Logger } from './logger.js';
 
@@ -8,6 +11,15 @@ import { errorFields, type Logger } from './logger.js';
 export const LEASE_DURATION = 16 * SECOND;
 const RENEW_EVERY = 4 * SECOND;
 const STANDBY_POLL = 0.5 * SECOND;
+
+/** Without the row nobody could ever take the lease, and every daemon would stand by, looking healthy. */
+function restoreLeaseRow(tx: Transaction): Work<void> {
+  return tx.insert(
+    'spoolgc_store_owner (singleton, acquired_at, expires_at)',
+    [[1, 0, 0]],
+    onConflictKeep('singleton'),
+  );
+}
 
 export type Role = 'starting' | 'owner' | 'standby' | 'cut off';
 
@@ -67,6 +79,7 @@ export class Ownership {
       return;
     }
     this.endTerm();
+    if (mayTry && !stop.aborted) await this.db.autocommit(restoreLeaseRow);
     if (this.role !== 'standby') this.logger.info({ owner: owner?.engineId }, 'standing by');
     this.role = 'standby';
   }
