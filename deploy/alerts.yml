@@ -19,6 +19,14 @@ groups:
         annotations:
           summary: A replica or flow control has held the collector back for long. Run spoolgc report.
 
+      - alert: SpoolgcJobFailing
+        expr: max by (job) (spoolgc_failing_jobs) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A job such as expiry or retention is failing. Run spoolgc report.
+
       - alert: SpoolgcDaemonAbsent
         expr: max by (job) (present_over_time(spoolgc_database_up[1d])) unless max by (job) (spoolgc_database_up)
         for: 5m

@@ -99,3 +99,16 @@ tests:
         exp_alerts:
           - exp_labels: { job: shop, severity: critical }
             exp_annotations: { summary: The last check found damage. Run spoolgc check. }
+
+  - interval: 1m
+    input_series:
+      - series: spoolgc_failing_jobs{job="shop"}
+        values: 1 0 1x30
+    alert_rule_test:
+      - alertname: SpoolgcJobFailing
+        eval_time: 10m
+      - alertname: SpoolgcJobFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning }
+            exp_annotations: { summary: A job such as expiry or retention is failing. Run spoolgc report. }

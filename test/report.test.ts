@@ -38,6 +38,47 @@ async function busyStore(engine) {
 }
 
 describe.each(engines)('$name', (engine) => {
+  test('a job that fails raises an alarm until it succeeds', async () => {
+    const { store, db } = await freshStore(engine);
+    const failing = async () => (await store.report()).alarms.filter(({ kind }) => kind === 'failing');
+    await db.query('ALTER TABLE spoolgc_idempotency_keys RENAME TO aside');
+    await expect(store.runJob('tidy')).rejects.toThrow();
+    expect(await failing()).toMatchObject([
+      { message: expect.stringMatching(/^The last tidy failed: /), command: 'run tidy' },
+    ]);
+    await db.query('ALTER TABLE aside RENAME TO spoolgc_idempotency_keys');
+    await store.runJob('tidy');
+    expect(await failing()).toEqual([]);
+  });
+
+  test("in a large store a holder's oldest message counts while it is leased, and no longer once it is done", async () => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('a', { topic: 't' });
+    await store.publish('t', { body: 'old' });
+    await db.query('UPDATE spoolgc_spool SET created_at = created_at - 3 * 86400000');
+    const leased = await store.receive('a', { lease: '1h' });
+    await store.publish('t', { body: 'new' });
+    await store.runJob('sample');
+    // The usage figures alone decide whether a store is large.
+    await db.query('INSERT INTO spoolgc_usage_totals VALUES (0, 20000, 0, 0)');
+    expect(await store.report()).toMatchObject({
+      exact: false,
+      verdict: expect.stringContaining('3 days old'),
+    });
+    await store.ack(leased);
+    expect((await store.report()).verdict).not.toContain('3 days old');
+  });
+
+  test('why says that a subscription is paused', async () => {
+    const { store } = await freshStore(engine);
+    await store.subscribe('a', { topic: 't' });
+    const { id } = await store.publish('t', { body: 'x' });
+    await store.broker.pause('a');
+    expect((await store.why(id)).steps[0]).toBe(
+      'a is paused; once resumed, it must receive and acknowledge it.',
+    );
+  });
+
   test('the report says who holds what, in which state, and changes nothing', async () => {
     const { store, db } = await busyStore(engine);
     const before = await contentsOf(db);

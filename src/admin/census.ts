@@ -27,6 +27,8 @@ export interface Count extends Record<Exclude<Standing, 'held'>, number> {
   exclusiveBytes: number;
   /** Milliseconds since 1970. */
   oldest: number | undefined;
+  /** Of a holder: the lowest id among its messages. */
+  firstId?: Id;
 }
 
 export interface Census {
@@ -70,9 +72,15 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
         GROUP BY topic, holders, only_holder`,
   );
   const references = yield* tx.rows(
-    { ...SUMS, topic: column.text, holder_id: column.int, standing: column.oneOf<Standing>() },
+    {
+      ...SUMS,
+      topic: column.text,
+      holder_id: column.int,
+      standing: column.oneOf<Standing>(),
+      first_id: column.id,
+    },
     sql`SELECT s.topic, r.holder_id, ${standingAt(yield* readClock(tx))} AS standing,
-          COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest
+          COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest, MIN(s.id) AS first_id
         FROM ${onPrimaryKey('spoolgc_spool', 's')} ${JOIN_IN_ORDER} ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = s.id
         WHERE ${within(span, 's.id')} GROUP BY s.topic, r.holder_id, standing`,
   );
@@ -117,6 +125,7 @@ class CensusTaker {
     for (const group of references) {
       const holder = countOf(this.holders, group.holder_id);
       addSums(holder, group);
+      if (holder.firstId === undefined || group.first_id < holder.firstId) holder.firstId = group.first_id;
       if (group.standing === 'held') continue;
       holder[group.standing] += group.messages;
       countOf(this.topics, group.topic)[group.standing] += group.messages;

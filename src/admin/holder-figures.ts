@@ -1,3 +1,4 @@
+import { idBytes } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { list, sql } from '../db/sql.js';
@@ -16,7 +17,7 @@ const MOST_SUSPENDED_COUNTED = 1_000;
 
 /** Figures that need a scan are undefined until there has been one. */
 export type Figures = Pick<Count, 'messages' | 'bytes'> &
-  Partial<Omit<Count, 'messages' | 'bytes' | 'oldest'>> & { oldestAt?: string | undefined };
+  Partial<Omit<Count, 'messages' | 'bytes' | 'oldest' | 'firstId'>> & { oldestAt?: string | undefined };
 
 export type HolderReport = Figures & {
   name: string;
@@ -29,6 +30,7 @@ export type HolderReport = Figures & {
 };
 
 export function figuresOf({ oldest, ...count }: Count): Figures {
+  delete count.firstId;
   return { ...count, oldestAt: oldest === undefined ? undefined : isoTime(oldest) };
 }
 
@@ -38,6 +40,11 @@ function* probe(tx: Transaction, holderId: number, sampled: Count | undefined): 
     (state) => sql`SELECT (SELECT s.created_at FROM spoolgc_spool s
       WHERE s.id = (SELECT t.message_id ${backlogQuery({ holderId, state, limit: 1 })})) AS created_at`,
   );
+  // A lease or a retry moves a message to the back of the index, and one that is stuck so is often the oldest.
+  if (sampled?.firstId !== undefined) {
+    firsts.push(sql`SELECT s.created_at FROM spoolgc_spool s JOIN spoolgc_refs r ON r.message_id = s.id
+      WHERE s.id = ${idBytes(sampled.firstId)} AND r.holder_id = ${holderId}`);
+  }
   const suspendedOnes = backlogQuery({ holderId, state: 'suspended', limit: MOST_SUSPENDED_COUNTED });
   const { oldest, suspended } = yield* tx.onlyRow(
     { oldest: column.optionalInt, suspended: column.int },

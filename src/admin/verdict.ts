@@ -3,7 +3,7 @@ import { counted, formatDuration, formatSize } from '../core/units.js';
 import type { Report } from './report.js';
 
 export interface Alarm {
-  kind: 'moved' | 'stalled' | 'paused' | 'damage' | 'suspended' | 'rejected';
+  kind: 'moved' | 'stalled' | 'paused' | 'failing' | 'damage' | 'suspended' | 'rejected';
   message: string;
   /** The words after `spoolgc` of the command to run next. */
   command: string;
@@ -40,7 +40,7 @@ export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts
   return `${holder.name} holds ${amount}${age ? `; its oldest message is ${age} old` : ''}.`;
 }
 
-export function alarmsOf({ collector, lastCheck, holders, movedTo, broker }: Facts): Alarm[] {
+export function alarmsOf({ collector, lastCheck, holders, movedTo, broker, runs }: Facts): Alarm[] {
   if (movedTo !== undefined) {
     return [
       {
@@ -58,6 +58,11 @@ export function alarmsOf({ collector, lastCheck, holders, movedTo, broker }: Fac
       command: 'report --watch',
     });
   if (collector.problem) alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
+  // Passes go on while expiry or retention fails, and the store grows all the same.
+  for (const { job, error } of runs) {
+    if (error !== undefined && job !== 'rollup' && job !== 'purge')
+      alarms.push({ kind: 'failing', message: `The last ${job} failed: ${error}`, command: `run ${job}` });
+  }
   if (lastCheck && lastCheck.findings > 0) {
     alarms.push({
       kind: 'damage',

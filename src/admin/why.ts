@@ -53,6 +53,7 @@ const HOLDING = {
   name: column.optionalText,
   kind: column.nullable(column.oneOf<HolderKind>()),
   removed: column.flag,
+  paused: column.flag,
 };
 
 function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings): string {
@@ -68,7 +69,7 @@ function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings
   const time = isoTime(held.available_at);
   const need = {
     held: 'must release it',
-    ready: 'must receive and acknowledge it',
+    ready: `${held.paused ? 'is paused; once resumed, it ' : ''}must receive and acknowledge it`,
     leased: `has it leased until ${time}, and must acknowledge it`,
     delayed: `${held.attempts > 0 ? 'retries' : 'gets'} it at ${time}, and must acknowledge it`,
     blocked: `must first finish the earlier messages with the ordering key ${JSON.stringify(held.ordering_key)}`,
@@ -96,7 +97,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   );
   const references = yield* tx.rows(
     HOLDING,
-    sql`SELECT r.*, ${standingAt(yield* readClock(tx))} AS standing, h.name, h.kind, h.live_name IS NULL AS removed
+    sql`SELECT r.*, ${standingAt(yield* readClock(tx))} AS standing, h.name, h.kind, h.live_name IS NULL AS removed, h.paused
         FROM ${onPrimaryKey('spoolgc_refs', 'r')} LEFT JOIN spoolgc_holders h ON h.id = r.holder_id
         WHERE r.message_id = ${key} ORDER BY r.holder_id`,
   );

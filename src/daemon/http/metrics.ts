@@ -72,6 +72,11 @@ function storeMetrics(report: Report): [string, string, Series][] {
       '1 if no pass has succeeded lately, for the schedule.',
       one(Number(collector.problem !== undefined)),
     ],
+    [
+      'failing_jobs',
+      'Jobs other than rollup and purge whose last run failed.',
+      one(report.alarms.filter(({ kind }) => kind === 'failing').length),
+    ],
     ['last_pass_timestamp_seconds', 'When a pass last succeeded.', one(seconds(collector.lastPassAt))],
     ['check_findings', 'Damage that the last check found.', one(lastCheck?.findings)],
     ['last_check_timestamp_seconds', 'When the last check ended.', one(seconds(lastCheck?.at))],
