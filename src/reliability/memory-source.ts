@@ -3,13 +3,16 @@ import { SECOND, settlesWithin } from '../core/time.js';
 import { Delivery, type Ending } from '../delivery/delivery.js';
 import { retryDelay } from '../delivery/settle.js';
 import type { Exchanged, Source } from '../delivery/source.js';
-import type { Context } from '../store/context.js';
+import { Context } from '../store/context.js';
+import { holdersNamed } from '../store/holders.js';
 import { MemoryQueue } from './memory-queue.js';
 import type { Claim } from './memory.js';
 import type { Writer } from './writer.js';
 
 /** How often a worker that is busy with memory looks at a database that had nothing, in milliseconds. */
 const STORED_POLL = 100;
+/** How long a pause by another process can go unnoticed. */
+const PAUSE_POLL = SECOND;
 /** How long a stopping worker waits for its spills. They are written even so. */
 const SPILL_GRACE = 2 * SECOND;
 
@@ -63,6 +66,7 @@ export class MemorySource implements Source {
   private storedHadWork = false;
   private isMemoryOwed = false;
   private isClosed = false;
+  private pauseLook = { at: performance.now(), version: Context.routingVersion };
 
   constructor(
     private readonly store: Context,
@@ -79,6 +83,9 @@ export class MemorySource implements Source {
       if (delivery.inMemory) this.end(delivery, ending);
       else storedEndings.set(delivery, ending);
     }
+    const { at, version } = this.pauseLook;
+    const mayBePaused = version !== Context.routingVersion || performance.now() >= at + PAUSE_POLL;
+    if (mayBePaused && wanted > 0 && this.queue.hasDue) await this.spillIfPaused();
     const isEarly = performance.now() < this.storedTurnAt;
     const isMemoryTurn = this.queue.hasDue && (isEarly || this.isMemoryOwed);
     const wasInMemory = storedEndings.size === 0 && (isMemoryTurn || (isEarly && ended.size > 0));
@@ -115,6 +122,15 @@ export class MemorySource implements Source {
     const left = this.queue.leave(this.onDue);
     for (const claim of left) spill(this.store, this.writer, claim);
     if (this.writer.promised > 0) await settlesWithin(this.writer.catchUp(), SPILL_GRACE);
+  }
+
+  private async spillIfPaused(): Promise<void> {
+    const version = Context.routingVersion;
+    // A database that is down must not stop memory.
+    const holders = await this.store.db.read((tx) => holdersNamed(tx, this.subscription)).catch(() => []);
+    this.pauseLook = { at: performance.now(), version };
+    if (this.isClosed || !holders.some(({ paused }) => paused)) return;
+    for (const claim of this.queue.takeAll()) spill(this.store, this.writer, claim);
   }
 
   private async askStored(ended: ReadonlyMap<Delivery, Ending>, wanted: number): Promise<Exchanged> {

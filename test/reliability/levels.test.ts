@@ -64,6 +64,22 @@ describe.each(engines)('$name', (engine) => {
     },
   );
 
+  test('a pause also stops what waits in memory, which is written and comes after the resume', async () => {
+    const { store, stored, collect } = await storeAt(engine, 'express');
+    let open;
+    let hasBegun = false;
+    const gate = new Promise((resolve) => (open = resolve));
+    const a = collect('a', () => ((hasBegun = true), gate));
+    for (const body of ['1', '2', '3']) await store.publish('t', { body });
+    await expect.poll(() => hasBegun).toBe(true);
+    await store.broker.pause('a');
+    open();
+    await expect.poll(stored).toBe(2);
+    expect([...a]).toEqual(['1']);
+    await store.broker.resume('a');
+    await got(a).toEqual(['1', '2', '3']);
+  });
+
   test('a delivery in memory is retried, then suspended in the database under its id, once for all subscribers', async () => {
     const settings = { retry: { attempts: 3, delay: '5ms' } };
     const { store, db, stored, collect } = await storeAt(engine, 'express', {
