@@ -1,6 +1,6 @@
 import { checkCount, checkFields, checkName, invalid, optional } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
-import { messageOf, SpoolgcError } from '../core/errors.js';
+import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { SECOND } from '../core/time.js';
 import type { Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
@@ -12,11 +12,11 @@ import { inBatches } from '../delivery/in-batches.js';
 import { subscribe, type RetryOptions } from '../delivery/subscribe.js';
 import { define, findDefinition, undefine, type Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
-import { holdersNamed, subscriptionNamed, updateHolder } from '../store/holders.js';
+import { holdersNamed, subscriptionNamed, updateHolder, type Holder } from '../store/holders.js';
 import { joinLines, SEQUENCE } from '../store/lines.js';
 import { updateReferences } from '../store/references.js';
 import { CALL_TOPIC } from './calls.js';
-import { dropWrapper, installWrapper, readParameters } from './routines.js';
+import { dropWrapper, installWrapper, readParameters, tryWrapper } from './routines.js';
 
 export interface ActivateOptions {
   /** On MySQL: the stored procedure. By default it has the activation's name. */
@@ -117,6 +117,17 @@ async function lineUpBacklog(store: Context, holderId: number): Promise<void> {
   );
 }
 
+/** Such a backlog stands in the lines of its keys, where the one line of a sequence would overtake it. */
+function* refuseKeyedBacklog(tx: Transaction, { id, name }: Holder): Work<void> {
+  const keyed = sql`SELECT 1 FROM spoolgc_order_lines WHERE holder_id = ${id} AND ordering_key <> ${SEQUENCE} LIMIT 1`;
+  if (!(yield* tx.row({}, keyed))) return;
+  throw new SpoolgcError(
+    'SUBSCRIPTION_CONFLICT',
+    `Subscription ${quoted(name)} has a backlog with ordering keys, which a single sequence would put out of order.`,
+    'Activate it with maxReaders: 2 (--max-readers 2) or more, which keeps the order of each key, at least until it is empty.',
+  );
+}
+
 /** Binds a subscription to a procedure or a statement. Without one of that name, it makes one for `spoolgc_call`. */
 export async function activate(
   store: Context,
@@ -141,14 +152,18 @@ export async function activate(
   const existing = (await db.read((tx) => holdersNamed(tx, name))).find(
     ({ kind }) => kind === 'subscription',
   );
-  const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
-  if (db.engine === 'mysql' && JSON.stringify(earlier) !== JSON.stringify(definition)) {
-    await db.autocommit(function* (tx) {
-      if ((earlier?.runAs ?? options.runAs) !== undefined) yield* dropWrapper(tx, name);
-      yield* installWrapper(tx, name, definition);
-    });
-  }
   const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
+  // A service's messages are in line already, one line for each conversation.
+  const inSequence = definition.maxReaders === 1 && !topic.startsWith('service:');
+  if (inSequence && existing && !existing.in_sequence)
+    await db.read((tx) => refuseKeyedBacklog(tx, existing));
+  const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
+  const changesWrapper =
+    db.engine === 'mysql' &&
+    (earlier?.runAs ?? options.runAs) !== undefined &&
+    JSON.stringify(earlier) !== JSON.stringify(definition);
+  // Whatever can be refused comes before the wrapper is replaced, since the running activation calls it.
+  if (changesWrapper) await tryWrapper(db, name, definition);
   await subscribe(store, name, {
     ...settings,
     topic,
@@ -156,9 +171,13 @@ export async function activate(
     lease: lease ?? settings.lease,
     update: true,
   });
+  if (changesWrapper) {
+    await db.autocommit(function* (tx) {
+      yield* dropWrapper(tx, name);
+      yield* installWrapper(tx, name, definition);
+    });
+  }
 
-  // A service's messages are in line already, one line for each conversation.
-  const inSequence = definition.maxReaders === 1 && !topic.startsWith('service:');
   const holderId = await store.reroute({}, (tx) => setSequence(tx, name, inSequence));
   if (inSequence) await lineUpBacklog(store, holderId);
   await db.transaction(function* (tx) {

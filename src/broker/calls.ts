@@ -6,6 +6,7 @@ import { quoted } from '../core/errors.js';
 import type { Delivery } from '../delivery/delivery.js';
 import { PermanentFailure } from '../delivery/settle.js';
 import type { Definitions, Parameter } from '../store/catalogue.js';
+import { isEnding } from './dialog.js';
 import { wrapperName } from './routines.js';
 
 // Turns a message into a call. What comes from the message is only ever bound as a value.
@@ -23,6 +24,15 @@ function factsOf(delivery: Delivery, body: Buffer): Record<string, unknown> {
     message_type: properties.messageType ?? null,
     conversation: topic.startsWith('service:') ? properties.conversation : undefined,
   };
+}
+
+/** The end of a conversation has no arguments. A target that can tell it by its `message_type` gets NULL for each. */
+function isNoticeFor(parameters: readonly string[], { topic, properties }: Delivery): boolean {
+  return (
+    topic.startsWith('service:') &&
+    isEnding(String(properties.messageType)) &&
+    parameters.includes('message_type')
+  );
 }
 
 /** Numbers keep all their digits, which a BIGINT or a DECIMAL needs. */
@@ -50,7 +60,12 @@ function valuesFor(parameters: readonly Parameter[], delivery: Delivery, body: B
   const factFor = ({ name }: Parameter) => facts.get(name.toLowerCase());
   const open = parameters.filter((parameter) => factFor(parameter) === undefined && !parameter.isOutput);
   const isCall = delivery.topic.startsWith(CALL_TOPIC);
-  const given = !isCall && open.length <= 1 ? open.map(() => body) : argumentsIn(body);
+  const isNotice = isNoticeFor(
+    parameters.map(({ name }) => name.toLowerCase()),
+    delivery,
+  );
+  const given =
+    !isCall && open.length <= 1 ? open.map(() => body) : isNotice ? open.map(() => null) : argumentsIn(body);
   const named = new Map(
     Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]),
   );
@@ -89,10 +104,16 @@ export async function callProcedure(
     bindable(value, (digits) => digits),
   );
   const routine = runAs === undefined ? escapeId(procedure) : wrapperName(name);
-  const places = parameters.map(({ isOutput, type }) =>
-    isOutput ? '@spoolgc_output' : /^bit/i.test(type) ? 'CAST(? AS UNSIGNED)' : '?',
-  );
-  const bound = values.filter((_, index) => !parameters[index]?.isOutput) as (string | Buffer | null)[];
+  const places: string[] = [];
+  const bound: (string | Buffer | null)[] = [];
+  for (const [index, { isOutput, isBothWays, type }] of parameters.entries()) {
+    const place = /^bit/i.test(type) ? 'CAST(? AS UNSIGNED)' : '?';
+    const variable = `@spoolgc_p${index}`;
+    const value = values[index] as string | Buffer | null;
+    if (isBothWays) await connection.execute(`SET ${variable} = ${place}`, [value]);
+    else if (!isOutput) bound.push(value);
+    places.push(isOutput || isBothWays ? variable : place);
+  }
 
   await connection.query('SAVEPOINT spoolgc_call');
   const failure = await connection.execute(`CALL ${routine}(${places.join(', ')})`, bound).then(
@@ -105,7 +126,9 @@ export async function callProcedure(
     // Trying again would repeat whatever it has committed.
     const message =
       'The procedure ended the transaction itself, by COMMIT, ROLLBACK or DDL. What it committed has taken effect, and it is not retried.';
-    throw new PermanentFailure(message, { cause: failure });
+    throw new PermanentFailure(failure ? `${message} It failed with: ${failure.message}` : message, {
+      cause: failure,
+    });
   });
   if (failure) throw failure;
 }
@@ -142,6 +165,11 @@ export async function runStatement(
   };
   if (delivery.topic.startsWith(CALL_TOPIC)) {
     run(argumentsIn(body));
+    return;
+  }
+  const names = statement.match(/(?<=[:@$])\w+/g) ?? [];
+  if (isNoticeFor(names, delivery)) {
+    run(Object.fromEntries(names.map((name) => [name, null])));
     return;
   }
   // A statement that asks only for facts takes any body.

@@ -14,7 +14,7 @@ import { definitionOf } from '../store/catalogue.js';
 import { readClock } from '../store/clock.js';
 import { Context } from '../store/context.js';
 import { checkAccepts } from './conversations.js';
-import { arrive, routeQueue, type Envelope, type Said } from './dialog.js';
+import { arrive, isEnding, routeQueue, type Envelope, type Said } from './dialog.js';
 import { insertEndpoint, isInitiator, NEVER, readEndpoints } from './endpoints.js';
 
 /** An outage of any length suspends nothing. */
@@ -31,13 +31,13 @@ async function checkStillLeased(source: Database, { lease }: Delivery): Promise<
   if (!stands) throw leaseLost([lease], 'Another daemon has forwarded it.');
 }
 
-/** In the far store. The endpoint's count of what it has received makes a repeat harmless. */
+/** In the far store; false if that lacks the conversation. The endpoint's count makes a repeat harmless. */
 function* accept(
   tx: Transaction,
   envelope: Envelope,
   said: Said,
   confirmFirst: () => Promise<void>,
-): Work<void> {
+): Work<boolean> {
   const { handle, number, from, to, contract } = envelope;
   const lock = () => readEndpoints(tx, [handle], FOR_UPDATE);
   let endpoint = (yield* lock()).get(handle);
@@ -60,6 +60,7 @@ function* accept(
     endpoint = (yield* lock()).get(handle);
   }
   if (endpoint) yield* arrive(tx, endpoint, number, said);
+  return endpoint !== undefined;
 }
 
 /** Moves the messages for a service that lives in another store there, in order for each conversation. */
@@ -86,7 +87,15 @@ export function startForwarder(
       contentType: delivery.contentType,
       properties,
     };
-    await far.db.transaction((tx) => accept(tx, envelope, said, () => checkStillLeased(store.db, delivery)));
+    const isKnown = await far.db.transaction((tx) =>
+      accept(tx, envelope, said, () => checkStillLeased(store.db, delivery)),
+    );
+    // An endpoint is collected only after our end has reached it, so only that can rightly find it gone.
+    if (!isKnown && !isEnding(envelope.type)) {
+      throw new PermanentFailure(
+        "The route's store does not know the conversation. Was the route changed, or that store restored from a backup?",
+      );
+    }
     far.wakeups.wake([envelope.to]);
   }
   const worker = work(store, routeQueue(service), forward, {

@@ -88,6 +88,8 @@ function* sendRows(tx: Transaction, rows: Row[], woken: Set<string>): Work<void>
     return;
   }
   if (first.topic !== undefined) throw invalid('The topic of a row for a conversation', first.topic, 'NULL');
+  if (first.idempotency_key !== undefined)
+    throw invalid('The idempotency_key of a row for a conversation', first.idempotency_key, 'NULL');
   const [handle, type, body = Buffer.alloc(0)] = [
     parseId(first.conversation),
     checkName(first.message_type, 'message_type'),

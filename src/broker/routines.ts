@@ -60,6 +60,21 @@ export function dropWrapper(tx: Transaction, activation: string): Work<void> {
   return tx.write(raw(`DROP PROCEDURE IF EXISTS ${wrapperName(activation)}`));
 }
 
+/** Fails as `installWrapper` would, and leaves the activation's own wrapper alone. */
+export async function tryWrapper(
+  db: Database,
+  activation: string,
+  definition: Definitions['activation'],
+): Promise<void> {
+  // No activation's name has a control character.
+  const trial = `${activation}\n`;
+  try {
+    await db.autocommit((tx) => installWrapper(tx, trial, definition));
+  } finally {
+    await db.autocommit((tx) => dropWrapper(tx, trial));
+  }
+}
+
 /** `procedure` may be `database.name`. */
 export function* readParameters(tx: Transaction, procedure: string): Work<Parameter[]> {
   const [name = '', schema, ...more] = procedure.split('.').reverse();
@@ -86,7 +101,8 @@ export function* readParameters(tx: Transaction, procedure: string): Work<Parame
   return rows.map(({ name: parameter, mode, type, charset }) => ({
     name: parameter,
     type: charset ? TEXT : type,
-    isOutput: mode !== 'IN',
+    isOutput: mode === 'OUT',
+    ...(mode === 'INOUT' && { isBothWays: true }),
   }));
 }
 

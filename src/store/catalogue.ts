@@ -12,7 +12,10 @@ export interface Parameter {
   name: string;
   /** As SQL declares it. */
   type: string;
+  /** OUT: it takes no argument. */
   isOutput: boolean;
+  /** INOUT: it takes its argument through a variable. */
+  isBothWays?: boolean;
 }
 
 /** What an operator has declared, by kind. */

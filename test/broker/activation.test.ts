@@ -90,6 +90,18 @@ describe.each(engines)('$name', (engine) => {
     await expect.poll(effects).toEqual(range(20));
   });
 
+  test('a backlog with ordering keys is not put in sequence, where newer messages would overtake it', async () => {
+    const { store, activate } = await brokerStore(engine);
+    await store.subscribe('s', { topic: 't' });
+    await store.publish('t', { orderingKey: 'k' });
+    await expect(activate('s')).rejects.toMatchObject({ code: 'SUBSCRIPTION_CONFLICT' });
+    await activate('s', { maxReaders: 2 });
+    await store.ack(await store.receive('s'));
+    await activate('s');
+    await store.publish('t', { orderingKey: 'k' });
+    await expect(activate('s')).resolves.toMatchObject({ maxReaders: 1 });
+  });
+
   test.each([1, 4])(
     `with the daemon killed again and again, ${CALLS} calls take effect once each at maxReaders %d`,
     { timeout: 900_000 },
@@ -165,6 +177,32 @@ describe('mysql', () => {
     expect(await effects()).toEqual([1, 12]);
   });
 
+  test('a procedure that rolls back and signals keeps the text of its error', async () => {
+    const { store, db, queueCalls } = await brokerStore(mysql);
+    await db.query(`CREATE PROCEDURE tidy(n INT, note TEXT) BEGIN
+                      DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;
+                      SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'out of stock'; END`);
+    await store.broker.activate('tidy');
+    await queueCalls('tidy', [1]);
+    startDaemonIn(store);
+    await expect
+      .poll(() => store.broker.events())
+      .toMatchObject([
+        { sqlState: '45000', text: expect.stringMatching(/transaction itself.*out of stock/) },
+      ]);
+  });
+
+  test('an INOUT parameter gets its own argument, never what the call before left in it', async () => {
+    const { store, db, queueCalls, effects } = await brokerStore(mysql);
+    await db.query(
+      'CREATE PROCEDURE both_ways(INOUT n INT, OUT result INT, INOUT note TEXT) BEGIN INSERT INTO effects (n) VALUES (n); SET n = 77, result = 78; END',
+    );
+    await store.broker.activate('both_ways');
+    await queueCalls('both_ways', [1, 2]);
+    startDaemonIn(store);
+    await expect.poll(effects).toEqual([1, 2]);
+  });
+
   test('spoolgc_call takes arguments by place or name, a lone parameter gets a body, and a mismatch is named', async () => {
     const { store, db, activate, effects } = await brokerStore(mysql);
     await activate('note');
@@ -210,6 +248,9 @@ describe('mysql', () => {
     await expect(store.broker.activate('who', { runAs: 'mistyped@localhost' })).rejects.toThrow();
     expect(await db.query("SELECT user FROM mysql.user WHERE user = 'mistyped'")).toEqual([]);
     await store.broker.activate('who', { runAs: 'clerk@localhost', retry: { attempts: 1 } });
+    // A change that is refused leaves the activation as it was.
+    for (const change of [{ runAs: 'mistyped@localhost' }, { retry: { attempts: 0 } }])
+      await expect(store.broker.activate('who', change)).rejects.toThrow();
     await queueCalls('who', [1, 2]);
     startDaemonIn(store);
     await expect.poll(() => store.broker.events()).toMatchObject([{ errorNumber: 1142, procedure: 'who' }]);

@@ -1,4 +1,5 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { startForwarder } from '../../src/broker/forwarding.js';
 import { moveInbox } from '../../src/broker/inbox.js';
 import { linesOf, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
@@ -146,6 +147,71 @@ describe.each(engines)('$name', (engine) => {
     expect(await broker.rejected()).toMatchObject([
       { conversation, error: expect.stringContaining('does not let the target send') },
     ]);
+  });
+
+  test('a row for a conversation is set aside if it has an idempotency key, which would not be honoured', async () => {
+    const { store, db, broker } = await withServices(engine);
+    await db.query(
+      "INSERT INTO spoolgc_inbox (conversation, message_type, idempotency_key) VALUES (?, 'Note', 'once')",
+      [await broker.begin(ORDERING)],
+    );
+    await moveInbox(store.context);
+    expect(await broker.rejected()).toMatchObject([{ error: expect.stringContaining('idempotency_key') }]);
+  });
+
+  test("a service's activation hears of an end, though a notice has no arguments", async () => {
+    const { store, db, broker } = await withServices(engine);
+    await db.query('CREATE TABLE calls (kind VARCHAR(20), item INT, amount INT)');
+    const insert = 'INSERT INTO calls VALUES (:message_type, :item, :amount)';
+    if (engine === mysql)
+      await db.query(
+        `CREATE PROCEDURE warehouse(message_type TEXT, item INT, amount INT) ${insert.replaceAll(':', '')}`,
+      );
+    await broker.activate('warehouse', engine === mysql ? {} : { statement: insert });
+    for (const error of [undefined, 'cancelled']) {
+      const mine = await broker.begin(ORDERING);
+      if (!error) await broker.send(mine, { type: 'Order', body: '{"item": 7, "amount": 2}' });
+      await broker.end(mine, { error });
+    }
+    startDaemonIn(store);
+    await expect
+      .poll(() => db.query('SELECT * FROM calls ORDER BY LOWER(kind)'))
+      .toEqual([
+        { kind: 'Order', item: 7, amount: 2 },
+        { kind: 'spoolgc:end', item: null, amount: null },
+        { kind: 'spoolgc:error', item: null, amount: null },
+      ]);
+  });
+
+  test('a message is suspended, not dropped, if its route leads to a store that lacks its conversation', async () => {
+    const shop = await withServices(sqlite, ['shop']);
+    const [right, wrong] = [
+      await withServices(engine, ['warehouse']),
+      await withServices(engine, ['warehouse']),
+    ];
+    await shop.broker.route('warehouse', right.db.address);
+    await right.broker.route('shop', shop.db.address);
+    const mine = await shop.broker.begin(ORDERING);
+    async function forwardTo({ db }, check) {
+      const forwarder = startForwarder(shop.store.context, 'warehouse', db.address).on(
+        'error',
+        () => undefined,
+      );
+      try {
+        await expect.poll(() => shop.db.query('SELECT state FROM spoolgc_refs')).toEqual(check);
+      } finally {
+        await forwarder.stop();
+        await forwarder.closeRoute();
+      }
+    }
+    await shop.broker.send(mine, { type: 'Order', body: '1' });
+    await forwardTo(right, []);
+    await shop.broker.send(mine, { type: 'Order', body: '2' });
+    await forwardTo(wrong, [{ state: 'suspended' }]);
+
+    await shop.store.resume({ all: true });
+    await forwardTo(right, []);
+    expect(await right.heard('warehouse')).toMatchObject([{ body: '1' }, { body: '2' }]);
   });
 });
 
