@@ -1,22 +1,18 @@
 import { checkCount, checkFields, checkName, invalid, optional } from '../core/arguments.js';
-import { sumOf } from '../core/collections.js';
-import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { messageOf, SpoolgcError } from '../core/errors.js';
 import { SECOND } from '../core/time.js';
 import type { Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { raw, sql } from '../db/sql.js';
-import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { inBatches } from '../delivery/in-batches.js';
 import { subscribe, type RetryOptions } from '../delivery/subscribe.js';
 import { define, findDefinition, undefine, type Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
-import { holdersNamed, subscriptionNamed, updateHolder, type Holder } from '../store/holders.js';
-import { joinLines, SEQUENCE } from '../store/lines.js';
-import { updateReferences } from '../store/references.js';
+import { holdersNamed } from '../store/holders.js';
 import { CALL_TOPIC } from './calls.js';
+import { serviceTopic } from './dialog.js';
 import { dropWrapper, installWrapper, readParameters, tryWrapper } from './routines.js';
+import { setSequence } from './sequence.js';
 
 export interface ActivateOptions {
   /** On MySQL: the stored procedure. By default it has the activation's name. */
@@ -76,58 +72,6 @@ async function targetOf(db: Database, name: string, { procedure, statement, runA
   };
 }
 
-/** Puts a backlog that was published before the activation in line, ahead of all that comes later. */
-async function lineUpBacklog(store: Context, holderId: number): Promise<void> {
-  const lined: number[] = [];
-  const unordered = {
-    holderId,
-    state: 'queued',
-    only: sql`t.ordering_key IS NULL AND t.lease_token = 0`,
-  } as const;
-  await inBatches(
-    store,
-    {},
-    function* () {
-      return [unordered];
-    },
-    function* (tx, locked) {
-      const waiting = locked.filter(
-        (one) => one.state === 'queued' && one.ordering_key === undefined && one.lease_token === 0,
-      );
-      waiting.sort((a, b) => a.available_at - b.available_at || (a.message_id < b.message_id ? -1 : 1));
-      const first = sumOf(lined, (count) => count) + 1;
-      const places = waiting.map((one, index) => ({
-        ...one,
-        state: 'parked',
-        ordering_key: SEQUENCE,
-        line_position: first + index,
-      }));
-      for (const { message_id, line_position } of places) {
-        yield* updateReferences(
-          tx,
-          holderId,
-          [message_id],
-          sql`state = 'parked', ordering_key = ${SEQUENCE}, line_position = ${line_position}`,
-        );
-      }
-      yield* joinLines(tx, places);
-      // A batch that runs again only leaves a gap in the positions.
-      lined.push(places.length);
-    },
-  );
-}
-
-/** Such a backlog stands in the lines of its keys, where the one line of a sequence would overtake it. */
-function* refuseKeyedBacklog(tx: Transaction, { id, name }: Holder): Work<void> {
-  const keyed = sql`SELECT 1 FROM spoolgc_order_lines WHERE holder_id = ${id} AND ordering_key <> ${SEQUENCE} LIMIT 1`;
-  if (!(yield* tx.row({}, keyed))) return;
-  throw new SpoolgcError(
-    'SUBSCRIPTION_CONFLICT',
-    `Subscription ${quoted(name)} has a backlog with ordering keys, which a single sequence would put out of order.`,
-    'Activate it with maxReaders: 2 (--max-readers 2) or more, which keeps the order of each key, at least until it is empty.',
-  );
-}
-
 /** Binds a subscription to a procedure or a statement. Without one of that name, it makes one for `spoolgc_call`. */
 export async function activate(
   store: Context,
@@ -153,10 +97,7 @@ export async function activate(
     ({ kind }) => kind === 'subscription',
   );
   const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
-  // A service's messages are in line already, one line for each conversation.
-  const inSequence = definition.maxReaders === 1 && !topic.startsWith('service:');
-  if (inSequence && existing && !existing.in_sequence)
-    await db.read((tx) => refuseKeyedBacklog(tx, existing));
+
   const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
   const changesWrapper =
     db.engine === 'mysql' &&
@@ -178,8 +119,8 @@ export async function activate(
     });
   }
 
-  const holderId = await store.reroute({}, (tx) => setSequence(tx, name, inSequence));
-  if (inSequence) await lineUpBacklog(store, holderId);
+  // A service's messages are in line already, one line for each conversation.
+  await setSequence(store, name, definition.maxReaders === 1 && !topic.startsWith(serviceTopic('')));
   await db.transaction(function* (tx) {
     const slots = Array.from({ length: definition.maxReaders }, (_, slot) => [name, slot]);
     const present = yield* tx.rows({}, sql`SELECT 1 FROM spoolgc_reader_slots WHERE activation = ${name}`);
@@ -194,21 +135,12 @@ export async function activate(
   return { name, topic, ...definition };
 }
 
-function* setSequence(tx: Transaction, name: string, inSequence: boolean): Work<number> {
-  const { id } = yield* subscriptionNamed(tx, name);
-  yield* updateHolder(tx, id, sql`in_sequence = ${Number(inSequence)}`);
-  return id;
-}
-
 /** The subscription stays, with its messages. Whether there was such an activation. */
 export async function deactivate(store: Context, name: string): Promise<boolean> {
   const { db } = store;
   const definition = await db.read((tx) => findDefinition(tx, 'activation', name));
-  await store.reroute({}, function* (tx) {
-    yield* undefine(tx, 'activation', name);
-    for (const { id, in_sequence } of yield* holdersNamed(tx, name))
-      if (in_sequence) yield* updateHolder(tx, id, sql`in_sequence = 0`);
-  });
+  await setSequence(store, name, false);
+  await db.transaction((tx) => undefine(tx, 'activation', name));
   if (definition?.runAs !== undefined && db.engine === 'mysql')
     await db.autocommit((tx) => dropWrapper(tx, name));
   return definition !== undefined;

@@ -1,6 +1,5 @@
 import type { WriteOptions } from '../db/connection.js';
 import { setPaused } from '../delivery/pause.js';
-import {} from '../reliability/routes.js';
 import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { activate, type ActivateOptions, type Activation } from './activation.js';

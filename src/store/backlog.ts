@@ -35,7 +35,7 @@ export function readBacklog(tx: Transaction, range: BacklogRange): Work<Referenc
   return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)}`);
 }
 
-/** Shows `visit` the whole stretch, a page at a time. Call it in a snapshot. */
+/** Shows `visit` the whole stretch, a page at a time, without locks. */
 export function* visitBacklog(
   tx: Transaction,
   stretch: Stretch,
@@ -45,8 +45,8 @@ export function* visitBacklog(
   do {
     const page: Reference[] = yield* readBacklog(tx, { ...stretch, after, limit: VISITED_PER_PAGE });
     yield* visit(page);
-    yield* breathe();
     after = page[VISITED_PER_PAGE - 1];
+    if (after) yield* breathe();
   } while (after);
 }
 

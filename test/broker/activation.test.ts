@@ -90,16 +90,32 @@ describe.each(engines)('$name', (engine) => {
     await expect.poll(effects).toEqual(range(20));
   });
 
-  test('a backlog with ordering keys is not put in sequence, where newer messages would overtake it', async () => {
-    const { store, activate } = await brokerStore(engine);
+  test('a backlog keeps its order when one reader becomes several, and several become one', async () => {
+    const { store, db, activate } = await brokerStore(engine);
     await store.subscribe('s', { topic: 't' });
-    await store.publish('t', { orderingKey: 'k' });
-    await expect(activate('s')).rejects.toMatchObject({ code: 'SUBSCRIPTION_CONFLICT' });
-    await activate('s', { maxReaders: 2 });
-    await store.ack(await store.receive('s'));
+    const publish = async (...bodies) => {
+      for (const body of bodies) await store.publish('t', { body, orderingKey: /^[ab]/.exec(body)?.[0] });
+    };
+    const take = async () => {
+      const deliveries = await store.receive('s', { max: 10 });
+      await store.ack(deliveries);
+      return (await Promise.all(deliveries.map((delivery) => delivery.text()))).sort();
+    };
+
+    await publish('a1', 'a2', 'b1', 'a3', 'b2', 'free');
+    const [underWay] = await store.receive('s', { lease: 1 });
     await activate('s');
-    await store.publish('t', { orderingKey: 'k' });
-    await expect(activate('s')).resolves.toMatchObject({ maxReaders: 1 });
+    await expect(store.ack(underWay)).rejects.toMatchObject({ code: 'LEASE_LOST' });
+    await publish('a4', 'b3');
+    await expect.poll(take).toEqual(['a1']);
+    expect(await take()).toEqual(['a2']);
+
+    await activate('s', { maxReaders: 4 });
+    await publish('a5');
+    for (const round of [['a3', 'b1', 'free'], ['a4', 'b2'], ['a5', 'b3'], []])
+      expect(await take()).toEqual(round);
+    await store.purge();
+    expect(await leftoverRows(db)).toEqual({});
   });
 
   test.each([1, 4])(
