@@ -38,7 +38,6 @@ import { draftsOf, publishSync, publishWithin } from './publish/publish.js';
 import type { PublishResult } from './publish/write.js';
 import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from './reliability/buffers.js';
 import { Publisher } from './reliability/publisher.js';
-import {} from './reliability/routes.js';
 import { Context } from './store/context.js';
 import { hold, release, type HoldOptions } from './store/holds.js';
 import type { Message } from './store/message.js';

@@ -131,6 +131,7 @@ describe.each(engines)('$name', (engine) => {
     const { store, db } = await healthyStore();
     await store.publish('t', { body: 'x' });
     await db.query("UPDATE spoolgc_usage_log SET changes = '[[0,'");
+    await expect(store.report()).rejects.toMatchObject({ hint: expect.stringContaining('check --repair') });
     expect((await store.check({ onProgress() {} })).findings).toMatchObject([{ kind: 'log-row' }]);
     expect((await store.check({ repair: true })).ok).toBe(true);
     await expectToDrain(store, db);

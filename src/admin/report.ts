@@ -73,8 +73,8 @@ export interface ReportOptions {
 function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report> {
   const now = yield* readClock(tx);
   const { usage } = yield* readUsage(tx);
-  const current =
-    scanned ?? (usage.of(WHOLE_STORE).messages <= SMALL_STORE ? yield* censusWithin(tx) : undefined);
+  // Even after a scan: a purge may have emptied the store since, and what it deleted would look leaked.
+  const current = usage.of(WHOLE_STORE).messages <= SMALL_STORE ? yield* censusWithin(tx) : scanned;
   const sample = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
   const census = sample?.value;
 

@@ -1,4 +1,3 @@
-import {} from '../collector/dry-run.js';
 import { keptByNoOther } from '../collector/lapsed.js';
 import { STATES_IN_ORDER } from '../collector/release.js';
 import { checkFields, checkFlag, invalid, optional } from '../core/arguments.js';

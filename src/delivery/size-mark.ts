@@ -8,7 +8,6 @@ import { readBacklog } from '../store/backlog.js';
 import type { Reference } from '../store/references.js';
 import { readStoreSettings } from '../store/store-settings.js';
 import { readUsage, WHOLE_STORE } from '../store/usage.js';
-import {} from './drop.js';
 import { readRetentions } from './retention.js';
 
 /** The most messages chosen in one snapshot, which bounds the memory. */

@@ -1,3 +1,4 @@
+import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { list, sql } from '../db/sql.js';
@@ -18,7 +19,19 @@ export interface Usage {
 
 export type UsageChange = [holderId: number, messages: number, bytes: number, expired: number];
 
-export const usageChanges = column.json<UsageChange[]>();
+export function usageChanges(value: unknown): UsageChange[] {
+  const text = column.text(value);
+  try {
+    return JSON.parse(text) as UsageChange[];
+  } catch (cause) {
+    throw new SpoolgcError(
+      'DATABASE_ERROR',
+      'A row of spoolgc_usage_log is damaged.',
+      'Run `spoolgc check --repair`.',
+      { cause },
+    );
+  }
+}
 
 /** Usage figures by holder: the changes of a transaction, or the sum of many. */
 export class UsageSums {

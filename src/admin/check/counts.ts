@@ -18,7 +18,6 @@ import {
   type PackedTable,
 } from '../../store/packed.js';
 import { within, type Span } from '../id-ranges.js';
-import {} from './bookkeeping.js';
 
 /** The packed rows that began in an earlier span and reach beyond it. */
 export type Overhang = ReadonlyMap<PackedTable, readonly PackedKey[]>;
