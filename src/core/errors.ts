@@ -1,3 +1,5 @@
+import { inspect } from 'node:util';
+
 /** Every code is stable. docs/library.md says what to do about each. */
 export type ErrorCode =
   // Opening a store
@@ -65,8 +67,10 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Spoolgc
   return error instanceof SpoolgcError && codes.includes(error.code);
 }
 
+/** Anything at all can be thrown, also what has no `toString`. */
 export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  const text: unknown = error instanceof Error ? error.message : error;
+  return typeof text === 'string' ? text : inspect(text);
 }
 
 /** A caller's value as it appears in a message: quoted, escaped and short. */

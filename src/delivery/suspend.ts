@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { messageOf } from '../core/errors.js';
 import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
@@ -9,8 +10,7 @@ import { messageIds, updateReferences, type Reference } from '../store/reference
 
 /** What is kept of a consumer's error, which may be any value at all. */
 export function errorText(error: unknown): string {
-  const text = error instanceof Error && error.message !== '' ? error.message : error;
-  return typeof text === 'string' ? text : inspect(text);
+  return messageOf(error) || inspect(error);
 }
 
 /** Assignments that end a delivery's attempt as failed. */
