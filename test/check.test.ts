@@ -127,6 +127,47 @@ describe.each(engines)('$name', (engine) => {
     for (const name of ['a', 'b']) expect(await consumeAll(store, name)).toEqual(['live']);
   });
 
+  test.each([
+    ['blocked-key', "DELETE FROM spoolgc_refs WHERE state = 'queued'", ['2', '3']],
+    ['blocked-key', 'DELETE FROM spoolgc_order_turns', ['1', '2', '3']],
+    ['unlisted-reference', 'DELETE FROM spoolgc_order_lines', ['1', '2', '3']],
+    ['unlisted-reference', 'DELETE FROM spoolgc_deadlines', ['1', '2', '3']],
+  ])('%s after %s is repaired, and the key goes on in order', async (kind, damage, delivered) => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('a', { topic: 't' });
+    await store.publishMany(
+      't',
+      ['1', '2', '3'].map((body) => ({ body, orderingKey: 'ключ', ttl: '1h' })),
+    );
+    expect((await store.check()).findings).toEqual([]);
+    await store.runJob('tidy');
+    expect((await store.check()).findings).toEqual([]);
+
+    await db.query(damage);
+    const { ok, findings } = await store.check({ repair: true });
+    expect([ok, findings.map((finding) => finding.kind)]).toEqual([true, expect.arrayContaining([kind])]);
+    expect((await store.check()).findings).toEqual([]);
+    expect(await consumeAll(store, 'a')).toEqual(delivered);
+    // The deadline of a reference that was deleted in SQL goes once it is due.
+    await db.query('UPDATE spoolgc_deadlines SET expires_at = 1');
+    await expectToDrain(store, db);
+  });
+
+  test('long and many lines raise no false alarm, and damage in the last is found', async () => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('a', { topic: 't' });
+    await store.publishMany(
+      't',
+      Array.from({ length: 1_200 }, (_, n) => ({ orderingKey: `k${1000 + (n % 600)}` })),
+    );
+    await store.runJob('tidy');
+    expect((await store.check()).findings).toEqual([]);
+    await db.query("DELETE FROM spoolgc_refs WHERE ordering_key = 'k1599' AND state = 'queued'");
+    expect((await store.check()).findings).toContainEqual(
+      expect.objectContaining({ kind: 'blocked-key', count: 2 }),
+    );
+  });
+
   test('an unreadable row of the usage log is named and repaired', async () => {
     const { store, db } = await healthyStore();
     await store.publish('t', { body: 'x' });

@@ -1,6 +1,7 @@
 import { chunked } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
+import type { Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
@@ -18,9 +19,9 @@ function keysOf(references: readonly Expiring[]): [number, Id, number][] {
   );
 }
 
-export function addDeadlines(tx: Transaction, references: readonly Expiring[]): Work<void> {
+export function addDeadlines(tx: Transaction, references: readonly Expiring[], onConflict?: Sql): Work<void> {
   const rows = keysOf(references).map(([time, id, holderId]) => [time, idBytes(id), holderId]);
-  return tx.insert('spoolgc_deadlines (expires_at, message_id, holder_id)', rows);
+  return tx.insert('spoolgc_deadlines (expires_at, message_id, holder_id)', rows, onConflict);
 }
 
 export function* removeDeadlines(tx: Transaction, references: readonly Expiring[]): Work<void> {

@@ -2,7 +2,7 @@ import { chunked, groupBy } from '../core/collections.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { byIds, byKeys, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
-import { list, sql } from '../db/sql.js';
+import { list, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
@@ -53,7 +53,11 @@ export function* wakeLines(
   yield* tx.insert('spoolgc_order_wakes (holder_id, id, ordering_keys)', rows);
 }
 
-export function* joinLines(tx: Transaction, references: readonly MaybeOrdered[]): Work<void> {
+export function* joinLines(
+  tx: Transaction,
+  references: readonly MaybeOrdered[],
+  onConflict?: Sql,
+): Work<void> {
   const ordered = references.filter(standsInLine);
   yield* tx.insert(
     'spoolgc_order_lines (holder_id, ordering_key, line_position, message_id)',
@@ -63,6 +67,7 @@ export function* joinLines(tx: Transaction, references: readonly MaybeOrdered[])
       added.line_position,
       idBytes(added.message_id),
     ]),
+    onConflict,
   );
   yield* wakeLines(tx, ordered);
 }

@@ -10,6 +10,7 @@ export async function expectInvariants(model: Model, real: Real) {
   expect(await countErrors(real.db), 'counts that differ from the references').toEqual({});
   await expectReferences(model, real);
   await expectReport(model, real);
+  expect((await real.store.check()).findings, 'what check finds').toEqual([]);
 }
 
 export async function readReferences({ db }: Real) {

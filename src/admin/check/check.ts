@@ -1,7 +1,6 @@
 import type { Run } from '../../collector/run.js';
 import { checkFields, checkFlag } from '../../core/arguments.js';
 import { sumOf } from '../../core/collections.js';
-import type { Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { Database, Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
@@ -11,7 +10,8 @@ import { PACKED_TABLES, type PackedKey } from '../../store/packed.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
-import { examineMessages, type Progress } from './messages.js';
+import { examineTurns, examineLines } from './lines.js';
+import { examineMessages } from './messages.js';
 import { examineUsage, examineUsageLog } from './usage.js';
 
 export interface CheckOptions {
@@ -61,31 +61,36 @@ async function examineAll(
     }
   }
 
+  /** Steps through a table, each step going on from the `next` of the last. */
+  async function walk<T extends { damage: Damage[]; next: unknown }>(
+    examine: (tx: Transaction, after: T['next'] | undefined) => Work<T>,
+    onStep?: (seen: T) => void,
+  ): Promise<void> {
+    let after: T['next'] | undefined;
+    do {
+      const seen = await step((tx) => examine(tx, after));
+      onStep?.(seen);
+      after = seen.next;
+    } while (after && !isOver());
+  }
+
   await step(function* (tx) {
     return { damage: yield* examinePointer(tx) };
   });
-  for (const table of PACKED_TABLES) {
-    let after: PackedKey | undefined;
-    do after = (await step((tx) => examinePackedRows(tx, table, after))).next;
-    while (after && !isOver());
-  }
-  let isUsageReadable = true;
-  let lastRead: Id | undefined;
-  do {
-    const { damage, next } = await step((tx) => examineUsageLog(tx, lastRead));
-    if (!repair && damage.some(({ count }) => count > 0)) isUsageReadable = false;
-    lastRead = next;
-  } while (lastRead && !isOver());
+  for (const table of PACKED_TABLES)
+    await walk((tx, after: PackedKey | undefined) => examinePackedRows(tx, table, after));
+  let unreadableRows = 0;
+  await walk(examineUsageLog, ({ damage }) => (unreadableRows += sumOf(damage, ({ count }) => count)));
+  const isUsageReadable = repair || unreadableRows === 0;
   const stored =
     onProgress && isUsageReadable ? (await db.snapshot(readUsage)).usage.of(WHOLE_STORE).messages : 0;
   let messages = 0;
-  let progress: Progress | undefined;
-  do {
-    const seen = await step((tx) => examineMessages(tx, progress));
-    progress = seen.next;
+  await walk(examineMessages, (seen) => {
     messages += seen.messages;
     onProgress?.(messages, stored);
-  } while (progress && !isOver());
+  });
+  await walk(examineTurns);
+  await walk(examineLines);
   await step(function* (tx) {
     return { damage: isUsageReadable ? yield* examineUsage(tx, isOver) : [] };
   });

@@ -64,6 +64,16 @@ const KINDS = {
     remedy: 'made again as recovered-N, with the messages; consume or drop them',
     loss: 'The name, topic and settings cannot be restored.',
   },
+  'unlisted-reference': {
+    subject: ['reference lacks', 'references lack'],
+    problem: 'a deadline, or a place in the line of an ordering key',
+    remedy: 'added',
+  },
+  'blocked-key': {
+    subject: ['row is', 'rows are'],
+    problem: 'stuck in the line of an ordering key, where no message can get its turn',
+    remedy: 'set going again',
+  },
   'usage-drift': {
     subject: ['usage figure has', 'usage figures have'],
     problem: 'drifted',

@@ -15,6 +15,7 @@ import { insertSpoolRows, type SpoolRow, type SpoolState } from '../../store/spo
 import { narrowed, within, type Span } from '../id-ranges.js';
 import { readCounts, type Counts, type Overhang } from './counts.js';
 import type { Damage, FindingKind } from './findings.js';
+import { examineIndexes } from './lines.js';
 import { rebuildRow } from './missing-rows.js';
 
 const MESSAGES_PER_STEP = 2_000;
@@ -152,6 +153,7 @@ export function* examineMessages(
       // The last release may have come and gone since the snapshot.
       yield* nominate(own, [...rebuilt.keys()]);
     }),
+    yield* examineIndexes(tx, span),
     damageTo('orphan-reference', referencedOnly, (own) => releaseAllReferences(own, referencedOnly)),
     damageTo('orphan-parts', partsOnly, function* (own) {
       for (const ids of chunked(partsOnly, IDS_PER_LIST))
