@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
-import { PassThrough } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { describe, expect, test } from 'vitest';
 import { consumeAll, holderReport } from './support/consume.js';
 import { engines, freshStore } from './support/engines.js';
@@ -37,6 +37,25 @@ describe.each(engines)('$name', (engine) => {
     await expect.poll(() => db.count('parts')).toBeGreaterThan(15);
     return { body, publishing };
   }
+
+  test('a large duplicate needs no room and no subscriber, and its stream is read to the end', async () => {
+    const { store, db } = await subscribed();
+    await store.configure({ highThreshold: { bytes: '4 MB' } });
+    const { id } = await store.publish('t', { body: megabytes(3), idempotencyKey: 'k' });
+    const parts = await db.count('parts');
+
+    const body = Readable.from(megabytes(3));
+    expect(await store.publishMany('t', [{ body, idempotencyKey: 'k' }, { body: 'new' }])).toMatchObject([
+      { id, duplicate: true, stored: false },
+      { duplicate: false, stored: true },
+    ]);
+    expect(body.readableEnded).toBe(true);
+    expect(await db.count('parts')).toBe(parts + 1);
+
+    await store.unsubscribe('s', { force: true });
+    const again = await store.publish('t', { body: Buffer.alloc(3 * MB), idempotencyKey: 'k' });
+    expect(again).toMatchObject({ id, duplicate: true });
+  });
 
   test('parts larger than a packet stream in and out unchanged', async () => {
     const { store, db } = await subscribed();

@@ -58,6 +58,21 @@ export function* claimKeys(tx: Transaction, route: Route, drafts: readonly Draft
   return repeats;
 }
 
+/** For each draft whose key a committed publish has claimed, the id of that message. It takes no lock. */
+export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {
+  const repeats = new Map<Draft, Id>();
+  for (const draft of drafts) {
+    if (draft.idempotencyKey === undefined) continue;
+    const first = yield* tx.row(
+      { message_id: column.id },
+      sql`SELECT message_id FROM spoolgc_idempotency_keys
+          WHERE topic = ${route.topic} AND idempotency_key = ${draft.idempotencyKey} AND expires_at > ${route.now}`,
+    );
+    if (first) repeats.set(draft, first.message_id);
+  }
+  return repeats;
+}
+
 function* forgetSomeKeys(tx: Transaction, now: number): Work<number> {
   const lapsed = yield* tx.rows(
     { topic: column.text, idempotency_key: column.text },

@@ -5,23 +5,52 @@ import type { WriteOptions } from '../db/connection.js';
 import { refuseIfBusy } from '../db/join.js';
 import { awaited, perform, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
+import { withDefaults } from '../store/store-settings.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
-import { checkHasSubscribers, checkTypes, readRoute, recipientsOf } from './routing.js';
+import { findRepeats } from './idempotency.js';
+import { checkHasSubscribers, checkTypes, readRoute, recipientsOf, type Route } from './routing.js';
 import { BYTES_PER_STEP, Upload } from './upload.js';
-import { checkRoom, writeMessages, type PublishResult } from './write.js';
+import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
+
+const isLarge = ({ content }: Draft) => !content.isRead;
+
+/** Reads a stream to its end, as whoever feeds it expects of a publish that succeeds, and keeps nothing. */
+function* skipContent({ content }: Draft, route: Route): Work<void> {
+  while (!content.isRead) {
+    content.buffered = [];
+    yield* content.buffer(BYTES_PER_STEP);
+    content.checkSize(withDefaults(route.storeSettings).maxMessageSize);
+  }
+}
+
+/** A large duplicate is not uploaded: it needs no room, and the first copy may have taken the last. */
+async function publishLarge(store: Context, topic: string, drafts: Draft[]): Promise<PublishResult[]> {
+  const { route, repeats } = await store.db.read(function* (tx) {
+    const route = yield* readRoute(tx, topic);
+    return { route, repeats: yield* findRepeats(tx, route, drafts.filter(isLarge)) };
+  });
+  const others = drafts.filter((draft) => !repeats.has(draft));
+  for (const draft of repeats.keys()) await perform(skipContent(draft, route));
+  const results = others.length > 0 ? await publishWithUploads(store, route, others) : [];
+  let next = 0;
+  return drafts.map((draft) => {
+    const first = repeats.get(draft);
+    return first === undefined ? (results[next++] as PublishResult) : resultOf(first, [], true);
+  });
+}
 
 /** Uploads the large messages first, then publishes all in one transaction. */
-async function publishWithUploads(store: Context, topic: string, drafts: Draft[], large: Draft[]) {
-  const route = await store.db.read(function* (tx) {
-    const found = yield* readRoute(tx, topic);
-    checkHasSubscribers(found);
-    yield* checkTypes(tx, found, large);
+async function publishWithUploads(store: Context, route: Route, drafts: Draft[]) {
+  const { topic } = route;
+  const large = drafts.filter(isLarge);
+  if (large.length > 0) checkHasSubscribers(route);
+  await store.db.read(function* (tx) {
+    yield* checkTypes(tx, route, large);
     yield* checkRoom(
       tx,
-      found,
-      large.map((draft) => ({ draft, recipients: recipientsOf(draft, found) })),
+      route,
+      large.map((draft) => ({ draft, recipients: recipientsOf(draft, route) })),
     );
-    return found;
   });
   const uploads = new Map(large.map((draft) => [draft, new Upload(store.db, draft)]));
   let results: PublishResult[] = [];
@@ -45,9 +74,8 @@ function wakeRecipients(store: Context, results: PublishResult[]): PublishResult
 
 /** Publishes in a transaction that no other call shares. Contents that are not yet read are uploaded. */
 export async function publishAlone(store: Context, topic: string, drafts: Draft[]): Promise<PublishResult[]> {
-  const large = drafts.filter(({ content }) => !content.isRead);
-  const results = await (large.length > 0
-    ? publishWithUploads(store, topic, drafts, large)
+  const results = await (drafts.some(isLarge)
+    ? publishLarge(store, topic, drafts)
     : store.db.transaction((tx) => writeMessages(tx, topic, drafts)));
   return wakeRecipients(store, results);
 }
