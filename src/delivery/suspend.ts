@@ -36,10 +36,5 @@ export function* suspend(
   );
   const inSequence = references.filter(({ ordering_key }) => ordering_key === SEQUENCE);
   yield* leaveLines(tx, inSequence);
-  yield* updateReferences(
-    tx,
-    holderId,
-    messageIds(inSequence),
-    sql`ordering_key = NULL, line_position = NULL`,
-  );
+  yield* updateReferences(tx, holderId, messageIds(inSequence), sql`ordering_key = NULL`);
 }

@@ -21,6 +21,7 @@ import {
   updateReferences,
   type Reference,
 } from '../store/references.js';
+import { changeLines } from './change-lines.js';
 import { inBatches } from './in-batches.js';
 
 export interface SuspendedDelivery {
@@ -121,14 +122,21 @@ async function withSuspended(store: Context, selection: SuspendedSelection, acti
   return sumOf(await inBatches(store, selection, readStretches, act), (count) => count);
 }
 
+function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Work<void> {
+  const fresh = sql`state = 'queued', available_at = ${NOW}, attempts = 0`;
+  yield* updateReferences(tx, holderId, messageIds(suspended), fresh);
+  // Those that a sequence went on without have left their line, and would run beside it.
+  const inNoLine = suspended
+    .filter(({ ordering_key }) => ordering_key === undefined)
+    .map((reference) => ({ ...reference, state: 'queued' as const }));
+  if (inNoLine.length === 0) return;
+  const [holder] = yield* findHolders(tx, sql`h.id = ${holderId}`);
+  if (holder) yield* changeLines(tx, holderId, inNoLine, holder.in_sequence);
+}
+
 /** Makes them due at once, with all their attempts again. */
 export async function resume(store: Context, selection: SuspendedSelection): Promise<{ resumed: number }> {
-  const fresh = sql`state = 'queued', available_at = ${NOW}, attempts = 0`;
-  return {
-    resumed: await withSuspended(store, selection, (tx, suspended, holderId) =>
-      updateReferences(tx, holderId, messageIds(suspended), fresh),
-    ),
-  };
+  return { resumed: await withSuspended(store, selection, requeue) };
 }
 
 export async function discard(store: Context, selection: SuspendedSelection): Promise<{ discarded: number }> {

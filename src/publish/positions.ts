@@ -7,7 +7,8 @@ import { lineOf, type Recipient } from './routing.js';
 let lastGivenHere = 0;
 
 /**
- * The first of `routed.length` positions for messages with ordering keys.
+ * The first of `routed.length` positions, or undefined if the time of the publish says as much.
+ * Messages without a key get one too, for the day that their subscription is put in sequence.
  *
  * They are above every position committed in those lines, so a publish that begins after another has
  * committed comes after it, whatever any clock says. The database's clock, in microseconds, is only a floor:
@@ -17,7 +18,7 @@ export function* reservePositions(
   tx: Transaction,
   now: number,
   routed: readonly { draft: Draft; recipients: readonly Recipient[] }[],
-): Work<number> {
+): Work<number | undefined> {
   const lines = new Map<string, [number, string]>();
   for (const { draft, recipients } of routed) {
     for (const recipient of recipients) {
@@ -25,10 +26,10 @@ export function* reservePositions(
       if (key !== undefined) lines.set(`${recipient.id}/${key}`, [recipient.id, key]);
     }
   }
-  if (lines.size === 0) return 0;
+  if (lines.size === 0 && lastGivenHere < now * 1000) return undefined;
   const readLast = (from: Transaction) => readLastPosition(from, [...lines.values()]);
   const here = yield* readLast(tx);
-  const committed = tx.mayBeRepeatableRead ? yield* tx.fresh(readLast) : here;
+  const committed = tx.mayBeRepeatableRead && lines.size > 0 ? yield* tx.fresh(readLast) : here;
   const first = Math.max(now * 1000, here + 1, committed + 1, lastGivenHere + 1);
   lastGivenHere = first + routed.length - 1;
   return first;

@@ -62,7 +62,11 @@ export function* checkRoom(tx: Transaction, route: Route, routed: readonly Route
   yield* checkThresholds(tx, route, additions);
 }
 
-function referencesFor({ draft, recipients }: Routed, route: Route, position: number): NewReference[] {
+function referencesFor(
+  { draft, recipients }: Routed,
+  route: Route,
+  position: number | undefined,
+): NewReference[] {
   const { id, content } = draft;
   const ttl = draft.ttl ?? route.topicSettings.ttl;
   const size = content.size;
@@ -80,7 +84,7 @@ function referencesFor({ draft, recipients }: Routed, route: Route, position: nu
       size,
       expires_at: isDelivery && ttl !== undefined ? route.now + ttl : undefined,
       ordering_key: orderingKey,
-      line_position: orderingKey === undefined ? undefined : position,
+      line_position: position,
     };
   });
 }
@@ -144,7 +148,9 @@ export function* writeMessages(
   }
 
   const firstPosition = yield* reservePositions(tx, route.now, wanted);
-  const references = wanted.flatMap((routed, index) => referencesFor(routed, route, firstPosition + index));
+  const references = wanted.flatMap((routed, index) =>
+    referencesFor(routed, route, firstPosition === undefined ? undefined : firstPosition + index),
+  );
   yield* addReferences(tx, references, { log: route.log, now: route.now, usage });
 
   return all.map(({ draft, recipients }) =>
