@@ -38,6 +38,14 @@ describe.each(engines)('$name', (engine) => {
     return { body, publishing };
   }
 
+  test('a large message that every filter rejects needs no room, and is not written', async () => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('s', { topic: 't', filter: { region: 'eu' } });
+    await store.configure({ highThreshold: { bytes: '1 MB' } });
+    expect(await store.publish('t', { body: megabytes(3) })).toMatchObject({ stored: false });
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
   test('a large duplicate needs no room and no subscriber, and its stream is read to the end', async () => {
     const { store, db } = await subscribed();
     await store.configure({ highThreshold: { bytes: '4 MB' } });

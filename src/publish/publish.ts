@@ -44,22 +44,25 @@ async function publishWithUploads(store: Context, route: Route, drafts: Draft[])
   const { topic } = route;
   const large = drafts.filter(isLarge);
   if (large.length > 0) checkHasSubscribers(route);
+  const wanted = large.filter((draft) => recipientsOf(draft, route).length > 0);
+  const unwanted = new Set(large.filter((draft) => !wanted.includes(draft)));
   await store.db.read(function* (tx) {
     yield* checkTypes(tx, route, large);
     yield* checkRoom(
       tx,
       route,
-      large.map((draft) => ({ draft, recipients: recipientsOf(draft, route) })),
+      wanted.map((draft) => ({ draft, recipients: recipientsOf(draft, route) })),
     );
   });
-  const uploads = new Map(large.map((draft) => [draft, new Upload(store.db, draft)]));
+  for (const draft of unwanted) await perform(skipContent(draft, route));
+  const uploads = new Map(wanted.map((draft) => [draft, new Upload(store.db, draft)]));
   let results: PublishResult[] = [];
   try {
     for (const [draft, upload] of uploads) {
       const routed = [{ draft, upload, recipients: recipientsOf(draft, route) }];
       await upload.write(topic, (tx) => checkRoom(tx, route, routed));
     }
-    results = await store.db.transaction((tx) => writeMessages(tx, topic, drafts, uploads));
+    results = await store.db.transaction((tx) => writeMessages(tx, topic, drafts, uploads, unwanted));
     return results;
   } finally {
     for (const [index, draft] of drafts.entries())

@@ -118,6 +118,8 @@ export function* writeMessages(
   topic: string,
   drafts: readonly Draft[],
   uploads: ReadonlyMap<Draft, Upload> = new Map(),
+  /** Large messages that nobody wanted, whose content was not kept. */
+  unwanted: ReadonlySet<Draft> = new Set(),
 ): Work<PublishResult[]> {
   const route = yield* readRoute(tx, topic);
   const repeats = yield* claimKeys(tx, route, drafts);
@@ -125,11 +127,11 @@ export function* writeMessages(
   yield* checkTypes(
     tx,
     route,
-    drafts.filter((draft) => !uploads.has(draft) && !draft.isChecked),
+    drafts.filter((draft) => !uploads.has(draft) && !unwanted.has(draft) && !draft.isChecked),
   );
   const all = drafts.map((draft) => ({
     draft,
-    recipients: repeats.has(draft) ? [] : recipientsOf(draft, route),
+    recipients: repeats.has(draft) || unwanted.has(draft) ? [] : recipientsOf(draft, route),
     upload: uploads.get(draft),
   }));
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
