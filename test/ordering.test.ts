@@ -33,6 +33,23 @@ describe.each(engines)('$name', (engine) => {
     expect(await db.count('order_wakes')).toBe(0);
   });
 
+  test.each(['ack', 'nack'])(
+    'a dropped message that is being handled blocks its key until its %s',
+    async (end) => {
+      const { store, db, next } = await subscribed({ retry: { delay: 0 } });
+      await store.publishMany('t', keyed('a1', 'a2'));
+      const underWay = await next();
+      expect(await store.drop('s', { all: true, force: true })).toMatchObject({ messages: 2 });
+      await store.publishMany('t', keyed('a3'));
+      expect(await textsOf(await next())).toEqual([]);
+
+      await store[end](underWay);
+      expect(await consumeAll(store, 's')).toEqual(['a3']);
+      await store.purge();
+      expect(await leftoverRows(db)).toEqual({});
+    },
+  );
+
   test('a retry, a suspension and a delay each block their key', async () => {
     const { store, next } = await subscribed({ retry: { attempts: 2, delay: 0 } });
     await store.publishMany('t', [

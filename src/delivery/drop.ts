@@ -12,7 +12,7 @@ import { visitBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holderNamed } from '../store/holders.js';
-import { releaseReferences, type Reference } from '../store/references.js';
+import { isLeased, releaseReferences, setExpiry, type Reference } from '../store/references.js';
 import { inBatches } from './in-batches.js';
 
 export interface DropOptions extends WriteOptions {
@@ -55,6 +55,18 @@ function* preview(tx: Transaction, stretches: readonly Stretch[]): Work<Tally[]>
   return tallies;
 }
 
+/** An ordered delivery keeps its turn until its attempt is over, or the next would run beside it. */
+function* shed(tx: Transaction, references: Reference[]): Work<void> {
+  const now = yield* readClock(tx);
+  const isUnderWay = (reference: Reference) =>
+    reference.ordering_key !== undefined && isLeased(reference, now);
+  for (const reference of references.filter(isUnderWay)) yield* setExpiry(tx, reference, now);
+  yield* releaseReferences(
+    tx,
+    references.filter((reference) => !isUnderWay(reference)),
+  );
+}
+
 /** Sheds part of a holder's backlog, and keeps the holder. */
 export async function drop(store: Context, holder: string, options: DropOptions): Promise<DropResult> {
   if (typeof holder !== 'string') throw invalid("The holder's name", holder, 'text');
@@ -77,7 +89,7 @@ export async function drop(store: Context, holder: string, options: DropOptions)
       })
     : await inBatches(store, options, choose, function* (tx, references) {
         const counts = yield* tally(tx, references);
-        yield* releaseReferences(tx, references);
+        yield* shed(tx, references);
         return counts;
       });
   const sum = (figure: 0 | 1 | 2 | 3) => sumOf(tallies, (counts) => counts[figure]);

@@ -117,6 +117,11 @@ export const drop = command(
       const result = await real.store.drop(holder, { ...which, force: true, ...options });
       expect(result).toEqual({ ...figures, dropped: true });
     });
-    if (lasted) model.release(going);
+    if (!lasted) return;
+    for (const one of going) {
+      const hasTurn = model.message(one.id).orderingKey && one.latest && one.dueAt > model.now;
+      if (hasTurn) one.endsAt = model.now;
+      else model.release([one]);
+    }
   },
 );
