@@ -8,7 +8,7 @@ import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
-import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
+import { checkCount, checkFields, checkFlag, isPlainObject, optional } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
 import type { SpoolgcError } from './core/errors.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
@@ -73,7 +73,10 @@ export async function openStore(address: string | MysqlPool, options: OpenOption
 
 /** `{ connection }` may be one of a call's options, or follow them. */
 function joined<T>(options: T, write: WriteOptions | undefined): T {
-  return write ? { ...options, ...write } : options;
+  if (!write) return options;
+  // Left for the call to refuse. Spread, a bare transaction could vanish, and the call commit by itself.
+  if (!isPlainObject(write)) return write as T;
+  return options === null || isPlainObject(options) ? { ...options, ...write } : options;
 }
 
 /** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */
@@ -306,8 +309,8 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Runs one of the daemon's jobs, once. */
-  runJob(job: string, options: { signal?: AbortSignal } = {}): Promise<SingleRun> {
-    return runJobOnce(this.#context.db, job, options.signal);
+  async runJob(job: string, options: { signal?: AbortSignal } = {}): Promise<SingleRun> {
+    return runJobOnce(this.#context.db, job, checkFields(options, 'The options', ['signal']).signal);
   }
 
   /** Stops the workers and collectors, writes what waits in memory, and closes the connections. */

@@ -69,13 +69,23 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Spoolgc
 
 /** Anything at all can be thrown, also what has no `toString`. */
 export function messageOf(error: unknown): string {
-  const text: unknown = error instanceof Error ? error.message : error;
+  const text = error instanceof Error ? error.message : error;
   return typeof text === 'string' ? text : inspect(text);
 }
 
-/** A caller's value as it appears in a message: quoted, escaped and short. */
+/** An address can turn up in any argument by mistake. Its password may itself hold an @. */
+function withoutPassword(text: string): string {
+  const scheme = text.indexOf('://');
+  const [colon, at] = [text.indexOf(':', scheme + 1), text.lastIndexOf('@')];
+  return scheme >= 0 && colon >= 0 && colon < at ? text.slice(0, colon) + text.slice(at) : text;
+}
+
+/** A caller's value as it appears in a message: quoted, escaped, short and without a password. */
 export function quoted(value: unknown): string {
-  if (typeof value === 'string') return JSON.stringify(value.length > 80 ? `${value.slice(0, 80)}…` : value);
+  if (typeof value === 'string') {
+    const text = withoutPassword(value);
+    return JSON.stringify(text.length > 80 ? `${text.slice(0, 80)}…` : text);
+  }
   if (typeof value === 'function') return 'a function';
   if (typeof value === 'object' && value !== null) return Array.isArray(value) ? 'an array' : 'an object';
   return String(value);

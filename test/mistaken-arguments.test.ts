@@ -1,0 +1,42 @@
+import { expect, test } from 'vitest';
+import { kysely } from './support/builders.js';
+import { freshStore, sqlite } from './support/engines.js';
+import { makeGarbage } from './support/garbage.js';
+
+test('an address in the wrong place is quoted without its password', async () => {
+  const { store } = await freshStore(sqlite);
+  const address = 'mysql://app:se@cr:et@127.0.0.1:1/shop';
+  for (const call of [() => store.purge({ replicas: address }), () => store.get(address)]) {
+    await expect(call()).rejects.toThrow('"mysql://app@127.0.0.1:1/shop"');
+  }
+});
+
+test('runJob has no dry run, and deletes nothing when asked for one', async () => {
+  const { store, db } = await freshStore(sqlite);
+  await store.subscribe('a', { topic: 't' });
+  await makeGarbage(store, 1);
+  await expect(store.runJob('purge', { dryRun: true })).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
+  expect(await db.count('spool')).toBe(1);
+});
+
+test('a bare transaction in the place of { connection } is refused, not ignored', async () => {
+  const { store, db } = await freshStore(sqlite);
+  await store.subscribe('a', { topic: 't' });
+  const { id } = await store.publish('t', { body: 'x' });
+  const app = await kysely.open(db.address);
+  await app.transaction(async (trx) => {
+    for (const call of [
+      () => store.subscribe('b', { topic: 't' }, trx),
+      () => store.unsubscribe('a', { force: true }, trx),
+      () => store.receive('a', {}, trx),
+      () => store.nack([], {}, trx),
+      () => store.resume({ all: true }, trx),
+      () => store.discard({ all: true }, trx),
+      () => store.drop('a', { all: true, force: true }, trx),
+      () => store.topic('t', {}, trx),
+      () => store.hold(id, 'audit', {}, trx),
+    ]) {
+      await expect(call()).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
+    }
+  });
+});
