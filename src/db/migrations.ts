@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync } from 'node:fs';
-import { SpoolgcError } from '../core/errors.js';
+import { hasCode, SpoolgcError } from '../core/errors.js';
 import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
 import type { Database } from './database.js';
@@ -55,17 +55,31 @@ function* appliedMigrations(tx: Transaction): Work<{ version: number; breaking: 
   );
 }
 
+function* prepareFile(tx: Transaction): Work<void> {
+  const { page_count } = yield* tx.onlyRow({ page_count: column.int }, sql`PRAGMA page_count`);
+  // Only for a new file, and first: once the journal mode has written the header, auto_vacuum is ignored.
+  if (page_count === 0) yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
+  yield* tx.write(sql`PRAGMA journal_mode = WAL`);
+}
+
+/** A backup by VACUUM INTO or .dump has lost the WAL mode, and without it any reader blocks every commit. */
+async function restoreWal(db: Database): Promise<void> {
+  const { journal_mode } = await db.read((tx) =>
+    tx.onlyRow({ journal_mode: column.text }, sql`PRAGMA journal_mode`),
+  );
+  if (journal_mode === 'wal') return;
+  // A backup that is read-only or in use can still be read.
+  await db.autocommit(prepareFile, { patience: 1_000 }).catch((error: unknown) => {
+    if (!hasCode(error, 'READ_ONLY', 'ACCESS_DENIED', 'LOCK_TIMEOUT')) throw error;
+  });
+}
+
 async function apply(db: Database, migration: Migration): Promise<void> {
   const runStatements = function* (tx: Transaction) {
     for (const statement of statementsOf(migration)) yield* tx.write(raw(statement));
   };
   if (db.engine === 'mysql') return db.autocommit(runStatements);
-  await db.autocommit(function* (tx) {
-    const { page_count } = yield* tx.onlyRow({ page_count: column.int }, sql`PRAGMA page_count`);
-    // Only for a new file, and first: once the journal mode has written the header, auto_vacuum is ignored.
-    if (page_count === 0) yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
-    yield* tx.write(sql`PRAGMA journal_mode = WAL`);
-  });
+  await db.autocommit(prepareFile);
   await db.transaction(runStatements);
 }
 
@@ -99,4 +113,5 @@ export async function ensureSchema(db: Database, migrate: boolean): Promise<void
       'Upgrade it with `spoolgc init`.',
     );
   }
+  if (db.engine === 'sqlite') await restoreWal(db);
 }
