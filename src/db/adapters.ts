@@ -1,11 +1,11 @@
+import { setImmediate } from 'node:timers/promises';
 import type { Database as SqliteHandle } from 'better-sqlite3';
 import type { Connection as MysqlConnection } from 'mysql2';
 import { messageOf, SpoolgcError } from '../core/errors.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Outcome } from './database.js';
-import { outcomeOf, send } from './mysql-link.js';
+import { sendBorrowed } from './mysql-borrowed.js';
 import type { Value } from './sql.js';
-import { PLAIN_RESULTS } from './mysql-link.js';
 
 // The builders are described by their shape, so that a program needs only the one that it uses.
 
@@ -61,7 +61,7 @@ function notOpen(builder: string, example: string): SpoolgcError {
 /** Goes past the builder, whose hooks reshape results and whose errors and logs quote message bodies. */
 async function runOnDriver(connection: unknown, text: string, values: Value[]): Promise<Outcome> {
   if (has(connection, 'unprepare') && has(connection, 'promise')) {
-    return outcomeOf(await send((connection as MysqlConnection).promise(), { text }, PLAIN_RESULTS));
+    return sendBorrowed((connection as MysqlConnection).promise(), { text });
   }
   if (has(connection, 'inTransaction')) {
     const statement = (connection as SqliteHandle).prepare(text);
@@ -150,6 +150,8 @@ export function fromPrisma(tx: PrismaTransaction): ConnectionAdapter {
   return adapter(tx, async (text, values, returnsRows) => {
     // A transaction's client is the whole client less a few methods, such as this one.
     if (!has(tx, '$queryRawUnsafe') || has(tx, '$connect')) throw refusal();
+    // Prisma batches the statements of one tick. If one fails, those behind it resolve without having run.
+    await setImmediate();
     try {
       return returnsRows
         ? { rows: (await tx.$queryRawUnsafe(text, ...values)) as Outcome['rows'], affected: 0 }

@@ -6,13 +6,14 @@ import * as column from './columns.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Database, Link, Operation } from './database.js';
 import { databaseFailure } from './failures.js';
-import { mysqlPacket, mysqlText, outcomeOf, PLAIN_RESULTS, send } from './mysql-link.js';
+import { sendBorrowed, SET_MARK, SET_SAVEPOINT } from './mysql-borrowed.js';
+import { mysqlPacket, mysqlText } from './mysql-link.js';
 import { byEngine, raw, sql, withPlaceholders, type Engine } from './sql.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
 import { awaited, perform, type Work } from './work.js';
 
-const SAVEPOINT = raw('SAVEPOINT spoolgc');
+const SAVEPOINT = raw(SET_SAVEPOINT);
 
 /** Whether the session cuts results short. */
 const LIMITS_ROWS = byEngine({ mysql: raw('@@sql_select_limit < 4294967295'), sqlite: raw('0') });
@@ -52,7 +53,7 @@ function borrowMysql(given: object, store: string): Borrowed {
     'promise' in given ? (given as { promise(): unknown }).promise() : given
   ) as MysqlConnection;
   const run: Link['run'] = (statement) =>
-    send(connection, mysqlPacket(statement), PLAIN_RESULTS).then(outcomeOf, (error: unknown) => {
+    sendBorrowed(connection, mysqlPacket(statement)).catch((error: unknown) => {
       throw databaseFailure(error, store);
     });
   return {
@@ -105,9 +106,12 @@ function borrow(connection: unknown, db: Database): Borrowed {
 function* enter(tx: Transaction): Work<void> {
   if (tx.db.engine === 'mysql') {
     yield* tx.write(SAVEPOINT);
+    yield* tx.write(raw(SET_MARK));
     try {
-      // Outside a transaction a savepoint is accepted, and forgotten at once.
-      yield* tx.write(sql`ROLLBACK TO ${SAVEPOINT}`);
+      // Outside a transaction a savepoint is accepted, and forgotten at once. Rolling back to one would tell
+      // as well, but would undo any statement that the caller has sent meanwhile.
+      yield* tx.write(sql`SAVEPOINT spoolgc_probe`);
+      yield* tx.write(sql`RELEASE SAVEPOINT spoolgc_probe`);
     } catch (error) {
       throw hasCode(error, 'DATABASE_ERROR') ? outsideTransaction(error) : error;
     }

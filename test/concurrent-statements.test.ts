@@ -1,0 +1,76 @@
+import { describe, expect, test } from 'vitest';
+import { builders, typeOrm } from './support/builders.js';
+import { engines, freshStore, mysql } from './support/engines.js';
+import { leftoverRows } from './support/leftovers.js';
+
+// An application may run its own statements on a connection while a call is under way there.
+
+async function shop(engine) {
+  const { store, db } = await freshStore(engine);
+  await store.subscribe('billing', { topic: 'orders' });
+  await db.query('CREATE TABLE orders (id INT)');
+  return { store, db };
+}
+
+describe.each(engines)('$name', (engine) => {
+  test.each(builders)('a write of $name beside a publish is kept', async (builder) => {
+    const { store, db } = await shop(engine);
+    const app = await builder.open(db.address);
+    await app.transaction((trx) =>
+      Promise.all([
+        store.publish('orders', { body: 'a' }, { connection: builder.adapt(trx) }),
+        app.run(trx, 'INSERT INTO orders VALUES (1)'),
+      ]),
+    );
+    expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }]);
+    expect(await db.count('spool')).toBe(1);
+  });
+});
+
+test("a caller's write beside a publish is kept", async () => {
+  const { store, db } = await shop(mysql);
+  const { connection, query, commit } = await db.begin();
+  await Promise.all([
+    store.publish('orders', { body: 'a' }, { connection }),
+    query('INSERT INTO orders VALUES (1)'),
+  ]);
+  await commit();
+  expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }]);
+  expect(await db.count('spool')).toBe(1);
+});
+
+test.each([false, true])(
+  'a rollback at any point of a publish leaves nothing (begins anew: %s)',
+  async (anew) => {
+    const { store, db } = await shop(mysql);
+    await store.purge();
+    for (let statements = 0; statements < 20; statements++) {
+      const { connection, query, rollback, commit } = await db.begin();
+      const publishing = store.publish('orders', { body: 'a' }, { connection }).catch((error) => error);
+      for (let done = 0; done < statements; done++) await query('DO 0');
+      await rollback();
+      if (anew) await query('BEGIN');
+      const outcome = await publishing;
+      await commit();
+      expect(await leftoverRows(db)).toEqual({});
+      if (outcome instanceof Error) expect(outcome).toMatchObject({ code: 'INVALID_CONNECTION' });
+    }
+  },
+);
+
+// Its transaction still counts as open while the ROLLBACK is on its way.
+test.each([typeOrm])('a transaction of $name that fails beside a publish leaves nothing', async (builder) => {
+  const { store, db } = await shop(mysql);
+  const app = await builder.open(db.address);
+  for (let statements = 0; statements < 18; statements++) {
+    let publishing;
+    const failing = app.transaction(async (trx) => {
+      publishing = store.publish('orders', { body: 'a' }, { connection: builder.adapt(trx) }).catch(() => {});
+      for (let done = 0; done < statements; done++) await app.run(trx, 'DO 0');
+      throw new Error('Out of stock.');
+    });
+    await expect(failing).rejects.toThrow('Out of stock.');
+    await publishing;
+    expect(await leftoverRows(db)).toEqual({});
+  }
+});
