@@ -9,6 +9,7 @@ import { useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { findDefinition } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { markRemoved, subscriptionNamed } from '../store/holders.js';
 
@@ -41,6 +42,14 @@ export async function unsubscribe(
 
   const { holderId, dropped } = await store.reroute(options, function* (tx) {
     const { id } = yield* subscriptionNamed(tx, name);
+    // It would otherwise consume any later subscription of that name, and out of sequence.
+    if (yield* findDefinition(tx, 'activation', name)) {
+      throw new SpoolgcError(
+        'SUBSCRIPTION_CONFLICT',
+        `Subscription ${quoted(name)} has an activation. Nothing was changed.`,
+        'Remove that first, with `spoolgc broker remove activation NAME`.',
+      );
+    }
     const here = yield* countBacklog(tx, id);
     // An old snapshot misses newer messages.
     const backlog = tx.mayBeRepeatableRead

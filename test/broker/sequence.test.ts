@@ -27,6 +27,14 @@ describe.each(engines)('$name', (engine) => {
     expect(await consumeAll(store, 's')).toEqual(bodies);
   });
 
+  test('a subscription cannot be removed from under its activation', async () => {
+    const { store, setReaders } = await subscribed();
+    await setReaders(1);
+    await expect(store.unsubscribe('s')).rejects.toMatchObject({ code: 'SUBSCRIPTION_CONFLICT' });
+    await store.broker.remove('activation', 's');
+    expect(await store.unsubscribe('s')).toMatchObject({ dropped: 0 });
+  });
+
   test.each([1, 4])(
     'what a sequence suspended is resumed into its line, with %i readers',
     async (readers) => {
