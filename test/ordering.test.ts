@@ -1,6 +1,7 @@
-import { setImmediate } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { claim } from '../src/delivery/receive.js';
+import { storedSource } from '../src/delivery/source.js';
 import { consumeAll, textsOf } from './support/consume.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -202,4 +203,41 @@ test("a receive that reaches the end of its queue keeps nothing from another sub
     return yield store.receive('second', { max: 10 });
   });
   expect(await textsOf(meanwhile)).toEqual(['a1', 'free']);
+});
+
+test("a message that comes while a worker's acknowledgement of its key is still open gets its turn", async () => {
+  const { store } = await freshStore(mysql);
+  await store.subscribe('s', { topic: 't' });
+  await store.publishMany('t', keyed('a1'));
+  const [first] = await store.receive('s');
+  const source = storedSource(store.context, 's', undefined, function* (_, wanted, take) {
+    const taken = yield* take(wanted);
+    yield store.publishMany('t', keyed('a2'));
+    // This one reads the publisher's wake, and finds the turn still taken.
+    expect(yield store.receive('s')).toEqual([]);
+    return taken;
+  });
+  await source.exchange(new Map([[first, { kind: 'done' }]]), 1);
+  expect(await consumeAll(store, 's')).toEqual(['a2']);
+});
+
+test('with three workers and lines that keep running empty, every key is handled to its end, in order', async () => {
+  const { store, db } = await freshStore(mysql);
+  await store.subscribe('s', { topic: 't' });
+  const handled = {};
+  const handle = async (delivery) =>
+    void (handled[delivery.orderingKey] = (handled[delivery.orderingKey] ?? '') + (await delivery.text()));
+  for (let n = 0; n < 3; n++) (await db.open()).work('s', handle, { concurrency: 8, pollInterval: 5 });
+  const keys = Array.from({ length: 400 }, (_, n) => `key ${n}`);
+  const waiting = keys.entries();
+  async function publisher() {
+    for (const [n, orderingKey] of waiting) {
+      await store.publish('t', { body: '1', orderingKey });
+      // About as long as the first takes to be acknowledged.
+      await sleep(n % 12);
+      await store.publish('t', { body: '2', orderingKey });
+    }
+  }
+  await Promise.all(Array.from({ length: 4 }, publisher));
+  await expect.poll(() => handled).toEqual(Object.fromEntries(keys.map((key) => [key, '12'])));
 });

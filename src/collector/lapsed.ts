@@ -42,7 +42,7 @@ export async function releaseExpired(run: Run): Promise<number> {
     rowsAre: 'references that have expired',
     page: (tx, after) => readDueDeadlines(tx, now, after),
     applies: (reference) => hasExpired(reference, now),
-    // Left by a change made in SQL. Every pass would read them again.
+    // Left where a reference's end was moved under its lease. Every pass would read them again.
     withoutReference: removeDeadlines,
     expired: true,
   });

@@ -11,7 +11,7 @@ export interface Lease {
   readonly storeId: Id;
   readonly messageId: Id;
   readonly holderId: number;
-  /** As it was leased. What a release needs of it does not change while the token stands. */
+  /** As it was leased. While the token stands only its end can change, and a deadline left so goes when it is due. */
   readonly reference: Reference;
   readonly settings: SubscriptionSettings;
   /** Decides whose delivery it is. The time only says when another may take it. */

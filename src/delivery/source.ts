@@ -2,6 +2,7 @@ import { hasCode } from '../core/errors.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
+import { wakeLines, standsInLine } from '../store/lines.js';
 import type { Delivery, Ending } from './delivery.js';
 import { claim } from './receive.js';
 import { renewLeases, settle } from './settle.js';
@@ -48,11 +49,13 @@ export function storedSource(
       let taken: readonly Delivery[] = [];
       try {
         const exchanged = await store.db.transaction(function* (tx) {
-          const { passed } = yield* settle(tx, endings);
+          const { held, passed } = yield* settle(tx, endings);
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
           const take = (max: number) => claim(store, tx, { subscription, max, lease });
           const { deliveries, more } = yield* gate ? gate(tx, wanted, take) : take(wanted);
+          // The claim has used up the wakes that settling left, before others could see these turns as free.
+          yield* wakeLines(tx, [...held.values()].filter(standsInLine));
           taken = deliveries;
           return { taken, more: more || taken.length === wanted, lost };
         });

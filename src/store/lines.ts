@@ -26,7 +26,7 @@ interface MaybeOrdered {
 type Ordered = MaybeOrdered & { readonly ordering_key: string; readonly line_position: number };
 
 /** A topic's retention remembers key and position for a replay, but stands in no line. */
-function standsInLine(reference: MaybeOrdered): reference is Ordered {
+export function standsInLine<T extends MaybeOrdered>(reference: T): reference is T & Ordered {
   return reference.ordering_key !== undefined && reference.state !== 'held';
 }
 

@@ -15,7 +15,7 @@ export async function letPass(model: Model, { db }: Real, ms: number) {
   await db.query(`UPDATE spoolgc_refs SET ${earlier('available_at', 'created_at', 'expires_at')}`);
   await db.query(`UPDATE spoolgc_deadlines SET ${earlier('expires_at')}`);
   await db.query(`UPDATE spoolgc_idempotency_keys SET ${earlier('expires_at')}`);
-  // A lease carries a copy of its reference, whose end never moves outside this test.
+  // A lease carries a copy of its reference.
   for (const { delivery } of model.deliveries) {
     const reference = delivery.lease.reference as { expires_at?: number };
     if (reference.expires_at !== undefined) reference.expires_at -= ms;

@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
+import { seed } from '../support/seed.js';
 import { torture } from './torture.js';
-
-const seed = Number(process.env.SPOOLGC_TEST_SEED ?? Date.now() % 2 ** 31);
 
 test.each([
   ['sqlite', 14],
