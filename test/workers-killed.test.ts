@@ -7,13 +7,15 @@ import { billingStore, numbered, startWorker } from './support/workers.js';
 
 const BODIES = numbered(60).sort();
 const KILLS_FROM_OUTSIDE = 2;
+/** A server that the suite did not start may be emulated, and need longer than a short lease for one attempt. */
+const LEASE = process.env.SPOOLGC_TEST_MYSQL ? '3s' : '400ms';
 
 /**
  * Two processes at a time work until the backlog is gone. Some messages kill theirs in mid-handler, after the
  * handler's writes. The first few are also killed from outside, wherever they happen to be.
  */
 async function workThroughKills(engine, options) {
-  const { store, db, effects } = await billingStore(engine, [], { lease: '400ms', retry: { delay: '10ms' } });
+  const { store, db, effects } = await billingStore(engine, [], { lease: LEASE, retry: { delay: '10ms' } });
   await store.subscribe('ledger', { topic: 'invoices' });
   await store.publishMany(
     'orders',
