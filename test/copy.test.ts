@@ -7,7 +7,7 @@ import { consumeAll } from './support/consume.js';
 import { contentsOf } from './support/contents.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
-import { changeAddress } from './support/mysql-address.js';
+import { addressForRowsOnly } from './support/users.js';
 import { waitFor } from './support/wait.js';
 
 const attachment = randomBytes(3_000_000);
@@ -207,14 +207,11 @@ test('a move that is repeated and fails leaves the earlier seal as it is', async
   const { store, db } = await freshStore(mysql);
   const target = await sqlite.create();
   const { to } = await store.copyTo(target.address, { move: true });
-  const user = `mover_${randomBytes(4).toString('hex')}`;
-  await db.query(`CREATE USER ${user} IDENTIFIED BY 'p'`);
-  await db.query(`GRANT SELECT, INSERT, UPDATE, DELETE ON * TO ${user}`);
-  const plain = await openStore(changeAddress(db.address, { username: user, password: 'p' }));
+  const plain = await openStore(await addressForRowsOnly(db, 'p'));
   await expect(plain.copyTo(target.address, { move: true }).finally(() => plain.close())).rejects.toThrow(
     /could not be sealed/,
   );
-  await db.query(`DROP USER ${user}`);
+
   expect((await store.report()).movedTo).toBe(to);
   expect(await store.unseal()).toBe(true);
   await store.subscribe('a', { topic: 't' });

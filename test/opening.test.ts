@@ -1,5 +1,4 @@
 import { execFile } from 'node:child_process';
-import { randomBytes } from 'node:crypto';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect, promisify } from 'node:util';
@@ -18,6 +17,7 @@ import { changeAddress, connectionOptions } from './support/mysql-address.js';
 import { startProxy } from './support/proxy.js';
 import { bodies, digest, noise } from './support/samples.js';
 import { tempDir } from './support/temp-dir.js';
+import { addressForRowsOnly } from './support/users.js';
 
 const PASSWORD = 'hunter2';
 
@@ -32,20 +32,6 @@ async function expectRefusal(code, address, options = {}) {
   expect(error.message).not.toContain('\n');
   expect(inspect(error, { depth: null, showHidden: true })).not.toContain(PASSWORD);
   return error;
-}
-
-/** The address of `db` for a new user who may only read and write its rows. */
-async function addressForRowsOnly(db, password = PASSWORD) {
-  const user = `spoolgc_${randomBytes(6).toString('hex')}`;
-  await db.query("CREATE USER ?@'%' IDENTIFIED BY ?", [user, password]);
-  onTestFinished(() => db.query("DROP USER ?@'%'", [user]));
-  const { database } = connectionOptions(db.address);
-  await db.query("GRANT SELECT, INSERT, UPDATE, DELETE ON ??.* TO ?@'%'", [database, user]);
-  return changeAddress(db.address, {
-    username: user,
-    password: encodeURIComponent(password),
-    search: 'allowPublicKeyRetrieval=true',
-  });
 }
 
 async function openForTest(address, options = {}) {
@@ -181,7 +167,7 @@ describe('a MySQL server', () => {
 
   test('is asked for its public key only if the address or the pool allows it', async () => {
     const { db } = await freshStore(mysql);
-    const allowing = await addressForRowsOnly(db);
+    const allowing = await addressForRowsOnly(db, PASSWORD);
     const plain = changeAddress(allowing, { search: '' });
     for (const [address, allowed] of [
       [plain, false],
@@ -235,7 +221,7 @@ describe('a MySQL server', () => {
 
   test('lets a user who may only read and write rows do everything but migrate', async () => {
     const db = await mysql.create();
-    const address = await addressForRowsOnly(db);
+    const address = await addressForRowsOnly(db, PASSWORD);
     await expectRefusal('ACCESS_DENIED', address, { migrate: true });
     await db.open();
     const store = await openForTest(address, { migrate: true });
