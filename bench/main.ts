@@ -11,6 +11,8 @@ import { stopMariaDb } from './support/beds.js';
 import type { Scenario } from './support/scenario.js';
 
 const SCENARIOS: Record<string, Scenario> = {
+  // First, since it is bound by this process, which the large scenarios leave with a large heap.
+  reliability,
   dense: dense('MariaDB'),
   scattered: scattered('MariaDB'),
   idle,
@@ -19,7 +21,6 @@ const SCENARIOS: Record<string, Scenario> = {
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
   steady,
-  reliability,
   broker,
   receive: receive('MariaDB'),
   'large-body': largeBody('MariaDB'),

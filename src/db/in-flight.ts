@@ -8,13 +8,22 @@ export class InFlight {
   private readonly waiting: (() => void)[] = [];
   private state: 'open' | 'closing' | 'cut off' = 'open';
 
-  async track<T>(start: () => Promise<T>): Promise<T> {
-    if (this.state !== 'open') throw storeClosed();
+  /** `leave` must follow, even if this fails. */
+  enter(): void {
     this.running++;
+    if (this.state !== 'open') throw storeClosed();
+  }
+
+  leave(): void {
+    if (--this.running === 0) for (const resolve of this.waiting) resolve();
+  }
+
+  async track<T>(start: () => Promise<T>): Promise<T> {
     try {
+      this.enter();
       return await start();
     } finally {
-      if (--this.running === 0) for (const resolve of this.waiting) resolve();
+      this.leave();
     }
   }
 

@@ -49,9 +49,19 @@ export class Publisher {
 
   async publish(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
     try {
-      return await this.calls.track(() => this.routeAndPublish(topic, drafts));
+      // Not through `track`, whose two more promises cost a publish to memory a twentieth of its speed.
+      this.calls.enter();
+      const isAssured = drafts.every(({ reliability }) => reliability === 'assured');
+      let route = isAssured ? undefined : (this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts)));
+      const reading = perform(this.readContents(drafts, route));
+      if (reading) {
+        await reading;
+        route &&= this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
+      }
+      return await (route ? this.dispatch(drafts, route) : this.commit(topic, drafts));
     } finally {
       for (const { content } of drafts) if (!content.isRead) content.discard();
+      this.calls.leave();
     }
   }
 
@@ -71,17 +81,6 @@ export class Publisher {
   async close(): Promise<void> {
     await this.calls.close();
     await this.writer.drain();
-  }
-
-  private async routeAndPublish(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
-    const isAssured = drafts.every(({ reliability }) => reliability === 'assured');
-    let route = isAssured ? undefined : (this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts)));
-    const reading = perform(this.readContents(drafts, route));
-    if (reading) {
-      await reading;
-      route &&= this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
-    }
-    return await (route ? this.dispatch(drafts, route) : this.commit(topic, drafts));
   }
 
   /** A short stream is read at once, and is then like any small message. */
