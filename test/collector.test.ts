@@ -445,3 +445,15 @@ test('sqlite: a publish left open delays a pass, which then keeps its message', 
   expect(await passing).toEqual({ messages: 1, bytes: 5 });
   expect(await storedIds(db)).toEqual([id]);
 });
+
+test.each(engines)('$name: of totals that fall alike, only those that reach zero go', async (engine) => {
+  const { store, db } = await freshStore(engine);
+  for (const name of ['a', 'b']) await store.subscribe(name, { topic: 't' });
+  const [held] = await store.publishMany('t', [{ body: 'held' }, { body: 'free' }]);
+  await store.hold(held.id, 'audit');
+  await store.purge();
+  for (const name of ['a', 'b']) await store.ack(await store.receive(name, { max: 2 }));
+
+  expect(await store.purge()).toMatchObject({ messages: 1 });
+  expect(await db.query('SELECT total FROM spoolgc_refcount_totals')).toEqual([{ total: 1 }]);
+});

@@ -1,4 +1,4 @@
-import { sumOf } from '../core/collections.js';
+import { groupBy, sumOf } from '../core/collections.js';
 import { ID_BYTES, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
@@ -67,19 +67,37 @@ function net(rows: readonly { ids: Buffer; delta: number }[], mostTotals: number
   return netted;
 }
 
-/** Deletes the totals that these changes would bring to zero, which saves updating and promoting them. */
-function* takeZeroedTotals(tx: Transaction, changed: readonly [Id, number][]): Work<Set<Id>> {
-  const falling = new Map(changed.filter(([, sum]) => sum < 0));
-  if (falling.size === 0) return new Set();
+/** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
+function* takeTotals(tx: Transaction, ids: Id[], total: number): Work<Id[]> {
+  // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
+  const isZeroed = sql`total = ${total}`;
+  yield* tx.write(sql`SAVEPOINT spoolgc_fold`);
+  const deleted = yield* tx.change(totalsOf(ids).removeIf(isZeroed));
+  if (deleted === 0) return [];
+  if (deleted === ids.length) return ids;
+
+  yield* tx.write(sql`ROLLBACK TO SAVEPOINT spoolgc_fold`);
   const totals = yield* tx.rows(
     TOTAL,
-    sql`SELECT t.message_id, t.total FROM ${totalsOf([...falling.keys()]).rows} ${FOR_UPDATE}`,
+    sql`SELECT t.message_id, t.total FROM ${totalsOf(ids).rows} ${FOR_UPDATE}`,
   );
-  const zeroed = messageIds(
-    totals.filter(({ message_id, total }) => total + (falling.get(message_id) ?? 0) === 0),
-  );
-  if (zeroed.length > 0) yield* tx.write(totalsOf(zeroed).remove);
-  return new Set(zeroed);
+  const zeroed = messageIds(totals.filter((row) => row.total === total));
+  yield* tx.write(totalsOf(zeroed).remove);
+  return zeroed;
+}
+
+function* takeZeroedTotals(tx: Transaction, changed: readonly [Id, number][]): Work<Set<Id>> {
+  const zeroed = new Set<Id>();
+  for (const [sum, alike] of groupBy(changed, ([, change]) => change)) {
+    if (sum > 0) continue;
+    for (const id of yield* takeTotals(
+      tx,
+      alike.map(([one]) => one),
+      -sum,
+    ))
+      zeroed.add(id);
+  }
+  return zeroed;
 }
 
 function* foldBatch(
