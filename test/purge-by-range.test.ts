@@ -65,6 +65,26 @@ describe.each(engines)('$name', (engine) => {
 });
 
 describe('mysql', () => {
+  test('a long list of keys that is most of the table waits for no open publish', async () => {
+    const { store, db } = await subscribed(mysql);
+    await store.subscribe('b', { topic: 't' });
+    await store.subscribe('another', { topic: 'u' });
+    const open = await db.begin();
+    for (let n = 0; n < 5; n++) {
+      await store.publishMany('t', many(100));
+      await store.publish('u', { body: 'open' }, { connection: open.connection });
+      await store.publish('u', { body: 'in between' });
+    }
+    await store.purge();
+    for (const name of ['a', 'b']) await consumeAll(store, name);
+    await db.query('ANALYZE TABLE spoolgc_spool, spoolgc_parts, spoolgc_refcount_totals');
+
+    expect(await store.purge()).toMatchObject({ messages: 500, bytes: 500, complete: true });
+    await open.commit();
+    expect([await db.count('spool'), await db.count('parts')]).toEqual([10, 10]);
+    expect(await countErrors(db)).toEqual({});
+  });
+
   test('open publishes inside a range and right after it neither stop the purge nor lose their messages', async () => {
     const { store, db } = await subscribed(mysql);
     const [inside, after] = [await db.begin(), await db.begin()];

@@ -3,7 +3,6 @@ import { sumOf } from '../core/collections.js';
 import { hasCode, messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { KiB, MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { MysqlDatabase } from '../db/mysql.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -33,10 +32,7 @@ const SLACK = 8 * MiB;
 
 /** Empty without the PROCESS privilege. */
 function* readFileSizes(tx: Transaction): Work<Map<string, number>> {
-  const spaces =
-    tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb
-      ? 'innodb_sys_tablespaces'
-      : 'innodb_tablespaces';
+  const spaces = tx.db.isMariaDb ? 'innodb_sys_tablespaces' : 'innodb_tablespaces';
   try {
     const files = yield* tx.rows(
       { name: column.text, bytes: column.int },

@@ -4,7 +4,6 @@ import { invalid } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { MysqlDatabase } from '../db/mysql.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -47,10 +46,7 @@ export function* installWrapper(
            SQL SECURITY DEFINER CALL ${escapeId(procedure)}(${names.join(', ')})`),
   );
   // MariaDB would otherwise answer a mistyped user by creating one, with no password.
-  const strictly =
-    tx.db instanceof MysqlDatabase && tx.db.server.isMariaDb
-      ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR"
-      : '';
+  const strictly = tx.db.isMariaDb ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR" : '';
   yield* tx.write(
     raw(`${strictly} GRANT EXECUTE ON PROCEDURE ${wrapperName(activation)} TO ${accountOf(runAs)}`),
   );

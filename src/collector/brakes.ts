@@ -43,7 +43,7 @@ async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pa
     isPassing: false,
   });
   const reading = replica.read((tx) =>
-    tx.rows(REPLICATION, replica.server.isMariaDb ? sql`SHOW ALL SLAVES STATUS` : sql`SHOW REPLICA STATUS`),
+    tx.rows(REPLICATION, replica.isMariaDb ? sql`SHOW ALL SLAVES STATUS` : sql`SHOW REPLICA STATUS`),
   );
   if (!(await settlesWithin(reading, REPLICA_PATIENCE))) return stopped('does not answer.');
   const channels = await reading.catch(messageOf);

@@ -4,6 +4,7 @@ import { FRAGMENT_BYTES } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
 import { byIds, byKeys } from '../db/key-list.js';
+import { removeByIds } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -74,8 +75,8 @@ export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostByt
   const bytes = sumOf(doomed, ({ size }) => size);
   if (doomed.length > 0) {
     const doomedIds = doomed.map(({ id }) => id);
-    yield* tx.write(byIds('spoolgc_parts', 'message_id', doomedIds).remove);
-    yield* tx.write(spoolOf(doomedIds).remove);
+    yield* removeByIds(tx, 'spoolgc_parts', 'message_id', doomedIds);
+    yield* removeByIds(tx, 'spoolgc_spool', 'id', doomedIds);
     yield* recordPurged(tx, doomed.length, bytes);
   }
   return {

@@ -2,6 +2,7 @@ import { groupBy, sumOf } from '../core/collections.js';
 import { ID_BYTES, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
+import { removeByIds } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -70,9 +71,10 @@ function net(rows: readonly { ids: Buffer; delta: number }[], mostTotals: number
 /** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
 function* takeTotals(tx: Transaction, ids: Id[], total: number): Work<Id[]> {
   // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
-  const isZeroed = sql`total = ${total}`;
+  // Spelt so that the index on the totals is of no use.
+  const isZeroed = sql`total - ${total} = 0`;
   yield* tx.write(sql`SAVEPOINT spoolgc_fold`);
-  const deleted = yield* tx.change(totalsOf(ids).removeIf(isZeroed));
+  const deleted = yield* removeByIds(tx, 'spoolgc_refcount_totals', 'message_id', ids, isZeroed);
   if (deleted === 0) return [];
   if (deleted === ids.length) return ids;
 

@@ -25,6 +25,7 @@ export interface TransactionOptions {
 /** A store's own connections. */
 export interface Database {
   readonly engine: Engine;
+  readonly isMariaDb: boolean;
   readonly isGalera: boolean;
   /** The address, without its password. */
   readonly name: string;

@@ -33,7 +33,7 @@ export function onPrimaryKey(table: string, alias?: string): Sql {
 }
 
 /**
- * Begins a DELETE of a range of the primary key. A scan would wait for rows outside it, and MariaDB scans in spite
+ * Begins a DELETE of ranges of the primary key. A scan would wait for rows outside them, and MariaDB scans in spite
  * of FORCE INDEX when the range is most of the table. Each server reads only its own comment.
  */
 export function deleteByRange(table: string): Sql {

@@ -87,14 +87,17 @@ function keyList(
   };
 }
 
+/** The ids are hex already, so they go into the text as they are. */
+export function isAmong(column: string, ids: readonly Id[]): Sql {
+  if (/[^\da-f]/.test(ids.join(''))) throw new TypeError('An id is not in hex.');
+  return raw(`${column} IN (${ids.length > 0 ? `X'${ids.join("',X'")}'` : 'NULL'})`);
+}
+
 /** Rows by one id column, and further key columns that have the same value in every key. */
 export function byIds(table: string, column: string, ids: readonly Id[], fixed: Record<string, number> = {}) {
   return keyList(table, [[column, 'id']], JSON.stringify(ids), Object.entries(fixed), () =>
     list(
-      [
-        sql`${raw(column)} IN (${ids.length > 0 ? list(ids.map(idBytes)) : null})`,
-        ...Object.entries(fixed).map(([name, value]) => sql`${raw(name)} = ${value}`),
-      ],
+      [isAmong(column, ids), ...Object.entries(fixed).map(([name, value]) => sql`${raw(name)} = ${value}`)],
       ' AND ',
     ),
   );

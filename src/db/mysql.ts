@@ -57,6 +57,10 @@ export class MysqlDatabase implements Database {
     });
   }
 
+  get isMariaDb(): boolean {
+    return this.server.isMariaDb;
+  }
+
   get isGalera(): boolean {
     return this.server.isGalera;
   }

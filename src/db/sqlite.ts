@@ -23,6 +23,7 @@ const WAL_BYTES = 32 * MiB;
 /** A store in a file: one writer, whose users queue, and readers that never wait for it. */
 export class SqliteDatabase implements Database {
   readonly engine = 'sqlite';
+  readonly isMariaDb = false;
   readonly isGalera = false;
   readonly statementBytes = 16 * MiB;
   private readonly inFlight = new InFlight();

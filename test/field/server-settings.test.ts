@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { expectRefusal, succeeded } from '../cli/support.js';
 import { startCli } from '../support/cli.js';
 import { countErrors } from '../support/collecting.js';
+import { consumeAll } from '../support/consume.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { digest, noise } from '../support/samples.js';
 import { waitFor } from '../support/wait.js';
@@ -95,4 +96,17 @@ test("neither the server's time zone nor a fast clock in the daemon ends anythin
   }
   // The promise is a takeover within 30 s.
   expect(Date.parse(owner.expiresAt)).toBeLessThan(Date.now() + 30_000);
+});
+
+test('an optimizer that plans only short lists does not stop the purge', async () => {
+  const { db } = await newStore(['a', 'b']);
+  await setGlobals(db, { optimizer_max_sel_arg_weight: 100 });
+  const store = await db.open();
+  const published = await store.publishMany('t', Array(500).fill({ body: 'x' }));
+  await store.hold(published[250].id, 'audit');
+  await store.purge();
+  for (const name of ['a', 'b']) await consumeAll(store, name);
+
+  expect(await store.purge()).toMatchObject({ messages: 499, complete: true });
+  expect([await db.count('parts'), await countErrors(db)]).toEqual([1, {}]);
 });
