@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { builders, typeOrm } from './support/builders.js';
+import { consumeAll } from './support/consume.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 
@@ -57,6 +58,21 @@ test.each([false, true])(
     }
   },
 );
+
+test('a publish that waits for its turn stays out of the transaction after a rollback', async () => {
+  const { store, db } = await shop(mysql);
+  for (let statements = 0; statements < 20; statements++) {
+    const { connection, query, rollback, commit } = await db.begin();
+    const publish = (body) => store.publish('orders', { body }, { connection });
+    const abandoned = Promise.allSettled([publish('a'), publish('b')]);
+    for (let done = 0; done < statements; done++) await query('DO 0');
+    await rollback();
+    await query('BEGIN');
+    await Promise.all([publish('c'), publish('d'), abandoned]);
+    await commit();
+    expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
+  }
+});
 
 // Its transaction still counts as open while the ROLLBACK is on its way.
 test.each([typeOrm])('a transaction of $name that fails beside a publish leaves nothing', async (builder) => {

@@ -6,7 +6,7 @@ import * as column from './columns.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Database, Link, Operation } from './database.js';
 import { databaseFailure } from './failures.js';
-import { sendBorrowed, SET_MARK, SET_SAVEPOINT } from './mysql-borrowed.js';
+import { countRollbacks, sendBorrowed, SET_MARK, SET_SAVEPOINT, transactionEnded } from './mysql-borrowed.js';
 import { mysqlPacket, mysqlText } from './mysql-link.js';
 import { byEngine, raw, sql, withPlaceholders, type Engine } from './sql.js';
 import { sqliteLink } from './sqlite-link.js';
@@ -36,6 +36,8 @@ interface Borrowed {
   readonly link: Link;
   /** The same for every wrapper of one connection. */
   readonly identity: object;
+  /** Only of a mysql2 connection. An adapter itself refuses a transaction that has ended. */
+  readonly rollbacks?: () => Promise<string>;
 }
 
 function borrowSqlite(handle: SqliteHandle, store: string): Borrowed {
@@ -52,14 +54,15 @@ function borrowMysql(given: object, store: string): Borrowed {
   const connection = (
     'promise' in given ? (given as { promise(): unknown }).promise() : given
   ) as MysqlConnection;
-  const run: Link['run'] = (statement) =>
-    sendBorrowed(connection, mysqlPacket(statement)).catch((error: unknown) => {
-      throw databaseFailure(error, store);
-    });
+  const fail = (error: unknown) => {
+    throw databaseFailure(error, store);
+  };
+  const run: Link['run'] = (statement) => sendBorrowed(connection, mysqlPacket(statement)).catch(fail);
   return {
     engine: 'mysql',
     identity: (connection as { connection?: object }).connection ?? given,
     link: { run },
+    rollbacks: () => countRollbacks(connection).catch(fail),
   };
 }
 
@@ -170,6 +173,18 @@ function* underSavepoint<T>(tx: Transaction, storeId: Id, operation: Operation<T
   }
 }
 
+/** For a call that has to wait: by its turn, the caller may have rolled back and begun another transaction. */
+function unlessRolledBack<T>({ rollbacks }: Borrowed, operation: Operation<T>): Operation<T> {
+  if (!rollbacks) return operation;
+  const before = rollbacks();
+  // The call may fail before it asks.
+  before.catch(() => undefined);
+  return function* (tx) {
+    if ((yield* awaited(before)) !== (yield* awaited(rollbacks()))) throw transactionEnded();
+    return yield* operation(tx);
+  };
+}
+
 /** For a call that cannot wait for its turn on a better-sqlite3 database. */
 export function refuseIfBusy(connection: object): void {
   if (busyConnections.has(connection))
@@ -183,7 +198,8 @@ export function joinTransaction<T>(
   connection: unknown,
   operation: Operation<T>,
 ): T | Promise<T> {
-  const { engine, link, identity } = borrow(connection, db);
+  const borrowed = borrow(connection, db);
+  const { engine, link, identity } = borrowed;
   if (engine !== db.engine) {
     throw refused(
       `is to ${engine}, but the store is on ${db.engine}`,
@@ -191,10 +207,11 @@ export function joinTransaction<T>(
     );
   }
   const earlier = busyConnections.get(identity);
+  const guarded = earlier ? unlessRolledBack(borrowed, operation) : operation;
   const result = perform(
     (function* () {
       if (earlier) yield* awaited(earlier);
-      return yield* underSavepoint(new Transaction(db, link, engine === 'mysql'), storeId, operation);
+      return yield* underSavepoint(new Transaction(db, link, engine === 'mysql'), storeId, guarded);
     })(),
   );
   if (result instanceof Promise) {

@@ -22,19 +22,27 @@ interface Core {
 /** For each connection whose mark is set, how many bytes it had read after the call's last statement. */
 const marked = new WeakMap<Core, number | 'ended'>();
 
+export function transactionEnded(): SpoolgcError {
+  return new SpoolgcError(
+    'INVALID_CONNECTION',
+    'The transaction ended before the call did.',
+    'Await the call before you commit or roll back.',
+  );
+}
+
+/** How often the session has rolled back. For a call that has to wait, and cannot set its mark until then. */
+export async function countRollbacks(connection: Connection): Promise<string> {
+  const result = await send(connection, { text: "SHOW SESSION STATUS LIKE 'Com_rollback'" }, PLAIN_RESULTS);
+  return String(outcomeOf(result).rows[0]?.Value);
+}
+
 /** Sends a statement on a caller's connection, unless the transaction in which the call began has ended. */
 export async function sendBorrowed(connection: Connection, packet: Packet): Promise<Outcome> {
   const core = (connection as unknown as { connection: Core }).connection;
   if (packet.text === SET_SAVEPOINT) marked.delete(core);
   // It costs nothing unless the caller has used the connection meanwhile.
   while (marked.has(core) && (core._command || marked.get(core) !== core.stream.bytesRead)) {
-    if (marked.get(core) === 'ended') {
-      throw new SpoolgcError(
-        'INVALID_CONNECTION',
-        'The transaction ended before the call did.',
-        'Await the call before you commit or roll back.',
-      );
-    }
+    if (marked.get(core) === 'ended') throw transactionEnded();
     // Both are queued at once, so that nothing comes between them.
     const [released] = await Promise.allSettled([
       send(connection, { text: `RELEASE ${SET_MARK}` }),
