@@ -1,3 +1,4 @@
+import { PassThrough } from 'node:stream';
 import { describe, expect, test } from 'vitest';
 import { builders, typeOrm } from './support/builders.js';
 import { consumeAll } from './support/consume.js';
@@ -72,6 +73,19 @@ test('a publish that waits for its turn stays out of the transaction after a rol
     await commit();
     expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
   }
+});
+
+test('a publish that waits for its stream stays out of the transaction after a rollback', async () => {
+  const { store, db } = await shop(mysql);
+  const { connection, query, rollback, commit } = await db.begin();
+  const body = new PassThrough();
+  const publishing = store.publish('orders', { body }, { connection });
+  await rollback();
+  await query('BEGIN');
+  body.end('a');
+  await expect(publishing).rejects.toMatchObject({ code: 'INVALID_CONNECTION' });
+  await commit();
+  expect(await leftoverRows(db)).toEqual({});
 });
 
 // Its transaction still counts as open while the ROLLBACK is on its way.

@@ -174,7 +174,12 @@ function* underSavepoint<T>(tx: Transaction, storeId: Id, operation: Operation<T
 }
 
 /** For a call that has to wait: by its turn, the caller may have rolled back and begun another transaction. */
-function unlessRolledBack<T>({ rollbacks }: Borrowed, operation: Operation<T>): Operation<T> {
+export function unlessRolledBack<T>(
+  db: Database,
+  connection: unknown,
+  operation: Operation<T>,
+): Operation<T> {
+  const { rollbacks } = borrow(connection, db);
   if (!rollbacks) return operation;
   const before = rollbacks();
   // The call may fail before it asks.
@@ -198,8 +203,7 @@ export function joinTransaction<T>(
   connection: unknown,
   operation: Operation<T>,
 ): T | Promise<T> {
-  const borrowed = borrow(connection, db);
-  const { engine, link, identity } = borrowed;
+  const { engine, link, identity } = borrow(connection, db);
   if (engine !== db.engine) {
     throw refused(
       `is to ${engine}, but the store is on ${db.engine}`,
@@ -207,7 +211,7 @@ export function joinTransaction<T>(
     );
   }
   const earlier = busyConnections.get(identity);
-  const guarded = earlier ? unlessRolledBack(borrowed, operation) : operation;
+  const guarded = earlier ? unlessRolledBack(db, connection, operation) : operation;
   const result = perform(
     (function* () {
       if (earlier) yield* awaited(earlier);

@@ -2,7 +2,8 @@ import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js
 import { SpoolgcError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
-import { refuseIfBusy } from '../db/join.js';
+import type { Operation } from '../db/database.js';
+import { refuseIfBusy, unlessRolledBack } from '../db/join.js';
 import { awaited, perform, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
@@ -98,12 +99,12 @@ function* writeWithin(
         'Leave out reliability, or publish without the connection.',
       );
     }
+    let write: Operation<PublishResult[]> = (tx) => writeMessages(tx, topic, drafts);
+    if (drafts.some(({ content }) => content.hasStream))
+      write = unlessRolledBack(store.db, options.connection, write);
     // A short stream is read first, and is then like any small message.
     for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
-    return wakeRecipients(
-      store,
-      yield* awaited(store.write(options, (tx) => writeMessages(tx, topic, drafts))),
-    );
+    return wakeRecipients(store, yield* awaited(store.write(options, write)));
   } finally {
     for (const { content } of drafts) if (!content.isRead) content.discard();
   }
