@@ -40,3 +40,14 @@ test('a bare transaction in the place of { connection } is refused, not ignored'
     }
   });
 });
+
+test('an error in the place of { error } does not end a conversation as a success', async () => {
+  const { broker } = (await freshStore(sqlite)).store;
+  await broker.messageType('Order');
+  await broker.contract('Ordering', { Order: 'initiator' });
+  await broker.service('shop', { contracts: ['Ordering'] });
+  const conversation = await broker.begin({ from: 'shop', to: 'shop', contract: 'Ordering' });
+  for (const error of [new Error('out of stock'), 'out of stock'])
+    await expect(broker.end(conversation, error)).rejects.toThrow('a plain object with any of: error');
+  expect(await broker.conversations()).toMatchObject([{ state: 'open' }, { state: 'open' }]);
+});

@@ -1,3 +1,4 @@
+import { checkFields } from '../core/arguments.js';
 import type { WriteOptions } from '../db/connection.js';
 import { setPaused } from '../delivery/pause.js';
 import type { Definitions } from '../store/catalogue.js';
@@ -95,7 +96,9 @@ export class Broker {
   }
 
   /** Tells the other side, and drops what this side has not read. Repeating it is harmless. */
-  end(conversation: string, options: EndOptions = {}, write?: WriteOptions): Promise<boolean> {
+  async end(conversation: string, options: EndOptions = {}, write?: WriteOptions): Promise<boolean> {
+    // Before the spread, which would make `{}` of an Error and so end the conversation as a success.
+    checkFields(options, 'The options', ['error', 'connection']);
     return end(this.#store, conversation, { ...options, ...write });
   }
 
