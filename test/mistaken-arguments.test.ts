@@ -51,3 +51,9 @@ test('an error in the place of { error } does not end a conversation as a succes
     await expect(broker.end(conversation, error)).rejects.toThrow('a plain object with any of: error');
   expect(await broker.conversations()).toMatchObject([{ state: 'open' }, { state: 'open' }]);
 });
+
+test('a logger that lacks a level is refused before the collector starts', async () => {
+  const { store } = await freshStore(sqlite);
+  for (const logger of [false, () => {}, { info() {} }])
+    expect(() => store.startCollector({ logger })).toThrow('logger must be an object with the methods');
+});

@@ -11,7 +11,7 @@ import { parseEndpoint } from './http/access.js';
 import { Metrics } from './http/metrics.js';
 import { routesFor } from './http/routes.js';
 import { serve, type HttpServer } from './http/server.js';
-import type { Logger } from './logger.js';
+import { checkLogger, type Logger } from './logger.js';
 import { Ownership } from './ownership.js';
 import { Scheduler } from './scheduler.js';
 import { resolveSchedules } from './schedules.js';
@@ -60,8 +60,9 @@ export class Collector {
     ]);
     const schedules = resolveSchedules(options.schedule, options.schedules);
     const engineId = checkName(options.engineId ?? hostname(), 'engineId');
-    const logger =
-      options.logger ?? pino({ name: 'spoolgc', level: 'warn' }, destination({ dest: 2, sync: true }));
+    const logger = checkLogger(
+      options.logger ?? pino({ name: 'spoolgc', level: 'warn' }, destination({ dest: 2, sync: true })),
+    );
     const volume = optional(options.volume, 'volume', checkVolume);
     this.logger = logger;
     this.pacing = pacingOf(store.db, options);

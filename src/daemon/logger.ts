@@ -1,3 +1,4 @@
+import { invalid } from '../core/arguments.js';
 import { messageOf, SpoolgcError } from '../core/errors.js';
 
 type Log = (fields: object, message: string) => void;
@@ -8,6 +9,13 @@ export interface Logger {
   info: Log;
   warn: Log;
   error: Log;
+}
+
+/** A missing method would otherwise throw in the background, and end the process. */
+export function checkLogger(logger: Logger): Logger {
+  const levels = ['debug', 'info', 'warn', 'error'] as const;
+  if (levels.every((level) => typeof logger[level] === 'function')) return logger;
+  throw invalid('logger', logger, `an object with the methods ${levels.join(', ')}`);
 }
 
 /** Lists what to keep, since a driver's error can carry a statement and its values. */
