@@ -57,3 +57,9 @@ test('a logger that lacks a level is refused before the collector starts', async
   for (const logger of [false, () => {}, { info() {} }])
     expect(() => store.startCollector({ logger })).toThrow('logger must be an object with the methods');
 });
+
+test('a wrong conversation handle is not called a message id', async () => {
+  const { broker } = (await freshStore(sqlite)).store;
+  for (const call of [() => broker.end('warehouse'), () => broker.send('warehouse', { type: 'Order' })])
+    await expect(call()).rejects.toThrow(`"warehouse" is not a conversation's handle.`);
+});

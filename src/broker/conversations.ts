@@ -1,6 +1,6 @@
 import { checkFields, checkName, invalid, limitOf, pastLimit } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
-import { formatId, parseId, type Id } from '../core/ids.js';
+import { formatId, parseHandle, type Id } from '../core/ids.js';
 import { clipError, LIMITS } from '../core/limits.js';
 import { DAY, isoTime } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
@@ -153,7 +153,7 @@ export async function send(
   message: ConversationMessage,
   options: WriteOptions,
 ): Promise<{ sent: boolean }> {
-  const handle = parseId(conversation);
+  const handle = parseHandle(conversation);
   const {
     type,
     body = '',
@@ -206,7 +206,7 @@ export function* endWithin(tx: Transaction, handle: Id, error: string | undefine
 
 /** Whether this call ended it. */
 export async function end(store: Context, conversation: string, options: EndOptions): Promise<boolean> {
-  const handle = parseId(conversation);
+  const handle = parseHandle(conversation);
   const { error } = checkFields(options, 'The options', ['error', 'connection']);
   const queue = await store.write(options, (tx) =>
     endWithin(tx, handle, error === undefined ? undefined : errorText(error)),

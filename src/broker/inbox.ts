@@ -1,7 +1,7 @@
 import { checkName, invalid, isPlainObject } from '../core/arguments.js';
 import { takeWithin } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { parseId } from '../core/ids.js';
+import { parseHandle } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
@@ -91,7 +91,7 @@ function* sendRows(tx: Transaction, rows: Row[], woken: Set<string>): Work<void>
   if (first.idempotency_key !== undefined)
     throw invalid('The idempotency_key of a row for a conversation', first.idempotency_key, 'NULL');
   const [handle, type, body = Buffer.alloc(0)] = [
-    parseId(first.conversation),
+    parseHandle(first.conversation),
     checkName(first.message_type, 'message_type'),
     first.bytes,
   ];

@@ -31,9 +31,11 @@ export function formatId(id: Id): string {
   return `${id.slice(0, 8)}-${id.slice(8, 12)}-${id.slice(12, 16)}-${id.slice(16, 20)}-${id.slice(20)}`;
 }
 
+const ID_TEXT = /^(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{32})$/i;
+
 /** Accepts an id as printed, or as SQL's HEX() shows it. */
 export function parseId(text: unknown): Id {
-  if (typeof text !== 'string' || !/^(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{32})$/i.test(text)) {
+  if (typeof text !== 'string' || !ID_TEXT.test(text)) {
     throw new SpoolgcError(
       'INVALID_ARGUMENT',
       `${quoted(text)} is not a message id.`,
@@ -41,6 +43,16 @@ export function parseId(text: unknown): Id {
     );
   }
   return text.replaceAll('-', '').toLowerCase();
+}
+
+/** A conversation's handle has the form of an id. */
+export function parseHandle(text: unknown): Id {
+  if (typeof text === 'string' && ID_TEXT.test(text)) return parseId(text);
+  throw new SpoolgcError(
+    'INVALID_ARGUMENT',
+    `${quoted(text)} is not a conversation's handle.`,
+    'Use the one that begin returned, or the property "conversation" of a message.',
+  );
 }
 
 /** A random number that every driver reads back exactly. */
