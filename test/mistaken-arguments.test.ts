@@ -63,3 +63,13 @@ test('a wrong conversation handle is not called a message id', async () => {
   for (const call of [() => broker.end('warehouse'), () => broker.send('warehouse', { type: 'Order' })])
     await expect(call()).rejects.toThrow(`"warehouse" is not a conversation's handle.`);
 });
+
+test('a refused property is named for what it is', async () => {
+  const { store } = await freshStore(sqlite);
+  for (const [value, words] of [
+    [1042n, 'not the BigInt 1042.'],
+    [new Date(), 'not a Date.'],
+    [new Map(), 'not a Map.'],
+  ])
+    await expect(store.publish('t', { properties: { value } })).rejects.toThrow(words);
+});

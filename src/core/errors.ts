@@ -87,6 +87,9 @@ export function quoted(value: unknown): string {
     return JSON.stringify(text.length > 80 ? `${text.slice(0, 80)}…` : text);
   }
   if (typeof value === 'function') return 'a function';
+  if (typeof value === 'bigint') return `the BigInt ${value}`;
+  if (value instanceof Date) return 'a Date';
+  if (value instanceof Map) return 'a Map';
   if (typeof value === 'object' && value !== null) return Array.isArray(value) ? 'an array' : 'an object';
   return String(value);
 }
