@@ -72,6 +72,16 @@ async function targetOf(db: Database, name: string, { procedure, statement, runA
   };
 }
 
+/** What is left out stays as the subscription has it. */
+function changedRetry(current: RetryOptions | undefined, changes: RetryOptions): RetryOptions {
+  const {
+    attempts = current?.attempts,
+    delay = current?.delay,
+    maxDelay = current?.maxDelay,
+  } = checkFields(changes, 'retry', ['attempts', 'delay', 'maxDelay']);
+  return { attempts, delay, maxDelay };
+}
+
 /** Binds a subscription to a procedure or a statement. Without one of that name, it makes one for `spoolgc_call`. */
 export async function activate(
   store: Context,
@@ -108,7 +118,7 @@ export async function activate(
   await subscribe(store, name, {
     ...settings,
     topic,
-    retry: retry ?? settings.retry,
+    retry: retry === undefined ? settings.retry : changedRetry(settings.retry, retry),
     lease: lease ?? settings.lease,
     update: true,
   });

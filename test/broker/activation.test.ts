@@ -297,3 +297,11 @@ test('the event log is bounded', async () => {
   expect(await db.count('events')).toBe(EVENTS_KEPT);
   expect(await store.broker.events({ limit: 1 })).toMatchObject([{ text: `${EVENTS_KEPT + 4}` }]);
 });
+
+test("activating with one retry setting keeps the subscription's others", async () => {
+  const { store, db, activate } = await brokerStore(sqlite);
+  await store.subscribe('note', { topic: 't', retry: { delay: '5s', maxDelay: '1m' } });
+  await activate('note', { retry: { attempts: 4, delay: undefined } });
+  const [{ settings }] = await db.query("SELECT settings FROM spoolgc_holders WHERE name = 'note'");
+  expect(JSON.parse(settings).retry).toEqual({ attempts: 4, delay: 5000, maxDelay: 60_000 });
+});
