@@ -56,6 +56,9 @@ export function dropWrapper(tx: Transaction, activation: string): Work<void> {
   return tx.write(raw(`DROP PROCEDURE IF EXISTS ${wrapperName(activation)}`));
 }
 
+/** ER_PASSWORD_NO_MATCH, MariaDB's answer to a grant for a user that it does not have. */
+const NO_SUCH_USER = 1133;
+
 /** Fails as `installWrapper` would, and leaves the activation's own wrapper alone. */
 export async function tryWrapper(
   db: Database,
@@ -66,6 +69,10 @@ export async function tryWrapper(
   const trial = `${activation}\n`;
   try {
     await db.autocommit((tx) => installWrapper(tx, trial, definition));
+  } catch (error) {
+    if ((error as { cause?: { errno?: number } }).cause?.errno !== NO_SUCH_USER) throw error;
+    const hint = 'Write it as USER@HOST, as in CREATE USER. Without a host it means USER@%.';
+    throw invalid('The user to call it as', definition.runAs, 'one that exists', hint);
   } finally {
     await db.autocommit((tx) => dropWrapper(tx, trial));
   }

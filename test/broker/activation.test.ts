@@ -261,7 +261,9 @@ describe('mysql', () => {
       'GRANT EXECUTE ON PROCEDURE who TO clerk@localhost',
     ])
       await db.query(statement);
-    await expect(store.broker.activate('who', { runAs: 'mistyped@localhost' })).rejects.toThrow();
+    await expect(store.broker.activate('who', { runAs: 'mistyped@localhost' })).rejects.toThrow(
+      'one that exists, not "mistyped@localhost"',
+    );
     expect(await db.query("SELECT user FROM mysql.user WHERE user = 'mistyped'")).toEqual([]);
     await store.broker.activate('who', { runAs: 'clerk@localhost', retry: { attempts: 1 } });
     // A change that is refused leaves the activation as it was.
