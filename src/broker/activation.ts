@@ -53,7 +53,12 @@ async function checkStatement(db: Database, statement: unknown): Promise<string>
   return statement;
 }
 
-async function targetOf(db: Database, name: string, { procedure, statement, runAs }: ActivateOptions) {
+async function targetOf(
+  db: Database,
+  name: string,
+  { procedure, statement, runAs }: ActivateOptions,
+  earlier: Definitions['activation'] | undefined,
+) {
   if (db.engine === 'sqlite') {
     if ((procedure ?? runAs) !== undefined)
       throw invalid(
@@ -61,14 +66,14 @@ async function targetOf(db: Database, name: string, { procedure, statement, runA
         procedure ?? runAs,
         'a statement: it has no procedures and no users',
       );
-    return { statement: await checkStatement(db, statement) };
+    return { statement: await checkStatement(db, statement ?? earlier?.statement) };
   }
   if (statement !== undefined) throw invalid('On MySQL, the target', statement, 'a stored procedure');
-  const checked = checkName(procedure ?? name, 'procedure');
+  const checked = checkName(procedure ?? earlier?.procedure ?? name, 'procedure');
   return {
     procedure: checked,
     parameters: await db.read((tx) => readParameters(tx, checked)),
-    runAs: optional(runAs, 'runAs', checkName),
+    runAs: optional(runAs, 'runAs', checkName) ?? earlier?.runAs,
   };
 }
 
@@ -98,9 +103,11 @@ export async function activate(
     'retry',
     'lease',
   ]);
+  // What is left out stays, or a procedure would silently pass from its user's rights to the daemon's.
+  const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
   const definition = {
-    ...(await targetOf(db, name, options)),
-    maxReaders: checkCount(options.maxReaders ?? 1, 'maxReaders', MOST_READERS),
+    ...(await targetOf(db, name, options, earlier)),
+    maxReaders: checkCount(options.maxReaders ?? earlier?.maxReaders ?? 1, 'maxReaders', MOST_READERS),
   };
 
   const existing = (await db.read((tx) => holdersNamed(tx, name))).find(
@@ -108,10 +115,9 @@ export async function activate(
   );
   const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
 
-  const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
   const changesWrapper =
     db.engine === 'mysql' &&
-    (earlier?.runAs ?? options.runAs) !== undefined &&
+    definition.runAs !== undefined &&
     JSON.stringify(earlier) !== JSON.stringify(definition);
   // Whatever can be refused comes before the wrapper is replaced, since the running activation calls it.
   if (changesWrapper) await tryWrapper(db, name, definition);

@@ -269,6 +269,10 @@ describe('mysql', () => {
     // A change that is refused leaves the activation as it was.
     for (const change of [{ runAs: 'mistyped@localhost' }, { retry: { attempts: 0 } }])
       await expect(store.broker.activate('who', change)).rejects.toThrow();
+    // What is left out stays.
+    await store.broker.activate('who', { maxReaders: 2 });
+    expect(await store.broker.activate('who')).toMatchObject({ runAs: 'clerk@localhost', maxReaders: 2 });
+    await store.broker.activate('who', { maxReaders: 1 });
     await queueCalls('who', [1, 2]);
     startDaemonIn(store);
     await expect.poll(() => store.broker.events()).toMatchObject([{ errorNumber: 1142, procedure: 'who' }]);
