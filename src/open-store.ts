@@ -124,8 +124,8 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     write?: WriteOptions,
   ): Promise<UnsubscribeResult> {
     const all = joined(options, write);
-    if (isOwn(all)) await this.#publisher.writeOut(name);
-    return unsubscribe(this.#context, name, all);
+    const inMemory = isOwn(all) ? await this.#publisher.writeOut(name) : 0;
+    return unsubscribe(this.#context, name, all, inMemory);
   }
 
   async publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {

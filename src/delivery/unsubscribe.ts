@@ -36,6 +36,7 @@ export async function unsubscribe(
   store: Context,
   subscription: string,
   options: UnsubscribeOptions,
+  inMemory = 0,
 ): Promise<UnsubscribeResult> {
   const name = checkName(subscription, "The subscription's name");
   const force = checkFlag(checkFields(options, 'The options', ['force', 'connection']).force, 'force');
@@ -52,9 +53,10 @@ export async function unsubscribe(
     }
     const here = yield* countBacklog(tx, id);
     // An old snapshot misses newer messages.
-    const backlog = tx.mayBeRepeatableRead
+    const stored = tx.mayBeRepeatableRead
       ? Math.max(here, yield* tx.fresh((own) => countBacklog(own, id)))
       : here;
+    const backlog = stored + inMemory;
     if (backlog > 0 && !force) {
       throw new SpoolgcError(
         'WOULD_DROP_MESSAGES',

@@ -8,6 +8,8 @@ const queues = new Map<Id, Map<string, MemoryQueue>>();
 
 /** What waits in memory for one subscription. It exists while this process has a worker that can take it. */
 export class MemoryQueue {
+  /** Those that handlers have. */
+  readonly running = new Set<Claim>();
   private readonly due = new LinkedList<Claim>();
   private readonly retrying = new Set<Claim>();
   private readonly workers = new Set<() => void>();

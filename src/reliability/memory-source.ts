@@ -155,6 +155,7 @@ export class MemorySource implements Source {
       end,
     });
     this.handling.set(delivery, claim);
+    this.queue.running.add(claim);
     return delivery;
   }
 
@@ -163,16 +164,18 @@ export class MemorySource implements Source {
     const claim = this.handling.get(delivery);
     if (!claim) return false;
     this.handling.delete(delivery);
+    this.queue.running.delete(claim);
     if (ending.kind === 'done') claim.message.release();
     else if (claim.message.isFreed) claim.message.release('discarded');
     else if (ending.kind === 'not begun') {
       claim.attempts--;
-      this.queue.add(claim);
+      if (claim.mustSpill) spill(this.store, this.writer, claim);
+      else this.queue.add(claim);
     } else {
       const wait = retryDelay(claim.recipient.settings, claim.attempts, ending);
       claim.error = clipError(ending.error);
       claim.dueAt = performance.now() + (wait ?? 0);
-      if (wait === undefined) spill(this.store, this.writer, claim, true);
+      if (wait === undefined || claim.mustSpill) spill(this.store, this.writer, claim, wait === undefined);
       else this.queue.retry(claim);
     }
     return true;

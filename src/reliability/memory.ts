@@ -14,6 +14,8 @@ export interface Claim {
   dueAt: number;
   /** Takes it out of the queue or the timer that it waits in. Undefined while a handler has it. */
   withdraw: (() => void) | undefined;
+  /** Set if its subscription may be removed while a handler has it. Only the database can then keep it. */
+  mustSpill?: boolean;
 }
 
 export interface Admitted {

@@ -70,11 +70,16 @@ export class Publisher {
     return new MemorySource(this.store, this.writer, subscription, stored);
   }
 
-  /** Brings what this process has for a subscription into the database, where it can be counted. */
-  async writeOut(subscription: string): Promise<void> {
-    for (const claim of MemoryQueue.find(this.store.id, subscription)?.takeAll() ?? [])
-      spill(this.store, this.writer, claim);
+  /**
+   * Brings what this process has for a subscription into the database, where it can be counted.
+   * Returns how many deliveries are left with running handlers. Those follow if they fail.
+   */
+  async writeOut(subscription: string): Promise<number> {
+    const queue = MemoryQueue.find(this.store.id, subscription);
+    for (const claim of queue?.takeAll() ?? []) spill(this.store, this.writer, claim);
+    for (const claim of queue?.running ?? []) claim.mustSpill = true;
     await this.writer.catchUp();
+    return [...(queue?.running ?? [])].filter(({ message }) => !message.admitted.isDiscardable).length;
   }
 
   /** Takes no more, and writes what it has promised. If that fails it goes on trying, and may be called again. */

@@ -261,6 +261,28 @@ describe.each(engines)('$name', (engine) => {
     expect((await holderReport(store, 'a')).messages).toBe(1);
   });
 
+  test('unsubscribe counts a running delivery in memory, and its retry reaches no later subscription', async () => {
+    const { store, collect } = await storeAt(engine, 'express', { settings: { retry: { delay: 1 } } });
+    const attempts = [];
+    let open;
+    const gate = new Promise((resolve) => (open = resolve));
+    collect('a', async ({ attempt }) => {
+      attempts.push(attempt);
+      await gate;
+      throw new Error('down');
+    });
+    await store.publish('t', {});
+    await got(attempts).toEqual([1]);
+
+    await expect(store.unsubscribe('a')).rejects.toMatchObject({ code: 'WOULD_DROP_MESSAGES' });
+    expect(await store.unsubscribe('a', { force: true })).toMatchObject({ dropped: 1 });
+    await store.subscribe('a', { topic: 'other' });
+    open();
+
+    await expect.poll(() => store.stats()).toMatchObject({ discarded: 1, cached: { queued: 0 } });
+    expect(attempts).toEqual([1]);
+  });
+
   test('a write that the database refuses raises an event, fails flush, holds up no assured publish, and is kept', async () => {
     const { store, db } = await storeAt(engine, 'reliable-persistent');
     const refusal =
