@@ -53,6 +53,11 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise
 /** The SQLite file whose write lock the running code has been lent. */
 export const lentFile = new AsyncLocalStorage<{ path: string; isOpen: boolean }>();
 
+/** Starts work that a handler may set off, but does not wait for. */
+export function outsideLoan<T>(start: () => T): T {
+  return lentFile.run({ path: '', isOpen: false }, start);
+}
+
 /** A write that would wait for the very handler that makes it. */
 export function refuseIfLent(path: string): void {
   const lent = lentFile.getStore();

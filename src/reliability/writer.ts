@@ -5,7 +5,7 @@ import { formatId } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted } from '../core/units.js';
-import { refuseIfLent } from '../db/lender.js';
+import { outsideLoan, refuseIfLent } from '../db/lender.js';
 import type { Context } from '../store/context.js';
 import type { Buffers } from './buffers.js';
 import { writeGroup, type Write } from './group.js';
@@ -61,7 +61,7 @@ export class Writer {
     }
     this.queue.push(write);
     if (!write.isPatient) this.alarm.ring();
-    if (!this.isRunning) void this.run();
+    if (!this.isRunning) void outsideLoan(() => this.run());
   }
 
   /** Waits for what has been promised so far. It fails if an attempt to write that does. */

@@ -283,6 +283,33 @@ describe.each(engines)('$name', (engine) => {
     expect(attempts).toEqual([1]);
   });
 
+  test('a transactional handler can stop a worker that has messages in memory', async () => {
+    const { store, collect } = await storeAt(engine, 'express', { settings: { retry: { delay: '1m' } } });
+    const attempts = [];
+    const failing = collect('a', ({ attempt }) => {
+      attempts.push(attempt);
+      throw new Error('down');
+    });
+    await store.publish('t', {});
+    await got(attempts).toEqual([1]);
+    const errors = [];
+    store.on('error', (error) => errors.push(error));
+
+    await store.subscribe('control', { topic: 'control' });
+    await store.publish('control', {});
+    store.work(
+      'control',
+      async () => {
+        void failing.worker().stop();
+        await sleep(200);
+      },
+      { transactional: true },
+    );
+
+    await expect.poll(() => store.stats().spilled).toBe(1);
+    expect(errors).toEqual([]);
+  });
+
   test('a write that the database refuses raises an event, fails flush, holds up no assured publish, and is kept', async () => {
     const { store, db } = await storeAt(engine, 'reliable-persistent');
     const refusal =
