@@ -2,6 +2,7 @@ import { quoted } from '../../core/errors.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Delivery } from '../../index.js';
 import { command } from '../command.js';
+import { shellWord } from '../invocation.js';
 import { JsonArray } from '../json-output.js';
 import { prepareFolder, saveMessage } from '../message-files.js';
 import { messageAsJson, printPart } from '../message-output.js';
@@ -54,7 +55,9 @@ export const receive = command({
 
     if (invocation.wantsJson) return;
     const count = counted(deliveries.length, 'message');
-    if (deliveries.length === 0) note(`No message is ready for ${quoted(name)}.`);
+    if (deliveries.length === 0 && (await store.broker.status()).paused.includes(name))
+      note(`Subscription ${quoted(name)} is paused. ${invocation.next(`broker resume ${shellWord(name)}`)}`);
+    else if (deliveries.length === 0) note(`No message is ready for ${quoted(name)}.`);
     else
       note(
         ack
