@@ -225,3 +225,14 @@ test('a copy to MySQL says that the routines of the broker are still to be insta
   );
   expect(stdout).toContain('broker enable');
 });
+
+test('a move that may not seal says that nothing was copied, and can be run again', async () => {
+  const { store, db } = await freshStore(mysql);
+  await store.subscribe('a', { topic: 't' });
+  const move = ['copy', '--to', (await sqlite.create()).address, '--move'];
+  const refused = await runCli(move, { store: await addressForRowsOnly(db, 'p') });
+  expectRefusal(refused, 1, /nothing was copied.*TRIGGER privilege.*the same target/);
+
+  await store.publish('t', { body: 'x' });
+  expect(succeeded(await runCli(move, { store: db.address })).stdout).toContain('Moved 1 message');
+});

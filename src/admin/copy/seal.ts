@@ -72,7 +72,12 @@ export async function seal(store: Context, to: string): Promise<void> {
     const hint =
       cause.code === 'LOCK_TIMEOUT'
         ? 'End the transaction that has been open for long, and run it again.'
-        : 'It takes the TRIGGER privilege and, with a binary log, SUPER or log_bin_trust_function_creators.';
-    throw new SpoolgcError(cause.code, `The source could not be sealed. ${cause.message}`, hint, { cause });
+        : 'It takes the TRIGGER privilege and, with a binary log, SUPER or log_bin_trust_function_creators. Then run it again, with the same target.';
+    throw new SpoolgcError(
+      cause.code,
+      `The source could not be sealed, so nothing was copied. ${cause.message}`,
+      hint,
+      { cause },
+    );
   }
 }
