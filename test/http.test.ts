@@ -121,3 +121,16 @@ test('with a token, everything but the probes asks for it', async () => {
   expect(await statusOf('livez')).toBe(200);
   expect(daemon.stderr).not.toContain('s3cr');
 });
+
+test.each(engines)('$name: no daemon is healthy on a store that has moved', async (engine) => {
+  const { store, db } = await storeWithCli([], engine);
+  const owner = await startListeningDaemon(db.address);
+  await expect.poll(() => owner.statusOf('healthz')).toBe(200);
+  const standby = await startListeningDaemon(db.address);
+  const statuses = () => Promise.all([owner.statusOf('healthz'), standby.statusOf('healthz')]);
+
+  await store.copyTo((await engine.create()).address, { move: true });
+  await expect.poll(statuses, { timeout: 5_000 }).toEqual([503, 503]);
+  await store.unseal();
+  await expect.poll(statuses).toEqual([200, 200]);
+});

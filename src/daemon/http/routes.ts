@@ -10,6 +10,7 @@ import { sql } from '../../db/sql.js';
 import { listSuspended } from '../../delivery/suspended.js';
 import type { Context } from '../../store/context.js';
 import { readRuns } from '../../store/job-runs.js';
+import { MOVED } from '../../store/notes.js';
 import type { Role } from '../ownership.js';
 import { cached } from './cached.js';
 import type { Metrics } from './metrics.js';
@@ -56,7 +57,14 @@ function file(name: string, type: string): Route {
 export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, Route> {
   const { db } = store;
   const latestReport = cached(() => report(db), SECOND, 5 * SECOND);
-  const latestHealth = cached(() => db.read(readCollectorHealth), SECOND / 4, 2 * SECOND);
+  const latestHealth = cached(
+    () =>
+      db.read(function* (tx) {
+        return { ...(yield* readCollectorHealth(tx)), movedTo: (yield* MOVED.read(tx))?.value.to };
+      }),
+    SECOND / 4,
+    2 * SECOND,
+  );
   const latestStatus = cached(
     async () => ({
       store: db.name,
@@ -74,6 +82,8 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
   async function health(): Promise<Reply> {
     const found = await latestHealth().catch(() => undefined);
     if (!found || role() === 'cut off') return plain(503, 'The database is unreachable, or refuses writes.');
+    // A seal leaves the lease writable, so the role does not show it.
+    if (found.movedTo !== undefined) return plain(503, 'The store has moved, and refuses writes.');
     if (role() === 'standby') return plain(200, 'ok, standing by');
     return found.problem === undefined
       ? plain(200, 'ok')
