@@ -289,3 +289,14 @@ test('report --watch redraws until it is interrupted', async () => {
   watching.signal('SIGINT');
   expect(await watching.exited).toMatchObject({ code: 0 });
 });
+
+test('why promises no delivery while paused, and no purge in a store that has moved', async () => {
+  const { store } = await freshStore(sqlite);
+  await store.subscribe('a', { topic: 't' });
+  const { id } = await store.publish('t', { body: 'x', delay: '1h' });
+  await store.broker.pause('a');
+  expect.soft((await store.why(id)).steps[0]).toMatch(/^a is paused; once resumed, it gets it at /);
+
+  const { to } = await store.copyTo((await sqlite.create()).address, { move: true });
+  expect((await store.why(id)).steps.at(-1)).toContain(`sealed by its move to ${to}`);
+});

@@ -12,6 +12,7 @@ import { readTopicSettings } from '../delivery/topics.js';
 import { readClock } from '../store/clock.js';
 import type { HolderKind } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/logs.js';
+import { MOVED } from '../store/notes.js';
 import { PACKED_ROW, packedColumns, unpack, type PackedTable } from '../store/packed.js';
 import { REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
@@ -67,11 +68,12 @@ function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings
     return `retains it until ${[byAge, bySize].filter(Boolean).join(' or ')}`;
   }
   const time = isoTime(held.available_at);
+  const ifPaused = held.paused ? 'is paused; once resumed, it ' : '';
   const need = {
     held: 'must release it',
-    ready: `${held.paused ? 'is paused; once resumed, it ' : ''}must receive and acknowledge it`,
+    ready: `${ifPaused}must receive and acknowledge it`,
     leased: `has it leased until ${time}, and must acknowledge it`,
-    delayed: `${held.attempts > 0 ? 'retries' : 'gets'} it at ${time}, and must acknowledge it`,
+    delayed: `${ifPaused}${held.attempts > 0 ? 'retries' : 'gets'} it at ${time}, and must acknowledge it`,
     blocked: `must first finish the earlier messages with the ordering key ${JSON.stringify(held.ordering_key)}`,
     suspended: `suspended it at ${time}: resume or discard it`,
   }[held.standing];
@@ -139,7 +141,11 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   const isCountRight = (count.folded ?? 0) + count.pending === references.length - count.uncounted;
   const isKnown = holders.length > 0 || count.nominated || total !== undefined || deltas.length > 0;
   const isStuck = !(isCountRight && isKnown) && !(count.nominated && holders.length === 0);
-  const { problem } = yield* readCollectorHealth(tx);
+  const movedTo = (yield* MOVED.read(tx))?.value.to;
+  const problem =
+    movedTo === undefined
+      ? (yield* readCollectorHealth(tx)).problem
+      : `None can here: the store is sealed by its move to ${movedTo}.`;
   const names = holders
     .slice(0, 3)
     .map(({ name }) => name)
