@@ -300,3 +300,23 @@ test('why promises no delivery while paused, and no purge in a store that has mo
   const { to } = await store.copyTo((await sqlite.create()).address, { move: true });
   expect((await store.why(id)).steps.at(-1)).toContain(`sealed by its move to ${to}`);
 });
+
+test('the report does not suggest listing an unfinished upload, which list refuses', async () => {
+  const { store, db } = await freshStore(sqlite);
+  await store.subscribe('a', { topic: 't' });
+  await store.publish('t', { body: 'x' });
+  store.startCollector();
+  await expect.poll(async () => (await store.report()).alarms).toEqual([]);
+  let finish;
+  const finished = new Promise((resolve) => (finish = resolve));
+  async function* body() {
+    yield Buffer.alloc(20_000_000);
+    await finished;
+  }
+  const publishing = store.publish('t', { body: body() });
+  await expect.poll(async () => (await store.report()).verdict).toMatch(/^spoolgc:uploads holds .*MB/);
+  const report = await runCli(['report'], { store: db.address });
+  finish();
+  await publishing;
+  expect(succeeded(report).stdout).toContain('Next: spoolgc list --holder a');
+});

@@ -133,7 +133,10 @@ function collectorSection(report: Report): string[] {
 
 /** The command for whatever takes the most room: garbage, free pages or one holder's backlog. */
 function nextCommand({ bytes, disk, holders }: Report): string | undefined {
-  const [keeper] = holders.toSorted((a, b) => (b.exclusiveBytes ?? b.bytes) - (a.exclusiveBytes ?? a.bytes));
+  // An upload is not a message yet, so there is nothing to list.
+  const [keeper] = holders
+    .filter(({ kind }) => kind !== 'upload')
+    .toSorted((a, b) => (b.exclusiveBytes ?? b.bytes) - (a.exclusiveBytes ?? a.bytes));
   const candidates = [
     { words: 'purge', size: bytes.collectable },
     { words: 'compact', size: disk.reclaimableBytes },
