@@ -73,3 +73,10 @@ test('a refused property is named for what it is', async () => {
   ])
     await expect(store.publish('t', { properties: { value } })).rejects.toThrow(words);
 });
+
+test('the holder of uploads, which the report names, says why it cannot be listed or dropped', async () => {
+  const { store } = await freshStore(sqlite);
+  const why = 'only uploads that are not finished';
+  await expect(store.list({ holder: 'spoolgc:uploads' })).rejects.toThrow(why);
+  await expect(store.drop('spoolgc:uploads', { all: true })).rejects.toThrow(why);
+});

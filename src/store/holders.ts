@@ -110,9 +110,17 @@ export function* subscriptionNamed(tx: Transaction, name: string): Work<Holder> 
 
 /** A subscription, a hold or a topic's retention, by the name that the report shows. */
 export function* holderNamed(tx: Transaction, name: string): Work<Holder> {
-  const named = (yield* holdersNamed(tx, name)).filter(({ kind }) => kind !== 'upload');
+  const all = yield* holdersNamed(tx, name);
+  const named = all.filter(({ kind }) => kind !== 'upload');
   const holder = named.find(({ kind }) => kind === 'subscription') ?? named[0];
   if (holder) return holder;
+  if (all.length > 0) {
+    throw new SpoolgcError(
+      'UNKNOWN_HOLDER',
+      `${quoted(name)} has only uploads that are not finished, and no messages.`,
+      'Leave them: the daemon collects those that were abandoned.',
+    );
+  }
   throw new SpoolgcError(
     'UNKNOWN_HOLDER',
     `There is no holder named ${quoted(name)}.`,
