@@ -6,8 +6,10 @@ import { fileURLToPath } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { consumeAll } from '../support/consume.js';
 import { engines, mysql } from '../support/engines.js';
+import { sessionsWhere } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startProxy } from '../support/proxy.js';
+import { waitFor } from '../support/wait.js';
 import { billingStore, numbered } from '../support/workers.js';
 
 const PROGRAM = fileURLToPath(new URL('../support/publisher-process.mjs', import.meta.url));
@@ -90,10 +92,17 @@ describe.each(engines)('$name', (engine) => {
 
   test('a kill takes from reliable-persistent only what came after the last flush, and never half a message', async () => {
     const bed = await withoutLease(engine);
+    const sessions = async () =>
+      engine.name === 'mysql'
+        ? (await sessionsWhere(bed.db, 'id <> CONNECTION_ID()')).map(({ id }) => id)
+        : [];
+    const ours = await sessions();
     const publisher = startPublisher(bed.db.address, { reliability: 'reliable-persistent' });
     await publisher.ask('publish', 300);
     expect(await publisher.ask('flush')).toBe(null);
     await publisher.ask('publishAndDie', 2000);
+    // The server still commits a group that was sent whole before the kill.
+    await waitFor(async () => (await sessions()).every((id) => ours.includes(id)));
     const bodies = await drain(bed);
     expect(bodies.length).toBeGreaterThanOrEqual(300);
     expect(bodies).toEqual(all(bodies.length));

@@ -1,7 +1,7 @@
 import { waitFor } from './wait.js';
 
 export const sessionsWhere = (db, condition) =>
-  db.query(`SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND ${condition}`);
+  db.query(`SELECT id AS id FROM information_schema.processlist WHERE db = DATABASE() AND ${condition}`);
 
 /** On MySQL, makes a purge wait in the middle of its batch until the gate opens. */
 export async function closeGate(db) {
