@@ -55,7 +55,8 @@ export const lentFile = new AsyncLocalStorage<{ path: string; isOpen: boolean }>
 
 /** Starts work that a handler may set off, but does not wait for. */
 export function outsideLoan<T>(start: () => T): T {
-  return lentFile.run({ path: '', isOpen: false }, start);
+  // The first `run` slows every promise of the process, so it is left to those that lend a file.
+  return lentFile.getStore() ? lentFile.run({ path: '', isOpen: false }, start) : start();
 }
 
 /** A write that would wait for the very handler that makes it. */
