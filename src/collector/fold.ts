@@ -2,7 +2,7 @@ import { groupBy, sumOf } from '../core/collections.js';
 import { ID_BYTES, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
-import { removeByIds } from '../db/remove-by-ids.js';
+import { removeByIdsIf } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -74,7 +74,7 @@ function* takeTotals(tx: Transaction, ids: Id[], total: number): Work<Id[]> {
   // Spelt so that the index on the totals is of no use.
   const isZeroed = sql`total - ${total} = 0`;
   yield* tx.write(sql`SAVEPOINT spoolgc_fold`);
-  const deleted = yield* removeByIds(tx, 'spoolgc_refcount_totals', 'message_id', ids, isZeroed);
+  const deleted = yield* removeByIdsIf(tx, 'spoolgc_refcount_totals', 'message_id', ids, isZeroed);
   if (deleted === 0) return [];
   if (deleted === ids.length) return ids;
 
@@ -92,12 +92,8 @@ function* takeZeroedTotals(tx: Transaction, changed: readonly [Id, number][]): W
   const zeroed = new Set<Id>();
   for (const [sum, alike] of groupBy(changed, ([, change]) => change)) {
     if (sum > 0) continue;
-    for (const id of yield* takeTotals(
-      tx,
-      alike.map(([one]) => one),
-      -sum,
-    ))
-      zeroed.add(id);
+    const ids = alike.map(([id]) => id);
+    for (const id of yield* takeTotals(tx, ids, -sum)) zeroed.add(id);
   }
   return zeroed;
 }

@@ -9,24 +9,40 @@ import type { Work } from './work.js';
 /** Below this many ids, a further round trip would cost more than the plain list saves. */
 const FEWEST_FOR_PLAIN_LIST = 200;
 
-/**
- * Deletes the rows whose primary key starts with one of the ids, and returns how many. `condition` must suit no
- * index. MariaDB takes a third less time for a plain list than for a join.
- */
-export function* removeByIds(
+/** MariaDB takes a third less time for a plain list than for a join. Undefined if it is left to the join. */
+function* removeByPlainList(
   tx: Transaction,
   table: string,
   column: string,
   ids: readonly Id[],
   condition: Sql = sql`1 = 1`,
-): Work<number> {
-  if (tx.db.isMariaDb && ids.length >= FEWEST_FOR_PLAIN_LIST) {
-    try {
-      return yield* tx.change(sql`${deleteByRange(table)} WHERE ${isAmong(column, ids)} AND ${condition}`);
-    } catch (error) {
-      // The list is too long for this server's optimizer, and it refused to scan.
-      if (!hasCode(error, 'INVALID_CONNECTION')) throw error;
-    }
+): Work<number | undefined> {
+  if (!tx.db.isMariaDb || ids.length < FEWEST_FOR_PLAIN_LIST) return undefined;
+  try {
+    return yield* tx.change(sql`${deleteByRange(table)} WHERE ${isAmong(column, ids)} AND ${condition}`);
+  } catch (error) {
+    // The list is too long for this server's optimizer, and it refused to scan.
+    if (hasCode(error, 'INVALID_CONNECTION')) return undefined;
+    throw error;
   }
-  return yield* tx.change(byIds(table, column, ids).removeIf(condition));
+}
+
+/** Deletes the rows whose primary key starts with one of the ids. */
+export function* removeByIds(tx: Transaction, table: string, column: string, ids: readonly Id[]): Work<void> {
+  if ((yield* removeByPlainList(tx, table, column, ids)) === undefined)
+    yield* tx.write(byIds(table, column, ids).remove);
+}
+
+/** The same for those that meet `condition`, which must suit no index. Returns how many. */
+export function* removeByIdsIf(
+  tx: Transaction,
+  table: string,
+  column: string,
+  ids: readonly Id[],
+  condition: Sql,
+): Work<number> {
+  return (
+    (yield* removeByPlainList(tx, table, column, ids, condition)) ??
+    (yield* tx.change(byIds(table, column, ids).removeIf(condition)))
+  );
 }
