@@ -135,7 +135,17 @@ test('no job starts while another is still running', async () => {
   const { store, db } = await twoSubscribers(mysql);
   await makeGarbage(store, 1);
   const gate = await closeGate(db);
-  startDaemon(db.address, '--schedule', EVERY_SECOND);
+  // The scanning jobs run beside the others, so theirs must be over, and not come again.
+  startDaemon(
+    db.address,
+    '--schedule',
+    EVERY_SECOND,
+    '--job',
+    `sample=${LEAP_DAY}`,
+    '--job',
+    `check=${LEAP_DAY}`,
+  );
+  await waitFor(async () => (await runsOf(db, 'sample')).length);
   await gate.reached();
   const runs = await db.count('job_runs');
   await waitFor(async () => (await sessionsWhere(db, "state = 'User lock' AND time >= 2")).length);
