@@ -8,12 +8,12 @@ import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
-import { checkCount, checkFields, checkFlag, isPlainObject, optional } from './core/arguments.js';
+import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
 import type { SpoolgcError } from './core/errors.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
-import type { Connection, WriteOptions } from './db/connection.js';
+import { joined, type Connection, type WriteOptions } from './db/connection.js';
 import { type MysqlPool } from './db/open.js';
 import { acknowledge } from './delivery/acknowledge.js';
 import type { Delivery } from './delivery/delivery.js';
@@ -69,14 +69,6 @@ export async function openStore(address: string | MysqlPool, options: OpenOption
     connections: optional(options.connections, 'connections', checkCount),
   });
   return new Store(context, limits);
-}
-
-/** `{ connection }` may be one of a call's options, or follow them. */
-function joined<T>(options: T, write: WriteOptions | undefined): T {
-  if (!write) return options;
-  // Left for the call to refuse. Spread, a bare transaction could vanish, and the call commit by itself.
-  if (!isPlainObject(write)) return write as T;
-  return options === null || isPlainObject(options) ? { ...options, ...write } : options;
 }
 
 /** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */

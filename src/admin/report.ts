@@ -11,7 +11,7 @@ import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { readLastRuns, type JobRun } from '../store/job-runs.js';
 import { readOwner, type Owner } from '../store/lease.js';
-import { MOVED } from '../store/notes.js';
+import { readMovedTo } from '../store/notes.js';
 import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
 import { censusWithin, SAMPLE, takeCensus, type Census } from './census.js';
 import { LAST_CHECK } from './check/findings.js';
@@ -110,7 +110,7 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     referenceCounts: census?.byReferences.map(([references, count]) => ({ references, messages: count })),
     pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },
     disk: { ...(yield* readDisk(tx, usage)), ...binlogBytesFor(tx.db, free) },
-    movedTo: (yield* MOVED.read(tx))?.value.to,
+    movedTo: yield* readMovedTo(tx),
     broker: yield* readBrokerCounts(tx),
     collector: yield* readCollectorHealth(tx),
     owner: yield* readOwner(tx),

@@ -12,7 +12,7 @@ import { readTopicSettings } from '../delivery/topics.js';
 import { readClock } from '../store/clock.js';
 import type { HolderKind } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/logs.js';
-import { MOVED } from '../store/notes.js';
+import { readMovedTo } from '../store/notes.js';
 import { PACKED_ROW, packedColumns, unpack, type PackedTable } from '../store/packed.js';
 import { REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
@@ -141,7 +141,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   const isCountRight = (count.folded ?? 0) + count.pending === references.length - count.uncounted;
   const isKnown = holders.length > 0 || count.nominated || total !== undefined || deltas.length > 0;
   const isStuck = !(isCountRight && isKnown) && !(count.nominated && holders.length === 0);
-  const movedTo = (yield* MOVED.read(tx))?.value.to;
+  const movedTo = yield* readMovedTo(tx);
   const problem =
     movedTo === undefined
       ? (yield* readCollectorHealth(tx)).problem

@@ -1,5 +1,4 @@
-import { checkFields } from '../core/arguments.js';
-import type { WriteOptions } from '../db/connection.js';
+import { joined, type WriteOptions } from '../db/connection.js';
 import { setPaused } from '../delivery/pause.js';
 import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
@@ -83,7 +82,7 @@ export class Broker {
 
   /** Returns the initiator's handle. The target's comes with each message, as `properties.conversation`. */
   begin(options: BeginOptions, write?: WriteOptions): Promise<string> {
-    return begin(this.#store, { ...options, ...write });
+    return begin(this.#store, joined(options, write));
   }
 
   /** `sent` is false if the other side has ended, or the conversation has timed out. */
@@ -96,10 +95,8 @@ export class Broker {
   }
 
   /** Tells the other side, and drops what this side has not read. Repeating it is harmless. */
-  async end(conversation: string, options: EndOptions = {}, write?: WriteOptions): Promise<boolean> {
-    // Before the spread, which would make `{}` of an Error and so end the conversation as a success.
-    checkFields(options, 'The options', ['error', 'connection']);
-    return end(this.#store, conversation, { ...options, ...write });
+  end(conversation: string, options: EndOptions = {}, write?: WriteOptions): Promise<boolean> {
+    return end(this.#store, conversation, joined(options, write));
   }
 
   conversations(options: { limit?: number } = {}): Promise<Conversation[]> {

@@ -4,6 +4,7 @@ import { invalid } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
+import { errnoOf } from '../db/failures.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -70,7 +71,7 @@ export async function tryWrapper(
   try {
     await db.autocommit((tx) => installWrapper(tx, trial, definition));
   } catch (error) {
-    if ((error as { cause?: { errno?: number } }).cause?.errno !== NO_SUCH_USER) throw error;
+    if (errnoOf(error) !== NO_SUCH_USER) throw error;
     const hint = 'Write it as USER@HOST, as in CREATE USER. Without a host it means USER@%.';
     throw invalid('The user to call it as', definition.runAs, 'one that exists', hint);
   } finally {

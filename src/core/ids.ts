@@ -34,25 +34,20 @@ export function formatId(id: Id): string {
 const ID_TEXT = /^(?:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{32})$/i;
 
 /** Accepts an id as printed, or as SQL's HEX() shows it. */
-export function parseId(text: unknown): Id {
-  if (typeof text !== 'string' || !ID_TEXT.test(text)) {
-    throw new SpoolgcError(
-      'INVALID_ARGUMENT',
-      `${quoted(text)} is not a message id.`,
-      'Use the id that publish returned, such as 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71.',
-    );
-  }
+function parse(text: unknown, what: string, hint: string): Id {
+  if (typeof text !== 'string' || !ID_TEXT.test(text))
+    throw new SpoolgcError('INVALID_ARGUMENT', `${quoted(text)} is not ${what}.`, hint);
   return text.replaceAll('-', '').toLowerCase();
 }
 
-/** A conversation's handle has the form of an id. */
+export function parseId(text: unknown): Id {
+  const hint = 'Use the id that publish returned, such as 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71.';
+  return parse(text, 'a message id', hint);
+}
+
 export function parseHandle(text: unknown): Id {
-  if (typeof text === 'string' && ID_TEXT.test(text)) return parseId(text);
-  throw new SpoolgcError(
-    'INVALID_ARGUMENT',
-    `${quoted(text)} is not a conversation's handle.`,
-    'Use the one that begin returned, or the property "conversation" of a message.',
-  );
+  const hint = 'Use the one that begin returned, or the property "conversation" of a message.';
+  return parse(text, "a conversation's handle", hint);
 }
 
 /** A random number that every driver reads back exactly. */

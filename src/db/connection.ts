@@ -1,3 +1,4 @@
+import { isPlainObject } from '../core/arguments.js';
 import type { Value } from './sql.js';
 
 /** How a query builder's open transaction runs plain SQL. On MySQL, `values` is always empty. */
@@ -18,4 +19,12 @@ export type Connection =
 export interface WriteOptions {
   /** The caller's open transaction. The call becomes part of it, and commits or rolls back with it. */
   connection?: Connection;
+}
+
+/** `{ connection }` may be one of a call's options, or follow them. */
+export function joined<T>(options: T, write: WriteOptions | undefined): T {
+  if (!write) return options;
+  // Left for the call to refuse. Spread, a bare transaction could vanish, and the call commit by itself.
+  if (!isPlainObject(write)) return write as T;
+  return options === null || isPlainObject(options) ? { ...options, ...write } : options;
 }

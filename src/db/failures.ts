@@ -139,6 +139,11 @@ export function databaseFailure(thrown: unknown, store: string): SpoolgcError {
   );
 }
 
+/** The server's error number behind what `databaseFailure` made. */
+export function errnoOf(failure: unknown): number | undefined {
+  return (Object((failure as Error).cause) as DriverError).errno;
+}
+
 export function storeClosed(): SpoolgcError {
   return new SpoolgcError('STORE_CLOSED', 'The store is closed.', 'Open it again with openStore.');
 }

@@ -3,7 +3,7 @@ import type { Connection } from 'mysql2/promise';
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import { KiB } from '../core/limits.js';
 import type { Link, Outcome } from './database.js';
-import { databaseFailure } from './failures.js';
+import { databaseFailure, errnoOf } from './failures.js';
 import { mysqlPacket, outcomeOf, send, type Packet } from './mysql-link.js';
 import type { Sql } from './sql.js';
 
@@ -62,8 +62,7 @@ export class MysqlSession implements Link {
       await this.runPacket({ text: 'COMMIT' });
     } catch (error) {
       // 1180 is how Galera ends a commit that was under way when its node lost the quorum.
-      const errno = (Object((error as Error).cause) as { errno?: number }).errno;
-      if (!hasCode(error, 'UNREACHABLE') && !(hasCode(error, 'DATABASE_ERROR') && errno === 1180))
+      if (!hasCode(error, 'UNREACHABLE') && !(hasCode(error, 'DATABASE_ERROR') && errnoOf(error) === 1180))
         throw error;
       throw new SpoolgcError(
         'COMMIT_UNKNOWN',

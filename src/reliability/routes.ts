@@ -3,7 +3,7 @@ import type { Database } from '../db/database.js';
 import { readRoute, type Route } from '../publish/routing.js';
 import { definitionOf, type Definitions } from '../store/catalogue.js';
 import { Context } from '../store/context.js';
-import { MOVED } from '../store/notes.js';
+import { readMovedTo } from '../store/notes.js';
 
 export interface KnownRoute extends Route {
   readonly type: Definitions['type'] | undefined;
@@ -55,7 +55,7 @@ export class Routes {
       const found = yield* readRoute(tx, topic);
       const { messageType } = found.topicSettings;
       const type = messageType === undefined ? undefined : yield* definitionOf(tx, 'type', messageType);
-      const isSealed = (yield* MOVED.read(tx))?.value.to !== undefined;
+      const isSealed = (yield* readMovedTo(tx)) !== undefined;
       return { ...found, ...stamp, type, isSealed };
     });
     if (this.known.size >= MOST_TOPICS) this.known.clear();

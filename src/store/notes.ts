@@ -28,3 +28,8 @@ export const HEARTBEAT = new Note<{ allowance: number; paused?: string | undefin
 
 /** Names the new address while the store is sealed. */
 export const MOVED = new Note<{ to?: string }>('moved');
+
+/** Undefined unless the store is sealed. */
+export function* readMovedTo(tx: Transaction): Work<string | undefined> {
+  return (yield* MOVED.read(tx))?.value.to;
+}

@@ -3,7 +3,7 @@ import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
 import { byEngine, raw, sql } from '../../db/sql.js';
 import type { Context } from '../../store/context.js';
-import { MOVED } from '../../store/notes.js';
+import { MOVED, readMovedTo } from '../../store/notes.js';
 import { readTables } from './tables.js';
 
 // A seal is a trigger that fails, on every table and every kind of write. So it stops plain SQL and old
@@ -26,7 +26,7 @@ async function triggersOf(db: Database): Promise<{ name: string; event: string; 
 /** Whether there was a seal. */
 export async function unseal(store: Context): Promise<boolean> {
   const { db } = store;
-  const wasSealed = (await db.read((tx) => MOVED.read(tx)))?.value.to !== undefined;
+  const wasSealed = (await db.read(readMovedTo)) !== undefined;
   if (!wasSealed) return false;
   for (const { name } of await triggersOf(db))
     await db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
@@ -37,7 +37,7 @@ export async function unseal(store: Context): Promise<boolean> {
 /** Safe to repeat. `to` is an address without its password. */
 export async function seal(store: Context, to: string): Promise<void> {
   const { db } = store;
-  const earlier = (await db.read((tx) => MOVED.read(tx)))?.value.to;
+  const earlier = await db.read(readMovedTo);
   // Two live copies would deliver everything twice, and the triggers would go on naming the first.
   if (earlier !== undefined && earlier !== to) {
     throw new SpoolgcError(

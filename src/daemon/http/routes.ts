@@ -10,7 +10,7 @@ import { sql } from '../../db/sql.js';
 import { listSuspended } from '../../delivery/suspended.js';
 import type { Context } from '../../store/context.js';
 import { readRuns } from '../../store/job-runs.js';
-import { MOVED } from '../../store/notes.js';
+import { readMovedTo } from '../../store/notes.js';
 import type { Role } from '../ownership.js';
 import { cached } from './cached.js';
 import type { Metrics } from './metrics.js';
@@ -60,7 +60,7 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
   const latestHealth = cached(
     () =>
       db.read(function* (tx) {
-        return { ...(yield* readCollectorHealth(tx)), movedTo: (yield* MOVED.read(tx))?.value.to };
+        return { ...(yield* readCollectorHealth(tx)), movedTo: yield* readMovedTo(tx) };
       }),
     SECOND / 4,
     2 * SECOND,
