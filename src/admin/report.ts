@@ -12,7 +12,7 @@ import { readClock } from '../store/clock.js';
 import { readLastRuns, type JobRun } from '../store/job-runs.js';
 import { readOwner, type Owner } from '../store/lease.js';
 import { readMovedTo } from '../store/notes.js';
-import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
+import { EVER_PURGED, EVER_UNWANTED, readUsage, WHOLE_STORE } from '../store/usage.js';
 import { censusWithin, SAMPLE, takeCensus, type Census } from './census.js';
 import { LAST_CHECK } from './check/findings.js';
 import { readDisk, type Disk } from './disk.js';
@@ -47,6 +47,8 @@ export interface Report {
   bytes: Amounts & { savedByStoringOnce: number };
   /** Since the store was made. */
   purged: { messages: number; bytes: number };
+  /** Published since the store was made and never stored, since no subscription's filter wanted them. */
+  unwanted: { messages: number; bytes: number };
   /** By bytes, most first. */
   holders: HolderReport[];
   topics?: (Figures & { name: string })[] | undefined;
@@ -89,7 +91,7 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
   };
   const holders = yield* readHolderReports(tx, usage, census, current !== undefined);
   const check = yield* LAST_CHECK.read(tx);
-  const { messages, bytes } = usage.of(EVER_PURGED);
+  const ever = (id: number) => ({ messages: usage.of(id).messages, bytes: usage.of(id).bytes });
 
   const facts: Omit<Report, 'verdict' | 'alarms'> = {
     time: isoTime(now),
@@ -104,7 +106,8 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
       ...amounts('bytes'),
       savedByStoringOnce: Math.max(0, sumOf(holders, (holder) => holder.bytes) - amounts('bytes').held),
     },
-    purged: { messages, bytes },
+    purged: ever(EVER_PURGED),
+    unwanted: ever(EVER_UNWANTED),
     holders,
     topics: census?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
     referenceCounts: census?.byReferences.map(([references, count]) => ({ references, messages: count })),

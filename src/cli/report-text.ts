@@ -31,7 +31,7 @@ function shown(report: Report, figure: Report['lowerBounds'][number], text: stri
 }
 
 function storeSection(report: Report): string[] {
-  const { messages, bytes, disk, purged, referenceCounts = [] } = report;
+  const { messages, bytes, disk, purged, unwanted, referenceCounts = [] } = report;
   const spread = referenceCounts.map(
     ({ references, messages: count }) => `${formatCount(count)} with ${references}`,
   );
@@ -48,6 +48,9 @@ function storeSection(report: Report): string[] {
           ),
         ],
         ['purged so far', formatCount(purged.messages), formatSize(purged.bytes)],
+        ...(unwanted.messages === 0
+          ? []
+          : [['wanted by no filter', formatCount(unwanted.messages), formatSize(unwanted.bytes)]]),
         ['saved by storing once', '', formatSize(bytes.savedByStoringOnce)],
         [disk.isEstimate ? 'on disk, estimated' : 'on disk', '', formatSize(disk.fileBytes)],
         ['compact would give back', '', formatSize(disk.reclaimableBytes)],

@@ -11,6 +11,14 @@ export const WHOLE_STORE = 0;
 /** And this for all that has ever been purged. */
 export const EVER_PURGED = -1;
 
+/** And this for all that was ever published and not stored, since no subscription's filter wanted it. */
+export const EVER_UNWANTED = -2;
+
+/** Whether the figures under this id are of what is stored now, rather than a running count. */
+export function isStock(id: number): boolean {
+  return id >= WHOLE_STORE;
+}
+
 export interface Usage {
   messages: number;
   bytes: number;
@@ -76,6 +84,10 @@ export function recordPurged(tx: Transaction, messages: number, bytes: number): 
     tx,
     new UsageSums().add(WHOLE_STORE, -messages, -bytes).add(EVER_PURGED, messages, bytes),
   );
+}
+
+export function* recordUnwanted(tx: Transaction, messages: number, bytes: number): Work<void> {
+  if (messages > 0) yield* recordUsage(tx, new UsageSums().add(EVER_UNWANTED, messages, bytes));
 }
 
 const LOG_PAGE = 10_000;

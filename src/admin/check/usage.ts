@@ -6,7 +6,7 @@ import { raw, sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import { breathe, type Work } from '../../db/work.js';
 import { UPLOADS } from '../../store/holders.js';
-import { EVER_PURGED, readUsage, recordUsage, UsageSums, WHOLE_STORE } from '../../store/usage.js';
+import { isStock, readUsage, recordUsage, UsageSums, WHOLE_STORE } from '../../store/usage.js';
 import { narrowed, within } from '../id-ranges.js';
 import type { Damage } from './findings.js';
 
@@ -93,7 +93,7 @@ export function* examineUsage(tx: Transaction, isOver: () => boolean): Work<Dama
       actual.of(id).messages - usage.of(id).messages,
       actual.of(id).bytes - usage.of(id).bytes,
     ];
-    if (id !== EVER_PURGED && (messages !== 0 || bytes !== 0)) corrections.add(id, messages, bytes);
+    if (isStock(id) && (messages !== 0 || bytes !== 0)) corrections.add(id, messages, bytes);
   }
   const known = new Set(
     (yield* tx.rows({ id: column.int }, sql`SELECT id FROM spoolgc_holders`)).map(({ id }) => id),

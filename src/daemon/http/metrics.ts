@@ -31,6 +31,11 @@ function storeMetrics(report: Report): [string, string, Series][] {
     ['collectable_bytes', 'Bytes of the messages that nothing holds.', one(bytes.collectable)],
     ['purged_messages_total', 'Messages ever deleted, by any collector.', one(purged.messages)],
     ['purged_bytes_total', 'Bytes ever deleted, by any collector.', one(purged.bytes)],
+    [
+      'unwanted_messages_total',
+      "Messages ever published that no subscription's filter wanted.",
+      one(report.unwanted.messages),
+    ],
     ['file_bytes', 'Bytes that the store takes on disk.', one(report.disk.fileBytes)],
     ['inbox_rows', 'Rows sent from SQL that wait to be moved.', one(report.broker.inbox)],
     ['rejected_rows', 'Rows of the inbox that could not be sent.', one(report.broker.rejected)],
