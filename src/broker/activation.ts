@@ -11,7 +11,7 @@ import type { Context } from '../store/context.js';
 import { holdersNamed } from '../store/holders.js';
 import { CALL_TOPIC } from './calls.js';
 import { serviceTopic } from './dialog.js';
-import { dropWrapper, installWrapper, readParameters, tryWrapper } from './routines.js';
+import { dropWrapper, installWrapper, nameWrapper, readParameters, type Wrapped } from './routines.js';
 import { setSequence } from './sequence.js';
 
 export interface ActivateOptions {
@@ -104,7 +104,7 @@ export async function activate(
     'lease',
   ]);
   // What is left out stays, or a procedure would silently pass from its user's rights to the daemon's.
-  const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
+  const earlier: Wrapped | undefined = await db.read((tx) => findDefinition(tx, 'activation', name));
   const definition = {
     ...(await targetOf(db, name, options, earlier)),
     maxReaders: checkCount(options.maxReaders ?? earlier?.maxReaders ?? 1, 'maxReaders', MOST_READERS),
@@ -115,28 +115,25 @@ export async function activate(
   );
   const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
 
-  const changesWrapper =
-    db.engine === 'mysql' &&
-    definition.runAs !== undefined &&
-    JSON.stringify(earlier) !== JSON.stringify(definition);
-  // Whatever can be refused comes before the wrapper is replaced, since the running activation calls it.
-  if (changesWrapper) await tryWrapper(db, name, definition);
-  await subscribe(store, name, {
-    ...settings,
-    topic,
-    retry: retry === undefined ? settings.retry : changedRetry(settings.retry, retry),
-    lease: lease ?? settings.lease,
-    update: true,
-  });
-  if (changesWrapper) {
-    await db.autocommit(function* (tx) {
-      yield* dropWrapper(tx, name);
-      yield* installWrapper(tx, name, definition);
+  const wrapper = definition.runAs === undefined ? undefined : nameWrapper(name, definition);
+  const changesWrapper = wrapper !== undefined && wrapper !== (earlier && nameWrapper(name, earlier));
+  const stored: Wrapped = { ...definition, wrapper: changesWrapper ? wrapper : earlier?.wrapper };
+  try {
+    if (changesWrapper) await db.autocommit((tx) => installWrapper(tx, name, stored));
+    await subscribe(store, name, {
+      ...settings,
+      topic,
+      retry: retry === undefined ? settings.retry : changedRetry(settings.retry, retry),
+      lease: lease ?? settings.lease,
+      update: true,
     });
+    // A service's messages are in line already, one line for each conversation.
+    await setSequence(store, name, definition.maxReaders === 1 && !topic.startsWith(serviceTopic('')));
+  } catch (error) {
+    // Nothing calls it yet, so one that is left does no harm.
+    if (changesWrapper) await dropWrapper(db, name, stored).catch(() => undefined);
+    throw error;
   }
-
-  // A service's messages are in line already, one line for each conversation.
-  await setSequence(store, name, definition.maxReaders === 1 && !topic.startsWith(serviceTopic('')));
   await db.transaction(function* (tx) {
     const slots = Array.from({ length: definition.maxReaders }, (_, slot) => [name, slot]);
     const present = yield* tx.rows({}, sql`SELECT 1 FROM spoolgc_reader_slots WHERE activation = ${name}`);
@@ -146,8 +143,9 @@ export async function activate(
       slots.slice(present.length),
       onConflictKeep('slot'),
     );
-    yield* define(tx, 'activation', name, definition);
+    yield* define(tx, 'activation', name, stored);
   });
+  if (changesWrapper && earlier) await dropWrapper(db, name, earlier);
   return { name, topic, ...definition };
 }
 
@@ -157,7 +155,6 @@ export async function deactivate(store: Context, name: string): Promise<boolean>
   const definition = await db.read((tx) => findDefinition(tx, 'activation', name));
   await setSequence(store, name, false);
   await db.transaction((tx) => undefine(tx, 'activation', name));
-  if (definition?.runAs !== undefined && db.engine === 'mysql')
-    await db.autocommit((tx) => dropWrapper(tx, name));
+  if (definition) await dropWrapper(db, name, definition);
   return definition !== undefined;
 }

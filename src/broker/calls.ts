@@ -7,7 +7,7 @@ import type { Delivery } from '../delivery/delivery.js';
 import { PermanentFailure } from '../delivery/settle.js';
 import type { Definitions, Parameter } from '../store/catalogue.js';
 import { isEnding } from './dialog.js';
-import { wrapperName } from './routines.js';
+import { wrapperOf } from './routines.js';
 
 // Turns a message into a call. What comes from the message is only ever bound as a value.
 
@@ -103,7 +103,7 @@ export async function callProcedure(
   const values = valuesFor(parameters, delivery, await delivery.bytes()).map((value) =>
     bindable(value, (digits) => digits),
   );
-  const routine = runAs === undefined ? escapeId(procedure) : wrapperName(name);
+  const routine = runAs === undefined ? escapeId(procedure) : wrapperOf(name, activation);
   const places: string[] = [];
   const bound: (string | Buffer | null)[] = [];
   for (const [index, { isOutput, isBothWays, type }] of parameters.entries()) {
@@ -147,24 +147,35 @@ export async function runStatement(
 ): Promise<void> {
   const body = await delivery.bytes();
   const facts = Object.entries(factsOf(delivery, body)).filter(([, value]) => value !== undefined);
-  const compiled = handle.prepare(statement);
-  const run = (given: unknown[] | Record<string, unknown>) => {
-    const named = [...(Array.isArray(given) ? [] : Object.entries(given)), ...facts];
+  /** Also returns the names of the arguments that the statement does not take. */
+  const bind = (given: unknown[] | Record<string, unknown>) => {
+    const byName = Array.isArray(given) ? [] : Object.entries(given);
     const positional = Array.isArray(given) ? given.map((value) => bindable(value, sqliteNumber)) : [];
+    // The driver lists no parameters, but it reads exactly those that the statement has.
+    const unused = new Set(byName.map(([name]) => name));
+    const named = {};
+    for (const [name, value] of byName) {
+      const get = () => (unused.delete(name), bindable(value, sqliteNumber));
+      Object.defineProperty(named, name, { get, configurable: true });
+    }
+    for (const [name, value] of facts)
+      Object.defineProperty(named, name, { value: bindable(value, sqliteNumber) });
     try {
-      compiled.run(
-        positional,
-        Object.fromEntries(named.map(([name, value]) => [name, bindable(value, sqliteNumber)])),
-      );
+      return { bound: handle.prepare(statement).bind(positional, named), unused };
     } catch (error) {
-      // The driver's complaint that a parameter has no value, before anything has run.
+      // The driver's complaint that a parameter has no value.
       throw error instanceof RangeError
         ? new PermanentFailure(`The arguments do not fit the statement: ${error.message}.`)
         : error;
     }
   };
+  const run = (given: unknown[] | Record<string, unknown>) => bind(given).bound.run();
   if (delivery.topic.startsWith(CALL_TOPIC)) {
-    run(argumentsIn(body));
+    const { bound, unused } = bind(argumentsIn(body));
+    const [stray] = unused;
+    if (stray !== undefined)
+      throw new PermanentFailure(`The statement takes no argument ${quoted(stray)}, which the message has.`);
+    bound.run();
     return;
   }
   const names = statement.match(/(?<=[:@$])\w+/g) ?? [];

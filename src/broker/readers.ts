@@ -60,7 +60,12 @@ function slotGate(activation: string, maxReaders: number): Gate {
 
 const preparedConnections = new WeakSet<MysqlConnection>();
 
-async function lockSlot(connection: MysqlConnection, activation: string, { lease }: Delivery): Promise<void> {
+/** Returns the activation as it is now, unless it has been removed: a change may have dropped the wrapper that it had. */
+async function lockSlot(
+  connection: MysqlConnection,
+  activation: string,
+  { lease }: Delivery,
+): Promise<Definitions['activation'] | undefined> {
   if (!preparedConnections.has(connection)) {
     // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
     await connection.query(
@@ -69,16 +74,20 @@ async function lockSlot(connection: MysqlConnection, activation: string, { lease
     preparedConnections.add(connection);
   }
   const query = async (statement: Parameters<typeof mysqlText>[0]) =>
-    (await connection.query(mysqlText(statement)))[0] as { slot: number }[];
+    (await connection.query(mysqlText(statement)))[0] as { slot: number; definition?: unknown }[];
   const isOurs = sql`activation = ${activation} AND message_id = ${idBytes(lease.messageId)} AND lease_token = ${lease.token}`;
   // Found first and then locked by its key, or it would wait for the other readers' slots.
-  const [found] = await query(sql`SELECT slot FROM spoolgc_reader_slots WHERE ${isOurs}`);
+  const [found] = await query(
+    sql`SELECT slot, (SELECT definition FROM spoolgc_catalogue WHERE kind = 'activation' AND name = ${activation}) AS definition
+        FROM spoolgc_reader_slots WHERE ${isOurs}`,
+  );
   const locked =
     found &&
     (await query(
       sql`SELECT slot FROM spoolgc_reader_slots WHERE slot = ${found.slot} AND ${isOurs} FOR UPDATE`,
     ));
   if (!locked?.length) throw leaseLost([lease], 'Its reader slot has gone to another.');
+  return column.nullable(column.json<Definitions['activation']>())(found?.definition);
 }
 
 /** Calls the activation's procedure or statement for each message, in the transaction that acknowledges it. */
@@ -91,8 +100,8 @@ export function startReaders(store: Context, name: string, activation: Definitio
     }
     if (activation.procedure === undefined)
       throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
-    await lockSlot(connection as MysqlConnection, name, delivery);
-    return callProcedure(connection as MysqlConnection, name, activation, delivery);
+    const current = await lockSlot(connection as MysqlConnection, name, delivery);
+    return callProcedure(connection as MysqlConnection, name, current ?? activation, delivery);
   };
   const options = {
     transactional: true,

@@ -3,6 +3,7 @@ import { escapeId } from 'mysql2';
 import { invalid } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
+import { createUnlessPresent } from '../db/create.js';
 import type { Database } from '../db/database.js';
 import { errnoOf } from '../db/failures.js';
 import { raw, sql } from '../db/sql.js';
@@ -22,8 +23,19 @@ const SENDING_ROUTINES = [
      INSERT INTO spoolgc_inbox (topic, body) VALUES (CONCAT('call:', call_name), json_arguments)`,
 ];
 
-export function wrapperName(activation: string): string {
-  return `spoolgc_as_${createHash('sha256').update(activation).digest('hex').slice(0, 16)}`;
+/** An activation, with the name of the routine that calls its procedure as another user. */
+export type Wrapped = Definitions['activation'] & { wrapper?: string | undefined };
+
+const digest = (text: string) => createHash('sha256').update(text).digest('hex').slice(0, 16);
+
+/** An activation that was stored without the name has one made from its own. */
+export function wrapperOf(activation: string, { wrapper }: Wrapped): string {
+  return wrapper ?? `spoolgc_as_${digest(activation)}`;
+}
+
+/** A routine cannot be replaced in one step. So a changed one gets a new name, and is made beside the one in use. */
+export function nameWrapper(activation: string, { procedure, parameters, runAs }: Wrapped): string {
+  return `spoolgc_as_${digest(JSON.stringify([activation, procedure, parameters, runAs]))}`;
 }
 
 /** `user@host`, or `user` for any host. */
@@ -33,50 +45,37 @@ function accountOf(runAs: string): string {
   return `${escapeId(user, true)}@${escapeId(host, true)}`;
 }
 
+/** ER_PASSWORD_NO_MATCH and ER_CANT_CREATE_USER_WITH_GRANT: the answers to a grant for a user that is not there. */
+const NO_SUCH_USER: readonly unknown[] = [1133, 1410];
+
 /** A routine with that user's rights lets the call share the daemon's transaction, and needs no password. */
-export function* installWrapper(
-  tx: Transaction,
-  activation: string,
-  { procedure = '', parameters = [], runAs }: Definitions['activation'],
-): Work<void> {
+export function* installWrapper(tx: Transaction, activation: string, definition: Wrapped): Work<void> {
+  const { procedure = '', parameters = [], runAs } = definition;
   if (runAs === undefined) return;
+  const wrapper = wrapperOf(activation, definition);
   const names = parameters.map((_, index) => `p${index}`);
   const declared = parameters.map(({ type }, index) => `p${index} ${type}`);
-  yield* tx.write(
-    raw(`CREATE DEFINER = ${accountOf(runAs)} PROCEDURE IF NOT EXISTS ${wrapperName(activation)}(${declared.join(', ')})
-           SQL SECURITY DEFINER CALL ${escapeId(procedure)}(${names.join(', ')})`),
+  yield* createUnlessPresent(
+    tx,
+    `CREATE DEFINER = ${accountOf(runAs)} PROCEDURE ${wrapper}(${declared.join(', ')})
+       SQL SECURITY DEFINER CALL ${escapeId(procedure)}(${names.join(', ')})`,
   );
   // MariaDB would otherwise answer a mistyped user by creating one, with no password.
   const strictly = tx.db.isMariaDb ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR" : '';
-  yield* tx.write(
-    raw(`${strictly} GRANT EXECUTE ON PROCEDURE ${wrapperName(activation)} TO ${accountOf(runAs)}`),
-  );
-}
-
-export function dropWrapper(tx: Transaction, activation: string): Work<void> {
-  return tx.write(raw(`DROP PROCEDURE IF EXISTS ${wrapperName(activation)}`));
-}
-
-/** ER_PASSWORD_NO_MATCH, MariaDB's answer to a grant for a user that it does not have. */
-const NO_SUCH_USER = 1133;
-
-/** Fails as `installWrapper` would, and leaves the activation's own wrapper alone. */
-export async function tryWrapper(
-  db: Database,
-  activation: string,
-  definition: Definitions['activation'],
-): Promise<void> {
-  // No activation's name has a control character.
-  const trial = `${activation}\n`;
   try {
-    await db.autocommit((tx) => installWrapper(tx, trial, definition));
+    yield* tx.change(raw(`${strictly} GRANT EXECUTE ON PROCEDURE ${wrapper} TO ${accountOf(runAs)}`));
   } catch (error) {
-    if (errnoOf(error) !== NO_SUCH_USER) throw error;
+    if (!NO_SUCH_USER.includes(errnoOf(error))) throw error;
     const hint = 'Write it as USER@HOST, as in CREATE USER. Without a host it means USER@%.';
-    throw invalid('The user to call it as', definition.runAs, 'one that exists', hint);
-  } finally {
-    await db.autocommit((tx) => dropWrapper(tx, trial));
+    throw invalid('The user to call it as', runAs, 'one that exists', hint);
   }
+}
+
+export async function dropWrapper(db: Database, activation: string, definition: Wrapped): Promise<void> {
+  if (db.engine === 'mysql' && definition.runAs !== undefined)
+    await db.autocommit((tx) =>
+      tx.write(raw(`DROP PROCEDURE IF EXISTS ${wrapperOf(activation, definition)}`)),
+    );
 }
 
 /** `procedure` may be `database.name`. */
@@ -114,7 +113,7 @@ export function* readParameters(tx: Transaction, procedure: string): Work<Parame
 export async function enable(db: Database): Promise<void> {
   if (db.engine === 'mysql') {
     await db.autocommit(function* (tx) {
-      // Even IF NOT EXISTS waits for every transaction that has called the routine, and holds up new ones.
+      // Even a CREATE that fails waits for every transaction that has called the routine, and holds up new ones.
       const rows = yield* tx.rows(
         { name: column.text },
         sql`SELECT routine_name AS name FROM information_schema.routines WHERE routine_schema = DATABASE()`,
@@ -122,10 +121,10 @@ export async function enable(db: Database): Promise<void> {
       const present = new Set(rows.map(({ name }) => name));
       for (const routine of SENDING_ROUTINES) {
         if (!present.has(routine.slice(0, routine.indexOf('('))))
-          yield* tx.write(raw(`CREATE PROCEDURE IF NOT EXISTS ${routine}`));
+          yield* createUnlessPresent(tx, `CREATE PROCEDURE ${routine}`);
       }
       for (const entry of yield* readCatalogue(tx)) {
-        if (entry.kind === 'activation' && !present.has(wrapperName(entry.name)))
+        if (entry.kind === 'activation' && !present.has(wrapperOf(entry.name, entry.definition)))
           yield* installWrapper(tx, entry.name, entry.definition);
       }
     });

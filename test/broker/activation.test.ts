@@ -249,7 +249,7 @@ describe('mysql', () => {
 
   test('a procedure can be called as a user of its own, and gets no more than its rights', async () => {
     const server = await privateServer();
-    const { store, db, queueCalls } = await brokerStore({
+    const { store, db, queueCalls, effects } = await brokerStore({
       ...mysql,
       create: () => mysql.create(server.address),
     });
@@ -277,7 +277,39 @@ describe('mysql', () => {
     startDaemonIn(store);
     await expect.poll(() => store.broker.events()).toMatchObject([{ errorNumber: 1142, procedure: 'who' }]);
     expect(await db.query('SELECT n, note FROM effects')).toEqual([{ n: 1, note: 'clerk@localhost' }]);
+
+    // A change that fails at its last step leaves the wrapper in use, and one that succeeds costs no call.
+    await db.query('CREATE PROCEDURE other(n INT, note TEXT) INSERT INTO effects (n) VALUES (-n)');
+    await db.query('GRANT EXECUTE ON PROCEDURE other TO clerk@localhost');
+    await db.query(
+      "CREATE TRIGGER refuse BEFORE UPDATE ON spoolgc_catalogue FOR EACH ROW SIGNAL SQLSTATE '45000'",
+    );
+    await expect(store.broker.activate('who', { procedure: 'other' })).rejects.toThrow();
+    await queueCalls('who', [3]);
+    await expect.poll(effects).toEqual([1, 3]);
+    await db.query('DROP TRIGGER refuse');
+    await store.broker.activate('who', { procedure: 'other' });
+    await queueCalls('who', [4]);
+    await expect.poll(effects).toEqual([1, 3, -4]);
+    expect(
+      await db.query("SELECT 1 FROM information_schema.routines WHERE routine_name LIKE 'spoolgc_as%'"),
+    ).toHaveLength(1);
   });
+});
+
+test('on SQLite a call with an argument that the statement does not take is suspended, and has no effect', async () => {
+  const { store, effects } = await brokerStore(sqlite);
+  await store.broker.activate('note', {
+    statement: "INSERT INTO effects (n, note) VALUES (:größe, ':quoted' || :message_id)",
+  });
+  for (const body of ['{"größe": 1, "quoted": 1}', '{"größe": 2, "message_id": 1}', '{"größe": 3}'])
+    await store.publish('call:note', { body });
+  startDaemonIn(store);
+  await expect.poll(effects).toEqual([3]);
+  expect((await store.suspended()).map(({ error }) => /"(.*)"/.exec(error)[1]).sort()).toEqual([
+    'message_id',
+    'quoted',
+  ]);
 });
 
 test('on SQLite only one statement that writes can be registered', async () => {
