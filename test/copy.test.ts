@@ -1,5 +1,10 @@
+import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import Sqlite from 'better-sqlite3';
 import { describe, expect, test } from 'vitest';
+import { IDLE_TIMEOUT } from '../src/db/mysql-server.js';
 import { openStore } from '../src/index.js';
 import { expectRefusal, succeeded } from './cli/support.js';
 import { runCli, startCli } from './support/cli.js';
@@ -191,6 +196,93 @@ describe.each(engines)('from $name', (engine) => {
     await expect(store.copyTo(target.address)).rejects.toMatchObject({ code: 'TARGET_IN_USE' });
     expect(await target.count('spool')).toBe(303);
   });
+});
+
+/** Copies in a process of its own, which is killed when all is written and nothing verified. */
+async function killedCopy(from, to, move) {
+  const program = `
+    const { openStore } = await import(${JSON.stringify(new URL('../dist/src/index.js', import.meta.url))});
+    const onProgress = ({ table }) => table ?? process.kill(process.pid, 'SIGKILL');
+    await (await openStore(process.argv[1])).copyTo(process.argv[2], { move: ${move}, onProgress });`;
+  const child = spawn(process.execPath, ['--input-type=module', '-e', program, from.address, to.address]);
+  expect(await once(child, 'exit')).toEqual([null, 'SIGKILL']);
+}
+
+function failAtTheEnd({ table }) {
+  if (table === undefined) throw new Error('cut short');
+}
+
+describe.each(engines)('over an earlier copy on $name', (engine) => {
+  async function backedUp() {
+    const { store, db } = await wellUsed(sqlite);
+    const target = await engine.create();
+    await store.copyTo(target.address);
+    await store.publish('tö😀', { body: 'since' });
+    return { store, db, target };
+  }
+
+  test('a copy that fails or is killed leaves the earlier one whole, and one that ends replaces it', async () => {
+    const { store, db, target } = await backedUp();
+    const before = await contentsOf(target);
+    const reader = await target.open({ migrate: false });
+    await expect(store.copyTo(target.address, { onProgress: failAtTheEnd })).rejects.toThrow('cut short');
+    await killedCopy(db, target, false);
+    expect(await contentsOf(target)).toEqual(before);
+
+    await store.copyTo(target.address);
+    expect(await reader.check()).toEqual({ ok: true, findings: [], messages: 302 });
+  });
+
+  test('a move that fails leaves no seal, and one that is killed does not pass the earlier copy off as its own', async () => {
+    const { store, db, target } = await backedUp();
+    await expect(store.copyTo(target.address, { move: true, onProgress: failAtTheEnd })).rejects.toThrow(
+      'cut short',
+    );
+    await store.publish('tö😀', { body: 'not sealed' });
+    expect(await (await target.open()).check()).toMatchObject({ ok: true, messages: 301 });
+
+    await killedCopy(db, target, true);
+    await expect(store.copyTo(target.address, { move: true, onProgress: failAtTheEnd })).rejects.toThrow(
+      'cut short',
+    );
+    await expect(openStore(target.address)).rejects.toMatchObject({ code: 'COPY_UNFINISHED' });
+    expect(await target.count('spool')).toBe(301);
+    await store.copyTo(target.address, { move: true });
+    expect(await (await target.open()).check()).toMatchObject({ ok: true, messages: 303 });
+  });
+});
+
+test('the source outlasts a target that keeps it waiting for longer than the idle timeout', async () => {
+  const { store } = await wellUsed(mysql);
+  const target = await sqlite.create();
+  let stall;
+  function onProgress() {
+    if (stall) return;
+    const outsider = new Sqlite(target.address).exec('BEGIN IMMEDIATE');
+    stall = sleep((IDLE_TIMEOUT + 1.5) * 1000).then(() => outsider.close());
+  }
+  expect(await store.copyTo(target.address, { onProgress })).toMatchObject({ messages: 301 });
+});
+
+test('a move whose triggers fail part of the way, for whatever reason, leaves no seal', async () => {
+  const { store, db } = await freshStore(mysql);
+  // The name of its trigger is too long.
+  const table = `CREATE TABLE spoolgc_${'z'.repeat(56)} (id INT PRIMARY KEY)`;
+  const target = await sqlite.create();
+  for (const side of [db, target]) await side.query(table);
+  await expect(store.copyTo(target.address, { move: true })).rejects.toThrow(/too long/);
+  expect((await store.report()).movedTo).toBeUndefined();
+  await store.subscribe('a', { topic: 't' });
+});
+
+test('a move whose seal is removed under it does not finish', async () => {
+  const { store, db } = await freshStore(sqlite);
+  const target = await sqlite.create();
+  function onProgress() {
+    new Sqlite(db.address).exec('DROP TRIGGER IF EXISTS spoolgc_spool_seal_insert').close();
+  }
+  await expect(store.copyTo(target.address, { move: true, onProgress })).rejects.toThrow(/unsealed during/);
+  await expect(openStore(target.address)).rejects.toMatchObject({ code: 'COPY_UNFINISHED' });
 });
 
 test('a copy that the target has altered fails its verification', async () => {

@@ -1,20 +1,19 @@
 import { checkFields, checkFlag, invalid } from '../../core/arguments.js';
 import { sumOf } from '../../core/collections.js';
-import { SpoolgcError } from '../../core/errors.js';
+import { hasCode, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { openDatabase } from '../../db/open.js';
-import type { Transaction } from '../../db/transaction.js';
-import { awaited, type Work } from '../../db/work.js';
 import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
-import { seal } from './seal.js';
+import { inOneSnapshot, type Runner } from './held-open.js';
+import { Seal } from './seal.js';
 import {
   columnList,
-  readChecksums,
   readTables,
   scanTable,
   valuesFor,
   type Cells,
+  type Checksums,
   type Table,
 } from './tables.js';
 import { readState, Target } from './target.js';
@@ -48,31 +47,58 @@ const BYTES_PER_TRANSACTION = 4 * MiB;
 const bytesOf = (rows: Cells[]) => sumOf(rows.flat(), (cell) => (Buffer.isBuffer(cell) ? cell.length : 0));
 
 /** Returns the checksum of what it read. */
-function* copyTable(
-  source: Transaction,
+async function copyTable(
+  read: Runner,
   from: Table,
-  target: Target,
+  write: Runner,
   to: Table,
   written: (rows: Cells[]) => void,
-): Work<string> {
+): Promise<string> {
   let waiting: Cells[] = [];
   let waitingBytes = 0;
-  function* flush(): Work<void> {
+  async function flush(): Promise<void> {
     const values = waiting.map((cells) => valuesFor(to, cells));
-    if (values.length > 0)
-      yield* awaited(target.write((tx) => tx.insert(`${to.name} (${columnList(to)})`, values)));
+    if (values.length > 0) await write((tx) => tx.insert(`${to.name} (${columnList(to)})`, values));
     written(waiting);
     [waiting, waitingBytes] = [[], 0];
   }
-  const checksum = yield* scanTable(source, from, function* (rows) {
+  const checksum = await scanTable(read, from, async (rows) => {
     for (const row of rows) {
       waiting.push(row);
       waitingBytes += bytesOf([row]);
-      if (waiting.length >= ROWS_PER_TRANSACTION || waitingBytes >= BYTES_PER_TRANSACTION) yield* flush();
+      if (waiting.length >= ROWS_PER_TRANSACTION || waitingBytes >= BYTES_PER_TRANSACTION) await flush();
     }
   });
-  yield* flush();
+  await flush();
   return checksum;
+}
+
+/** `to` has the target's tables, in the order of `from`. */
+async function copyTables(
+  read: Runner,
+  from: readonly Table[],
+  write: Runner,
+  to: readonly Table[],
+  onProgress: CopyOptions['onProgress'],
+) {
+  const { messages, bytes: totalBytes } = (await read(readUsage)).usage.of(WHOLE_STORE);
+  let [rows, bytes] = [0, 0];
+  const checksums: Checksums = {};
+  for (const [index, table] of from.entries()) {
+    checksums[table.name] = await copyTable(read, table, write, to[index] as Table, (written) => {
+      rows += written.length;
+      if (table.name === 'spoolgc_parts') bytes = Math.min(totalBytes, bytes + bytesOf(written));
+      onProgress?.({ table: table.name, rows, bytes, totalBytes });
+    });
+  }
+  const { settings } = await read(readState);
+  onProgress?.({ table: undefined, rows, bytes, totalBytes });
+  return { checksums, settings, figures: { messages, bytes: totalBytes, rows } };
+}
+
+async function undoMove(seal: Seal, target: Target): Promise<void> {
+  // Under a seal that stays, a copy that was closed may lack the last writes.
+  if ((await seal.undo()) || target.wasOpen) await target.reopenEarlierCopy();
 }
 
 async function copyInto(
@@ -90,47 +116,25 @@ async function copyInto(
     );
   }
   await target.refuseIfInUse();
-  if (move) await seal(store, target.db.name);
 
-  let progress: CopyProgress = { table: undefined, rows: 0, bytes: 0, totalBytes: 0 };
-  // The whole of this may run again, so it begins by emptying the target.
-  const { checksums, settings, stored } = await store.db.snapshot(function* (tx) {
-    yield* awaited(target.begin(to));
-    const whole = (yield* readUsage(tx)).usage.of(WHOLE_STORE);
-    progress = { table: undefined, rows: 0, bytes: 0, totalBytes: whole.bytes };
-    const sums = new Map<string, string>();
-    for (const [index, table] of from.entries()) {
-      const checksum = yield* copyTable(tx, table, target, to[index] as Table, (rows) => {
-        const bytes = Math.min(
-          whole.bytes,
-          progress.bytes + (table.name === 'spoolgc_parts' ? bytesOf(rows) : 0),
-        );
-        onProgress?.(
-          (progress = { ...progress, table: table.name, rows: progress.rows + rows.length, bytes }),
-        );
-      });
-      sums.set(table.name, checksum);
-    }
-    return { checksums: sums, settings: (yield* readState(tx)).settings, stored: whole };
-  });
-
-  onProgress?.({ ...progress, table: undefined });
-  const written = await target.db.snapshot(readChecksums);
-  const different = [...checksums]
-    .filter(([name, checksum]) => written[name] !== checksum)
-    .map(([name]) => name);
-  if (different.length > 0) {
-    const message = `The copy differs from its source in ${different.join(', ')}, and cannot be opened.`;
-    throw new SpoolgcError('COPY_UNFINISHED', message, 'Stop whatever writes to the target, and copy again.');
+  const seal = move ? new Seal(store, target.db.name) : undefined;
+  let figures = { messages: 0, bytes: 0, rows: 0 };
+  try {
+    if (seal) await target.closeEarlierCopy();
+    await seal?.apply();
+    await target.take(async (write) => {
+      const copied = await inOneSnapshot(store.db, (read) => copyTables(read, from, write, to, onProgress));
+      await seal?.confirm();
+      figures = copied.figures;
+      return copied;
+    });
+  } catch (error) {
+    // If the copy may be complete, the seal stays: two live stores would deliver everything twice.
+    if (seal && !(target.isFinishing && hasCode(error, 'COMMIT_UNKNOWN')))
+      await undoMove(seal, target).catch(() => undefined);
+    throw error;
   }
-  await target.finish(settings, written);
-  return {
-    to: target.db.name,
-    moved: move ?? false,
-    messages: stored.messages,
-    bytes: stored.bytes,
-    rows: progress.rows,
-  };
+  return { to: target.db.name, moved: move ?? false, ...figures };
 }
 
 /** Copies one snapshot of everything to another store, which it creates if need be. Safe to run again. */

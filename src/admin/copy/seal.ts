@@ -1,9 +1,12 @@
 import { hasCode, SpoolgcError } from '../../core/errors.js';
+import { newNonce } from '../../core/ids.js';
+import * as column from '../../db/columns.js';
+import { createUnlessPresent } from '../../db/create.js';
 import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
 import { byEngine, raw, sql } from '../../db/sql.js';
 import type { Context } from '../../store/context.js';
-import { MOVED, readMovedTo } from '../../store/notes.js';
+import { MOVED, Note, readMovedTo } from '../../store/notes.js';
 import { readTables } from './tables.js';
 
 // A seal is a trigger that fails, on every table and every kind of write. So it stops plain SQL and old
@@ -23,61 +26,114 @@ async function triggersOf(db: Database): Promise<{ name: string; event: string; 
   );
 }
 
+/** Those that this user can see. */
+async function presentTriggers(db: Database): Promise<Set<string>> {
+  const statement = byEngine({
+    mysql: sql`SELECT trigger_name AS name FROM information_schema.triggers WHERE trigger_schema = DATABASE()`,
+    sqlite: sql`SELECT name FROM sqlite_master WHERE type = 'trigger'`,
+  });
+  return new Set((await db.read((tx) => tx.rows({ name: column.text }, statement))).map(({ name }) => name));
+}
+
+/** The note goes last, so that a seal that is half removed can still be found. */
+async function remove(store: Context, triggers: readonly { name: string }[]): Promise<void> {
+  for (const { name } of triggers)
+    await store.db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
+  await store.reroute({}, (tx) => MOVED.write(tx, {}));
+}
+
 /** Whether there was a seal. */
 export async function unseal(store: Context): Promise<boolean> {
-  const { db } = store;
-  const wasSealed = (await db.read(readMovedTo)) !== undefined;
-  if (!wasSealed) return false;
-  for (const { name } of await triggersOf(db))
-    await db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
-  await store.reroute({}, (tx) => MOVED.write(tx, {}));
+  if ((await store.db.read(readMovedTo)) === undefined) return false;
+  await remove(store, await triggersOf(store.db));
   return true;
 }
 
-/** Safe to repeat. `to` is an address without its password. */
-export async function seal(store: Context, to: string): Promise<void> {
-  const { db } = store;
-  const earlier = await db.read(readMovedTo);
-  // Two live copies would deliver everything twice, and the triggers would go on naming the first.
-  if (earlier !== undefined && earlier !== to) {
-    throw new SpoolgcError(
-      'STORE_MOVED',
-      `The source is already sealed by its move to ${earlier}.`,
-      'Move that store on instead. If it is not in use, run `spoolgc copy --unseal` first.',
-    );
-  }
-  // Only harmless characters, since a trigger's text takes no values.
-  const text = `${SEALED} ${to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
-  const fail = byEngine({
-    mysql: raw(`SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`),
-    sqlite: raw(`BEGIN SELECT RAISE(ABORT, '${text}'); END`),
-  });
-  await store.reroute({}, (tx) => MOVED.write(tx, { to }));
-  try {
-    for (const { name, event, table } of await triggersOf(db)) {
-      await db.autocommit((tx) =>
-        tx.write(
-          sql`CREATE TRIGGER IF NOT EXISTS ${raw(`${name} BEFORE ${event} ON ${table}`)} FOR EACH ROW ${fail}`,
-        ),
+/** Which move relied on the seal last. */
+const MOVER = new Note<number>('mover');
+
+/** The seal of one move. `to` is an address without its password. */
+export class Seal {
+  private readonly claim = newNonce();
+  private isNew = false;
+
+  constructor(
+    private readonly store: Context,
+    private readonly to: string,
+  ) {}
+
+  /** Completes the seal that an earlier move to the same place has left, if there is one. */
+  async apply(): Promise<void> {
+    const { store, to, claim } = this;
+    const earlier = await store.db.read(readMovedTo);
+    // Two live copies would deliver everything twice, and the triggers would go on naming the first.
+    if (earlier !== undefined && earlier !== to) {
+      throw new SpoolgcError(
+        'STORE_MOVED',
+        `The source is already sealed by its move to ${earlier}.`,
+        'Move that store on instead. If it is not in use, run `spoolgc copy --unseal` first.',
       );
     }
-  } catch (cause) {
-    if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
-    // Where it was refused at the first trigger, dropping is refused too, and only the note is left to undo.
-    // An earlier seal stays, since its copy may be in use.
-    if (earlier === undefined)
-      await unseal(store).catch(() =>
-        cause.code === 'ACCESS_DENIED' ? store.reroute({}, (tx) => MOVED.write(tx, {})) : undefined,
-      );
-    const hint =
-      cause.code === 'LOCK_TIMEOUT'
-        ? 'End the transaction that has been open for long, and run it again.'
-        : 'It takes the TRIGGER privilege and, with a binary log, SUPER or log_bin_trust_function_creators. Then run it again, with the same target.';
+    this.isNew = earlier === undefined;
+    await store.reroute({}, function* (tx) {
+      yield* MOVED.write(tx, { to });
+      yield* MOVER.write(tx, claim);
+    });
+    await this.createTriggers().catch((cause: unknown) => {
+      if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
+      const hint =
+        cause.code === 'LOCK_TIMEOUT'
+          ? 'End the transaction that has been open for long, and run it again.'
+          : 'It takes the TRIGGER privilege and, with a binary log, SUPER or log_bin_trust_function_creators. Then run it again, with the same target.';
+      const message = `The source could not be sealed, so nothing was copied. ${cause.message}`;
+      throw new SpoolgcError(cause.code, message, hint, { cause });
+    });
+  }
+
+  /** Fails if the source may have taken a write since it was sealed. */
+  async confirm(): Promise<void> {
+    const { db } = this.store;
+    const present = await presentTriggers(db);
+    if ((await this.isOurs()) && (await triggersOf(db)).every(({ name }) => present.has(name))) return;
     throw new SpoolgcError(
-      cause.code,
-      `The source could not be sealed, so nothing was copied. ${cause.message}`,
-      hint,
-      { cause },
+      'COPY_UNFINISHED',
+      'The source was unsealed during the move, or another move has begun.',
+      'Run it again, unless that other move has finished.',
     );
+  }
+
+  /** Whether it did. An earlier move's seal stays, since its copy may be in use, and so does a later one's. */
+  async undo(): Promise<boolean> {
+    if (!this.isNew || !(await this.isOurs())) return false;
+    // A user who could create none may not drop any either.
+    const present = await presentTriggers(this.store.db);
+    await remove(
+      this.store,
+      (await triggersOf(this.store.db)).filter(({ name }) => present.has(name)),
+    );
+    return true;
+  }
+
+  private async isOurs(): Promise<boolean> {
+    return (await this.store.db.read((tx) => MOVER.read(tx)))?.value === this.claim;
+  }
+
+  private async createTriggers(): Promise<void> {
+    const { db } = this.store;
+    // Only harmless characters, since a trigger's text takes no values.
+    const text = `${SEALED} ${this.to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
+    for (const { name, event, table } of await triggersOf(db)) {
+      const trigger = `${name} BEFORE ${event} ON ${table} FOR EACH ROW`;
+      await db.autocommit((tx) =>
+        db.engine === 'mysql'
+          ? createUnlessPresent(
+              tx,
+              `CREATE TRIGGER ${trigger} SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`,
+            )
+          : tx.write(
+              raw(`CREATE TRIGGER IF NOT EXISTS ${trigger} BEGIN SELECT RAISE(ABORT, '${text}'); END`),
+            ),
+      );
+    }
   }
 }

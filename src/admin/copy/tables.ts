@@ -1,9 +1,11 @@
 import { createHash } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import * as column from '../../db/columns.js';
 import { onPrimaryKey, sortsAfter } from '../../db/dialect.js';
-import { byEngine, raw, sql, type Value } from '../../db/sql.js';
+import { byEngine, list, raw, sql, type Value } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
-import { breathe, type Work } from '../../db/work.js';
+import type { Work } from '../../db/work.js';
+import type { Runner } from './held-open.js';
 
 /** What is a store's own, and stays behind: its identity, its schema, and what its daemons left. */
 export const NOT_COPIED = ['store', 'migrations', 'store_owner', 'notes'].map((name) => `spoolgc_${name}`);
@@ -66,12 +68,23 @@ export function valuesFor({ columns }: Table, cells: Cells): Value[] {
   );
 }
 
-/** Shows `visit` all rows, in pages, in the order of the key, which is the same on both engines. Returns their checksum. */
-export function* scanTable(
-  tx: Transaction,
-  table: Table,
-  visit?: (rows: Cells[]) => Work<void>,
-): Work<string> {
+function keyOf(table: Table, cells: Cells): Record<string, Value> {
+  const values = valuesFor(table, cells);
+  const valueOf = (name: string) => values[table.columns.findIndex((one) => one.name === name)] ?? null;
+  return Object.fromEntries(table.key.map((name) => [name, valueOf(name)]));
+}
+
+/** Deletes a page of rows, and no other. */
+export function deleteRows(tx: Transaction, table: Table, rows: Cells[]): Work<void> {
+  const isRow = (cells: Cells) =>
+    list(
+      Object.entries(keyOf(table, cells)).map(([name, value]) => sql`${raw(name)} = ${value}`),
+      ' AND ',
+    );
+  return tx.write(sql`DELETE FROM ${raw(table.name)} WHERE ${list(rows.map(isRow), ' OR ')}`);
+}
+
+function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Work<Cells[]> {
   const asBytes = (value: unknown) =>
     value instanceof Uint8Array ? column.bytes(value) : Buffer.from(String(value));
   const readers = Object.fromEntries(
@@ -88,30 +101,45 @@ export function* scanTable(
       ? `CAST(${name} AS BLOB) AS ${name}`
       : name,
   );
+  const rest = after ? sortsAfter(keyOf(table, after)) : sql`1 = 1`;
+  const page = yield* tx.rows(
+    readers,
+    sql`SELECT ${raw(selected.join(', '))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
+  );
+  return page.map((row) => Object.values(row).map((cell) => cell ?? null));
+}
+
+/** Shows `visit` all rows, in pages, in the order of the key, which is the same on both engines. Returns their checksum. */
+export async function scanTable(
+  read: Runner,
+  table: Table,
+  visit?: (rows: Cells[]) => Promise<void> | undefined,
+): Promise<string> {
   const hash = createHash('sha256');
-  for (let rest = sql`1 = 1`, isDone = false; !isDone;) {
-    const page = yield* tx.rows(
-      readers,
-      sql`SELECT ${raw(selected.join(', '))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
-    );
-    const rows = page.map((row) => Object.values(row).map((cell) => cell ?? null));
+  let after: Cells | undefined;
+  do {
+    const rows = await read((tx) => readPage(tx, table, after));
     for (const row of rows) {
       hash.update(`${row.map((cell) => (Buffer.isBuffer(cell) ? `${cell.length}b` : String(cell))).join()};`);
       for (const cell of row) if (Buffer.isBuffer(cell)) hash.update(cell);
     }
-    if (visit) yield* visit(rows);
-    const last = valuesFor(table, rows.at(-1) ?? []);
-    const valueOf = (name: string) => last[table.columns.findIndex((one) => one.name === name)] ?? null;
-    rest = sortsAfter(Object.fromEntries(table.key.map((name) => [name, valueOf(name)])));
-    isDone = rows.length < ROWS_PER_PAGE;
-    yield* breathe();
-  }
+    if (rows.length > 0) await visit?.(rows);
+    after = rows[ROWS_PER_PAGE - 1];
+    // SQLite never pauses, and the other database's connection needs the event loop.
+    await setImmediate();
+  } while (after);
   return hash.digest('hex');
 }
 
-/** Of every table. Call it in a snapshot. */
-export function* readChecksums(tx: Transaction): Work<Record<string, string>> {
-  const checksums: Record<string, string> = {};
-  for (const table of yield* readTables(tx)) checksums[table.name] = yield* scanTable(tx, table);
+export type Checksums = Record<string, string>;
+
+/** Of every table. `visit` is shown each page. */
+export async function readChecksums(
+  read: Runner,
+  visit?: (table: Table, rows: Cells[]) => Promise<void>,
+): Promise<Checksums> {
+  const checksums: Checksums = {};
+  for (const table of await read(readTables))
+    checksums[table.name] = await scanTable(read, table, (rows) => visit?.(table, rows));
   return checksums;
 }
