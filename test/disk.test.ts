@@ -1,12 +1,17 @@
-import { statSync } from 'node:fs';
+import { statfsSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { readVolume } from '../src/admin/volume.js';
+import { openStore } from '../src/index.js';
 import { storeWithCli, succeeded } from './cli/support.js';
 import { consumeAll } from './support/consume.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { makeGarbage } from './support/garbage.js';
+import { changeAddress } from './support/mysql-address.js';
 import { privateServer } from './support/private-server.js';
+import { tempDir } from './support/temp-dir.js';
 
 const MB = 1_000_000;
 const body = Buffer.alloc(100_000);
@@ -86,6 +91,31 @@ describe('mysql', () => {
     expect(await consumeAll(store, 'a')).toHaveLength(published);
   });
 
+  test('tables that share a tablespace have nothing to give back, and its free room is not theirs', async () => {
+    const server = await privateServer('--innodb-file-per-table=0');
+    const { store, db } = await storeWithCli(['a'], { create: () => mysql.create(server.address) });
+    await makeGarbage(store, 200, { body });
+    await store.publishMany('t', Array(20).fill({ body }));
+    await store.purge();
+    await db.query('SET GLOBAL innodb_file_per_table = 1');
+    const { disk } = await store.report();
+    expect(disk).toMatchObject({ reclaimableBytes: 0, isEstimate: true });
+    expect(disk.fileBytes).toBeGreaterThan(2 * MB);
+    expect(disk.fileBytes).toBeLessThan(5 * MB);
+    expect(await store.compact()).toMatchObject({ tables: [] });
+  });
+
+  test.each(['my-shop', 'café 店'])('the files of a database named like %s are measured', async (name) => {
+    const db = await mysql.create();
+    const database = `${name}${new URL(db.address).pathname.slice(-8)}`;
+    const store = await openStore(changeAddress(db.address, { pathname: `/${database}` }), { migrate: true });
+    onTestFinished(async () => {
+      await store.close();
+      await db.query('DROP DATABASE ??', [database]);
+    });
+    expect((await store.report()).disk.isEstimate).toBe(false);
+  });
+
   test('compact gives up rather than keep writers queued behind an open transaction', async () => {
     const { store, db, cli } = await afterALargePurge();
     const caller = await db.begin();
@@ -117,4 +147,14 @@ describe.each(engines)('$name', (engine) => {
     expect(await consumeAll(store, 'a')).toEqual(['undelivered']);
     expect(() => store.startCollector({ volume: { path: tmpdir(), fill: '85' } })).toThrow(/a percentage/);
   });
+});
+
+test("a volume's blocks are counted in the unit that the system names, not in its size for a transfer", () => {
+  // No file system on which the two differ can be mounted here, so a `stat` of our own reports one.
+  const folder = tempDir();
+  writeFileSync(join(folder, 'stat'), '#!/bin/sh\necho 16\n', { mode: 0o755 });
+  vi.stubEnv('PATH', folder);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const { bavail, bsize, frsize = process.platform === 'linux' ? 16 : bsize } = statfsSync(folder);
+  expect(readVolume(folder).freeBytes / bavail / frsize).toBeCloseTo(1, 0);
 });

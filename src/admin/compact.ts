@@ -8,7 +8,8 @@ import { raw, sql } from '../db/sql.js';
 import { Run } from '../collector/run.js';
 import { readPages, shrinkFile } from '../collector/shrink.js';
 import { readUsage } from '../store/usage.js';
-import { readDisk, readTableSizes, readVolume } from './disk.js';
+import { readDisk, readTableSizes } from './disk.js';
+import { readVolume } from './volume.js';
 
 export interface CompactPlan {
   fileBytes: number;

@@ -1,9 +1,9 @@
-import { statfsSync, statSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { sumOf } from '../core/collections.js';
-import { hasCode, messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { hasCode } from '../core/errors.js';
 import { KiB, MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { raw, sql } from '../db/sql.js';
+import { list, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readPages, walBytes } from '../collector/shrink.js';
@@ -14,7 +14,7 @@ export interface Disk {
   fileBytes: number;
   /** About what `compact` would give back. */
   reclaimableBytes: number;
-  /** True if `fileBytes` comes from the server's statistics, for lack of the PROCESS privilege. */
+  /** True if `fileBytes` comes from the server's statistics, for lack of the PROCESS privilege or of a file for each table. */
   isEstimate: boolean;
 }
 
@@ -30,14 +30,27 @@ const PAGE = 16 * KiB;
 /** InnoDB grows a file in steps, so this much is always unused. */
 const SLACK = 8 * MiB;
 
+/** InnoDB may know a database by its folder's name, in which `my-shop` is `my@002dshop`. */
+function* readFolderNames(tx: Transaction): Work<string[]> {
+  // Only MariaDB lets a statement use the character set of file names.
+  const encoded = tx.db.isMariaDb ? sql`CAST(CONVERT(DATABASE() USING filename) AS BINARY)` : sql`DATABASE()`;
+  const { name, folder } = yield* tx.onlyRow(
+    { name: column.text, folder: column.text },
+    sql`SELECT DATABASE() AS name, ${encoded} AS folder`,
+  );
+  const escape = (character: string) => `@${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return tx.db.isMariaDb ? [folder] : [name, name.replace(/\W/g, escape)];
+}
+
 /** Empty without the PROCESS privilege. */
 function* readFileSizes(tx: Transaction): Work<Map<string, number>> {
   const spaces = tx.db.isMariaDb ? 'innodb_sys_tablespaces' : 'innodb_tablespaces';
+  const folders = (yield* readFolderNames(tx)).map((name) => Buffer.from(name));
   try {
     const files = yield* tx.rows(
       { name: column.text, bytes: column.int },
       sql`SELECT SUBSTRING_INDEX(name, '/', -1) AS name, file_size AS bytes FROM information_schema.${raw(spaces)}
-          WHERE LEFT(name, CHAR_LENGTH(DATABASE()) + 9) = CONCAT(DATABASE(), '/spoolgc_')`,
+          WHERE CAST(SUBSTRING_INDEX(name, '/spoolgc_', 1) AS BINARY) IN (${list(folders)})`,
     );
     return new Map(files.map(({ name, bytes }) => [name, bytes]));
   } catch (error) {
@@ -64,11 +77,11 @@ function* estimateContents(tx: Transaction, usage: UsageSums): Work<Map<string, 
   ]);
 }
 
-/** On MySQL. */
+/** On MySQL. `sharedFreeBytes` is the room in a tablespace that the tables share, which no rebuild gives back. */
 export function* readTableSizes(
   tx: Transaction,
   usage: UsageSums,
-): Work<{ tables: TableSize[]; isEstimate: boolean }> {
+): Work<{ tables: TableSize[]; isEstimate: boolean; sharedFreeBytes: number }> {
   const statistics = yield* tx.rows(
     { name: column.text, used: column.int, free: column.int },
     sql`SELECT table_name AS name, data_length + index_length AS used, data_free AS free FROM information_schema.tables
@@ -76,8 +89,15 @@ export function* readTableSizes(
   );
   const files = yield* readFileSizes(tx);
   const contents = yield* estimateContents(tx, usage);
+  // Under innodb_file_per_table=0, each table reports the free room of the whole tablespace as its own. The setting
+  // may have changed since, so a table of a few rows tells: in a file of its own it would have no free extent.
+  const sharedFreeBytes = statistics.find(({ name }) => name === 'spoolgc_migrations')?.free ?? 0;
   const tables = statistics.map(({ name, used, free }) => {
     const content = contents.get(name) ?? used;
+    if (!files.has(name) && sharedFreeBytes > 0) {
+      const fileBytes = Math.max(PAGE, Math.round(content));
+      return { name, fileBytes, neededBytes: fileBytes, reclaimableBytes: 0 };
+    }
     // After a purge `free` is current and `used` may not be, so their sum would count the same pages twice.
     const fileBytes = files.get(name) ?? Math.max(used, Math.round(content) + free);
     const neededBytes = Math.min(fileBytes, Math.round(1.2 * content));
@@ -89,7 +109,7 @@ export function* readTableSizes(
       reclaimableBytes: unused > Math.max(SLACK, fileBytes / 10) ? unused : 0,
     };
   });
-  return { tables, isEstimate: files.size === 0 };
+  return { tables, isEstimate: tables.some(({ name }) => !files.has(name)), sharedFreeBytes };
 }
 
 export function* readDisk(tx: Transaction, usage: UsageSums): Work<Disk> {
@@ -106,13 +126,9 @@ export function* readDisk(tx: Transaction, usage: UsageSums): Work<Disk> {
   };
 }
 
-/** As `df` counts: what is reserved for root is neither used nor free. */
-export function readVolume(path: string): { usedBytes: number; freeBytes: number } {
-  try {
-    const { blocks, bfree, bavail, bsize } = statfsSync(path);
-    return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize };
-  } catch (cause) {
-    const message = `The volume of ${quoted(path)} cannot be read: ${messageOf(cause)}.`;
-    throw new SpoolgcError('INVALID_ARGUMENT', message, "Name a folder on the database's disk.", { cause });
-  }
+/** The room inside the files, which new messages fill before the disk. */
+export function* readReusableBytes(tx: Transaction, usage: UsageSums): Work<number> {
+  if (tx.db.engine === 'sqlite') return (yield* readDisk(tx, usage)).reclaimableBytes;
+  const { tables, sharedFreeBytes } = yield* readTableSizes(tx, usage);
+  return sharedFreeBytes + sumOf(tables, (table) => table.reclaimableBytes);
 }
