@@ -104,6 +104,29 @@ describe.each(engines)('$name', (engine) => {
     }
   }, 900_000);
 
+  test.each([
+    ['every table but that of the migrations', /migrations$/],
+    ['every table', /^$/],
+  ])('after a cleaner has emptied %s, migrating brings the store back', async (_, spared) => {
+    const { store, db } = await freshStore(engine);
+    const rowCounts = async () => Object.values(await contentsOf(db)).map((rows) => rows.length);
+    const whenNew = await rowCounts();
+    await expectUsable(store);
+    const migrations = [
+      async () => expect(await runCli(['init'], { store: db.address })).toMatchObject({ code: 0 }),
+      () => Promise.all([1, 2, 3].map(() => db.open())),
+    ];
+    for (const migrate of migrations) {
+      for (const table of await tableNames(db))
+        if (!spared.test(table)) await db.query(`DELETE FROM ${table}`);
+      await migrate();
+      expect(await rowCounts()).toEqual(whenNew);
+      const revived = await db.open({ migrate: false });
+      await expectUsable(revived);
+      expect(await revived.check()).toMatchObject({ ok: true });
+    }
+  });
+
   test('an unknown migration is refused only if it is breaking', async () => {
     const { db } = await freshStore(engine);
     await db.query('INSERT INTO spoolgc_migrations (version, breaking) VALUES (900, 0)');

@@ -3,7 +3,7 @@ import { hasCode, SpoolgcError } from '../core/errors.js';
 import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
 import type { Database } from './database.js';
-import { byEngine, raw, sql, type Engine } from './sql.js';
+import { byEngine, list, raw, sql, type Engine } from './sql.js';
 import type { Transaction } from './transaction.js';
 import type { Work } from './work.js';
 
@@ -83,10 +83,23 @@ async function apply(db: Database, migration: Migration): Promise<void> {
   await db.transaction(runStatements);
 }
 
+/**
+ * A test suite's cleaner empties every table but that of the migrations, and so takes the rows that they put in.
+ * The migrations are then applied again. Their records go first, so that a run that is cut short is finished too.
+ */
+async function forgetIfEmptied(db: Database, known: readonly Migration[]): Promise<void> {
+  const ownRow = sql`SELECT 1 FROM spoolgc_store`;
+  if (await db.read((tx) => tx.row({}, ownRow))) return;
+  const versions = list(known.map(({ version }) => version));
+  await db.transaction((tx) =>
+    tx.write(sql`DELETE FROM spoolgc_migrations WHERE version IN (${versions}) AND NOT EXISTS (${ownRow})`),
+  );
+}
+
 /** Makes sure that this version can use the store, creating or upgrading it only if `migrate` says so. */
 export async function ensureSchema(db: Database, migrate: boolean): Promise<void> {
   const known = knownMigrations(db.engine);
-  const applied = await db.read(appliedMigrations);
+  let applied = await db.read(appliedMigrations);
   const unknown = applied.find(
     (done) => done.breaking && !known.some(({ version }) => version === done.version),
   );
@@ -96,6 +109,11 @@ export async function ensureSchema(db: Database, migrate: boolean): Promise<void
       `The store at ${db.name} has migration ${unknown.version}, and this spoolgc knows only up to ${known.length}.`,
       'Upgrade spoolgc.',
     );
+  }
+  if (migrate && applied.length > 0) {
+    await forgetIfEmptied(db, known);
+    // Also if the row was there: another process may have just put it back, and be half way through the rest.
+    applied = await db.read(appliedMigrations);
   }
   const missing = known.filter(({ version }) => !applied.some((done) => done.version === version));
   if (migrate) {
