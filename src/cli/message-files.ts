@@ -1,6 +1,8 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { createWriteStream } from 'node:fs';
-import { access, constants, mkdir, open } from 'node:fs/promises';
-import { join } from 'node:path';
+import { access, constants, mkdir, open, rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Message } from '../index.js';
@@ -37,12 +39,26 @@ export async function saveMessage(message: Message, folder: string): Promise<str
     const suffix =
       index === 0 ? asFileSuffix(message.properties.filename) : `.${index}${asFileSuffix(part.name)}`;
     const path = join(folder, message.id + suffix);
-    await pipeline(part.stream(), createWriteStream(path)).catch(cannotSave(folder));
-    await syncToDisk(path);
+    await writeWhole(part.stream(), path).catch(cannotSave(folder));
     paths.push(path);
   }
-  await syncToDisk(folder);
+  await syncToDisk(folder).catch(cannotSave(folder));
   return paths;
+}
+
+/** A file gets its name only once it is complete: an earlier delivery may have left a good one there. */
+async function writeWhole(bytes: AsyncIterable<Uint8Array>, path: string): Promise<void> {
+  const partial = join(dirname(path), `.${randomUUID()}.partial`);
+  const file = createWriteStream(partial);
+  try {
+    // Or the file could be made after a quick failure has tried to remove it.
+    await once(file, 'open');
+    await pipeline(bytes, file);
+    await syncToDisk(partial);
+    await rename(partial, path);
+  } finally {
+    await rm(partial, { force: true });
+  }
 }
 
 async function syncToDisk(path: string): Promise<void> {
