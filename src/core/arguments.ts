@@ -17,6 +17,30 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
+export function isSqliteHandle(value: unknown): boolean {
+  return typeof value === 'object' && value !== null && 'inTransaction' in value && 'prepare' in value;
+}
+
+/** Checks the fields that mean the same in every call. */
+function checkCommonField(field: string, value: unknown): void {
+  if (field === 'connection' && (value === undefined || value === null)) {
+    // Most often a transaction that was looked for under the wrong name.
+    throw new SpoolgcError(
+      'INVALID_CONNECTION',
+      `The connection is ${String(value)}. Nothing was written.`,
+      'Pass the open transaction. For a call that commits by itself, leave the field out.',
+    );
+  }
+  if (value === undefined) return;
+  if (field === 'signal' && !(value instanceof AbortSignal)) throw invalid(field, value, 'an AbortSignal');
+  if (/^on[A-Z]/.test(field) && typeof value !== 'function') throw invalid(field, value, 'a function');
+}
+
+/** For an option that the others leave with nothing to do. */
+export function withoutEffect(option: string, circumstance: string, hint = 'Leave it out.') {
+  return new SpoolgcError('INVALID_ARGUMENT', `${option} has no effect ${circumstance}.`, hint);
+}
+
 /** Refuses unknown fields, so that a misspelt `dryRun` or `connection` is never ignored. */
 export function checkFields<T extends object>(
   value: T,
@@ -32,6 +56,7 @@ export function checkFields<T extends object>(
         `The fields are: ${known.join(', ')}.`,
       );
     }
+    checkCommonField(field, value[field]);
   }
   return value;
 }
@@ -77,9 +102,11 @@ export function optional<T>(value: unknown, what: string, check: (value: unknown
   return value === undefined ? undefined : check(value, what);
 }
 
+export const LONGEST_LISTING = 100_000;
+
 /** Of a listing whose only option is its length. */
 export function limitOf(options: { limit?: number }): number {
-  return checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit', 100_000);
+  return checkCount(checkFields(options, 'The options', ['limit']).limit ?? 50, 'limit', LONGEST_LISTING);
 }
 
 /** An id that was left out by mistake must never mean "all". */

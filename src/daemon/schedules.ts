@@ -1,7 +1,7 @@
-import { validateDetailed } from 'node-cron';
+import { createTask, validateDetailed } from 'node-cron';
 import { JOBS } from '../../jobs/index.js';
 import type { Job } from '../../jobs/job.js';
-import { checkChoice, invalid, isPlainObject } from '../core/arguments.js';
+import { checkChoice, invalid, isPlainObject, withoutEffect } from '../core/arguments.js';
 
 export const JOB_NAMES = JOBS.map(({ name }) => name);
 
@@ -9,24 +9,42 @@ export function jobNamed(name: unknown): Job {
   return JOBS[JOB_NAMES.indexOf(checkChoice(name, 'The job', JOB_NAMES))] as Job;
 }
 
+/** The library accepts days such as `L-30` of February, and throws when it comes to look for one. */
+function everFires(cron: string): boolean {
+  const task = createTask(cron, () => undefined, { timezone: 'UTC' });
+  try {
+    return task.getNextRuns(1).length > 0;
+  } catch {
+    return false;
+  } finally {
+    void task.destroy();
+  }
+}
+
 function checkCron(expression: unknown, job: string): string {
-  const refuse = (problem: string) =>
-    invalid(
-      `The schedule of ${job}`,
-      expression,
-      `a cron expression (${problem})`,
-      "Write five fields, or six with the seconds first, such as '*/10 * * * * *' or '30 2 * * *' (UTC).",
-    );
+  const refuse = (
+    problem: string,
+    hint = "Write five fields, or six with the seconds first, such as '*/10 * * * * *' or '30 2 * * *' (UTC).",
+  ) => invalid(`The schedule of ${job}`, expression, `a cron expression (${problem})`, hint);
   if (typeof expression !== 'string') throw refuse('text');
   const cron = expression.trim().replace(/\s+/g, ' ');
   const { valid, errors } = validateDetailed(cron);
   if (!valid) throw refuse(errors[0]?.message ?? 'it does not parse');
   // */90 seconds is accepted by cron, and would fire every 60.
-  const sizes = [60, 60, 24, 31, 12, 7].slice(-cron.split(' ').length);
-  const overshoots = cron
-    .split(' ')
-    .some((field, index) => Number(/\/(\d+)/.exec(field)?.[1]) > (sizes[index] ?? 0));
+  const fields = cron.split(' ');
+  const sizes = [60, 60, 24, 31, 12, 7].slice(-fields.length);
+  const overshoots = fields.some((field, index) =>
+    [...field.matchAll(/\/(\d+)/g)].some(([, step]) => Number(step) > (sizes[index] ?? 0)),
+  );
   if (overshoots) throw refuse('a step is larger than its field');
+  // Unless one of them starts with a star, crontab fires on either day, and other schedulers only on both.
+  if ([fields.at(-3), fields.at(-1)].every((days = '*') => !/^[*?]/.test(days))) {
+    throw refuse(
+      'a day of the month beside a day of the week is ambiguous',
+      "Write * for one of them. For the first Monday of each month, write '0 3 * * 1#1'.",
+    );
+  }
+  if (!everFires(cron)) throw refuse('no date matches it');
   return cron;
 }
 
@@ -37,6 +55,8 @@ export function resolveSchedules(
 ): Map<Job, string | undefined> {
   if (!isPlainObject(schedules))
     throw invalid('schedules', schedules, 'an object of cron expressions by job');
+  if (schedule !== undefined && 'rollup' in schedules)
+    throw withoutEffect('schedule (--schedule)', 'beside a schedule for the job rollup', 'Give one of them.');
   const given = { ...(schedule === undefined ? {} : { rollup: schedule }), ...schedules };
   const resolved = new Map(JOBS.map((job) => [job, job.schedule]));
   for (const [name, expression] of Object.entries(given))
