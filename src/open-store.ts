@@ -10,9 +10,11 @@ import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
 import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
-import type { SpoolgcError } from './core/errors.js';
+import { SpoolgcError } from './core/errors.js';
+import { guarded, guardMethods } from './core/public-methods.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
+import { cannotWait } from './db/at-once.js';
 import { joined, type Connection, type WriteOptions } from './db/connection.js';
 import { type MysqlPool } from './db/open.js';
 import { acknowledge } from './delivery/acknowledge.js';
@@ -32,7 +34,7 @@ import {
 import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
-import type { Worker } from './delivery/worker.js';
+import { Worker } from './delivery/worker.js';
 import type { NewMessage } from './publish/draft.js';
 import { draftsOf, publishSync, publishWithin } from './publish/publish.js';
 import type { PublishResult } from './publish/write.js';
@@ -40,7 +42,7 @@ import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from 
 import { Publisher } from './reliability/publisher.js';
 import { Context } from './store/context.js';
 import { hold, release, type HoldOptions } from './store/holds.js';
-import type { Message } from './store/message.js';
+import { Message, Part } from './store/message.js';
 import { getMessage } from './store/reading.js';
 import {
   configureStore,
@@ -60,8 +62,7 @@ export interface OpenOptions {
   buffers?: BufferOptions;
 }
 
-/** `address` is `mysql://user:password@host:port/database`, the path of a SQLite file, or a mysql2 pool. */
-export async function openStore(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
+async function open(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
   checkFields(options, 'The options', ['migrate', 'connections', 'buffers']);
   const limits = bufferLimits(options.buffers);
   const context = await Context.open(address, {
@@ -71,9 +72,16 @@ export async function openStore(address: string | MysqlPool, options: OpenOption
   return new Store(context, limits);
 }
 
+/** `address` is `mysql://user:password@host:port/database`, the path of a SQLite file, or a mysql2 pool. */
+export const openStore = guarded('openStore', open, 2);
+
 /** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */
 function isOwn(options: unknown): boolean {
   return (Object(options) as WriteOptions).connection === undefined;
+}
+
+function only(results: PublishResult[]): PublishResult {
+  return results[0] as PublishResult;
 }
 
 /** Emits `error` when a write in the background fails. */
@@ -110,27 +118,28 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     return subscribe(this.#context, name, joined(options, write));
   }
 
-  async unsubscribe(
+  unsubscribe(
     name: string,
     options: UnsubscribeOptions = {},
     write?: WriteOptions,
   ): Promise<UnsubscribeResult> {
     const all = joined(options, write);
-    const inMemory = isOwn(all) ? await this.#publisher.writeOut(name) : 0;
-    return unsubscribe(this.#context, name, all, inMemory);
+    if (!isOwn(all)) return unsubscribe(this.#context, name, all);
+    return this.#publisher.writeOut(name).then((inMemory) => unsubscribe(this.#context, name, all, inMemory));
   }
 
-  async publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
-    return (await this.#publish(topic, [message], options))[0] as PublishResult;
+  publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
+    const results = this.#publish(topic, [message], options);
+    return results instanceof Promise ? results.then(only) : Promise.resolve(only(results));
   }
 
   /** All or none, in one transaction. */
-  async publishMany(
+  publishMany(
     topic: string,
     messages: Iterable<NewMessage>,
     options: WriteOptions = {},
   ): Promise<PublishResult[]> {
-    return this.#publish(topic, messages, options);
+    return Promise.resolve(this.#publish(topic, messages, options));
   }
 
   #publish(
@@ -140,9 +149,16 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   ): PublishResult[] | Promise<PublishResult[]> {
     const drafts = draftsOf(topic, messages, options);
     if (drafts.length === 0) return [];
-    return options.connection === undefined
-      ? this.#publisher.publish(topic, drafts)
-      : publishWithin(this.#context, topic, drafts, options);
+    if (options.connection === undefined) return this.#publisher.publish(topic, drafts);
+    if (drafts.some(({ content }) => content.hasStream) && cannotWait(options.connection)) {
+      for (const { content } of drafts) content.discard();
+      throw new SpoolgcError(
+        'INVALID_CONNECTION',
+        'A stream cannot be read before db.transaction(() => ...) commits. Nothing was written.',
+        'Read it first and pass the bytes, or run BEGIN and COMMIT yourself and await the call between them.',
+      );
+    }
+    return publishWithin(this.#context, topic, drafts, options);
   }
 
   /** Waits until all that is to be written in the background has been, or fails with WRITE_FAILED. */
@@ -155,9 +171,9 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     return this.#publisher.buffers.stats();
   }
 
-  /** For better-sqlite3's `db.transaction(() => ...)`: a failure is thrown, and so rolls that back. */
+  /** For better-sqlite3's `db.transaction(() => ...)`: the result itself, in place of a promise. */
   publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
-    return publishSync(this.#context, topic, message, options)[0] as PublishResult;
+    return only(publishSync(this.#context, topic, message, options));
   }
 
   /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
@@ -230,10 +246,10 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Keeps a message under a name. Says whether the hold is new, or fails with MESSAGE_GONE. */
-  async hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
+  hold(id: string, holder: string, options: HoldOptions = {}, write?: WriteOptions): Promise<boolean> {
     const all = joined(options, write);
-    if (isOwn(all)) await this.#publisher.writer.catchUp();
-    return hold(this.#context, id, holder, all);
+    if (!isOwn(all)) return hold(this.#context, id, holder, all);
+    return this.#publisher.writer.catchUp().then(() => hold(this.#context, id, holder, all));
   }
 
   /** Says whether there was such a hold. */
@@ -315,3 +331,65 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
       }));
   }
 }
+
+// Every object that a program gets from a store, with the most arguments that each method takes.
+guardMethods(Store, {
+  subscribe: 3,
+  unsubscribe: 3,
+  publish: 3,
+  publishMany: 3,
+  flush: 0,
+  stats: { sync: 0 },
+  publishSync: { sync: 3 },
+  receive: 3,
+  ack: 2,
+  nack: 3,
+  renew: 2,
+  work: { sync: 3 },
+  suspended: 1,
+  resume: 2,
+  discard: 2,
+  drop: 3,
+  topic: 3,
+  topics: 0,
+  hold: 4,
+  release: 3,
+  get: 1,
+  purge: 1,
+  report: 1,
+  list: 1,
+  why: 1,
+  check: 1,
+  compact: 1,
+  copyTo: 2,
+  unseal: 0,
+  settings: 0,
+  configure: 2,
+  startCollector: { sync: 1 },
+  runJob: 2,
+  close: 0,
+});
+guardMethods(Broker, {
+  enable: 0,
+  status: 0,
+  activate: 2,
+  pause: 2,
+  resume: 2,
+  messageType: 2,
+  contract: 2,
+  service: 2,
+  route: 2,
+  remove: 2,
+  begin: 2,
+  send: 3,
+  end: 3,
+  conversations: 1,
+  events: 1,
+  rejected: 1,
+  retryRejected: 1,
+  discardRejected: 1,
+});
+guardMethods(Worker, { stop: 0 });
+guardMethods(Collector, { listen: 2, stop: 0 });
+guardMethods(Message, { part: { sync: 1 }, bytes: 0, text: 0, json: 0, stream: { sync: 0 } });
+guardMethods(Part, { bytes: 0, text: 0, json: 0, stream: { sync: 0 } });

@@ -169,9 +169,11 @@ describe.each(engines)('$name', (engine) => {
       await expectEveryWriteRefused(given, caller.connection, reason);
       await caller.commit();
     }
-    for (const connection of [null, {}, given.db.address]) {
+    for (const connection of [{}, given.db.address]) {
       await expectEveryWriteRefused(given, connection, 'no known kind');
     }
+    for (const connection of [undefined, null])
+      await expectEveryWriteRefused(given, connection, `The connection is ${connection}`);
     expect([await contentsOf(given.db), await contentsOf(other.db)]).toEqual(before);
   });
 

@@ -444,7 +444,7 @@ describe('on a server of its own', () => {
       // More ids than one packet holds.
       const many = Array(31_000).fill({});
       const caller = whose === 'its own' ? undefined : await db.begin();
-      const write = { connection: caller?.connection };
+      const write = caller ? { connection: caller.connection } : {};
 
       await store.publishMany('t', [{ body }, { parts, properties }, ...many], write);
       await caller?.connection.query('COMMIT AND CHAIN');

@@ -4,12 +4,13 @@ import { formatId, parseHandle, type Id } from '../core/ids.js';
 import { clipError, LIMITS } from '../core/limits.js';
 import { DAY, isoTime } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { errorText } from '../delivery/suspend.js';
 import { draftOf } from '../publish/draft.js';
 import { checkBody } from '../publish/message-types.js';
@@ -74,7 +75,7 @@ export function* checkAccepts(tx: Transaction, service: string, contract: string
 }
 
 /** Returns the initiator's handle. */
-export async function begin(store: Context, options: BeginOptions): Promise<string> {
+export const begin = atOnce(function* (store: Context, options: BeginOptions): Work<string> {
   checkFields(options, 'The options', ['from', 'to', 'contract', 'lifetime', 'connection']);
   const [from, to, contract] = [
     checkName(options.from, 'from'),
@@ -83,31 +84,33 @@ export async function begin(store: Context, options: BeginOptions): Promise<stri
   ];
   const lifetime = parseDuration(options.lifetime ?? 30 * DAY, 'lifetime');
   const handle = newInitiatorHandle();
-  await store.write(options, function* (tx) {
-    yield* definitionOf(tx, 'service', from);
-    yield* definitionOf(tx, 'contract', contract);
-    const is_remote = (yield* findDefinition(tx, 'route', to)) !== undefined;
-    if (!is_remote) yield* checkAccepts(tx, to, contract);
-    const now = yield* readClock(tx);
-    const common = { contract, is_remote, created_at: now };
-    yield* insertEndpoint(tx, {
-      ...common,
-      handle,
-      service: from,
-      far_service: to,
-      expires_at: now + lifetime,
-    });
-    if (!is_remote)
+  yield* awaited(
+    store.write(options, function* (tx) {
+      yield* definitionOf(tx, 'service', from);
+      yield* definitionOf(tx, 'contract', contract);
+      const is_remote = (yield* findDefinition(tx, 'route', to)) !== undefined;
+      if (!is_remote) yield* checkAccepts(tx, to, contract);
+      const now = yield* readClock(tx);
+      const common = { contract, is_remote, created_at: now };
       yield* insertEndpoint(tx, {
         ...common,
-        handle: farHandle(handle),
-        service: to,
-        far_service: from,
-        expires_at: NEVER,
+        handle,
+        service: from,
+        far_service: to,
+        expires_at: now + lifetime,
       });
-  });
+      if (!is_remote)
+        yield* insertEndpoint(tx, {
+          ...common,
+          handle: farHandle(handle),
+          service: to,
+          far_service: from,
+          expires_at: NEVER,
+        });
+    }),
+  );
   return formatId(handle);
-}
+});
 
 /** Returns the subscription that now has work, or undefined if the conversation is over for the other side. */
 export function* sendWithin(tx: Transaction, handle: Id, said: Said): Work<string | undefined> {
@@ -147,12 +150,12 @@ export function* sendWithin(tx: Transaction, handle: Id, said: Said): Work<strin
   return endpoint.far_closed || hasTimedOut ? undefined : yield* transmit(tx, endpoint, said);
 }
 
-export async function send(
+export const send = atOnce(function* (
   store: Context,
   conversation: string,
   message: ConversationMessage,
   options: WriteOptions,
-): Promise<{ sent: boolean }> {
+): Work<{ sent: boolean }> {
   const handle = parseHandle(conversation);
   const {
     type,
@@ -162,12 +165,12 @@ export async function send(
   if (typeof body !== 'string' && !(body instanceof Uint8Array))
     throw invalid('body', body, 'a string or bytes');
   const said = { ...rest, type: checkName(type, 'type'), body };
-  const queue = await store.write(checkFields(options, 'The options', ['connection']), (tx) =>
-    sendWithin(tx, handle, said),
+  const queue = yield* awaited(
+    store.write(checkFields(options, 'The options', ['connection']), (tx) => sendWithin(tx, handle, said)),
   );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return { sent: queue !== undefined };
-}
+});
 
 /** The messages of this conversation in its service's queue, up to `limit`. */
 export function* readUnread(
@@ -205,15 +208,19 @@ export function* endWithin(tx: Transaction, handle: Id, error: string | undefine
 }
 
 /** Whether this call ended it. */
-export async function end(store: Context, conversation: string, options: EndOptions): Promise<boolean> {
+export const end = atOnce(function* (
+  store: Context,
+  conversation: string,
+  options: EndOptions,
+): Work<boolean> {
   const handle = parseHandle(conversation);
   const { error } = checkFields(options, 'The options', ['error', 'connection']);
-  const queue = await store.write(options, (tx) =>
-    endWithin(tx, handle, error === undefined ? undefined : errorText(error)),
+  const queue = yield* awaited(
+    store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error))),
   );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return queue !== undefined;
-}
+});
 
 /** The endpoints in this store, oldest first. */
 export async function listConversations(

@@ -99,10 +99,10 @@ export class Collector {
 
   /** Finishes the current batch and gives up the lease. */
   stop(): Promise<void> {
-    return (this.stopped ??= this.windDown());
+    return (this.stopped ??= this.#windDown());
   }
 
-  private async windDown(): Promise<void> {
+  async #windDown(): Promise<void> {
     this.stopping.abort();
     for (const server of this.servers) server.close();
     const finished = Promise.all([this.competing, this.scheduler.idle()]).then(() => this.ownership.resign());

@@ -1,4 +1,5 @@
-import { isPlainObject } from '../core/arguments.js';
+import { checkFields, isPlainObject } from '../core/arguments.js';
+import { SpoolgcError } from '../core/errors.js';
 import type { Value } from './sql.js';
 
 /** How a query builder's open transaction runs plain SQL. On MySQL, `values` is always empty. */
@@ -23,8 +24,13 @@ export interface WriteOptions {
 
 /** `{ connection }` may be one of a call's options, or follow them. */
 export function joined<T>(options: T, write: WriteOptions | undefined): T {
-  if (!write) return options;
-  // Left for the call to refuse. Spread, a bare transaction could vanish, and the call commit by itself.
-  if (!isPlainObject(write)) return write as T;
-  return options === null || isPlainObject(options) ? { ...options, ...write } : options;
+  if (write === undefined) return options;
+  checkFields(write, 'The last argument', ['connection']);
+  // Left for the call to refuse. Spread, it could pass for no options at all.
+  if (!isPlainObject(options)) return options;
+  if ('connection' in options && 'connection' in write && options.connection !== write.connection) {
+    const problem = 'Two connections were given, in the options and after them. Nothing was written.';
+    throw new SpoolgcError('INVALID_CONNECTION', problem, 'Pass one.');
+  }
+  return { ...options, ...write };
 }

@@ -1,13 +1,14 @@
 import { keptByNoOther } from '../collector/lapsed.js';
 import { STATES_IN_ORDER } from '../collector/release.js';
-import { checkFields, checkFlag, invalid, optional } from '../core/arguments.js';
+import { checkFields, checkFlag, invalid, optional, withoutEffect } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseDuration, type Duration } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { type Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { visitBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -68,7 +69,11 @@ function* shed(tx: Transaction, references: Reference[]): Work<void> {
 }
 
 /** Sheds part of a holder's backlog, and keeps the holder. */
-export async function drop(store: Context, holder: string, options: DropOptions): Promise<DropResult> {
+export const drop = atOnce(function* (
+  store: Context,
+  holder: string,
+  options: DropOptions,
+): Work<DropResult> {
   if (typeof holder !== 'string') throw invalid("The holder's name", holder, 'text');
   checkFields(options, 'The options', ['olderThan', 'all', 'force', 'connection']);
   const age = optional(options.olderThan, 'olderThan', parseDuration);
@@ -77,6 +82,8 @@ export async function drop(store: Context, holder: string, options: DropOptions)
     const hint = 'Pass either olderThan (--older-than) or all: true (--all).';
     throw new SpoolgcError('INVALID_ARGUMENT', `Say which messages of ${quoted(holder)} to drop.`, hint);
   }
+  if (options.connection && !force)
+    throw withoutEffect('connection', 'without force', 'Pass force: true, or leave it out for the figures.');
 
   function* choose(tx: Transaction): Work<Stretch[]> {
     const { id } = yield* holderNamed(tx, holder);
@@ -84,14 +91,18 @@ export async function drop(store: Context, holder: string, options: DropOptions)
     return STATES_IN_ORDER.map((state) => ({ holderId: id, state, only }));
   }
   const tallies = !force
-    ? await store.db.snapshot(function* (tx) {
-        return yield* preview(tx, yield* choose(tx));
-      })
-    : await inBatches(store, options, choose, function* (tx, references) {
-        const counts = yield* tally(tx, references);
-        yield* shed(tx, references);
-        return counts;
-      });
+    ? yield* awaited(
+        store.db.snapshot(function* (tx) {
+          return yield* preview(tx, yield* choose(tx));
+        }),
+      )
+    : yield* awaited(
+        inBatches(store, options, choose, function* (tx, references) {
+          const counts = yield* tally(tx, references);
+          yield* shed(tx, references);
+          return counts;
+        }),
+      );
   const sum = (figure: 0 | 1 | 2 | 3) => sumOf(tallies, (counts) => counts[figure]);
   return {
     holder,
@@ -100,4 +111,4 @@ export async function drop(store: Context, holder: string, options: DropOptions)
     bytes: sum(1),
     freed: { messages: sum(2), bytes: sum(3) },
   };
-}
+});

@@ -1,7 +1,8 @@
+import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import type { Operation } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
 import { lockReferences } from '../store/reference-locks.js';
@@ -18,15 +19,14 @@ interface Position {
  * Shows `act` the references of the chosen stretches a batch at a time, locked, and returns what it said of each.
  * Each batch is a transaction of its own, unless the caller brings one for all of them.
  */
-export async function inBatches<T>(
+export const inBatches = atOnce(function* <T>(
   store: Context,
   options: WriteOptions,
   choose: Operation<readonly Stretch[]>,
   act: (tx: Transaction, references: Reference[], holderId: number) => Work<T>,
-): Promise<T[]> {
+): Work<T[]> {
   const chosen = options.connection ? store.write(options, choose) : store.db.read(choose);
-  // A pause would outlast better-sqlite3's `db.transaction(() => ...)`.
-  const stretches = chosen instanceof Promise ? await chosen : chosen;
+  const stretches = yield* awaited(chosen);
 
   function* batches(tx: Transaction, start: Position, most: number): Work<{ results: T[]; next: Position }> {
     const results: T[] = [];
@@ -49,11 +49,11 @@ export async function inBatches<T>(
   const all: T[] = [];
   for (let position: Position = { stretch: 0 }; position.stretch < stretches.length;) {
     const start = position;
-    const { results, next } = await store.write(options, (tx) =>
-      batches(tx, start, options.connection ? Infinity : 1),
+    const { results, next } = yield* awaited(
+      store.write(options, (tx) => batches(tx, start, options.connection ? Infinity : 1)),
     );
     all.push(...results);
     position = next;
   }
   return all;
-}
+});

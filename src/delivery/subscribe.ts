@@ -1,10 +1,19 @@
-import { checkChoice, checkCount, checkFields, checkFlag, checkName, optional } from '../core/arguments.js';
+import {
+  checkChoice,
+  checkCount,
+  checkFields,
+  checkFlag,
+  checkName,
+  optional,
+  withoutEffect,
+} from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
-import { parseDuration, type Duration } from '../core/units.js';
+import { parseDuration, spellDuration, type Duration } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { checkFilter } from '../store/filter.js';
 import {
@@ -54,13 +63,20 @@ function checkRetry(value: unknown, what: string): SubscriptionSettings['retry']
   const retry = checkFields(value as RetryOptions, what, ['attempts', 'delay', 'maxDelay']);
   if (Object.values(retry).every((setting) => setting === undefined)) return undefined;
   const wait = (setting: unknown, name: string) => parseDuration(setting, name, 0);
-  return {
+  const checked = {
     attempts: optional(retry.attempts, 'retry.attempts', (count, name) =>
       checkCount(count, name, 1_000_000_000),
     ),
     delay: optional(retry.delay, 'retry.delay', wait),
     maxDelay: optional(retry.maxDelay, 'retry.maxDelay', wait),
   };
+  const { delay = 0, maxDelay = Infinity } = checked;
+  if (delay > maxDelay) {
+    const [first, longest] = [spellDuration(delay), spellDuration(maxDelay)];
+    const hint = 'Raise maxDelay (--max-retry-delay), or lower the delay.';
+    throw withoutEffect(`A retry delay of ${first}`, `where the longest wait is ${longest}`, hint);
+  }
+  return checked;
 }
 
 function settingsOf(options: SubscribeOptions): SubscriptionSettings {
@@ -92,11 +108,22 @@ function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Work<voi
   );
 }
 
-export async function subscribe(
+export interface Subscription {
+  topic: string;
+  settings: SubscriptionSettings;
+}
+
+export async function findSubscription(store: Context, name: string): Promise<Subscription | undefined> {
+  const named = await store.db.read((tx) => holdersNamed(tx, name));
+  const found = named.find(({ kind }) => kind === 'subscription');
+  return found && { topic: found.topic ?? '', settings: found.settings };
+}
+
+export const subscribe = atOnce(function* (
   store: Context,
   subscription: string,
   options: SubscribeOptions,
-): Promise<SubscribeResult> {
+): Work<SubscribeResult> {
   const name = checkHolderName(subscription, "The subscription's name");
   checkFields(options, 'The options', [
     'topic',
@@ -113,30 +140,32 @@ export async function subscribe(
   const replaying = checkChoice(options.from ?? 'now', 'from', ['now', 'retained']) === 'retained';
   const update = checkFlag(options.update, 'update');
 
-  const { holder, ...result } = await store.reroute(options, function* (tx) {
-    const named = yield* holdersNamed(tx, name);
-    const existing = named.find(({ kind }) => kind === 'subscription');
-    if (!existing) yield* refuseIfHoldInUse(tx, named[0]);
-    const holder =
-      existing ?? (yield* ensureHolder(tx, { kind: 'subscription', name, topic, settings, replaying }));
-    const changed = differences(holder, topic, settings);
-    if (changed.length > 0 && !update) {
-      throw new SpoolgcError(
-        'SUBSCRIPTION_CONFLICT',
-        `Subscription ${quoted(name)} exists with a different ${changed.join(' and ')}.`,
-        'To change it, pass update: true (--update).',
-      );
-    }
-    if (changed.length > 0)
-      yield* updateHolder(tx, holder.id, sql`topic = ${topic}, settings = ${JSON.stringify(settings)}`);
-    const outcome: SubscribeResult['outcome'] =
-      changed.length > 0 ? 'updated' : existing ? 'unchanged' : 'created';
-    const replayed =
-      options.connection !== undefined && holder.replaying ? yield* replayWithin(tx, holder.id) : 0;
-    return { holder, outcome, replayed };
-  });
+  const { holder, ...result } = yield* awaited(
+    store.reroute(options, function* (tx) {
+      const named = yield* holdersNamed(tx, name);
+      const existing = named.find(({ kind }) => kind === 'subscription');
+      if (!existing) yield* refuseIfHoldInUse(tx, named[0]);
+      const holder =
+        existing ?? (yield* ensureHolder(tx, { kind: 'subscription', name, topic, settings, replaying }));
+      const changed = differences(holder, topic, settings);
+      if (changed.length > 0 && !update) {
+        throw new SpoolgcError(
+          'SUBSCRIPTION_CONFLICT',
+          `Subscription ${quoted(name)} exists with a different ${changed.join(' and ')}.`,
+          'To change it, pass update: true (--update).',
+        );
+      }
+      if (changed.length > 0)
+        yield* updateHolder(tx, holder.id, sql`topic = ${topic}, settings = ${JSON.stringify(settings)}`);
+      const outcome: SubscribeResult['outcome'] =
+        changed.length > 0 ? 'updated' : existing ? 'unchanged' : 'created';
+      const replayed =
+        options.connection !== undefined && holder.replaying ? yield* replayWithin(tx, holder.id) : 0;
+      return { holder, outcome, replayed };
+    }),
+  );
   if (options.connection === undefined && holder.replaying)
-    result.replayed = await replay(store.db, holder.id);
+    result.replayed = yield* awaited(replay(store.db, holder.id));
   store.wakeups.wake([name]);
   return { name, topic, ...result };
-}
+});

@@ -2,12 +2,13 @@ import { checkFields, checkFlag, checkName, invalid, optional } from '../core/ar
 import { groupBy } from '../core/collections.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseDuration, parseSize, type Duration, type Size } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { definitionOf } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import {
@@ -57,7 +58,11 @@ function topicOf(name: string, settings: TopicSettings | undefined, holders: rea
   return { name, ...settings, subscriptions: subscriptionNames(holders) };
 }
 
-export async function declareTopic(store: Context, topic: string, given: TopicChanges): Promise<Topic> {
+export const declareTopic = atOnce(function* (
+  store: Context,
+  topic: string,
+  given: TopicChanges,
+): Work<Topic> {
   const name = checkName(topic, "The topic's name");
   checkFields(given, 'The options', [
     'allowNoSubscribers',
@@ -80,37 +85,39 @@ export async function declareTopic(store: Context, topic: string, given: TopicCh
     messageType: changeOf(given, 'messageType', checkName),
     reliability: changeOf(given, 'reliability', checkReliability),
   };
-  return store.reroute(given, function* (tx) {
-    if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
-    yield* tx.insert(
-      'spoolgc_topics (name, settings, revision)',
-      [[name, '{}', 0]],
-      onConflictUpdate(sql`revision = revision + 1`),
-    );
-    const current = yield* tx.onlyRow(
-      { settings: column.json<TopicSettings>() },
-      sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${FOR_UPDATE}`,
-    );
-    const settings = withChanges(current.settings, changes);
-    if (settings.retention && settings.reliability === 'best-effort') {
-      const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
-      throw new SpoolgcError(
-        'RELIABILITY_REFUSED',
-        message,
-        'Use express or a higher level, or switch retention off.',
+  return yield* awaited(
+    store.reroute(given, function* (tx) {
+      if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
+      yield* tx.insert(
+        'spoolgc_topics (name, settings, revision)',
+        [[name, '{}', 0]],
+        onConflictUpdate(sql`revision = revision + 1`),
       );
-    }
-    yield* tx.write(
-      sql`UPDATE spoolgc_topics SET settings = ${JSON.stringify(settings)} WHERE name = ${name}`,
-    );
+      const current = yield* tx.onlyRow(
+        { settings: column.json<TopicSettings>() },
+        sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${FOR_UPDATE}`,
+      );
+      const settings = withChanges(current.settings, changes);
+      if (settings.retention && settings.reliability === 'best-effort') {
+        const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
+        throw new SpoolgcError(
+          'RELIABILITY_REFUSED',
+          message,
+          'Use express or a higher level, or switch retention off.',
+        );
+      }
+      yield* tx.write(
+        sql`UPDATE spoolgc_topics SET settings = ${JSON.stringify(settings)} WHERE name = ${name}`,
+      );
 
-    const [retention] = yield* holdersNamed(tx, retentionName(name));
-    if (settings.retention && !retention)
-      yield* ensureHolder(tx, { kind: 'retention', name: retentionName(name), topic: name });
-    if (!settings.retention && retention) yield* markRemoved(tx, retention.id);
-    return topicOf(name, settings, yield* findHolders(tx, sql`h.topic = ${name}`));
-  });
-}
+      const [retention] = yield* holdersNamed(tx, retentionName(name));
+      if (settings.retention && !retention)
+        yield* ensureHolder(tx, { kind: 'retention', name: retentionName(name), topic: name });
+      if (!settings.retention && retention) yield* markRemoved(tx, retention.id);
+      return topicOf(name, settings, yield* findHolders(tx, sql`h.topic = ${name}`));
+    }),
+  );
+});
 
 export function* readTopicSettings(tx: Transaction): Work<Map<string, TopicSettings>> {
   const rows = yield* tx.rows(

@@ -1,12 +1,13 @@
 import { checkFields } from '../core/arguments.js';
 import { LIMITS } from '../core/limits.js';
 import { parseSize, type Size } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { NOTHING, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import type { Context } from './context.js';
 import { changeOf, withChanges, type StoreSettings } from './settings.js';
 import { checkThreshold, type ThresholdOptions } from './thresholds.js';
@@ -35,20 +36,24 @@ export async function currentSettings(store: Context): Promise<EffectiveSettings
   return withDefaults(await store.db.read(readStoreSettings));
 }
 
-export async function configureStore(
+export const configureStore = atOnce(function* (
   store: Context,
   given: StoreChanges,
   options: WriteOptions,
-): Promise<EffectiveSettings> {
+): Work<EffectiveSettings> {
   checkFields(given, 'The settings', ['sizeMark', 'highThreshold', 'maxMessageSize']);
   const changes = {
     sizeMark: changeOf(given, 'sizeMark', parseSize),
     highThreshold: changeOf(given, 'highThreshold', checkThreshold),
     maxMessageSize: changeOf(given, 'maxMessageSize', parseSize),
   };
-  return store.reroute(checkFields(options, 'The options', ['connection']), function* (tx) {
-    const settings = withChanges(yield* readStoreSettings(tx, FOR_UPDATE), changes);
-    yield* tx.write(sql`UPDATE spoolgc_store SET settings = ${JSON.stringify(settings)} WHERE singleton = 1`);
-    return withDefaults(settings);
-  });
-}
+  return yield* awaited(
+    store.reroute(checkFields(options, 'The options', ['connection']), function* (tx) {
+      const settings = withChanges(yield* readStoreSettings(tx, FOR_UPDATE), changes);
+      yield* tx.write(
+        sql`UPDATE spoolgc_store SET settings = ${JSON.stringify(settings)} WHERE singleton = 1`,
+      );
+      return withDefaults(settings);
+    }),
+  );
+});

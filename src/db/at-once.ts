@@ -1,0 +1,26 @@
+import { isSqliteHandle } from '../core/arguments.js';
+import { perform, type Work } from './work.js';
+
+/**
+ * Makes a call that takes `{ connection }`. It differs from an async function in that it pauses only where
+ * it must, and throws what fails before then. So on a better-sqlite3 database it has done all its work, or
+ * thrown, by the time that `db.transaction(() => ...)` decides whether to commit.
+ */
+export function atOnce<Args extends unknown[], T>(
+  call: (...args: Args) => Work<T>,
+): (...args: Args) => Promise<T> {
+  return (...args) => Promise.resolve(perform(call(...args)));
+}
+
+/**
+ * Whether this runs inside better-sqlite3's `db.transaction(() => ...)`, which commits as soon as the function
+ * returns. The database does not tell that from a BEGIN that will wait for us; only the stack does.
+ */
+export function cannotWait(connection: unknown): boolean {
+  if (!isSqliteHandle(connection)) return false;
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = Infinity;
+  const { stack = '' } = new Error();
+  Error.stackTraceLimit = stackTraceLimit;
+  return /\bsqliteTransaction\b/.test(stack);
+}
