@@ -1,3 +1,4 @@
+import { LONGEST_LISTING } from '../core/arguments.js';
 import { messageOf, quoted } from '../core/errors.js';
 import { CliError, usageError } from './errors.js';
 
@@ -33,10 +34,25 @@ export function word(describe: string) {
   return { type: 'string', demandOption: true, describe } as const;
 }
 
+/** The length of a listing. `--all` asks for as many as the library will give at once. */
+export function listLength(args: {
+  all?: boolean | undefined;
+  limit?: string | undefined;
+}): number | undefined {
+  if (args.all) refuseOptions(args, ['limit'], 'beside --all');
+  return args.all ? LONGEST_LISTING : wholeNumber(args.limit, '--limit');
+}
+
 export function wholeNumber(value: string | undefined, option: string): number | undefined {
   if (value === undefined) return undefined;
   if (/^\d{1,15}$/.test(value)) return Number(value);
   throw usageError(`${option} must be a whole number, not ${quoted(value)}.`);
+}
+
+/** Refuses those of `options` that were given, since they would do nothing in this `circumstance`. */
+export function refuseOptions(args: object, options: readonly string[], circumstance: string): void {
+  const given = options.find((option) => (args as Record<string, unknown>)[option] !== undefined);
+  if (given !== undefined) throw usageError(`--${given} has no effect ${circumstance}.`, 'Leave it out.');
 }
 
 /** `NAME=VALUE` pairs as an object. */

@@ -1,6 +1,7 @@
 import { optional } from '../core/arguments.js';
 import { parseDuration } from '../core/units.js';
 import type { PacingOptions } from '../index.js';
+import { usageError } from './errors.js';
 import { repeatable, text, wholeNumber } from './options.js';
 
 export const PACING_OPTIONS = {
@@ -13,6 +14,8 @@ export const PACING_OPTIONS = {
 export function pacingFrom(
   args: { replica?: string[] | undefined } & Partial<Record<'max-lag' | 'rate' | 'batch-time', string>>,
 ): PacingOptions {
+  if (args['max-lag'] !== undefined && args.replica === undefined)
+    throw usageError('--max-lag needs --replica.');
   return {
     replicas: args.replica,
     maxLag: optional(args['max-lag'], '--max-lag', parseDuration),

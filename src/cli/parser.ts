@@ -81,7 +81,7 @@ export async function runCommandLine(words: string[]): Promise<void> {
     })
     .alias('help', 'h')
     .group(['store', 'json', 'help', 'version'], 'Common options:');
-  for (const register of COMMANDS) register(cli);
+  for (const register of COMMANDS) register(cli, words);
   await cli
     .check(refuseLeftovers)
     .demandCommand(1, 'Name a command')

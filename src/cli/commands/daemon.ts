@@ -33,6 +33,8 @@ export const daemon = command({
     const pacing = pacingFrom(args);
     if (args.fill !== undefined && args.volume === undefined) throw usageError('--fill needs --volume.');
     const tokenFile = args['token-file'];
+    if (tokenFile !== undefined && args.listen === undefined)
+      throw usageError('--token-file needs --listen.');
     const token =
       tokenFile === undefined ? process.env.SPOOLGC_TOKEN || undefined : readSecretFile(tokenFile, 'token');
     if (args.listen !== undefined) parseEndpoint(args.listen, token);

@@ -114,8 +114,11 @@ export const publish = command({
     if (args['idempotency-key'] !== undefined && (args.lines || files.length > 1)) {
       throw usageError('--idempotency-key names one message, so it takes one file and no --lines.');
     }
+    const [typed, texts] = [jsonObject(args.properties, '--properties'), pairs(args.property, '--property')];
+    const twice = Object.keys(texts).find((name) => Object.hasOwn(typed, name));
+    if (twice !== undefined) throw usageError(`--property and --properties both name ${quoted(twice)}.`);
     const common = {
-      properties: { ...jsonObject(args.properties, '--properties'), ...pairs(args.property, '--property') },
+      properties: { ...typed, ...texts },
       contentType: args['content-type'],
       orderingKey: args['ordering-key'],
       delay: args.delay,

@@ -3,7 +3,7 @@ import { counted, formatSize, parseDuration } from '../../core/units.js';
 import type { PurgeResult } from '../../index.js';
 import { command } from '../command.js';
 import type { Invocation } from '../invocation.js';
-import { flag, text } from '../options.js';
+import { flag, refuseOptions, text } from '../options.js';
 import { PACING_OPTIONS, pacingFrom } from '../pacing-options.js';
 import { showProgress } from '../terminal.js';
 
@@ -49,16 +49,18 @@ export const purge = command({
       ...PACING_OPTIONS,
     }),
   async run(args, invocation) {
+    const dryRun = args['dry-run'] !== undefined;
+    if (dryRun) refuseOptions(args, Object.keys(PACING_OPTIONS), 'in a dry run, which deletes nothing');
     const limits = { ...pacingFrom(args), budget: optional(args.budget, '--budget', parseDuration) };
     const store = await invocation.store();
-    const dryRun = args['dry-run'] !== undefined;
     if (!dryRun) showProgress(0, 1, 'folding the logs');
     const result = await store.purge({
       ...limits,
       dryRun,
       signal: dryRun ? undefined : invocation.interruption(),
       onProgress({ messages, bytes, nominated }) {
-        showProgress(messages, nominated, `${counted(messages, 'message')}, ${formatSize(bytes)}`);
+        if (!dryRun)
+          showProgress(messages, nominated, `${counted(messages, 'message')}, ${formatSize(bytes)}`);
       },
     });
     await invocation.print(result, () => inWords(result, invocation));

@@ -1,8 +1,48 @@
+import { checkCount } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
-import { counted } from '../../core/units.js';
-import type { Filter } from '../../index.js';
+import { counted, formatCount, parseDuration, parseSize, spellDuration } from '../../core/units.js';
+import { DEFAULT_LEASE, retryPolicy } from '../../delivery/policy.js';
+import { findSubscription, type Subscription } from '../../delivery/subscribe.js';
+import type { Filter, SubscribeResult } from '../../index.js';
+import { withChanges, type SubscriptionSettings } from '../../store/settings.js';
 import { command } from '../command.js';
-import { flag, jsonObject, oneOf, required, text, wholeNumber, word } from '../options.js';
+import { usageError } from '../errors.js';
+import { shellWord } from '../invocation.js';
+import { flag, jsonObject, oneOf, text, wholeNumber, word } from '../options.js';
+import { changedLimits, ifSet, policy } from '../policies.js';
+
+const parseCount = (value: string, option: string) => checkCount(wholeNumber(value, option), option);
+const parseWait = (value: string, option: string) => parseDuration(value, option, 0);
+
+/** What is in force, by the option that sets it. */
+function byOption({ topic, settings }: Subscription): Record<string, string> {
+  const { filter, lease = DEFAULT_LEASE, highThreshold } = settings;
+  const { attempts, delay, maxDelay } = retryPolicy(settings);
+  return {
+    topic: quoted(topic),
+    filter: filter ? JSON.stringify(filter) : 'off',
+    lease: spellDuration(lease),
+    attempts: formatCount(attempts),
+    'retry-delay': spellDuration(delay),
+    'max-retry-delay': spellDuration(maxDelay),
+    'max-messages': ifSet(highThreshold?.messages, formatCount) ?? 'off',
+    'max-size': ifSet(highThreshold?.bytes, (bytes) => counted(bytes, 'byte')) ?? 'off',
+  };
+}
+
+function changesBetween(before: Subscription, after: Subscription) {
+  const [earlier, later] = [byOption(before), byOption(after)];
+  return Object.entries(later)
+    .map(([option, to]) => ({ option, from: earlier[option] ?? '', to }))
+    .filter(({ from, to }) => from !== to);
+}
+
+function verdict({ name, topic, outcome, replayed }: SubscribeResult, wantsReplay: boolean): string {
+  const verb = { created: 'now gets', updated: 'was updated, and gets', unchanged: 'already gets' }[outcome];
+  const start = replayed > 0 ? `, starting with ${counted(replayed, 'retained message')}` : '';
+  const noReplay = wantsReplay && replayed === 0 ? ' Nothing was replayed.' : '';
+  return `Subscription ${quoted(name)} ${verb} the messages of topic ${quoted(topic)}${start}.${noReplay}`;
+}
 
 export const subscribe = command({
   usage: 'subscribe <name>',
@@ -10,10 +50,11 @@ export const subscribe = command({
   examples: [
     'spoolgc subscribe billing --topic orders',
     `spoolgc subscribe audit --topic orders --from retained --filter '{"total": {"gte": 1000}}'`,
+    'spoolgc subscribe audit --update --lease 2m --filter off',
   ],
   options: (parser) =>
     parser.positional('name', word("The subscription's name")).options({
-      topic: required('The topic'),
+      topic: text('The topic (required, except to update)'),
       filter: text('Conditions on properties, as JSON'),
       from: oneOf(['now', 'retained'], 'Start with the next publish, or with what the topic retains', 'now'),
       lease: text('How long a received message is kept from other consumers (30s)'),
@@ -22,33 +63,48 @@ export const subscribe = command({
       'max-retry-delay': text('The longest wait between retries (15m)'),
       'max-messages': text('Refuse a publish that takes its backlog past this many messages'),
       'max-size': text('Refuse a publish that takes its backlog past this size'),
-      update: flag('Replace the settings of a subscription that exists'),
+      update: flag('Change the named settings of a subscription that exists; off removes one'),
     }),
-  async run(args, invocation) {
+  async run({ name, from, update, ...args }, invocation) {
+    if (args.topic === undefined && !update) throw usageError('--topic is required.');
+    const named = {
+      filter: policy(args.filter, '--filter', jsonObject) as Filter | null | undefined,
+      lease: policy(args.lease, '--lease', parseDuration),
+    };
+    const retry = {
+      attempts: policy(args.attempts, '--attempts', parseCount),
+      delay: policy(args['retry-delay'], '--retry-delay', parseWait),
+      maxDelay: policy(args['max-retry-delay'], '--max-retry-delay', parseWait),
+    };
     const threshold = {
-      messages: wholeNumber(args['max-messages'], '--max-messages'),
-      bytes: args['max-size'],
+      messages: policy(args['max-messages'], '--max-messages', parseCount),
+      bytes: policy(args['max-size'], '--max-size', parseSize),
     };
-    const options = {
-      topic: args.topic,
-      filter: jsonObject(args.filter, '--filter') as Filter,
-      from: args.from,
-      lease: args.lease,
-      retry: {
-        attempts: wholeNumber(args.attempts, '--attempts'),
-        delay: args['retry-delay'],
-        maxDelay: args['max-retry-delay'],
-      },
-      highThreshold: (threshold.messages ?? threshold.bytes) === undefined ? undefined : threshold,
-      update: args.update,
-    };
-    const result = await (await invocation.store()).subscribe(args.name, options);
-    await invocation.print(result, ({ name, topic, outcome, replayed }) => {
-      const verb = { created: 'now gets', updated: 'was updated, and gets', unchanged: 'already gets' }[
-        outcome
-      ];
-      const start = replayed > 0 ? `, starting with ${counted(replayed, 'retained message')}` : '';
-      return `Subscription ${quoted(name)} ${verb} the messages of topic ${quoted(topic)}${start}.`;
+
+    const store = await invocation.store();
+    const before = update ? await findSubscription(store.context, name) : undefined;
+    const topic = args.topic ?? before?.topic;
+    if (topic === undefined)
+      throw usageError(`There is no subscription ${quoted(name)} to update.`, 'Pass --topic to make it.');
+    if (before && from !== undefined) {
+      throw usageError(
+        `--from says where a new subscription starts, and ${quoted(name)} exists. Nothing was changed.`,
+        `To replay, subscribe under another name with --from retained, or first run \`spoolgc unsubscribe ${shellWord(name)}\`.`,
+      );
+    }
+    const current = before?.settings ?? {};
+    const settings = withChanges<SubscriptionSettings>(current, {
+      ...named,
+      retry: changedLimits(current.retry, retry),
+      highThreshold: changedLimits(current.highThreshold, threshold),
     });
+    const result = await store.subscribe(name, { ...settings, topic, from, update });
+
+    const after = before && (await findSubscription(store.context, name));
+    const changes = after && changesBetween(before, after);
+    await invocation.print({ ...result, changes }, () => [
+      verdict(result, from === 'retained'),
+      ...(changes ?? []).map((change) => `  --${change.option}: ${change.from} -> ${change.to}`),
+    ]);
   },
 });

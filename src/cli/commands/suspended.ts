@@ -4,7 +4,7 @@ import type { SuspendedDelivery } from '../../index.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import type { Invocation } from '../invocation.js';
-import { flag, text, wholeNumber, word } from '../options.js';
+import { flag, listLength, refuseOptions, text, word } from '../options.js';
 import { excerpt, table } from '../table.js';
 
 function listed(found: SuspendedDelivery[], limit: number, invocation: Invocation): string[] {
@@ -65,7 +65,12 @@ export const suspended = command({
         limit: text('The most to list or show (100)'),
       }),
   async run({ action, id, subscription, all, ...args }, invocation) {
-    const limit = wholeNumber(args.limit, '--limit') ?? 100;
+    if (action === 'resume' || action === 'discard') refuseOptions(args, ['limit'], `on ${action}`);
+    if (id !== undefined && all)
+      throw usageError('Name either one message or all of them.', 'Pass an id, or --all.');
+    // `show` has no other way to say "the first few".
+    const limit =
+      listLength({ all: all && (action === 'list' || args.limit === undefined), limit: args.limit }) ?? 100;
     if (action === 'show' && id === undefined && !all) throw usageError('Name a message, or pass --all.');
     const store = await invocation.store();
     if (action === 'list' || action === 'show') {

@@ -1,6 +1,7 @@
 import { counted } from '../../../core/units.js';
 import { command } from '../../command.js';
-import { flag, text, wholeNumber } from '../../options.js';
+import { usageError } from '../../errors.js';
+import { flag, listLength, refuseOptions, text, wholeNumber } from '../../options.js';
 import { excerpt, table } from '../../table.js';
 
 export const rejected = command({
@@ -17,9 +18,11 @@ export const rejected = command({
       .positional('id', { type: 'string', describe: "The row's number" })
       .options({ all: flag('All of them, in place of a number'), limit: text('The most to list (50)') }),
   async run({ action = 'list', id, all, limit }, invocation) {
+    if (action !== 'list') refuseOptions({ limit }, ['limit'], `on ${action}`);
+    else if (id !== undefined) throw usageError('list takes no number.', 'For a shorter list, pass --limit.');
     const { broker } = await invocation.store();
     if (action === 'list') {
-      const found = await broker.rejected({ limit: wholeNumber(limit, '--limit') });
+      const found = await broker.rejected({ limit: listLength({ all, limit }) });
       const rows = found.map((row) => [
         String(row.id),
         row.rejectedAt,
