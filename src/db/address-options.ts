@@ -1,84 +1,85 @@
-import { readFileSync } from 'node:fs';
 import type { ConnectionOptions } from 'mysql2/promise';
-import { messageOf, SpoolgcError } from '../core/errors.js';
-import { readSecretFile } from '../core/secret-file.js';
+import { badValue, findOption, isTrue, readQuery, type QueryOption } from './address-query.js';
+import { TLS_KEYS, tlsOptions } from './address-tls.js';
 
-const NAMES = [
-  'ssl',
-  'ssl-ca',
-  'ssl-cert',
-  'ssl-key',
-  'socket',
-  'password-file',
-  'allowPublicKeyRetrieval',
-] as const;
+const SOCKET = ['socket', 'socketpath', 'unixsocket', 'localsocket'];
+const CONNECTIONS = ['connectionlimit', 'pool'];
 
-/** What each value of `ssl` checks of the server's certificate. */
-const TLS_CHECKS = {
-  true: { rejectUnauthorized: true, verifyIdentity: true },
-  'verify-ca': { rejectUnauthorized: true, verifyIdentity: false },
-  unverified: { rejectUnauthorized: false, verifyIdentity: false },
-};
+/** They tune another program's driver, in matters that the store settles for itself. None bears on security. */
+const OF_OTHER_DRIVERS = [
+  ...['charset', 'encoding', 'collation', 'characterencoding', 'useunicode', 'serverversion'],
+  ...[
+    'servertimezone',
+    'connectiontimezone',
+    'uselegacydatetimecode',
+    'zerodatetimebehavior',
+    'parsetime',
+    'loc',
+  ],
+  ...['connecttimeout', 'sockettimeout', 'pooltimeout', 'timeout', 'reconnect', 'autoreconnect'],
+  ...['maxconnectionlifetime', 'maxidleconnectionlifetime', 'statementcachesize', 'cacheprepstmts'],
+  ...[
+    'multiplestatements',
+    'allowmultiqueries',
+    'rewritebatchedstatements',
+    'createdatabaseifnotexist',
+    'schema',
+  ],
+];
 
-/** Never quotes the address, which may hold a password. */
-export function badAddress(problem: string, hint?: string): SpoolgcError {
-  return new SpoolgcError(
-    'INVALID_ADDRESS',
-    `The store's address ${problem}.`,
-    hint ?? 'Use mysql://user:password@host:port/database, or the path of a SQLite file.',
-  );
+const KEYS = [
+  ...['user', 'password', 'passwordfile', 'allowpublickeyretrieval', 'timezone'],
+  ...[...TLS_KEYS, ...SOCKET, ...CONNECTIONS, ...OF_OTHER_DRIVERS],
+];
+
+export interface QuerySettings {
+  readonly user: string | undefined;
+  readonly password: string | undefined;
+  readonly passwordFile: string | undefined;
+  readonly connections: number | undefined;
+  readonly driver: ConnectionOptions;
+  /** The query without the user and the password. */
+  readonly shown: string;
 }
 
-function readPem(option: string, path: string | undefined): Buffer | undefined {
-  if (path === undefined) return undefined;
-  let pem;
-  try {
-    pem = readFileSync(path);
-  } catch (error) {
-    throw badAddress(`has an ${option} that cannot be read: ${messageOf(error)}`, 'Check the path.');
-  }
-  // TLS would pass over such a file, and then blame the server.
-  if (pem.includes('-----BEGIN ')) return pem;
-  throw badAddress(
-    `has an ${option} that is not a PEM file`,
-    'It must be UTF-8 text with a -----BEGIN line, not DER or UTF-16.',
-  );
+function countIn(option: QueryOption): number {
+  if (!/^[1-9]\d{0,5}$/.test(option.value)) throw badValue(option, 'Use a whole number from 1.');
+  return Number(option.value);
 }
 
-function tlsOptions(get: (name: (typeof NAMES)[number]) => string | undefined): ConnectionOptions['ssl'] {
-  const [ca, cert, key] = (['ssl-ca', 'ssl-cert', 'ssl-key'] as const).map((name) =>
-    readPem(name, get(name)),
-  );
-  const mode = get('ssl') ?? ((ca ?? cert ?? key) ? 'true' : undefined);
-  if (mode === undefined) return undefined;
-  if (!Object.hasOwn(TLS_CHECKS, mode))
-    throw badAddress('has an unknown value for ssl', 'Use true, verify-ca or unverified.');
-  if (!cert !== !key) throw badAddress('has only one of ssl-cert and ssl-key', 'Give both.');
-  return { ...TLS_CHECKS[mode as keyof typeof TLS_CHECKS], ca, cert, key };
+/** The store keeps no dates, but a transactional handler may write some on the connection that it is lent. */
+function zoneIn(option: QueryOption): string {
+  if (/^utc$/i.test(option.value)) return 'Z';
+  if (/^(local|Z|[+-]\d\d:\d\d)$/.test(option.value)) return option.value;
+  throw badValue(option, 'Use Z, local or an offset such as +02:00.');
 }
 
-/** The driver's options for what follows "?" in an address. */
-export function optionsInQuery(query: string): ConnectionOptions {
-  // A plus sign in a path is a plus sign.
-  const given = new URLSearchParams(query.replaceAll('+', '%2B'));
-  for (const name of given.keys()) {
-    if (
-      !(NAMES as readonly string[]).includes(name) ||
-      given.getAll(name).length > 1 ||
-      given.get(name) === ''
-    ) {
-      throw badAddress(
-        'has an unknown, empty or repeated option after "?"',
-        `The options are ${NAMES.join(', ')}.`,
-      );
-    }
-  }
-  const get = (name: (typeof NAMES)[number]) => given.get(name) ?? undefined;
-  const passwordFile = get('password-file');
+/** What follows "?" in a server's address, in spoolgc's spelling or that of a common driver. */
+export function settingsInQuery(query: string, isMariaDbUrl: boolean): QuerySettings {
+  const options = readQuery(
+    query,
+    KEYS,
+    'Remove it, or say the same with ssl, ssl-ca, ssl-cert, ssl-key, socket, password-file or allowPublicKeyRetrieval.',
+  );
+  const find = (...keys: string[]) => findOption(options, keys);
+  const [connections, zone, retrieval] = [
+    find(...CONNECTIONS),
+    find('timezone'),
+    find('allowpublickeyretrieval'),
+  ];
+  const shown = options.filter(({ key }) => key !== 'user' && key !== 'password').map(({ text }) => text);
   return {
-    ssl: tlsOptions(get),
-    socketPath: get('socket'),
-    password: passwordFile && readSecretFile(passwordFile, 'password'),
-    allowPublicKeyRetrieval: get('allowPublicKeyRetrieval') === 'true',
+    user: find('user')?.value,
+    password: find('password')?.value,
+    passwordFile: find('passwordfile')?.value,
+    connections: connections && countIn(connections),
+    driver: {
+      ssl: tlsOptions(options, isMariaDbUrl),
+      // Prisma puts the path in brackets.
+      socketPath: find(...SOCKET)?.value.replace(/^\((.*)\)$/, '$1'),
+      allowPublicKeyRetrieval: retrieval !== undefined && isTrue(retrieval),
+      timezone: zone && zoneIn(zone),
+    },
+    shown: shown.length > 0 ? `?${shown.join('&')}` : '',
   };
 }

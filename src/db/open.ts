@@ -16,8 +16,11 @@ export interface MysqlPool {
 const REACH_OPTIONS = [
   ...['host', 'port', 'socketPath', 'localAddress', 'stream', 'ssl', 'database'],
   ...['user', 'password', 'password2', 'password3', 'passwordSha1', 'authPlugins', 'enableCleartextPlugin'],
-  ...['serverPublicKey', 'allowPublicKeyRetrieval'],
+  ...['serverPublicKey', 'allowPublicKeyRetrieval', 'authSwitchHandler', 'insecureAuth'],
 ];
+
+/** A mysql2 that is too old to have these options always does what they allow. */
+const BEFORE_THEY_WERE_OPTIONS = { allowPublicKeyRetrieval: true, enableCleartextPlugin: true };
 
 /**
  * A pool only lends its address. Borrowing its connections would hang once the application had them all,
@@ -28,7 +31,8 @@ function addressOfPool(pool: unknown): Address {
     { pool?: Configured; config?: { connectionConfig?: Record<string, unknown> } } | undefined;
   const config = ((pool as Configured)?.pool ?? (pool as Configured))?.config?.connectionConfig;
   if (!config) throw invalid("The store's address", pool, 'a URL, a path or a mysql2 pool');
-  const given = REACH_OPTIONS.filter((name) => config[name]).map((name) => [name, config[name]]);
+  const settings: Record<string, unknown> = { ...BEFORE_THEY_WERE_OPTIONS, ...config };
+  const given = REACH_OPTIONS.filter((name) => settings[name]).map((name) => [name, settings[name]]);
   return withDatabase(mysqlAddress(Object.fromEntries(given) as ConnectionOptions));
 }
 
@@ -39,7 +43,7 @@ export async function openDatabase(
   const address = typeof where === 'string' ? parseAddress(where) : addressOfPool(where);
   const db =
     address.engine === 'mysql'
-      ? new MysqlDatabase(address, options.connections)
+      ? new MysqlDatabase(address, options.connections ?? address.connections)
       : await SqliteDatabase.open(address.name, options.migrate);
   try {
     if (options.migrate && db instanceof MysqlDatabase) await db.createIfMissing();
