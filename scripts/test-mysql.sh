@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests against a private MySQL 8.4 from conda-forge. Arguments go to vitest.
+# Runs the tests against a private MySQL from conda-forge: 8.4, or the version that is the first argument, such as
+# 8.0.28 or 9.6. Other arguments go to vitest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/install.sh
@@ -7,13 +8,19 @@ source scripts/install.sh
 [[ $(uname -s) == Linux ]] ||
   fail 'This script needs Linux. Elsewhere, start MySQL yourself and run npm test with SPOOLGC_TEST_MYSQL set.'
 
+version=8.4
+if [[ ${1:-} =~ ^[0-9]+(\.[0-9]+)+$ ]]; then
+  version=$1
+  shift
+fi
+
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/spoolgc
-prefix=$cache/mysql-8.4
-empty_data=$cache/mysql-8.4-data
+prefix=$cache/mysql-$version
+empty_data=$cache/mysql-$version-data
 
 mysqld=("$prefix/bin/mysqld" --no-defaults --user="$(id -un)" --innodb-use-native-aio=0 --skip-log-bin)
 if [[ $(uname -m) != x86_64 ]]; then
-  # conda-forge builds this version for x86-64 only.
+  # conda-forge builds these versions for x86-64 only.
   need qemu-x86_64=qemu-user /usr/x86_64-linux-gnu/lib/libc.so.6=libc6-amd64-cross
   mysqld=(qemu-x86_64 -L /usr/x86_64-linux-gnu "${mysqld[@]}")
   export CONDA_OVERRIDE_GLIBC=2.36
@@ -21,8 +28,8 @@ fi
 
 if [[ ! -x $prefix/bin/mysqld ]]; then
   command -v micromamba >/dev/null ||
-    fail 'micromamba is needed to get MySQL 8.4 from conda-forge. Install it, then try again.'
-  micromamba create -y -p "$prefix" -c conda-forge --platform linux-64 mysql-server=8.4
+    fail "micromamba is needed to get MySQL $version from conda-forge. Install it, then try again."
+  micromamba create -y -p "$prefix" -c conda-forge --platform linux-64 "mysql-server=$version"
 fi
 
 need_test_programs
