@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect, promisify } from 'node:util';
 import { createPool as createCallbackPool } from 'mysql2';
-import { createConnection, createPool } from 'mysql2/promise';
+import { createConnection, createPool, escapeId } from 'mysql2/promise';
 import { describe, expect, inject, onTestFinished, test } from 'vitest';
 import * as column from '../src/db/columns.js';
 import { checkVersion } from '../src/db/mysql-server.js';
@@ -66,7 +66,19 @@ describe('an address', () => {
     `mysql://app:1/${PASSWORD}@127.0.0.1/db`,
     `mysql://app:1?${PASSWORD}@127.0.0.1/db`,
     `mysql://app:${PASSWORD}%@127.0.0.1/db`,
-    `mysql://app@127.0.0.1/db?password=${PASSWORD}`,
+    `mysql://app:1/${PASSWORD}@127.0.0.1`,
+    `mysql://app:p@127.0.0.1/${PASSWORD}@127.0.0.1/db`,
+    `mysql://app:1?${PASSWORD}=1@127.0.0.1/db`,
+    `mysql://app:${PASSWORD}@127.0.0.1/db?password=${PASSWORD}`,
+    `mysql://app@127.0.0.1/db?password=a&${PASSWORD}=b`,
+    `mysql://app@127.0.0.1/db?ssl={"passphrase":"${PASSWORD}"}`,
+    `mysql://app@127.0.0.1/db?sslpassword=${PASSWORD}`,
+    `mysql://app:${PASSWORD}@127.0.0.1/ends%20`,
+    `mysql://app:${PASSWORD}@127.0.0.1/📦`,
+    `mysql://app:${PASSWORD}@127.0.0.1/${'n'.repeat(65)}`,
+    `//app:${PASSWORD}@127.0.0.1/db`,
+    `sqlite://app:${PASSWORD}@127.0.0.1/db`,
+    `DATABASE_URL=mysql://app:${PASSWORD}@127.0.0.1/db`,
     `mysql:/app:${PASSWORD}@127.0.0.1/db`,
     `mysql//app:${PASSWORD}@127.0.0.1/db`,
     `postgres://app:${PASSWORD}@127.0.0.1/db`,
@@ -211,13 +223,59 @@ describe('a MySQL server', () => {
   });
 
   test('is judged by the version of its own kind', () => {
-    for (const version of ['5.7.44-log', '5.5.5-10.5.27-MariaDB', '10.3.39-MariaDB-0+deb10u1']) {
+    for (const version of [
+      '5.7.44-log',
+      '8.0.3-rc-log',
+      '8.0.21',
+      '5.5.5-10.5.27-MariaDB',
+      '10.3.39-MariaDB-0+deb10u1',
+    ]) {
       expect(() => checkVersion(version), version).toThrow('too old');
     }
-    for (const version of ['8.0.36', '9.1.0', '5.5.5-10.6.4-MariaDB', '10.11.6-MariaDB', '11.0.2-MariaDB']) {
+    for (const version of [
+      '8.0.22',
+      '8.0.36-28',
+      '8.4.0',
+      '9.1.0',
+      '5.5.5-10.6.4-MariaDB',
+      '10.11.6-MariaDB',
+      '11.0.2-MariaDB',
+    ]) {
       expect(() => checkVersion(version), version).not.toThrow();
     }
   });
+
+  test('that only looks like MySQL is refused by its name', () => {
+    for (const [version, comment, name] of [
+      ['8.0.11-TiDB-v8.5.0', '', 'TiDB'],
+      ['8.0.36', 'TiDB Server (Apache License 2.0) Community Edition', 'TiDB'],
+      ['8.0.40-Vitess', '', 'Vitess'],
+      ['5.7.25-OceanBase_CE-v4.3.5', '', 'OceanBase'],
+      ['8.0.33', 'Dolt', 'Dolt'],
+    ]) {
+      expect(() => checkVersion(version, comment), version).toThrow(`The server is ${name} `);
+    }
+  });
+
+  test.each(['my-shop', 'shop.v2', 'a@b', 'my shop', 'a`b', "it's", 'größe_店', '50%/?#'])(
+    'makes a store in a database named %s, and prints a name that opens it',
+    async (ending) => {
+      const database = `spoolgc_test_${process.pid}${ending}`;
+      const server = await createConnection(connectionOptions(inject('mysqlServer')));
+      onTestFinished(async () => {
+        await server.query(`DROP DATABASE IF EXISTS ${escapeId(database, true)}`);
+        await server.end();
+      });
+      const pool = createPool({ ...connectionOptions(inject('mysqlServer')), database });
+      onTestFinished(() => pool.end());
+      const { name } = await openForTest(pool, { migrate: true });
+      expect((await pool.query('SELECT DATABASE() AS name FROM spoolgc_store'))[0]).toEqual([
+        { name: database },
+      ]);
+      const { password, search } = new URL(inject('mysqlServer'));
+      await expectRoundTrip(await openForTest(changeAddress(name, { password, search })));
+    },
+  );
 
   test('lets a user who may only read and write rows do everything but migrate', async () => {
     const db = await mysql.create();
@@ -304,6 +362,16 @@ describe("an application's pool", () => {
 
     await store.close();
     expect((await pool.query('SELECT COUNT(*) AS n FROM spoolgc_refs'))[0]).toEqual([{ n: 2 }]);
+  });
+
+  test('from a mysql2 that always fetches the public key logs in as it does', async () => {
+    const { db } = await freshStore(mysql);
+    const pool = createPool(connectionOptions(await addressForRowsOnly(db, PASSWORD)));
+    onTestFinished(() => pool.end());
+    // As in version 3.14, which has no such option.
+    delete pool.pool.config.connectionConfig.allowPublicKeyRetrieval;
+    const store = await openForTest(pool);
+    expect(store.context.db.address.options.allowPublicKeyRetrieval).toBe(true);
   });
 
   test('that names no database is refused', async () => {

@@ -1,5 +1,5 @@
 import { invalid, optional } from '../core/arguments.js';
-import { messageOf } from '../core/errors.js';
+import { messageOf, SpoolgcError } from '../core/errors.js';
 import { SECOND, settlesWithin } from '../core/time.js';
 import { formatDuration, parseDuration, type Duration } from '../core/units.js';
 import { parseServerAddress } from '../db/address.js';
@@ -37,6 +37,18 @@ const REPLICATION = {
   Seconds_Behind_Source: column.optionalInt,
 };
 
+/** Replicas that have shown a status. One that loses it, as in a failover, only pauses the collector. */
+const knownReplicas = new WeakSet<MysqlDatabase>();
+
+/** Waiting for such a server would never end. */
+function notAReplica({ name }: MysqlDatabase): SpoolgcError {
+  return new SpoolgcError(
+    'UNSUPPORTED_SERVER',
+    `The server ${name} shows no replica status, so its lag cannot be watched.`,
+    "Name only servers that replicate from a binary log. Aurora's readers and Galera's nodes do not: leave them out, and use a rate if need be.",
+  );
+}
+
 async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pause | undefined> {
   const stopped = (problem: string) => ({
     reason: `The replica ${replica.name} ${problem}`,
@@ -48,6 +60,8 @@ async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pa
   if (!(await settlesWithin(reading, REPLICA_PATIENCE))) return stopped('does not answer.');
   const channels = await reading.catch(messageOf);
   if (typeof channels === 'string') return stopped(`cannot be checked. ${channels}`);
+  if (channels.length > 0) knownReplicas.add(replica);
+  if (!knownReplicas.has(replica)) throw notAReplica(replica);
   const lags = channels.map((channel) => {
     const threads = [
       channel.Slave_IO_Running ?? channel.Replica_IO_Running,
@@ -83,7 +97,7 @@ export class Brakes {
     this.replicas = replicas.map(parseServerAddress).map((address) => new MysqlDatabase(address, 2));
   }
 
-  /** Cheap to call before every batch. */
+  /** Cheap to call before every batch. Rejects if a replica turns out to be none. */
   async pause(): Promise<Pause | undefined> {
     if (performance.now() >= this.staleAt) {
       this.staleAt = Infinity;

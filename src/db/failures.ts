@@ -15,8 +15,9 @@ interface Kind {
 const KINDS: readonly Kind[] = [
   {
     code: 'RETRY_TRANSACTION',
-    // Deadlock or Galera conflict; row newer than the snapshot; key inserted by a rival; table rebuilt.
-    signs: [1213, 1020, 1062, 1412, 'SQLITE_BUSY_SNAPSHOT'],
+    // Deadlock or Galera conflict; row newer than the snapshot; key inserted by a rival; table rebuilt;
+    // Group Replication conflict; XA deadlock; no undo slot free.
+    signs: [1213, 1020, 1062, 1412, 3101, 1614, 1637, 'SQLITE_BUSY_SNAPSHOT'],
     what: 'The transaction conflicted with another',
     hint: 'Roll it back and run it again from its start.',
   },
@@ -35,13 +36,32 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'ACCESS_DENIED',
-    signs: [1044, 1045, 1130, 1698, 3159, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
+    signs: [1044, 1045, 1130, 1698, 'SQLITE_PERM', 'SQLITE_CANTOPEN'],
     what: 'Access was denied',
     hint: 'Check the user, the password and the permissions.',
   },
   {
     code: 'ACCESS_DENIED',
-    signs: [1142, 1143, 1227, 1370, 1419],
+    // Locked, or blocked after wrong passwords: MySQL's numbers, then MariaDB's. A blocked host.
+    signs: [3118, 3955, 4151, 4150, 1129],
+    what: 'The server has locked this account or host out',
+    hint: 'Have it unlocked, with ALTER USER ... ACCOUNT UNLOCK or as the server says.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: [1820, 1862],
+    what: "The account's password has expired",
+    hint: 'Set a new one with ALTER USER, and put it in the address.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: [1251, 1524, 'AUTH_SWITCH_PLUGIN_ERROR', 'MYSQL_CLEAR_PASSWORD_NOT_ENABLED'],
+    what: "The account's way of logging in cannot be used",
+    hint: 'Use an account with caching_sha2_password or mysql_native_password, or pass a mysql2 pool that can log in.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: [1142, 1143, 1227, 1370, 1419, 3879],
     what: 'Access was denied',
     hint: 'Grant the privilege that is named. The operations manual lists those that each command needs.',
   },
@@ -53,9 +73,21 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'ACCESS_DENIED',
-    signs: ['HANDSHAKE_SSL_ERROR', 'HANDSHAKE_NO_SSL_SUPPORT'],
+    signs: ['HANDSHAKE_SSL_ERROR'],
     what: 'TLS could not be set up',
-    hint: "Check that the server offers TLS, that ssl-ca names its authority, and that the host is its certificate's.",
+    hint: "Check that ssl-ca names the server's authority, and that the host is its certificate's.",
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: ['HANDSHAKE_NO_SSL_SUPPORT'],
+    what: 'TLS could not be set up',
+    hint: 'Turn TLS on in the server, or take ssl, ssl-mode or the like out of the address. Even PREFERRED never falls back to plain text.',
+  },
+  {
+    code: 'ACCESS_DENIED',
+    signs: [3159],
+    what: 'The server takes only encrypted connections',
+    hint: 'End the address with ?ssl=true, or with ?ssl-ca=FILE for an authority of its own.',
   },
   {
     code: 'STORE_MOVED',
@@ -83,7 +115,7 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'READ_ONLY',
-    signs: [1290, 1792, 1836, 'SQLITE_READONLY'],
+    signs: [1290, 1792, 1836, 1874, 1036, 'SQLITE_READONLY'],
     what: 'The database is read-only',
     hint: 'Use the primary server, or a file and folder that this user may write.',
   },
@@ -95,10 +127,21 @@ const KINDS: readonly Kind[] = [
   },
   {
     code: 'UNREACHABLE',
-    // Too many connections; node without quorum; shutdown; connection killed or timed out.
-    signs: [1040, 1203, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1317, 1927, 4031, 'PROTOCOL_'],
+    signs: [
+      // Node without quorum, or not yet in its group; shutdown; offline mode.
+      ...[1047, 3796, 1053, 3168, 3032],
+      // Connection killed or timed out.
+      ...[1152, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3169, 4031, 'PROTOCOL_'],
+    ],
     what: 'The server cannot be reached',
     hint: 'Check the host and the port, and that the server is running.',
+  },
+  {
+    code: 'UNREACHABLE',
+    // Connections of the server, of any user, of this account or its hourly quota; threads.
+    signs: [1040, 1203, 1226, 1135],
+    what: 'The server takes no more for now',
+    hint: "Try again later, lower `connections`, or raise the server's or the account's limit.",
   },
 ];
 

@@ -1,7 +1,7 @@
 import type { Connection } from 'mysql2/promise';
 import { SpoolgcError } from '../core/errors.js';
 import type { Outcome } from './database.js';
-import { outcomeOf, PLAIN_RESULTS, send, type Packet } from './mysql-link.js';
+import { cannotPrepare, outcomeOf, PLAIN_RESULTS, send, type Packet } from './mysql-link.js';
 
 // A caller may roll back between two statements of a call, as when something else in a Promise.all fails.
 // The remaining statements would then commit one by one.
@@ -54,7 +54,11 @@ export async function sendBorrowed(connection: Connection, packet: Packet): Prom
   }
   try {
     return outcomeOf(await send(connection, packet, PLAIN_RESULTS));
+  } catch (error) {
+    if (!packet.spelledOut || !cannotPrepare(error)) throw error;
   } finally {
     if (marked.has(core) || packet.text === SET_MARK) marked.set(core, core.stream.bytesRead);
   }
+  // From the start, since the caller may have queued a rollback behind the refusal.
+  return sendBorrowed(connection, { text: packet.spelledOut() });
 }

@@ -8,6 +8,8 @@ import { withPlaceholders, type Sql, type Value } from './sql.js';
 /** Past this many bytes of binary values, a prepared statement is cheaper than hex in the text. */
 const PREPARE_ABOVE = 128 * KiB;
 
+const TOO_MANY_PREPARED_STATEMENTS = 1461;
+
 /** Characters that mean the same inside quotes in every character set and SQL mode. */
 const PLAIN_TEXT = /^[\w ,.\-"[\]{}]+$/;
 
@@ -30,6 +32,8 @@ export function mysqlText(statement: Sql): string {
 export interface Packet {
   readonly text: string;
   readonly values?: (Buffer | number | null)[];
+  /** With `values`: the same statement as plain text. */
+  readonly spelledOut?: () => string;
 }
 
 export function mysqlPacket(statement: Sql): Packet {
@@ -42,7 +46,12 @@ export function mysqlPacket(statement: Sql): Packet {
   const { text, values } = withPlaceholders(statement, 'mysql');
   const asSent = (value: Value) =>
     typeof value === 'string' ? Buffer.from(value) : value instanceof Uint8Array ? bytes(value) : value;
-  return { text, values: values.map(asSent) };
+  return { text, values: values.map(asSent), spelledOut: () => mysqlText(statement) };
+}
+
+/** Whether the server has reached max_prepared_stmt_count, which may be 0. The statement has not run. */
+export function cannotPrepare(error: unknown): boolean {
+  return (error as { errno?: number }).errno === TOO_MANY_PREPARED_STATEMENTS;
 }
 
 /** Undoes the options of an application's driver that change the shape of a result. */
@@ -63,8 +72,14 @@ export function outcomeOf(result: unknown): Outcome {
 export async function send(connection: Connection, packet: Packet, options: object = {}): Promise<unknown> {
   const query = { ...options, sql: packet.text };
   if (!packet.values) return (await connection.query(query))[0];
-  const [result] = await connection.execute(query, packet.values);
   // The server allows few prepared statements in all, and these differ by their number of rows.
-  connection.unprepare(query);
-  return result;
+  try {
+    const [result] = await connection.execute(query, packet.values);
+    connection.unprepare(query);
+    return result;
+  } catch (error) {
+    // A connection that has ended has none left, and would answer with an 'error' event.
+    if (!(error as { fatal?: boolean }).fatal) connection.unprepare(query);
+    throw error;
+  }
 }

@@ -7,6 +7,9 @@ import { raw, sql } from './sql.js';
 
 /** The server ends a session that is idle this long, and with it the locks of a frozen process. Seconds. */
 export const IDLE_TIMEOUT = 15;
+/** For SET SESSION. In a transaction MariaDB goes by three other timeouts, unless they are 0. */
+export const END_WHEN_IDLE = `wait_timeout = ${IDLE_TIMEOUT}
+  /*M! , idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0 */`;
 /** How long one statement waits for a lock, in seconds. Longer waits are retries, which free the connection. */
 const LOCK_WAIT = 2;
 
@@ -21,18 +24,40 @@ function unsupported(message: string, hint: string): SpoolgcError {
   return new SpoolgcError('UNSUPPORTED_SERVER', message, hint);
 }
 
-/** These versions brought SKIP LOCKED and JSON_TABLE. */
-export function checkVersion(version: string): void {
-  const [major = 0, minor = 0] = version
-    .replace(/^5\.5\.5-/, '')
-    .split(/\D/, 2)
-    .map(Number);
-  if (/mariadb/i.test(version) ? major * 100 + minor < 1006 : major < 8) {
+/** They speak MySQL's protocol and give a MySQL version, but do not lock rows as InnoDB does. */
+const LOOK_ALIKES =
+  /\b(TiDB|Vitess|PlanetScale|OceanBase|SingleStore|MemSQL|Dolt|Doris|StarRocks|ClickHouse|MatrixOne|Xpand)/i;
+
+/**
+ * MariaDB 10.6 brought SKIP LOCKED and JSON_TABLE. MySQL has the INDEX hint, which keeps a purge from scanning, since
+ * 8.0.20, and SHOW REPLICA STATUS since 8.0.22.
+ */
+export function checkVersion(version: string, comment = ''): void {
+  const hint = 'Use MariaDB 10.6, MySQL 8.0.22 or later.';
+  const [lookAlike] = LOOK_ALIKES.exec(`${version} ${comment}`) ?? [];
+  if (lookAlike) {
     throw unsupported(
-      `The server's version, ${version}, is too old.`,
-      'Use MariaDB 10.6, MySQL 8.0 or later.',
+      `The server is ${lookAlike} (${version}), and a purge is safe only under the row locks of MySQL or MariaDB.`,
+      hint,
     );
   }
+  const [major = 0, minor = 0, patch = 0] = version
+    .replace(/^5\.5\.5-/, '')
+    .split(/\D/, 3)
+    .map(Number);
+  if (major * 1e6 + minor * 1e3 + patch < (/mariadb/i.test(version) ? 10_006_000 : 8_000_022))
+    throw unsupported(`The server's version, ${version}, is too old.`, hint);
+}
+
+/** Not from SHOW VARIABLES, which a look-alike may lack, or pass on to a MySQL behind it. */
+async function readVersion(link: Link): Promise<string> {
+  const { rows } = await link.run(
+    sql`SELECT VERSION() AS version, @@version_comment AS remark LIMIT 1`,
+    true,
+  );
+  const version = column.text(rows[0]?.version);
+  checkVersion(version, column.optionalText(rows[0]?.remark));
+  return version;
 }
 
 /** With full row images, purging would write each body to the disk again. False if this user may not change that. */
@@ -48,14 +73,13 @@ async function logOnlyKeys(link: Link): Promise<boolean> {
 
 /** Refuses a server that the store cannot work on, and sets all that it relies on in a new session. */
 export async function prepareSession(link: Link): Promise<Server> {
+  const version = await readVersion(link);
   const { rows } = await link.run(
     sql`SHOW VARIABLES WHERE Variable_name IN
-          ('version', 'max_allowed_packet', 'log_bin', 'binlog_format', 'binlog_row_image', 'wsrep_on')`,
+          ('max_allowed_packet', 'log_bin', 'binlog_format', 'binlog_row_image', 'wsrep_on')`,
     true,
   );
   const variables = new Map(rows.map((row) => [column.text(row.Variable_name), column.text(row.Value)]));
-  const version = variables.get('version') ?? 'unknown';
-  checkVersion(version);
   const packetBytes = Number(variables.get('max_allowed_packet'));
   if (packetBytes < SMALLEST_PACKET) {
     throw unsupported(
@@ -76,7 +100,7 @@ export async function prepareSession(link: Link): Promise<Server> {
         SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0,
           sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
           innodb_lock_wait_timeout = ${LOCK_WAIT}, lock_wait_timeout = ${LOCK_WAIT},
-          wait_timeout = ${IDLE_TIMEOUT}, net_read_timeout = ${IDLE_TIMEOUT}, net_write_timeout = ${IDLE_TIMEOUT}
+          ${raw(END_WHEN_IDLE)}, net_read_timeout = ${IDLE_TIMEOUT}, net_write_timeout = ${IDLE_TIMEOUT}
           ${raw(isGalera ? ', wsrep_sync_wait = 7' : '')}
           ${raw(isMariaDb ? '' : ', information_schema_stats_expiry = 0')}`,
     false,

@@ -4,7 +4,7 @@ import { hasCode, SpoolgcError } from '../core/errors.js';
 import { KiB } from '../core/limits.js';
 import type { Link, Outcome } from './database.js';
 import { databaseFailure, errnoOf } from './failures.js';
-import { mysqlPacket, outcomeOf, send, type Packet } from './mysql-link.js';
+import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './mysql-link.js';
 import type { Sql } from './sql.js';
 
 /** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */
@@ -107,6 +107,7 @@ export class MysqlSession implements Link {
     try {
       return await send(this.connection, packet);
     } catch (error) {
+      if (packet.spelledOut && cannotPrepare(error)) return await this.send({ text: packet.spelledOut() });
       const failure = databaseFailure(error, this.store);
       // After a failover, only a new connection reaches the server that takes writes.
       if (hasCode(failure, 'UNREACHABLE', 'READ_ONLY')) this.broken = true;

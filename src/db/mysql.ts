@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import { createConnection, createPool, type Pool, type PoolConnection } from 'mysql2/promise';
+import { createConnection, createPool, escapeId, type Pool, type PoolConnection } from 'mysql2/promise';
 import { hasCode } from '../core/errors.js';
 import { KiB, MiB, SMALLEST_PACKET } from '../core/limits.js';
 import { DAY, settlesWithin } from '../core/time.js';
@@ -102,7 +102,7 @@ export class MysqlDatabase implements Database {
       const { database, ...server } = this.address.options;
       const connection = await createConnection({ stream: () => openSocket(server), ...server });
       try {
-        await connection.query(`CREATE DATABASE IF NOT EXISTS ${connection.escapeId(database)}`);
+        await connection.query(`CREATE DATABASE IF NOT EXISTS ${escapeId(database, true)}`);
       } finally {
         await connection.end();
       }
@@ -164,6 +164,8 @@ export class MysqlDatabase implements Database {
       await (begin === BEGIN ? session.commit() : session.rollBack());
       return result;
     } catch (error) {
+      // A session that was refused, as for an expired password, stays so after the cause is gone.
+      if (!this.prepared.has(connection.connection)) session.broken = true;
       if (begin.length > 0) await session.rollBack();
       throw error;
     } finally {
