@@ -17,7 +17,8 @@ function checked(path: string, looksLikeFile: boolean): string {
   if (path === '') throw badAddress('names no file');
   if (/^\/?:memory:$/.test(path)) throw badAddress('cannot be :memory:', 'Use the path of a temporary file.');
   // A mistyped URL must neither become a file nor have its password printed as a path.
-  if (path.includes('://')) throw badAddress('looks like a URL, but not one of MySQL, MariaDB or SQLite');
+  if (path.includes('://'))
+    throw badAddress('looks like a URL, but does not start with mysql://, mariadb:// or sqlite:');
   if (path.includes('\0') || !(ANCHORED.test(path) || (looksLikeFile && !NOT_A_NAME.test(path)))) {
     throw badAddress(
       'is neither a URL nor plainly a path',
