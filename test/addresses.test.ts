@@ -72,7 +72,8 @@ describe("a server's address", () => {
   });
 
   test('is read as its own driver reads it, where two drivers use one word', () => {
-    expect(tlsOf('jdbc:mariadb://db.example.com/shop?useSsl=true')).toBe('host');
+    const ofMariaDb = 'jdbc:mariadb://db.example.com/shop?useSsl=true';
+    expect([tlsOf(ofMariaDb), tlsOf(parseAddress(ofMariaDb).name)]).toEqual(['host', 'host']);
     const files = (query) => parseAddress(`${SHOP}?${query}`).options.ssl;
     const content = Buffer.from('-----BEGIN a');
     expect(files(`sslcert=${pem('a')}`)).toMatchObject({ ca: content, cert: undefined });

@@ -67,7 +67,10 @@ export function settingsInQuery(query: string, isMariaDbUrl: boolean): QuerySett
     find('timezone'),
     find('allowpublickeyretrieval'),
   ];
-  const shown = options.filter(({ key }) => key !== 'user' && key !== 'password').map(({ text }) => text);
+  const shown = options
+    .filter(({ key }) => key !== 'user' && key !== 'password')
+    // A name starts with mysql://, under which useSsl would ask for less.
+    .map((option) => (isMariaDbUrl && option.key === 'usessl' ? `tls=${isTrue(option)}` : option.text));
   return {
     user: find('user')?.value,
     password: find('password')?.value,
