@@ -6,7 +6,7 @@ import { parseAddress } from '../db/address.js';
 import { sql } from '../db/sql.js';
 import { subscribe } from '../delivery/subscribe.js';
 import { readTopicSettings } from '../delivery/topics.js';
-import { compileSchema } from '../publish/message-types.js';
+import { compileSchema } from '../publish/schema/compile.js';
 import {
   define,
   definitionOf,
@@ -58,7 +58,7 @@ export async function declareType(
       throw new SpoolgcError(
         'INVALID_ARGUMENT',
         `The schema is not usable: ${messageOf(error)}.`,
-        'Give one self-contained JSON Schema, of draft 07 or later.',
+        'Give one self-contained JSON Schema, of draft 04 or later.',
       );
     }
   }

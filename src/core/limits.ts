@@ -20,6 +20,11 @@ export const LIMITS = {
   filterBytes: 64 * KiB,
   /** Bytes of a body that is validated, or sent in a conversation. Either takes it whole. */
   validatedBytes: 32 * MiB,
+  /** Levels of elements, or of arrays and objects, in a body that is validated. libxml2 allows as many. */
+  validatedDepth: 256,
+  /** Milliseconds that a schema may take over a body, and more for each whole MiB. Only a runaway comes near. */
+  validationTime: 500,
+  validationTimePerMiB: 500,
   schemaBytes: 256 * KiB,
   /** Characters kept of the error that failed a delivery or a job. */
   errorLength: 2_000,

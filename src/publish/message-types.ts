@@ -1,57 +1,22 @@
 import { isUtf8 } from 'node:buffer';
-import { createRequire } from 'node:module';
-import type { Ajv, ValidateFunction } from 'ajv';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { parseJson } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
 import { formatSize } from '../core/units.js';
 import type { Definitions } from '../store/catalogue.js';
 import type { Content } from './content.js';
+import { compileSchema } from './schema/compile.js';
+import { checkXml } from './xml.js';
 
-// The parsers are loaded when they are first needed, since most programs never validate.
-const require = createRequire(import.meta.url);
-
-const MOST_COMPILED = 100;
-const compiled = new Map<string, ValidateFunction>();
-
-/** Throws if the schema is invalid or refers to another: nothing is ever fetched. */
-export function compileSchema(schema: object | boolean): ValidateFunction {
-  const key = JSON.stringify(schema);
-  let validate = compiled.get(key);
-  if (validate) return validate;
-  const dialect = String((schema as { $schema?: unknown }).$schema);
-  const module = dialect.includes('draft-07')
-    ? 'ajv'
-    : dialect.includes('2019-09')
-      ? 'ajv/dist/2019.js'
-      : 'ajv/dist/2020.js';
-  const Validator = (require(module) as { default: typeof Ajv }).default;
-  if ((schema as { $async?: unknown }).$async) throw new Error('$async is not supported');
-  validate = new Validator({ strict: false, validateFormats: false, logger: false }).compile(schema);
-  if (compiled.size >= MOST_COMPILED) compiled.clear();
-  compiled.set(key, validate);
-  return validate;
-}
-
-function checkXml(text: string): void {
-  const parser = new (require('saxes') as typeof import('saxes')).SaxesParser({ xmlns: true });
-  parser.on('doctype', () => {
-    throw new Error('a DOCTYPE is not allowed, since its entities would not be expanded');
-  });
-  parser.write(text).close();
-}
-
-function checkJson(text: string, schema: object | boolean | undefined): void {
+function checkJson(body: Uint8Array, schema: object | boolean | undefined): void {
+  if (!isUtf8(body) || body.includes(0)) throw new Error('it is not UTF-8 text');
   let value: unknown;
   try {
-    value = JSON.parse(text);
-  } catch {
-    // The parser's own words quote the body.
-    throw new Error('it is not JSON');
+    value = parseJson(new TextDecoder().decode(body));
+  } catch (cause) {
+    throw new Error(`it ${messageOf(cause)}`, { cause });
   }
-  const validate = schema === undefined ? undefined : compileSchema(schema);
-  if (!validate || validate(value)) return;
-  const { instancePath, message = '' } = validate.errors?.[0] ?? { instancePath: '' };
-  throw new Error(`${instancePath.slice(0, 100) || 'it'} ${message}`);
+  if (schema !== undefined) compileSchema(schema)(value, body.length);
 }
 
 /** Only looks: the body is stored as it came. */
@@ -70,10 +35,8 @@ export function checkBody(
       if (body.length > 0) throw new Error('it is not empty');
       return;
     }
-    if (!isUtf8(body) || body.includes(0)) throw new Error('it is not UTF-8 text');
-    const text = new TextDecoder().decode(body);
-    if (validation === 'xml') checkXml(text);
-    else checkJson(text, schema);
+    if (validation === 'xml') checkXml(body);
+    else checkJson(body, schema);
   } catch (error) {
     const problem = messageOf(error).slice(0, 200).replace(/\.$/, '');
     throw new SpoolgcError(
