@@ -1,15 +1,13 @@
-import { checkName, invalid, isPlainObject } from '../core/arguments.js';
-import { takeWithin } from '../core/collections.js';
-import { SpoolgcError } from '../core/errors.js';
+import { checkName, invalid } from '../core/arguments.js';
+import { hasCode, messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { parseHandle } from '../core/ids.js';
-import { MiB } from '../core/limits.js';
-import * as column from '../db/columns.js';
+import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
-import { byKeys, type KeyList } from '../db/key-list.js';
-import { byEngine, raw, sql } from '../db/sql.js';
+import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { draftOf, type Draft } from '../publish/draft.js';
+import { readRoute } from '../publish/routing.js';
 import { writeMessages } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { Note } from '../store/notes.js';
@@ -17,153 +15,157 @@ import { CALL_TOPIC } from './calls.js';
 import { endWithin, sendWithin } from './conversations.js';
 import { END, isEnding } from './dialog.js';
 import { recordEvent } from './events.js';
+import {
+  checkRows,
+  inboxRows,
+  readHeads,
+  SENT_COLUMNS,
+  stillWaiting,
+  type Checked,
+  type Head,
+  type Refused,
+  type Sendable,
+} from './inbox-rows.js';
 import { refusalOf } from './refusals.js';
 
-const ROWS_PER_BATCH = 500;
-const BYTES_PER_BATCH = 4 * MiB;
 const LONGEST_PROCEDURE_NAME = 64;
-
-/** What a sender fills in. */
-export const SENT_COLUMNS =
-  'topic, body, content_type, properties, ordering_key, idempotency_key, conversation, message_type';
-
-/** On SQLite a body may have been inserted as text or as a number. */
-const BODY = byEngine({ mysql: raw('t.body'), sqlite: raw('CAST(t.body AS BLOB)') });
 
 /** Each batch writes this first, so two daemons take turns and neither overtakes the other. */
 const TURN = new Note<number>('inbox');
 
-const ROW = {
-  id: column.int,
-  topic: column.optionalText,
-  bytes: column.nullable(column.bytes),
-  content_type: column.optionalText,
-  properties: column.optionalText,
-  ordering_key: column.optionalText,
-  idempotency_key: column.optionalText,
-  conversation: column.optionalText,
-  message_type: column.optionalText,
-};
-type Row = column.Row<typeof ROW>;
+/** The ids of rows that the server will not even copy to the rejects. They stay, until the daemon's next start. */
+const unmovable = new WeakMap<Context, readonly number[]>();
 
-function inboxRows(rows: readonly { id: number }[]): KeyList {
-  return byKeys(
-    'spoolgc_inbox',
-    { id: 'int' },
-    rows.map(({ id }) => [id]),
-  );
-}
-
-function propertiesOf({ properties }: Row): Record<string, unknown> | undefined {
-  if (properties === undefined) return undefined;
-  try {
-    const parsed: unknown = JSON.parse(properties);
-    if (isPlainObject(parsed)) return parsed;
-  } catch {
-    // Refused below.
-  }
-  throw new SpoolgcError('INVALID_ARGUMENT', 'The properties are not a JSON object.', 'Correct the row.');
-}
-
-function* draftOfRow(row: Row): Work<Draft> {
+function* draftOfRow({ row, properties, verdict }: Sendable): Work<Draft> {
   const draft = draftOf({
     body: row.bytes,
     contentType: row.content_type,
-    properties: propertiesOf(row),
+    properties,
     orderingKey: row.ordering_key,
     idempotencyKey: row.idempotency_key,
   });
   yield* draft.content.buffer(Infinity);
-  return draft;
+  return { ...draft, isValidated: verdict !== undefined };
 }
 
-/** Rows for one topic, or one row for a conversation. Adds to `woken` the subscriptions that now have work. */
-function* sendRows(tx: Transaction, rows: Row[], woken: Set<string>): Work<void> {
-  const [first] = rows as [Row];
-  if (first.conversation === undefined) {
-    const drafts: Draft[] = [];
-    for (const row of rows) drafts.push(yield* draftOfRow(row));
-    const results = yield* writeMessages(tx, checkName(first.topic, 'The topic'), drafts);
-    for (const name of results.flatMap(({ subscriptions }) => subscriptions)) woken.add(name);
-    return;
+/** Returns the subscriptions that now have work. */
+function* publishRows(tx: Transaction, topic: string, run: readonly Sendable[]): Work<string[]> {
+  const drafts: Draft[] = [];
+  for (const item of run) drafts.push(yield* draftOfRow(item));
+  const results = yield* writeMessages(tx, topic, drafts);
+  // A publisher learns this from its result. The sender of a row has none.
+  const hasUnwanted = results.some(({ stored, duplicate }) => !stored && !duplicate);
+  if (hasUnwanted && !(yield* readRoute(tx, topic)).topicSettings.allowNoSubscribers) {
+    throw new SpoolgcError(
+      'NO_SUBSCRIBERS',
+      `No filter of a subscription to topic ${quoted(topic)} wants a message with these properties.`,
+      'Correct the row or a filter, or let the topic drop such messages with --allow-no-subscribers.',
+    );
   }
-  if (first.topic !== undefined) throw invalid('The topic of a row for a conversation', first.topic, 'NULL');
-  if (first.idempotency_key !== undefined)
-    throw invalid('The idempotency_key of a row for a conversation', first.idempotency_key, 'NULL');
+  return results.flatMap(({ subscriptions }) => subscriptions);
+}
+
+/** Returns the subscriptions that now have work. */
+function* sayRow(tx: Transaction, { row, properties }: Sendable): Work<string[]> {
+  if (row.topic !== undefined) throw invalid('The topic of a row for a conversation', row.topic, 'NULL');
+  if (row.idempotency_key !== undefined)
+    throw invalid('The idempotency_key of a row for a conversation', row.idempotency_key, 'NULL');
   const [handle, type, body = Buffer.alloc(0)] = [
-    parseHandle(first.conversation),
-    checkName(first.message_type, 'message_type'),
-    first.bytes,
+    parseHandle(row.conversation),
+    checkName(row.message_type, 'message_type'),
+    row.bytes,
   ];
   const queue = isEnding(type)
     ? yield* endWithin(tx, handle, type === END ? undefined : body.toString())
-    : yield* sendWithin(tx, handle, {
-        type,
-        body,
-        contentType: first.content_type,
-        properties: propertiesOf(first),
-      });
-  if (queue !== undefined) woken.add(queue);
+    : yield* sendWithin(tx, handle, { type, body, contentType: row.content_type, properties });
+  return queue === undefined ? [] : [queue];
 }
 
-function* sendOrReject(tx: Transaction, rows: Row[], woken: Set<string>): Work<void> {
-  const refusal = yield* refusalOf(tx, () => sendRows(tx, rows, woken));
-  if (!refusal) return;
-  if (rows.length > 1) {
-    for (const row of rows) yield* sendOrReject(tx, [row], woken);
-    return;
-  }
-  const [{ id, topic }] = rows as [Row];
+function* reject(tx: Transaction, { head, row, refusal }: Refused): Work<void> {
   const columns = raw(SENT_COLUMNS);
   yield* tx.write(
     sql`INSERT INTO spoolgc_inbox_rejects (${columns}, rejected_at, error)
-        SELECT ${columns}, ${NOW}, ${refusal.message} FROM spoolgc_inbox WHERE id = ${id}`,
+        SELECT ${columns}, ${NOW}, ${clipError(refusal.message)} FROM spoolgc_inbox WHERE id = ${head.id}`,
   );
   yield* recordEvent(tx, refusal, {
     source: 'inbox',
-    procedure: topic?.startsWith(CALL_TOPIC)
-      ? topic.slice(CALL_TOPIC.length).slice(0, LONGEST_PROCEDURE_NAME)
+    procedure: row?.topic?.startsWith(CALL_TOPIC)
+      ? row.topic.slice(CALL_TOPIC.length).slice(0, LONGEST_PROCEDURE_NAME)
       : undefined,
   });
 }
 
-/** Runs of rows for the same topic, in their order. */
-function runsOf(rows: readonly Row[]): Row[][] {
-  const runs: Row[][] = [];
-  for (const row of rows) {
+/** Rows for one topic, or one row for a conversation. Adds to `woken` the subscriptions that now have work. */
+function* sendOrReject(tx: Transaction, run: readonly Sendable[], woken: Set<string>): Work<void> {
+  const [first] = run as [Sendable];
+  const refusal = yield* refusalOf(tx, function* () {
+    const names = yield* first.row.conversation === undefined
+      ? publishRows(tx, checkName(first.row.topic, 'The topic'), run)
+      : sayRow(tx, first);
+    for (const name of names) woken.add(name);
+  });
+  if (!refusal) return;
+  if (run.length === 1) yield* reject(tx, { ...first, refusal });
+  else for (const item of run) yield* sendOrReject(tx, [item], woken);
+}
+
+/** Runs of rows for the same topic, and between them those that are refused, in their order. */
+function runsOf(checked: readonly Checked[]): (Sendable[] | Refused)[] {
+  const runs: (Sendable[] | Refused)[] = [];
+  const continues = ({ row }: Sendable, [first]: Sendable[]) =>
+    first?.row.topic === row.topic && first?.row.conversation === undefined && row.conversation === undefined;
+  for (const item of checked) {
     const run = runs.at(-1);
-    const continues =
-      run?.[0]?.topic === row.topic && run?.[0]?.conversation === undefined && row.conversation === undefined;
-    if (run && continues) run.push(row);
-    else runs.push([row]);
+    if (item.refusal) runs.push(item);
+    else if (Array.isArray(run) && continues(item, run)) run.push(item);
+    else runs.push([item]);
   }
   return runs;
 }
 
 /** A row leaves the inbox in the transaction that publishes it, so that happens exactly once. */
-function* moveBatch(tx: Transaction): Work<{ moved: number; woken: Set<string> }> {
-  yield* TURN.write(tx, Math.random());
-  // No mark of how far it has come: a row with a lower id can still commit.
-  const waiting = yield* tx.rows(
-    { id: column.int, size: column.int },
-    sql`SELECT id, LENGTH(${BODY}) + COALESCE(LENGTH(properties), 0) AS size FROM spoolgc_inbox t ORDER BY id LIMIT ${ROWS_PER_BATCH}`,
-  );
-  const taken = takeWithin(waiting, BYTES_PER_BATCH, ({ size }) => size);
-  const rows = yield* tx.rows(
-    ROW,
-    sql`SELECT t.id, t.topic, ${BODY} AS bytes, t.content_type, t.properties, t.ordering_key, t.idempotency_key,
-          t.conversation, t.message_type FROM ${inboxRows(taken).rows}`,
-  );
-  const woken = new Set<string>();
-  for (const run of runsOf(rows.sort((a, b) => a.id - b.id))) yield* sendOrReject(tx, run, woken);
-  yield* tx.write(inboxRows(rows).remove);
-  return { moved: rows.length, woken };
-}
-
-/** Moves a batch of the inbox into the store, and says how many rows that took out. */
-export async function moveInbox(store: Context): Promise<number> {
-  if (!(await store.db.read((tx) => tx.row({}, sql`SELECT 1 FROM spoolgc_inbox LIMIT 1`)))) return 0;
-  const { moved, woken } = await store.db.transaction(moveBatch);
+async function move(store: Context, checked: readonly Checked[]): Promise<number> {
+  const { moved, woken } = await store.db.transaction(function* (tx) {
+    yield* TURN.write(tx, Math.random());
+    const taken = yield* stillWaiting(tx, checked, unmovable.get(store) ?? []);
+    const woken = new Set<string>();
+    for (const run of runsOf(taken))
+      yield* Array.isArray(run) ? sendOrReject(tx, run, woken) : reject(tx, run);
+    if (taken.length > 0) yield* tx.write(inboxRows(taken.map(({ head }) => head)).remove);
+    return { moved: taken.length, woken };
+  });
   store.wakeups.wake(woken);
   return moved;
+}
+
+/** As opposed to the failures that every row would meet, such as a lost connection or a full disk. */
+function mayComeFromRow(error: unknown): boolean {
+  return !(error instanceof SpoolgcError) || ['TRANSACTION_TOO_LARGE', 'DATABASE_ERROR'].includes(error.code);
+}
+
+/** A failure that ends the transaction cannot name its row, so halving finds it. */
+async function moveAround(store: Context, heads: readonly Head[]): Promise<number> {
+  try {
+    return await move(store, await checkRows(store.db, heads));
+  } catch (cause) {
+    if (!mayComeFromRow(cause)) throw cause;
+    if (heads.length > 1) return moveAround(store, heads.slice(0, Math.ceil(heads.length / 2)));
+    const refusal = new SpoolgcError('DATABASE_ERROR', messageOf(cause), 'Retry the row.', { cause });
+    return move(store, [{ head: heads[0] as Head, refusal }]).catch(async (error: unknown) => {
+      if (!hasCode(error, 'TRANSACTION_TOO_LARGE')) throw error;
+      const { id } = heads[0] as Head;
+      const problem = `Row ${id} stays in the inbox, since it can be neither sent nor set aside. ${error.message}`;
+      await store.db.transaction((tx) =>
+        recordEvent(tx, new Error(problem, { cause: error }), { source: 'inbox' }),
+      );
+      unmovable.set(store, [...(unmovable.get(store) ?? []), id]);
+      return 1;
+    });
+  }
+}
+
+/** Moves a batch of the inbox into the store, and says how many rows it has dealt with. */
+export async function moveInbox(store: Context): Promise<number> {
+  const heads = await store.db.read((tx) => readHeads(tx, unmovable.get(store) ?? []));
+  return heads.length === 0 ? 0 : moveAround(store, heads);
 }

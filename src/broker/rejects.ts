@@ -4,7 +4,7 @@ import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { raw, sql } from '../db/sql.js';
-import { SENT_COLUMNS } from './inbox.js';
+import { SENT_COLUMNS } from './inbox-rows.js';
 
 export interface RejectedRow {
   id: number;

@@ -53,6 +53,8 @@ export interface Draft {
   readonly reliability: Reliability | undefined;
   /** True if its caller has been told that it is accepted, so that no newer limit or type may refuse it. */
   readonly isChecked?: boolean;
+  /** True if its body has passed the topic's type already, before any lock was taken. */
+  readonly isValidated?: boolean;
 }
 
 const FIELDS = [

@@ -127,7 +127,9 @@ export function* writeMessages(
   yield* checkTypes(
     tx,
     route,
-    drafts.filter((draft) => !uploads.has(draft) && !unwanted.has(draft) && !draft.isChecked),
+    drafts.filter(
+      (draft) => !uploads.has(draft) && !unwanted.has(draft) && !draft.isChecked && !draft.isValidated,
+    ),
   );
   const all = drafts.map((draft) => ({
     draft,

@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { describe, expect, test } from 'vitest';
+import { Script } from 'node:vm';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { moveInbox } from '../../src/broker/inbox.js';
 import { expectRefusal, fileWith, succeeded } from '../cli/support.js';
 import { runCli } from '../support/cli.js';
@@ -10,6 +11,8 @@ import { privateServer } from '../support/private-server.js';
 import { brokerStore } from './support.js';
 
 const AWKWARD = '<a>&amp; ]]> 😀 \\ \' "</a>';
+
+const errorsOf = async (store) => (await store.broker.rejected()).map(({ error }) => error);
 
 describe.each(engines)('$name', (engine) => {
   async function withSubscriber() {
@@ -82,7 +85,7 @@ describe.each(engines)('$name', (engine) => {
       /no subscription/,
       /too long/,
       /must be well-formed text/,
-      /not a JSON object/,
+      /properties is not JSON at position 2/,
     ];
     const rejected = await store.broker.rejected();
     expect(rejected.map(({ error }) => error)).toEqual(causes.map((cause) => expect.stringMatching(cause)));
@@ -97,6 +100,156 @@ describe.each(engines)('$name', (engine) => {
       succeeded(await runCli(['broker', 'rejected', 'discard', '--all'], { store: db.address })).stdout,
     ).toBe('Discarded 4 rows.\n');
   });
+
+  test('a row that no filter wants is set aside with its key unused, unless the topic allows that', async () => {
+    const { store, db } = await brokerStore(engine);
+    await store.subscribe('s', { topic: 't', filter: { type: 'po' } });
+    const send = (body, type, key) =>
+      db.query("INSERT INTO spoolgc_inbox (topic, body, properties, idempotency_key) VALUES ('t', ?, ?, ?)", [
+        body,
+        JSON.stringify({ type }),
+        key,
+      ]);
+    await send('wanted', 'po', 'a');
+    await send('unwanted', 'PO', 'b');
+    await send('repeated', 'PO', 'a');
+    await moveInbox(store.context);
+    expect(await consumeAll(store, 's')).toEqual(['wanted']);
+    expect(await errorsOf(store)).toEqual([expect.stringMatching(/No filter .* topic "t" wants/)]);
+
+    await store.subscribe('upper', { topic: 't', filter: { type: 'PO' } });
+    await store.broker.retryRejected({ all: true });
+    await store.topic('t', { allowNoSubscribers: true });
+    await send('dropped', 'other', 'c');
+    await moveInbox(store.context);
+    expect(await consumeAll(store, 'upper')).toEqual(['unwanted']);
+    expect([await errorsOf(store), await db.count('inbox')]).toEqual([[], 0]);
+  });
+
+  test('properties arrive exactly as they were written, or the row is set aside', async () => {
+    const { store, db, move } = await withSubscriber();
+    const refused = [
+      ['{"id": 9007199254740993}', /"id" that is too large/],
+      ['{"a": {"b": [0, -9007199254740992]}}', /"a.b.1" that is too large/],
+      ['{"n": 1e400}', /too large/],
+      ['{"n": 1e-400}', /too many digits/],
+      ['{"n": 9007199254740993.0}', /too many digits/],
+      ['{"n": 0.12345678901234567890}', /too many digits/],
+      ['{"n": 1, "\\u006e": 2}', /names "n" twice/],
+      ['[]', /must be a JSON object/],
+      [`{"n": ${'['.repeat(50_000)}`, /nests deeper/],
+      [`{"n": "${'x'.repeat(1_100_000)}"}`, /too large: 1,100,0/],
+    ];
+    const exact =
+      '\ufeff{"n": [9007199254740991, 19.990000000000000000, 6.02E23, -0.0], "o": {"n": "\ufffd"}}';
+    for (const properties of [...refused.map(([text]) => text), exact])
+      await db.query("INSERT INTO spoolgc_inbox (topic, properties) VALUES ('t', ?)", [properties]);
+    await move();
+    expect(await errorsOf(store)).toEqual(refused.map(([, cause]) => expect.stringMatching(cause)));
+    expect((await store.receive('s', { max: 10 })).map(({ properties }) => properties)).toEqual([
+      { n: [9007199254740991, 19.99, 6.02e23, 0], o: { n: '\ufffd' } },
+    ]);
+  });
+
+  test('a row that makes a pattern run away is set aside, and no lock is held meanwhile', async () => {
+    const { store, db, insert, move } = await withSubscriber();
+    await store.broker.messageType('Name', { schema: { pattern: '^([a-zA-Z]+ ?)*$' } });
+    await store.topic('t', { messageType: 'Name' });
+    for (const name of ['Ada', `${'a'.repeat(52)}.`, 'Grace']) await insert('t', JSON.stringify(name));
+
+    const { db: own } = store.context;
+    const transaction = own.transaction.bind(own);
+    let [isInTransaction, runsUnderLock] = [false, 0];
+    vi.spyOn(own, 'transaction').mockImplementation((operation) => {
+      isInTransaction = true;
+      return transaction(operation).finally(() => (isInTransaction = false));
+    });
+    const run = Script.prototype.runInContext;
+    const runs = vi.spyOn(Script.prototype, 'runInContext').mockImplementation(function (...args) {
+      if (isInTransaction) runsUnderLock++;
+      return run.apply(this, args);
+    });
+    onTestFinished(() => runs.mockRestore());
+    while (await move());
+
+    expect([runs.mock.calls.length >= 3, runsUnderLock]).toEqual([true, 0]);
+    expect(await errorsOf(store)).toEqual([expect.stringMatching(/took more than 500 ms/)]);
+    expect([await consumeAll(store, 's'), await db.count('inbox')]).toEqual([['"Ada"', '"Grace"'], 0]);
+  });
+
+  test('a row that changes after it was checked is checked again', async () => {
+    const { store, db, insert, move } = await withSubscriber();
+    await store.broker.messageType('Doc', { validation: 'json' });
+    await store.topic('t', { messageType: 'Doc' });
+    await insert('t', '[1]');
+    const { db: own } = store.context;
+    const transaction = own.transaction.bind(own);
+    vi.spyOn(own, 'transaction').mockImplementationOnce(async (operation) => {
+      await db.query("UPDATE spoolgc_inbox SET body = '[1}'");
+      return transaction(operation);
+    });
+    expect([await move(), await move()]).toEqual([0, 1]);
+    expect([await consumeAll(store, 's'), await errorsOf(store)]).toEqual([
+      [],
+      [expect.stringMatching(/not JSON/)],
+    ]);
+  });
+
+  test('a row that is too large, or that the database fails on, costs only itself', async () => {
+    const { store, db, insert, move } = await withSubscriber();
+    await store.configure({ maxMessageSize: 1_000 });
+    await db.query(
+      `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_spool FOR EACH ROW ${
+        engine.name === 'mysql'
+          ? "IF NEW.size = 13 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'unlucky'; END IF"
+          : "WHEN NEW.size = 13 BEGIN SELECT RAISE(ABORT, 'unlucky'); END"
+      }`,
+    );
+    for (const body of ['1', '2', 'x'.repeat(13), '3', 'x'.repeat(1_001), '4']) await insert('t', body);
+    while (await move());
+    expect(await consumeAll(store, 's')).toEqual(['1', '2', '3', '4']);
+    expect(await errorsOf(store)).toEqual([
+      expect.stringMatching(/unlucky/),
+      expect.stringMatching(/too large: 1,001 bytes/),
+    ]);
+  });
+});
+
+test('on SQLite a row whose text is not UTF-8 is set aside', async () => {
+  const { store, db } = await brokerStore(sqlite);
+  await store.subscribe('s', { topic: 't' });
+  await db.query(
+    `INSERT INTO spoolgc_inbox (topic, properties, idempotency_key)
+     VALUES ('t', '{"a": "' || X'E9' || '"}', NULL), ('t', NULL, 'k' || X'E9'), ('t', NULL, 'k' || X'E8')`,
+  );
+  await moveInbox(store.context);
+  expect(await errorsOf(store)).toEqual(
+    ['properties', 'idempotency_key', 'idempotency_key'].map(
+      (name) => `The column ${name} is not UTF-8 text.`,
+    ),
+  );
+});
+
+test('on MySQL a row too large for a transaction is set aside, or if even that fails is passed over', async () => {
+  const server = await privateServer('--log-bin=binlog', '--server-id=1', '--binlog-format=ROW');
+  const db = await mysql.create(server.address);
+  await (await db.open()).subscribe('s', { topic: 't' });
+  await db.query(
+    `INSERT INTO spoolgc_inbox (topic, body)
+     VALUES ('t', '1'), ('t', REPEAT('x', 3e6)), ('t', '2'), ('t', REPEAT('y', 3e6)), ('t', '3')`,
+  );
+  // MariaDB lets the one statement that copies a row go past this limit, so a trigger raises its error.
+  await db.query('SET GLOBAL max_binlog_cache_size = 1048576, GLOBAL max_allowed_packet = 1048576');
+  await db.query(
+    `CREATE TRIGGER strict BEFORE INSERT ON spoolgc_inbox_rejects FOR EACH ROW
+     IF ASCII(NEW.body) = ASCII('y') THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1197; END IF`,
+  );
+  const store = await db.open();
+  while (await moveInbox(store.context));
+  expect([await consumeAll(store, 's'), await db.count('inbox')]).toEqual([['1', '2', '3'], 1]);
+  expect(await errorsOf(store)).toEqual([expect.stringMatching(/max_binlog_cache_size/)]);
+  expect(await db.query('SELECT LENGTH(body) AS n FROM spoolgc_inbox_rejects')).toEqual([{ n: 3e6 }]);
+  expect((await store.broker.events())[0].text).toMatch(/Row 4 stays in the inbox/);
 });
 
 test('on MySQL the routines send from a trigger, a late commit is not skipped, and enabling again mends a restore', async () => {
