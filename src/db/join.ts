@@ -1,31 +1,23 @@
 import type { Database as SqliteHandle } from 'better-sqlite3';
 import type { Connection as MysqlConnection } from 'mysql2/promise';
-import { hasCode, SpoolgcError } from '../core/errors.js';
-import type { Id } from '../core/ids.js';
-import * as column from './columns.js';
+import { hasCode, type SpoolgcError } from '../core/errors.js';
+import { checkConnection, refused } from './check-connection.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Database, Link, Operation } from './database.js';
 import { databaseFailure } from './failures.js';
+import type { StoreIdentity } from './identity.js';
 import { countRollbacks, sendBorrowed, SET_MARK, SET_SAVEPOINT, transactionEnded } from './mysql-borrowed.js';
 import { mysqlPacket, mysqlText } from './mysql-link.js';
-import { byEngine, raw, sql, withPlaceholders, type Engine } from './sql.js';
+import { raw, sql, withPlaceholders, type Engine } from './sql.js';
+import { SqliteDatabase } from './sqlite.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
 import { awaited, perform, type Work } from './work.js';
 
 const SAVEPOINT = raw(SET_SAVEPOINT);
 
-/** Whether the session cuts results short. */
-const LIMITS_ROWS = byEngine({ mysql: raw('@@sql_select_limit < 4294967295'), sqlite: raw('0') });
-
 /** The call that each connection is busy with. Savepoints of calls that overlapped would undo each other. */
 const busyConnections = new WeakMap<object, Promise<unknown>>();
-
-function refused(problem: string, hint: string, cause?: unknown): SpoolgcError {
-  return new SpoolgcError('INVALID_CONNECTION', `The connection ${problem}. Nothing was written.`, hint, {
-    cause,
-  });
-}
 
 function outsideTransaction(cause?: unknown): SpoolgcError {
   return refused('is not inside a transaction', 'Begin one first, or leave `connection` out.', cause);
@@ -133,33 +125,17 @@ function* enter(tx: Transaction): Work<void> {
   throw outsideTransaction();
 }
 
-function* checkConnection(tx: Transaction, storeId: Id): Work<void> {
-  const elsewhere = (cause?: unknown) =>
-    refused(
-      `does not lead to the store at ${tx.db.name}`,
-      "Use a connection to the store's own database.",
-      cause,
-    );
-  let store;
-  try {
-    // Takes SQLite's write lock, so that what is read from here on is current.
-    if (tx.db.engine === 'sqlite') yield* tx.write(sql`DELETE FROM spoolgc_store WHERE 0`);
-    store = yield* tx.row(
-      { id: column.id, limits_rows: column.flag },
-      sql`SELECT id, ${LIMITS_ROWS} AS limits_rows FROM spoolgc_store LIMIT 1`,
-    );
-  } catch (error) {
-    throw hasCode(error, 'DATABASE_ERROR') ? elsewhere(error) : error;
-  }
-  if (store?.id !== storeId) throw elsewhere();
-  if (store.limits_rows) throw refused('has a sql_select_limit, which would hide rows', 'Set it to DEFAULT.');
-}
-
-function* underSavepoint<T>(tx: Transaction, storeId: Id, operation: Operation<T>): Work<T> {
+function* underSavepoint<T>(
+  tx: Transaction,
+  store: StoreIdentity,
+  connection: object,
+  operation: Operation<T>,
+): Work<T> {
   yield* enter(tx);
   try {
-    yield* checkConnection(tx, storeId);
+    yield* checkConnection(tx, store, connection);
     const result = yield* operation(tx);
+    if (tx.db instanceof SqliteDatabase) tx.db.file.check();
     yield* tx.write(sql`RELEASE ${SAVEPOINT}`);
     return result;
   } catch (error) {
@@ -199,7 +175,7 @@ export function refuseIfBusy(connection: object): void {
 /** Runs `operation` inside the caller's open transaction. On a better-sqlite3 database it does not pause. */
 export function joinTransaction<T>(
   db: Database,
-  storeId: Id,
+  store: StoreIdentity,
   connection: unknown,
   operation: Operation<T>,
 ): T | Promise<T> {
@@ -215,7 +191,7 @@ export function joinTransaction<T>(
   const result = perform(
     (function* () {
       if (earlier) yield* awaited(earlier);
-      return yield* underSavepoint(new Transaction(db, link, engine === 'mysql'), storeId, guarded);
+      return yield* underSavepoint(new Transaction(db, link, engine === 'mysql'), store, identity, guarded);
     })(),
   );
   if (result instanceof Promise) {

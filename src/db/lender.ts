@@ -2,6 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import type { Connection } from './connection.js';
 import { sql, type Sql } from './sql.js';
+import { inodeAt } from './sqlite-file.js';
 
 /** Lends open transactions to an application's code, on connections that the store's own work never uses. */
 export interface Lender {
@@ -62,7 +63,7 @@ export function outsideLoan<T>(start: () => T): T {
 /** A write that would wait for the very handler that makes it. */
 export function refuseIfLent(path: string): void {
   const lent = lentFile.getStore();
-  if (!lent?.isOpen || lent.path !== path) return;
+  if (!lent?.isOpen || (lent.path !== path && inodeAt(lent.path) !== inodeAt(path))) return;
   throw new SpoolgcError(
     'INVALID_CONNECTION',
     "A transactional handler has SQLite's one write lock, so a write outside its transaction would wait forever.",

@@ -3,13 +3,14 @@ import { DEFAULT_PATIENCE } from './database.js';
 import { checkStillLent, lentFile, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
 import { retrying } from './retry.js';
 import { sql, type Sql } from './sql.js';
+import type { SqliteFile } from './sqlite-file.js';
 import { sqliteLink } from './sqlite-link.js';
 
 export class SqliteLender implements Lender {
   private handle: Handle | undefined;
 
   constructor(
-    private readonly path: string,
+    private readonly file: SqliteFile,
     private readonly connect: () => Handle,
     /** Runs a task in its turn among the store's writes. */
     private readonly inTurn: (task: () => Promise<void>) => Promise<void>,
@@ -19,8 +20,8 @@ export class SqliteLender implements Lender {
     return this.inTurn(async () => {
       loan.abandon.throwIfAborted();
       const handle = await retrying(() => (this.handle ??= this.connect()), DEFAULT_PATIENCE);
-      const run = (statement: Sql) => sqliteLink(handle, this.path).run(statement, false);
-      const lent = { path: this.path, isOpen: true };
+      const run = (statement: Sql) => sqliteLink(handle, this.file.path).run(statement, false);
+      const lent = { path: this.file.path, isOpen: true };
       try {
         await retrying(() => run(sql`BEGIN IMMEDIATE`), DEFAULT_PATIENCE);
         await run(MARK_LOAN);
@@ -30,6 +31,7 @@ export class SqliteLender implements Lender {
         );
         await checkStillLent(run);
         await loan.finish(handle);
+        this.file.check();
         await run(sql`COMMIT`);
       } catch (error) {
         // Closing rolls back, and keeps a handler that is still running from writing in autocommit.

@@ -9,7 +9,9 @@ import { databaseFailure } from './failures.js';
 import { InFlight } from './in-flight.js';
 import { refuseIfLent, type Lender } from './lender.js';
 import { retrying } from './retry.js';
-import { raw } from './sql.js';
+import { raw, sql } from './sql.js';
+import { loadSqliteDriver } from './sqlite-driver.js';
+import { inodeAt, SqliteFile } from './sqlite-file.js';
 import { SqliteLender } from './sqlite-lender.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
@@ -20,12 +22,21 @@ type Handle = BetterSqlite.Database;
 /** A WAL file that grew past this behind a slow reader is cut back to it. */
 const WAL_BYTES = 32 * MiB;
 
+const BEGIN_WRITE = 'BEGIN IMMEDIATE';
+
+/**
+ * Handles on spoiled files, kept from the garbage collector. Closing one would drop the locks of the other copy of
+ * SQLite, and delete the WAL that it writes to.
+ */
+const neverClosed: Handle[] = [];
+
 /** A store in a file: one writer, whose users queue, and readers that never wait for it. */
 export class SqliteDatabase implements Database {
   readonly engine = 'sqlite';
   readonly isMariaDb = false;
   readonly isGalera = false;
   readonly statementBytes = 16 * MiB;
+  readonly file: SqliteFile;
   private readonly inFlight = new InFlight();
   private readonly handles = new Set<Handle>();
   private readonly idleReaders: Handle[] = [];
@@ -35,11 +46,14 @@ export class SqliteDatabase implements Database {
   private constructor(
     readonly name: string,
     private readonly driver: typeof BetterSqlite,
-    private readonly mayCreate: boolean,
-  ) {}
+    private mayCreate: boolean,
+  ) {
+    this.file = new SqliteFile(name);
+  }
 
   static async open(path: string, mayCreate: boolean): Promise<SqliteDatabase> {
-    if (!existsSync(path)) {
+    const isNew = !existsSync(path);
+    if (isNew) {
       if (!mayCreate) {
         const hint = 'Check the address, or create the store with `spoolgc init`.';
         throw new SpoolgcError('STORE_NOT_FOUND', `There is no store at ${path}.`, hint);
@@ -54,12 +68,16 @@ export class SqliteDatabase implements Database {
       // SQLite takes such a file for an empty one, and would overwrite it.
       throw new SpoolgcError('NOT_A_STORE', `${path} is not a database.`, 'Check the path.');
     }
-    // Loaded here, so that a program on MySQL never loads the native module.
-    return new SqliteDatabase(path, (await import('better-sqlite3')).default, mayCreate);
+    const db = new SqliteDatabase(path, await loadSqliteDriver(), isNew);
+    if (db.file.copiesOfSqlite() > 0)
+      await retrying(() => {
+        db.refuseSecondCopy();
+      }, DEFAULT_PATIENCE);
+    return db;
   }
 
   transaction<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
-    return this.write('BEGIN IMMEDIATE', operation, options.patience ?? DEFAULT_PATIENCE);
+    return this.write(BEGIN_WRITE, operation, options.patience ?? DEFAULT_PATIENCE);
   }
 
   autocommit<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
@@ -76,15 +94,70 @@ export class SqliteDatabase implements Database {
 
   lender(): Lender {
     return new SqliteLender(
-      this.name,
+      this.file,
       () => this.connect(),
       (task) => this.inTurn(task),
     );
   }
 
+  /**
+   * Whether a caller's connection, which has the write lock of the file at `path`, keeps the store's own writers out.
+   * It does not if it is on a copy, or on an earlier file of that name.
+   */
+  isLockedBy(connection: object, path: string): boolean {
+    this.file.check();
+    if (inodeAt(path) !== this.file.inode) return false;
+    // Before the attempt below, whose unlocking would release the lock of a second copy of SQLite too.
+    if ('inTransaction' in connection && !(connection instanceof this.driver)) this.file.checkLocks();
+    const handle = this.idleReaders.pop() ?? this.connect();
+    try {
+      handle.exec(`${BEGIN_WRITE}; ROLLBACK`);
+    } catch (error) {
+      const failure = databaseFailure(error, this.name);
+      if (failure.code === 'LOCK_TIMEOUT') return true;
+      throw failure;
+    } finally {
+      this.idleReaders.push(handle);
+    }
+    this.file.checkLocks();
+    return false;
+  }
+
   async close(): Promise<void> {
     await this.inFlight.close();
-    for (const handle of this.handles) handle.close();
+    const handles = [...this.handles].filter(({ open }) => open);
+    this.handles.clear();
+    if (handles.length === 0) return;
+    try {
+      this.file.check();
+      this.file.checkLocks();
+    } catch {
+      // All that matters here is whether the file is spoiled.
+    }
+    if (!this.file.isSpoiled) {
+      for (const handle of handles) handle.close();
+      return;
+    }
+    neverClosed.push(...handles);
+    // What only the deleted WAL has would be lost with the process.
+    if (this.file.isLogMissing)
+      handles.find(({ inTransaction }) => !inTransaction)?.exec('PRAGMA wal_checkpoint');
+  }
+
+  /** For a file that this process has open already. A handle that cannot write cannot delete the WAL either. */
+  private refuseSecondCopy(): void {
+    this.file.check();
+    let handle: Handle | undefined;
+    try {
+      handle = new this.driver(this.name, { timeout: 0, readonly: true });
+      handle.exec('PRAGMA schema_version');
+      this.file.checkLocks();
+    } catch (error) {
+      throw databaseFailure(error, this.name);
+    } finally {
+      if (handle && this.file.isSpoiled) neverClosed.push(handle);
+      else handle?.close();
+    }
   }
 
   private write<T>(begin: string | undefined, operation: Operation<T>, patience: number): Promise<T> {
@@ -120,10 +193,17 @@ export class SqliteDatabase implements Database {
   private *within<T>(handle: Handle, begin: string | undefined, operation: Operation<T>): Work<T> {
     this.inFlight.refuseIfCutOff();
     const tx = new Transaction(this, sqliteLink(handle, this.name));
+    this.file.check();
+    if (!this.file.hasLog) {
+      // It takes a read to open the WAL.
+      yield* tx.write(sql`PRAGMA schema_version`);
+      if (handle.pragma('journal_mode', { simple: true }) === 'wal') this.file.noteLog();
+    }
     if (!begin) return yield* operation(tx);
     yield* tx.write(raw(begin));
     try {
       const result = yield* operation(tx);
+      if (begin === BEGIN_WRITE) this.file.check();
       yield* tx.write(raw('COMMIT'));
       return result;
     } finally {
@@ -133,10 +213,14 @@ export class SqliteDatabase implements Database {
 
   private connect(): Handle {
     this.inFlight.refuseIfCutOff();
+    this.file.check();
     let handle: Handle | undefined;
     try {
       // SQLite's own wait for a busy file would block the event loop.
       handle = new this.driver(this.name, { timeout: 0, fileMustExist: !this.mayCreate });
+      this.file.noteOpened();
+      if (this.mayCreate) this.file.shareAsFolderDoes();
+      this.mayCreate = false;
       // The file does not keep these, and under WAL the default would not sync a commit.
       handle.exec(`PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ${WAL_BYTES}`);
       for (const known of this.handles) if (!known.open) this.handles.delete(known);

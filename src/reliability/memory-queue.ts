@@ -16,20 +16,20 @@ export class MemoryQueue {
 
   private constructor(private readonly unregister: () => void) {}
 
-  static find(storeId: Id, subscription: string): MemoryQueue | undefined {
-    return queues.get(storeId)?.get(subscription);
+  static find(storeKey: Id, subscription: string): MemoryQueue | undefined {
+    return queues.get(storeKey)?.get(subscription);
   }
 
   /** Adds a worker, which `wake` tells of each new delivery. */
-  static join(storeId: Id, subscription: string, wake: () => void): MemoryQueue {
-    const ofStore = queues.get(storeId) ?? new Map<string, MemoryQueue>();
+  static join(storeKey: Id, subscription: string, wake: () => void): MemoryQueue {
+    const ofStore = queues.get(storeKey) ?? new Map<string, MemoryQueue>();
     const queue =
       ofStore.get(subscription) ??
       new MemoryQueue(() => {
         ofStore.delete(subscription);
-        if (ofStore.size === 0) queues.delete(storeId);
+        if (ofStore.size === 0) queues.delete(storeKey);
       });
-    queues.set(storeId, ofStore.set(subscription, queue));
+    queues.set(storeKey, ofStore.set(subscription, queue));
     queue.workers.add(wake);
     return queue;
   }

@@ -4,6 +4,7 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
+import { StoreIdentity } from '../db/identity.js';
 import { joinTransaction } from '../db/join.js';
 import { type MysqlPool, openDatabase } from '../db/open.js';
 import { sql } from '../db/sql.js';
@@ -17,7 +18,7 @@ interface Service {
   stop(): Promise<void>;
 }
 
-function* readIdentity(tx: Transaction): Work<Id> {
+function* readStoredId(tx: Transaction): Work<Id> {
   const store = yield* tx.row(
     { id: column.id, copy: column.nullable(column.json<object>()) },
     sql`SELECT id, copy FROM spoolgc_store`,
@@ -50,9 +51,19 @@ export class Context {
 
   private constructor(
     readonly db: Database,
-    readonly id: Id,
+    private readonly identity: StoreIdentity,
   ) {
-    this.wakeups = new Wakeups(id);
+    this.wakeups = new Wakeups(identity.key);
+  }
+
+  /** As it is stored. A restored dump or a copied file has the same. */
+  get id(): Id {
+    return this.identity.storedId;
+  }
+
+  /** Shared by this process's opens of this very store, and by no copy of it. */
+  get key(): Id {
+    return this.identity.key;
   }
 
   static async open(
@@ -61,7 +72,7 @@ export class Context {
   ): Promise<Context> {
     const db = await openDatabase(address, options);
     try {
-      return new Context(db, await db.read(readIdentity));
+      return new Context(db, await StoreIdentity.of(db, await db.read(readStoredId)));
     } catch (error) {
       await db.close();
       throw error;
@@ -72,7 +83,7 @@ export class Context {
   write<T>({ connection }: WriteOptions, operation: Operation<T>): T | Promise<T> {
     if (connection === undefined) return this.db.transaction(operation);
     if (this.state === 'closed') throw storeClosed();
-    return joinTransaction(this.db, this.id, connection, operation);
+    return joinTransaction(this.db, this.identity, connection, operation);
   }
 
   /** Like `write`, for what decides where a publish goes. No store of this process then uses an earlier route. */

@@ -6,15 +6,15 @@ const signals = new EventEmitter().setMaxListeners(0);
 
 /** Tells the workers of this process that a subscription may have work. Those elsewhere poll. */
 export class Wakeups {
-  constructor(private readonly storeId: Id) {}
+  constructor(private readonly storeKey: Id) {}
 
   /** Returns the function that ends the listening. */
   listen(subscription: string, listener: () => void): () => void {
-    signals.on(this.storeId + subscription, listener);
-    return () => signals.off(this.storeId + subscription, listener);
+    signals.on(this.storeKey + subscription, listener);
+    return () => signals.off(this.storeKey + subscription, listener);
   }
 
   wake(subscriptions: Iterable<string>): void {
-    for (const subscription of subscriptions) signals.emit(this.storeId + subscription);
+    for (const subscription of subscriptions) signals.emit(this.storeKey + subscription);
   }
 }
