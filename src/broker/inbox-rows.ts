@@ -13,7 +13,7 @@ import { byEngine, list, NOTHING, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { draftOf } from '../publish/draft.js';
-import { checkBody } from '../publish/message-types.js';
+import { verdictOn, type Verdict } from '../publish/message-types.js';
 import { readRoute } from '../publish/routing.js';
 import { findDefinition, type Definitions } from '../store/catalogue.js';
 import { readStoreSettings, withDefaults } from '../store/store-settings.js';
@@ -62,8 +62,8 @@ export interface Sendable {
   readonly row: Row;
   readonly refusal?: undefined;
   readonly properties: Record<string, unknown> | undefined;
-  /** What its type made of the body. Undefined if it had no type that was declared. */
-  readonly verdict: { readonly refusal?: SpoolgcError } | undefined;
+  /** Undefined if it had no type that was declared. */
+  readonly verdict: Verdict | undefined;
 }
 
 export interface Refused {
@@ -164,27 +164,17 @@ function* readBatch(tx: Transaction, heads: readonly Head[]): Work<(Read | Refus
   return batch;
 }
 
-function refusalBy(check: () => void): SpoolgcError | undefined {
-  try {
-    check();
-    return undefined;
-  } catch (error) {
-    if (error instanceof SpoolgcError) return error;
-    throw error;
-  }
-}
-
 function check({ head, row, garbled, type }: Read): Checked {
   let properties: Sendable['properties'];
-  const refusal = refusalBy(() => {
+  try {
     if (garbled)
       throw new SpoolgcError('INVALID_ARGUMENT', `The column ${garbled} is not UTF-8 text.`, 'Convert it.');
     if (row.properties !== undefined) properties = parseExactObject(row.properties, 'The column properties');
-  });
-  if (refusal) return { head, row, refusal };
-  const verdict = type && {
-    refusal: refusalBy(() => checkBody(draftOf({ body: row.bytes }).content, type.name, type.definition)),
-  };
+  } catch (error) {
+    if (error instanceof SpoolgcError) return { head, row, refusal: error };
+    throw error;
+  }
+  const verdict = type && verdictOn(draftOf({ body: row.bytes }).content, type.name, type.definition);
   // A conversation first says whether the type may be sent at all.
   if (verdict?.refusal && row.conversation === undefined) return { head, row, refusal: verdict.refusal };
   return { head, row, properties, verdict };

@@ -22,9 +22,9 @@ export const LIMITS = {
   validatedBytes: 32 * MiB,
   /** Levels of elements, or of arrays and objects, in a body that is validated. libxml2 allows as many. */
   validatedDepth: 256,
-  /** Milliseconds that a schema may take over a body, and more for each whole MiB. Only a runaway comes near. */
+  /** Milliseconds that a schema may take over a body, and more for each KiB of it. Only a runaway comes near. */
   validationTime: 500,
-  validationTimePerMiB: 500,
+  validationTimePerKiB: 1,
   schemaBytes: 256 * KiB,
   /** Characters kept of the error that failed a delivery or a job. */
   errorLength: 2_000,

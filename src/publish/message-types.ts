@@ -46,3 +46,17 @@ export function checkBody(
     );
   }
 }
+
+/** What a type made of a body before any lock was taken, to be acted on under the lock. */
+export interface Verdict {
+  readonly refusal?: SpoolgcError;
+}
+
+export function verdictOn(...args: Parameters<typeof checkBody>): Verdict {
+  try {
+    checkBody(...args);
+    return {};
+  } catch (error) {
+    return { refusal: error as SpoolgcError };
+  }
+}

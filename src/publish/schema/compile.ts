@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module';
 import type { Ajv, AnySchema, ValidateFunction } from 'ajv';
-import { LIMITS, MiB } from '../../core/limits.js';
+import { KiB, LIMITS } from '../../core/limits.js';
 import { withinTime } from '../../core/time-limit.js';
 import { replaceKeywords } from './keywords.js';
 import { regExpOf } from './patterns.js';
@@ -58,7 +58,7 @@ export function compileSchema(schema: object | boolean): Validator {
   if (known) return known;
   const { validate, mayRunAway } = build(json);
   const validator: Validator = (value, bytes) => {
-    const limit = LIMITS.validationTime + Math.floor(bytes / MiB) * LIMITS.validationTimePerMiB;
+    const limit = LIMITS.validationTime + Math.floor(bytes / KiB) * LIMITS.validationTimePerKiB;
     const outcome = mayRunAway ? withinTime(limit, () => validate(value)) : { value: validate(value) };
     if (!outcome) {
       // This keyword compiles as it goes, and may have been stopped half-way.

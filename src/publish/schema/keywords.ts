@@ -73,8 +73,11 @@ export function replaceKeywords(ajv: Ajv): void {
     {
       keyword: 'unevaluatedItems',
       type: 'array',
-      compile: (rest: AnySchema, schema) => (items: unknown[]) =>
-        unevaluatedItems(ajv, schema, items).every((item) => ajv.compile(rest)(item) === true),
+      compile(rest: AnySchema, schema) {
+        const passes = ajv.compile(rest);
+        return (items: unknown[]) =>
+          unevaluatedItems(ajv, schema, items).every((item) => passes(item) === true);
+      },
       error: { message: 'must NOT have unevaluated items' },
     },
   ];
