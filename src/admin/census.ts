@@ -6,15 +6,16 @@ import type { Database } from '../db/database.js';
 import { JOIN_IN_ORDER, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { breathe, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { Note } from '../store/notes.js';
-import { spoolSpan, within } from './id-ranges.js';
+import { referencesSpan, spoolSpan, within } from './id-ranges.js';
 import { standingAt, type Standing } from './standing.js';
 
 // The figures that need a scan of the whole store.
 
 const MESSAGES_PER_STEP = 5_000;
+const REFERENCES_PER_STEP = 20_000;
 /** The daemon scans at most this share of the time. */
 const DUTY = 1 / 50;
 /** A sample keeps this many holders and topics, the largest, so that it stays one small row. */
@@ -61,7 +62,7 @@ const SUMS = { messages: column.int, bytes: column.int, oldest: column.int };
 
 /** The sums of the next stretch of ids, by the database. */
 function* countSpan(tx: Transaction, after: Id | undefined) {
-  const span = yield* spoolSpan(tx, after, MESSAGES_PER_STEP);
+  const span = yield* referencesSpan(tx, yield* spoolSpan(tx, after, MESSAGES_PER_STEP), REFERENCES_PER_STEP);
   const messages = yield* tx.rows(
     { ...SUMS, topic: column.text, holders: column.int, only_holder: column.optionalInt },
     sql`SELECT topic, holders, only_holder, COUNT(*) AS messages, SUM(size) AS bytes, MIN(created_at) AS oldest
@@ -150,8 +151,10 @@ class CensusTaker {
 /** All in the caller's snapshot, for a small store. */
 export function* censusWithin(tx: Transaction): Work<Census> {
   const taker = new CensusTaker();
-  for (let after = taker.add(yield* countSpan(tx, undefined)); after;)
+  for (let after = taker.add(yield* countSpan(tx, undefined)); after;) {
+    yield* breathe();
     after = taker.add(yield* countSpan(tx, after));
+  }
   return taker.result();
 }
 

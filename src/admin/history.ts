@@ -23,7 +23,7 @@ export interface HistoryPoint {
 }
 
 export async function recordHistory(run: Run): Promise<void> {
-  const { usage } = await run.db.snapshot(readUsage);
+  const { usage } = await run.db.snapshot((tx) => readUsage(tx, [WHOLE_STORE, EVER_PURGED]));
   const [stored, purged] = [usage.of(WHOLE_STORE), usage.of(EVER_PURGED)];
   await run.batch(function* (tx) {
     const now = yield* readClock(tx);

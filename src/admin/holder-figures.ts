@@ -3,15 +3,22 @@ import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { breathe, type Work } from '../db/work.js';
 import { backlogQuery } from '../store/backlog.js';
-import { readHolders, type Holder, type HolderKind } from '../store/holders.js';
+import {
+  HAS_SUSPENDED,
+  readHoldersAmong,
+  readSubscriptions,
+  readTopicHolders,
+} from '../store/holder-lists.js';
+import type { Holder, HolderKind } from '../store/holders.js';
 import { REFERENCE_STATES } from '../store/references.js';
 import type { UsageSums } from '../store/usage.js';
 import { noCount, type Census, type Count } from './census.js';
 
-/** The holders with the most bytes get a fresh look at their oldest message and their suspended ones. */
+/** The holders with the most bytes get a fresh look at their oldest message, as do all with suspended ones. */
 const MOST_PROBED = 100;
+const REPORTS_PER_BREATH = 5_000;
 /** Suspended deliveries are counted up to this at once; past it, the sample's figure stands. */
 const MOST_SUSPENDED_COUNTED = 1_000;
 
@@ -29,9 +36,25 @@ export type HolderReport = Figures & {
   expired: number;
 };
 
-export function figuresOf({ oldest, ...count }: Count): Figures {
-  delete count.firstId;
-  return { ...count, oldestAt: oldest === undefined ? undefined : isoTime(oldest) };
+export function figuresOf(count: Count): Figures {
+  const { messages, bytes, exclusiveBytes, ready, leased, delayed, blocked, suspended, oldest } = count;
+  const oldestAt = oldest === undefined ? undefined : isoTime(oldest);
+  return { messages, bytes, exclusiveBytes, ready, leased, delayed, blocked, suspended, oldestAt };
+}
+
+type Listed = Pick<Holder, 'id' | 'name' | 'kind'> & Partial<Pick<Holder, 'topic' | 'paused'>>;
+
+/** Every subscription and retention, and the holds among `keeping`. */
+function* readListed(tx: Transaction, keeping: readonly number[]): Work<Listed[]> {
+  const subscriptions = yield* readSubscriptions(tx);
+  const retentions = yield* readTopicHolders(tx, sql`h.kind = 'retention'`);
+  const known = new Set([...subscriptions, ...retentions].map(({ id }) => id));
+  const others = keeping.filter((id) => !known.has(id));
+  return [
+    ...subscriptions,
+    ...retentions,
+    ...(yield* readHoldersAmong(tx, others, sql`t.live_name IS NOT NULL`)),
+  ];
 }
 
 /** A few steps in the index: the first reference in each state, and the first suspended ones. */
@@ -65,25 +88,28 @@ export function* readHolderReports(
   isCurrent: boolean,
 ): Work<HolderReport[]> {
   const counts = new Map(census?.holders);
-  const amountOf = ({ id }: Holder) => (isCurrent ? (counts.get(id) ?? noCount()) : usage.of(id));
-  const keeping = [0, ...(isCurrent ? counts : usage.byHolder).keys()];
-  const holders = (yield* readHolders(
-    tx,
-    sql`h.live_name IS NOT NULL AND (h.topic IS NOT NULL OR h.kind = 'subscription' OR h.id IN (${list(keeping)}))`,
-  ))
-    .filter(
-      (holder) =>
-        holder.kind === 'subscription' || holder.kind === 'retention' || amountOf(holder).messages !== 0,
-    )
-    .sort((a, b) => amountOf(b).bytes - amountOf(a).bytes || amountOf(b).messages - amountOf(a).messages);
+  const amounts: ReadonlyMap<number, Pick<Count, 'messages' | 'bytes'>> = isCurrent ? counts : usage.byHolder;
+  const keeping = [...amounts.keys()].filter((id) => amounts.get(id)?.messages !== 0);
+  const holders = (yield* readListed(tx, keeping))
+    .map((holder) => ({ holder, amount: amounts.get(holder.id) ?? { messages: 0, bytes: 0 } }))
+    .sort(
+      (a, b) =>
+        b.amount.bytes - a.amount.bytes || b.amount.messages - a.amount.messages || a.holder.id - b.holder.id,
+    );
+  const suspending = new Set(
+    isCurrent ? [] : (yield* readSubscriptions(tx, HAS_SUSPENDED)).map(({ id }) => id),
+  );
 
   const reports: HolderReport[] = [];
-  for (const [rank, holder] of holders.entries()) {
-    const { id, name, kind, topic, paused } = holder;
-    const { messages, bytes } = amountOf(holder);
+  for (const [rank, { holder, amount }] of holders.entries()) {
+    const { id, name, kind, topic, paused = false } = holder;
+    const { messages, bytes } = amount;
     const count = messages === 0 ? noCount() : counts.get(id);
     const scanned = count && { ...figuresOf(count), exclusiveBytes: Math.min(bytes, count.exclusiveBytes) };
-    const fresh = !isCurrent && messages !== 0 && rank < MOST_PROBED ? yield* probe(tx, id, count) : {};
+    const isProbed = !isCurrent && messages !== 0 && (rank < MOST_PROBED || suspending.has(id));
+    // The sample may still count suspended deliveries that have since been resumed.
+    const fresh = isProbed ? yield* probe(tx, id, count) : !isCurrent && { suspended: 0 };
+    if (isProbed || rank % REPORTS_PER_BREATH === 0) yield* breathe();
     reports.push({
       name,
       kind,

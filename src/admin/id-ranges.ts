@@ -36,3 +36,8 @@ export function* narrowed(
 export function spoolSpan(tx: Transaction, after: Id | undefined, rows: number): Work<Span> {
   return narrowed(tx, { after, last: undefined }, 'spoolgc_spool', 'id', rows);
 }
+
+/** Shortens `span` so that its messages have about `rows` references at most. */
+export function referencesSpan(tx: Transaction, span: Span, rows: number): Work<Span> {
+  return narrowed(tx, span, 'spoolgc_refs', 'message_id', rows);
+}

@@ -1,4 +1,5 @@
 import { checkChoice, checkCount, checkFields, checkName, invalid, optional } from '../core/arguments.js';
+import { chunked } from '../core/collections.js';
 import { formatId, idBytes, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
@@ -11,7 +12,7 @@ import { readClock } from '../store/clock.js';
 import { holderNamed } from '../store/holders.js';
 import { messageIds } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
-import { spoolSpan, within } from './id-ranges.js';
+import { referencesSpan, spoolSpan, within } from './id-ranges.js';
 import { standingAt, STANDINGS } from './standing.js';
 
 export const LIST_STATES = [...STANDINGS, 'collectable'] as const;
@@ -19,6 +20,10 @@ export const LIST_ORDERS = ['oldest', 'largest'] as const;
 
 /** Messages that one statement looks through. */
 const SPAN = 20_000;
+/** And references, where it looks at those of every holder. */
+const REFERENCES_IN_SPAN = 100_000;
+/** Messages whose references one statement counts. Each can have thousands. */
+const COUNTED_AT_ONCE = 100;
 /** A holder with no more messages than this is listed from its index, whatever else is stored. */
 const FEW = 10_000;
 
@@ -53,7 +58,6 @@ const LISTED = {
   topic: column.text,
   size: column.int,
   created_at: column.int,
-  holders: column.int,
 };
 type Listed = column.Row<typeof LISTED>;
 
@@ -94,6 +98,21 @@ function* prepare(
   return { wanted: joined(conditions, ' AND '), few: own && own.length <= FEW ? messageIds(own) : undefined };
 }
 
+async function countReferences(db: Database, ids: readonly Id[]): Promise<Map<Id, number>> {
+  const counts = new Map<Id, number>();
+  for (const batch of chunked(ids, COUNTED_AT_ONCE)) {
+    const rows = await db.read((tx) =>
+      tx.rows(
+        { id: column.id, holders: column.int },
+        sql`SELECT t.id, (SELECT COUNT(*) FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE r.message_id = t.id) AS holders
+            FROM ${spoolOf(batch).rows}`,
+      ),
+    );
+    for (const { id, holders } of rows) counts.set(id, holders);
+  }
+  return counts;
+}
+
 /** Takes no lease and no lock. "Oldest" goes by the ids, which follow the publishers' clocks. */
 export async function listMessages(db: Database, options: ListOptions): Promise<Listing> {
   checkFields(options, 'The options', ['holder', 'topic', 'state', 'order', 'limit', 'after']);
@@ -112,32 +131,44 @@ export async function listMessages(db: Database, options: ListOptions): Promise<
   const best = (tx: Transaction, from: Sql, where: Sql) =>
     tx.rows(
       LISTED,
-      sql`SELECT b.*, (SELECT COUNT(*) FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE r.message_id = b.id) AS holders
-          FROM (SELECT t.id, t.topic, t.size, t.created_at FROM ${from} WHERE ${where} AND ${wanted} AND ${later}
-                ORDER BY ${bySize ? sql`t.size DESC, t.id` : sql`t.id`} LIMIT ${limit + 1}) b`,
+      sql`SELECT t.id, t.topic, t.size, t.created_at FROM ${from} WHERE ${where} AND ${wanted} AND ${later}
+          ORDER BY ${bySize ? sql`t.size DESC, t.id` : sql`t.id`} LIMIT ${limit + 1}`,
     );
   const inOrder = (rows: Listed[]) =>
     rows.sort((a, b) => (bySize ? b.size - a.size : 0) || (a.id < b.id ? -1 : 1)).slice(0, limit + 1);
 
+  const readsAllReferences =
+    options.holder === undefined && (options.state ?? 'collectable') !== 'collectable';
+  // The oldest are usually found at once, so the search begins with no more than a page.
+  let spanRows = bySize ? SPAN : limit + 1;
   let found = few ? inOrder(await db.read((tx) => best(tx, spoolOf(few).rows, sql`1 = 1`))) : [];
   for (let after = bySize ? undefined : cursor?.id, isDone = few !== undefined; !isDone;) {
-    const span = await db.read((tx) => spoolSpan(tx, after, SPAN));
+    const span = await db.read(function* (tx) {
+      const whole = yield* spoolSpan(tx, after, spanRows);
+      return readsAllReferences ? yield* referencesSpan(tx, whole, REFERENCES_IN_SPAN) : whole;
+    });
     const rows = await db.read((tx) =>
       best(tx, sql`${onPrimaryKey('spoolgc_spool', 't')}`, within(span, 't.id')),
     );
     found = inOrder([...found, ...rows]);
     after = span.last;
+    spanRows = Math.min(SPAN, 4 * spanRows);
     isDone = after === undefined || (!bySize && found.length > limit);
   }
 
   const last = found.length > limit ? found[limit - 1] : undefined;
+  const page = found.slice(0, limit);
+  const references = await countReferences(
+    db,
+    page.map(({ id }) => id),
+  );
   return {
-    messages: found.slice(0, limit).map(({ id, topic, size, created_at, holders }) => ({
+    messages: page.map(({ id, topic, size, created_at }) => ({
       id: formatId(id),
       topic,
       size,
       publishedAt: isoTime(created_at),
-      references: holders,
+      references: references.get(id) ?? 0,
     })),
     next: last && `${last.size}-${last.id}`,
   };

@@ -20,8 +20,8 @@ import { readCollectorHealth, type CollectorHealth } from './health.js';
 import { figuresOf, readHolderReports, type Figures, type HolderReport } from './holder-figures.js';
 import { alarmsOf, verdictOf, type Alarm } from './verdict.js';
 
-/** A store of up to this many messages is always scanned. */
-const SMALL_STORE = 10_000;
+/** A store of up to this many messages and references is always scanned. */
+const SMALL_STORE = { messages: 10_000, references: 30_000 };
 /** Without `exact`, counting stops at this many rows of a table of the collector. */
 const MOST_ROWS_COUNTED = 10_000;
 /** And netting stops at this many messages, which take about half a second. */
@@ -75,8 +75,13 @@ export interface ReportOptions {
 function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report> {
   const now = yield* readClock(tx);
   const { usage } = yield* readUsage(tx);
+  const referenced = (figure: 'messages' | 'bytes') =>
+    sumOf(usage.byHolder, ([id, held]) => (id > WHOLE_STORE ? held[figure] : 0));
+  const isSmall =
+    usage.of(WHOLE_STORE).messages <= SMALL_STORE.messages &&
+    referenced('messages') <= SMALL_STORE.references;
   // Even after a scan: a purge may have emptied the store since, and what it deleted would look leaked.
-  const current = usage.of(WHOLE_STORE).messages <= SMALL_STORE ? yield* censusWithin(tx) : scanned;
+  const current = isSmall ? yield* censusWithin(tx) : scanned;
   const sample = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
   const census = sample?.value;
 
@@ -87,7 +92,9 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     const stored = current
       ? sumOf(current.topics, ([, count]) => count[figure])
       : usage.of(WHOLE_STORE)[figure];
-    return { stored, held: Math.max(0, stored - free[figure]), collectable: free[figure] };
+    // Where netting stopped short, whatever exceeds all that the holders keep is free as well.
+    const collectable = free.isPartial ? Math.max(free[figure], stored - referenced(figure)) : free[figure];
+    return { stored, held: Math.max(0, stored - collectable), collectable };
   };
   const holders = yield* readHolderReports(tx, usage, census, current !== undefined);
   const check = yield* LAST_CHECK.read(tx);

@@ -8,7 +8,6 @@ import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { readTopicSettings } from '../delivery/topics.js';
 import { readClock } from '../store/clock.js';
 import type { HolderKind } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/logs.js';
@@ -107,8 +106,8 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
     { total: column.int },
     sql`SELECT total FROM spoolgc_refcount_totals WHERE message_id = ${key}`,
   );
-  const deltas: number[] = [];
-  for (const log of LOG_NUMBERS) deltas.push(...(yield* deltasIn(tx, logTable(log), id)));
+  let deltas: number[] = [];
+  for (const log of LOG_NUMBERS) deltas = deltas.concat(yield* deltasIn(tx, logTable(log), id));
   const count = {
     folded: total?.total,
     pending: sumOf(deltas, (delta) => delta),
@@ -116,8 +115,13 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
     nominated: (yield* deltasIn(tx, 'spoolgc_zero_sum', id)).length > 0,
   };
   const isRetained = references.some(({ kind }) => kind === 'retention');
-  const settings =
-    (isRetained && message ? (yield* readTopicSettings(tx)).get(message.topic) : undefined) ?? {};
+  const declared =
+    isRetained && message
+      ? yield* tx.row(
+          { settings: column.json<TopicSettings>() },
+          sql`SELECT settings FROM spoolgc_topics WHERE name = ${message.topic}`,
+        )
+      : undefined;
   const holders = references.map((held) => ({
     name: held.name ?? `holder ${held.holder_id}`,
     kind: held.kind,
@@ -125,7 +129,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
     since: isoTime(held.created_at),
     attempts: held.attempts,
     lastError: held.last_error,
-    until: whatEnds(held, settings),
+    until: whatEnds(held, declared?.settings ?? {}),
   }));
   const known = { id: formatId(id), holders, count };
   if (!message) {

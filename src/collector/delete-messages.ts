@@ -28,7 +28,7 @@ export interface Deleted {
 export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>> {
   const { rows } = byIds('spoolgc_refs', 'message_id', ids);
   return new Set(
-    messageIds(yield* tx.rows({ message_id: column.id }, sql`SELECT t.message_id FROM ${rows}`)),
+    messageIds(yield* tx.rows({ message_id: column.id }, sql`SELECT DISTINCT t.message_id FROM ${rows}`)),
   );
 }
 

@@ -7,14 +7,20 @@ import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
 import { visitBacklog } from '../store/backlog.js';
-import { messageIds, readReferencesTo, REFERENCE_STATES } from '../store/references.js';
+import { readClock } from '../store/clock.js';
+import { REFERENCE_STATES } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { referencedAmong } from './delete-messages.js';
-import { readDueDeadlines, readLapses, type Deadline } from './lapsed.js';
+import { countKeptByLapsed, readDueDeadlines, type Deadline } from './lapsed.js';
 import { visitPending, type Pending } from './pending.js';
 import { totalsOf } from './promote.js';
 import type { Purged } from './purge.js';
 import { RELEASE_PAGE } from './release.js';
+import { readRemovedHolders } from './removed-holders.js';
+
+/** Reading this many changes of count, or rows of them, costs about as much as examining one message. */
+const CHANGES_PER_MESSAGE = 10;
+const LOG_ROWS_PER_MESSAGE = 4;
 
 /** Those whose count would be zero after a fold, and those already nominated. */
 function* wouldBeNominated(tx: Transaction, batch: [Id, Pending][], anyTotalIsNegative: boolean): Work<Id[]> {
@@ -34,7 +40,10 @@ function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: nu
     {},
     sql`SELECT 1 FROM spoolgc_refcount_totals ${useIndex('spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
   );
-  yield* visitPending(tx, function* (pending) {
+  const onRead = (rows: number, changes: number) => {
+    spend(rows / LOG_ROWS_PER_MESSAGE + changes / CHANGES_PER_MESSAGE);
+  };
+  yield* visitPending(tx, onRead, function* (pending) {
     for (const batch of chunked(pending, IDS_PER_LIST)) {
       spend(batch.length);
       const ids = yield* wouldBeNominated(tx, batch, negative !== undefined);
@@ -52,19 +61,15 @@ function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: nu
 
 /** Counts the messages whose every reference the purge would release first. */
 function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) => void): Work<void> {
-  const { removed, now, hasLapsed } = yield* readLapses(tx);
+  const removed = new Set(yield* readRemovedHolders(tx));
+  const now = yield* readClock(tx);
   function* count(lapsed: readonly { message_id: Id; holder_id: number }[]): Work<void> {
     if (lapsed.length === 0) return;
     spend(lapsed.length);
-    const byMessage = yield* readReferencesTo(tx, messageIds(lapsed));
-    for (const { message_id, holder_id } of lapsed) {
-      const all = byMessage.get(message_id) ?? [];
-      // A message comes by once for each lapsed reference, and counts for its first.
-      if (all[0]?.holder_id !== holder_id) continue;
-      if (!all.every(hasLapsed)) continue;
-      found.messages += 1;
-      found.bytes += all[0].size;
-    }
+    const { messages, bytes } = yield* countKeptByLapsed(tx, lapsed, now);
+    found.messages += messages;
+    found.bytes += bytes;
+    yield* breathe();
   }
 
   for (const holderId of removed) {
@@ -74,14 +79,13 @@ function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) 
   do {
     const page: Deadline[] = yield* readDueDeadlines(tx, now, after);
     yield* count(page.filter(({ holder_id }) => !removed.has(holder_id)));
-    yield* breathe();
     after = page[RELEASE_PAGE - 1];
   } while (after);
 }
 
 /**
  * What a purge would delete. It only reads, so call it in a snapshot. Once `isEnough` says so of the
- * number of messages examined, it stops, and what it has found is partial.
+ * work done, counted in messages examined, it stops, and what it has found is partial.
  */
 export function* countCollectable(
   tx: Transaction,

@@ -1,15 +1,21 @@
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { sortsAfter, useIndex, onPrimaryKey } from '../db/dialect.js';
-import { sql } from '../db/sql.js';
+import { sortsAfter, onPrimaryKey } from '../db/dialect.js';
+import { raw, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { removeDeadlines } from '../store/deadlines.js';
-import { KEEPS_MESSAGES } from '../store/holders.js';
 import { wakesOf } from '../store/lines.js';
-import { isLeased, messageIds, readReferencesTo, type Reference } from '../store/references.js';
-import { RELEASE_PAGE, releaseBacklog, releaseInBatches } from './release.js';
+import { isLeased, messageIds, type Reference } from '../store/references.js';
+import {
+  referenceRows,
+  RELEASE_PAGE,
+  releaseBacklog,
+  releaseInBatches,
+  type ReferenceKey,
+} from './release.js';
+import { readRemovedHolders } from './removed-holders.js';
 import type { Run } from './run.js';
 
 // References that nobody will release but the collector: those of removed holders, and those past their end.
@@ -49,32 +55,39 @@ export async function releaseExpired(run: Run): Promise<number> {
   return messages;
 }
 
-/** The removed holders that still have rows. */
-function* readRemovedHolders(tx: Transaction): Work<number[]> {
-  const rows = yield* tx.rows(
-    { id: column.int },
-    sql`SELECT h.id FROM spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
-        WHERE h.live_name IS NULL AND (${KEEPS_MESSAGES}
-          OR (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL)`,
-  );
-  return rows.map(({ id }) => id);
+/** A condition on the reference `alias`: the next pass will not release it, as expired or of a removed holder. */
+function stillKeeps(alias: string, now: number): Sql {
+  const r = raw(alias);
+  return sql`((${r}.expires_at IS NULL OR ${r}.expires_at > ${now}
+      OR (${r}.state = 'queued' AND ${r}.lease_token <> 0 AND ${r}.available_at > ${now}))
+    AND (SELECT h.id FROM spoolgc_holders h WHERE h.id = ${r}.holder_id AND h.live_name IS NULL) IS NULL)`;
 }
 
-/** Tells whether the next pass will release a reference, which therefore keeps nothing. */
-export function* readLapses(tx: Transaction) {
-  const removed = new Set(yield* readRemovedHolders(tx));
-  const now = yield* readClock(tx);
-  const hasLapsed = (reference: Reference) => removed.has(reference.holder_id) || hasExpired(reference, now);
-  return { removed, now, hasLapsed };
+/** A condition on a reference `t`. It stops at the first that it finds, since a message can have thousands. */
+function hasOtherReference(condition: Sql): Sql {
+  return sql`(SELECT o.holder_id FROM ${onPrimaryKey('spoolgc_refs', 'o')}
+    WHERE o.message_id = t.message_id AND o.holder_id <> t.holder_id AND (${condition}) LIMIT 1) IS NOT NULL`;
 }
 
-/** Those whose release would free their message. */
+/** Those of one holder's references whose release would free their message. */
 export function* keptByNoOther(tx: Transaction, references: Reference[]): Work<Reference[]> {
   if (references.length === 0) return [];
-  const byMessage = yield* readReferencesTo(tx, messageIds(references));
-  const { hasLapsed } = yield* readLapses(tx);
-  return references.filter(({ message_id, holder_id }) =>
-    (byMessage.get(message_id) ?? []).every((other) => other.holder_id === holder_id || hasLapsed(other)),
+  const isShared = hasOtherReference(stillKeeps('o', yield* readClock(tx)));
+  const shared = yield* tx.rows(
+    { message_id: column.id },
+    sql`SELECT t.message_id FROM ${referenceRows(references)} WHERE ${isShared}`,
+  );
+  const sharedIds = new Set(messageIds(shared));
+  return references.filter(({ message_id }) => !sharedIds.has(message_id));
+}
+
+/** The messages of these references that only lapsed ones keep. Each counts for its first reference alone. */
+export function countKeptByLapsed(tx: Transaction, references: readonly ReferenceKey[], now: number) {
+  const isBeforeOrKeeps = sql`o.holder_id < t.holder_id OR ${stillKeeps('o', now)}`;
+  return tx.onlyRow(
+    { messages: column.int, bytes: column.int },
+    sql`SELECT COUNT(*) AS messages, SUM(t.size) AS bytes FROM ${referenceRows(references)}
+        WHERE NOT ${stillKeeps('t', now)} AND NOT (${hasOtherReference(isBeforeOrKeeps)})`,
   );
 }
 

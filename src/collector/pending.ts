@@ -33,7 +33,15 @@ interface Source {
   advance(): Work<Id | undefined>;
 }
 
-function packedSource(tx: Transaction, table: PackedTable, entryOf: (id: Id) => Pending): Source {
+/** Told of each page of packed rows before it is netted. A message can have thousands of changes. */
+type OnRead = (rows: number, changes: number) => void;
+
+function packedSource(
+  tx: Transaction,
+  table: PackedTable,
+  entryOf: (id: Id) => Pending,
+  onRead: OnRead,
+): Source {
   const isLog = table !== 'spoolgc_zero_sum';
   let after: PackedKey | undefined;
   let limit = IDS_PER_PAGE / IDS_PER_ROW;
@@ -45,6 +53,8 @@ function packedSource(tx: Transaction, table: PackedTable, entryOf: (id: Id) => 
         sql`SELECT ${packedColumns(table)} FROM ${onPrimaryKey(table, 't')}
             WHERE ${afterKey(after)} ORDER BY lowest_id, nonce LIMIT ${limit}`,
       );
+      const changes = sumOf(rows, (row) => row.id_count);
+      onRead(rows.length, changes);
       for (const { ids, delta } of rows) {
         for (const entry of unpack(ids).map(entryOf)) {
           entry.delta += delta;
@@ -52,7 +62,7 @@ function packedSource(tx: Transaction, table: PackedTable, entryOf: (id: Id) => 
         }
       }
       after = rows[limit - 1];
-      const perRow = Math.max(1, sumOf(rows, (row) => row.id_count) / limit);
+      const perRow = Math.max(1, changes / limit);
       limit = Math.min(MOST_ROWS_PER_PAGE, 4 * limit, Math.ceil(IDS_PER_PAGE / perRow));
       return after?.lowest_id;
     },
@@ -75,7 +85,11 @@ function zeroTotalsSource(tx: Transaction, entryOf: (id: Id) => Pending): Source
  * Nets both logs, the zero totals and zero_sum without writing, and shows `visit` each message that they
  * mention, once. They are merged in the order of the ids, so memory does not grow with the backlog.
  */
-export function* visitPending(tx: Transaction, visit: (batch: [Id, Pending][]) => Work<void>): Work<void> {
+export function* visitPending(
+  tx: Transaction,
+  onRead: OnRead,
+  visit: (batch: [Id, Pending][]) => Work<void>,
+): Work<void> {
   const entries = new Map<Id, Pending>();
   const entryOf = (id: Id) => {
     let entry = entries.get(id);
@@ -84,7 +98,7 @@ export function* visitPending(tx: Transaction, visit: (batch: [Id, Pending][]) =
   };
 
   const sources = [
-    ...PACKED_TABLES.map((table) => packedSource(tx, table, entryOf)),
+    ...PACKED_TABLES.map((table) => packedSource(tx, table, entryOf, onRead)),
     zeroTotalsSource(tx, entryOf),
   ];
 
@@ -97,10 +111,10 @@ export function* visitPending(tx: Transaction, visit: (batch: [Id, Pending][]) =
       const complete = [...entries].filter(([id]) => frontier === undefined || id < frontier);
       for (const [id] of complete) entries.delete(id);
       yield* visit(complete);
-      yield* breathe();
       visitAt = 2 * entries.size + IDS_PER_PAGE;
     }
     if (!behind) return;
     behind.reached = yield* behind.advance();
+    if (behind.reached !== undefined) yield* breathe();
   }
 }

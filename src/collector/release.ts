@@ -1,12 +1,11 @@
-import { groupBy, sumOf } from '../core/collections.js';
-import type { Id } from '../core/ids.js';
-import * as column from '../db/columns.js';
-import { sql } from '../db/sql.js';
+import { sumOf } from '../core/collections.js';
+import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
+import { byKeys } from '../db/key-list.js';
+import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { readBacklog, type BacklogRange } from '../store/backlog.js';
-import { lockFreeReferences } from '../store/reference-locks.js';
-import { messageIds, referencesOf, releaseReferences, type Reference } from '../store/references.js';
+import { breathe, type Work } from '../db/work.js';
+import { readBacklog, type Stretch } from '../store/backlog.js';
+import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
 import type { Run } from './run.js';
 import { sweep } from './sweep.js';
 
@@ -29,8 +28,31 @@ export interface ReleaseRule<Key> {
   readonly expired?: boolean;
 }
 
+export type ReferenceKey = Pick<Reference, 'message_id' | 'holder_id'>;
+
+/** For FROM: these references of any number of holders, as `t`. */
+export function referenceRows(references: readonly ReferenceKey[]): Sql {
+  const keys = references.map(({ message_id, holder_id }) => [message_id, holder_id]);
+  return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys).rows;
+}
+
+function readExisting(tx: Transaction, keys: readonly ReferenceKey[]): Work<ReferenceKey[]> {
+  const { message_id, holder_id } = REFERENCE;
+  return tx.rows(
+    { message_id, holder_id },
+    sql`SELECT t.message_id, t.holder_id FROM ${referenceRows(keys)}`,
+  );
+}
+
+const textOf = ({ message_id, holder_id }: ReferenceKey) => `${message_id}/${holder_id}`;
+
+function without<Key extends ReferenceKey>(keys: readonly Key[], others: readonly ReferenceKey[]): Key[] {
+  const excluded = new Set(others.map(textOf));
+  return keys.filter((key) => !excluded.has(textOf(key)));
+}
+
 /** Releases references in batches, skipping those that a consumer has locked. */
-export async function releaseInBatches<Key extends { message_id: Id; holder_id: number }>(
+export async function releaseInBatches<Key extends ReferenceKey>(
   run: Run,
   rule: ReleaseRule<Key>,
 ): Promise<Released> {
@@ -41,21 +63,17 @@ export async function releaseInBatches<Key extends { message_id: Id; holder_id: 
     page: (tx, after: Key | undefined) => rule.page(tx, after),
     *work(tx, keys) {
       const taken = keys.slice(0, run.pace.rows);
-      const going: Reference[] = [];
-      const locked: Key[] = [];
-      for (const [holderId, own] of groupBy(taken, (key) => key.holder_id)) {
-        const mine = yield* lockFreeReferences(tx, holderId, messageIds(own));
-        going.push(...mine.filter((reference) => rule.applies?.(reference) ?? true));
-        if (mine.length === own.length) continue;
-        const { rows } = referencesOf(holderId, messageIds(own));
-        const existing = new Set(
-          messageIds(yield* tx.rows({ message_id: column.id }, sql`SELECT t.message_id FROM ${rows}`)),
-        );
-        const got = new Set(messageIds(mine));
-        locked.push(...own.filter(({ message_id }) => existing.has(message_id) && !got.has(message_id)));
-        const gone = own.filter(({ message_id }) => !existing.has(message_id));
-        if (rule.withoutReference) yield* rule.withoutReference(tx, gone);
-      }
+      // A reference can have two deadlines, and is released once.
+      const distinct = [...new Map(taken.map((key) => [textOf(key), key])).values()];
+      const mine = yield* tx.rows(
+        REFERENCE,
+        sql`SELECT ${REFERENCE_COLUMNS} FROM ${referenceRows(distinct)} ${FOR_UPDATE_SKIP_LOCKED}`,
+      );
+      const going = mine.filter((reference) => rule.applies?.(reference) ?? true);
+      const missed = without(taken, mine);
+      const gone = missed.length > 0 ? without(missed, yield* readExisting(tx, missed)) : [];
+      if (rule.withoutReference) yield* rule.withoutReference(tx, gone);
+      const locked = without(missed, gone);
       yield* releaseReferences(tx, going, { expired: rule.expired });
       return { going, locked, remaining: keys.slice(taken.length) };
     },
@@ -67,21 +85,36 @@ export async function releaseInBatches<Key extends { message_id: Id; holder_id: 
   return released;
 }
 
+/** Releases one stretch each of many holders. They share batches, so a holder costs no commit of its own. */
+export function releaseStretches(run: Run, stretches: readonly Stretch[]): Promise<Released> {
+  const positions = new Map(stretches.map(({ holderId }, index) => [holderId, index]));
+  return releaseInBatches<Reference>(run, {
+    *page(tx, last) {
+      const page: Reference[] = [];
+      for (const stretch of stretches.slice(last && positions.get(last.holder_id))) {
+        const after = last?.holder_id === stretch.holderId ? last : undefined;
+        page.push(...(yield* readBacklog(tx, { ...stretch, after, limit: RELEASE_PAGE - page.length })));
+        if (page.length === RELEASE_PAGE) break;
+        yield* breathe();
+      }
+      return page;
+    },
+  });
+}
+
 /** In the order that a delivery moves through them, so that none slips into a state already swept. */
 export const STATES_IN_ORDER = ['parked', 'queued', 'suspended', 'held'] as const;
 
-/** Releases a holder's references, or those of them that `only` selects and `applies` confirms. */
+/** Releases all of a holder's references. */
 export async function releaseBacklog(
   run: Run,
   holderId: number,
-  options: Pick<BacklogRange, 'only'> &
-    Omit<ReleaseRule<Reference>, 'page'> & { states?: readonly BacklogRange['state'][] },
+  rule: Omit<ReleaseRule<Reference>, 'page'>,
 ): Promise<Released> {
-  const { only, states = STATES_IN_ORDER, ...rule } = options;
   const all: Released[] = [];
-  for (const state of states) {
+  for (const state of STATES_IN_ORDER) {
     const page = (tx: Transaction, after: Reference | undefined) =>
-      readBacklog(tx, { holderId, state, after, only, limit: RELEASE_PAGE });
+      readBacklog(tx, { holderId, state, after, limit: RELEASE_PAGE });
     all.push(await releaseInBatches(run, { ...rule, page }));
   }
   return { messages: sumOf(all, ({ messages }) => messages), bytes: sumOf(all, ({ bytes }) => bytes) };

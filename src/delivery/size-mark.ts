@@ -2,63 +2,81 @@ import { countCollectable } from '../collector/dry-run.js';
 import { keptByNoOther } from '../collector/lapsed.js';
 import { RELEASE_PAGE, releaseInBatches } from '../collector/release.js';
 import type { Run } from '../collector/run.js';
+import { firstIndexWhere } from '../core/search.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
 import { readBacklog } from '../store/backlog.js';
+import { readRetentions, type Retention } from '../store/holder-lists.js';
 import type { Reference } from '../store/references.js';
 import { readStoreSettings } from '../store/store-settings.js';
 import { readUsage, WHOLE_STORE } from '../store/usage.js';
-import { readRetentions } from './retention.js';
 
-/** The most messages chosen in one snapshot, which bounds the memory. */
+/** The most messages chosen in one snapshot, and about the most that are read ahead, which bounds the memory. */
 const CHOSEN_PER_ROUND = 100_000;
+const FIRST_PAGE = 8;
 
 /** One topic's messages that only its retention keeps, oldest first. */
 class RetainedAlone {
   private waiting: Reference[] = [];
   private after: Reference | undefined;
   private isRead = false;
+  private limit = FIRST_PAGE;
 
-  constructor(private readonly holderId: number) {}
+  constructor(
+    private readonly retention: Retention,
+    private readonly longestPage: number,
+  ) {}
 
-  *peek(tx: Transaction): Work<Reference | undefined> {
-    while (this.waiting.length === 0 && !this.isRead) {
-      const page = yield* readBacklog(tx, {
-        holderId: this.holderId,
-        state: 'held',
-        after: this.after,
-        limit: RELEASE_PAGE,
-      });
-      this.waiting = (yield* keptByNoOther(tx, page)).reverse();
-      this.after = page.at(-1);
-      this.isRead = page.length < RELEASE_PAGE;
-      yield* breathe();
-    }
-    return this.waiting.at(-1);
+  get isDone(): boolean {
+    return this.isRead && this.waiting.length === 0;
   }
 
-  skip(): void {
-    this.waiting.pop();
+  /** None of its messages is older. */
+  private get since(): number {
+    return (this.waiting.at(-1) ?? this.after)?.available_at ?? this.retention.oldest;
+  }
+
+  /** Negative if this one's turn comes first. */
+  compare(other: RetainedAlone): number {
+    return this.since - other.since || this.retention.id - other.retention.id;
+  }
+
+  /** Its oldest message. If that has yet to be read, it reads on and gives none: another topic's may be older. */
+  *next(tx: Transaction): Work<Reference | undefined> {
+    if (this.waiting.length > 0) return this.waiting.pop();
+    const { after, limit } = this;
+    const page = yield* readBacklog(tx, { holderId: this.retention.id, state: 'held', after, limit });
+    this.waiting = (yield* keptByNoOther(tx, page)).reverse();
+    this.after = page.at(-1);
+    this.isRead = page.length < limit;
+    this.limit = Math.min(4 * limit, this.longestPage);
+    yield* breathe();
+    return undefined;
   }
 }
 
-function* choose(tx: Transaction, mark: number): Work<Reference[]> {
-  let surplus = (yield* readUsage(tx)).usage.of(WHOLE_STORE).bytes - mark;
+function* choose(tx: Transaction, mark: number, run: Run): Work<Reference[]> {
+  let surplus = (yield* readUsage(tx, [WHOLE_STORE])).usage.of(WHOLE_STORE).bytes - mark;
+  const retentions = surplus > 0 ? yield* readRetentions(tx) : [];
+  if (retentions.length === 0) return [];
   // What is about to be purged anyway needs no retained message to go in its place.
-  if (surplus > 0) surplus -= (yield* countCollectable(tx)).bytes;
-  const topics = (yield* readRetentions(tx)).map(({ id }) => new RetainedAlone(id));
+  surplus -= (yield* countCollectable(tx)).bytes;
+
+  const longestPage = Math.min(RELEASE_PAGE, FIRST_PAGE + Math.floor(CHOSEN_PER_ROUND / retentions.length));
+  // The topic with the oldest message is last.
+  const topics = retentions
+    .map((retention) => new RetainedAlone(retention, longestPage))
+    .sort((a, b) => b.compare(a));
   const chosen: Reference[] = [];
-  while (surplus > 0 && chosen.length < CHOSEN_PER_ROUND) {
-    let oldest: { topic: RetainedAlone; reference: Reference } | undefined;
-    for (const topic of topics) {
-      const reference = yield* topic.peek(tx);
-      if (reference && reference.available_at < (oldest?.reference.available_at ?? Infinity))
-        oldest = { topic, reference };
-    }
-    if (!oldest) break;
-    oldest.topic.skip();
-    chosen.push(oldest.reference);
-    surplus -= oldest.reference.size;
+  while (surplus > 0 && chosen.length < CHOSEN_PER_ROUND && !run.isOver()) {
+    const topic = topics.pop();
+    if (!topic) break;
+    const reference = yield* topic.next(tx);
+    if (reference) chosen.push(reference);
+    surplus -= reference?.size ?? 0;
+    if (topic.isDone) continue;
+    const place = firstIndexWhere(topics.length, (index) => topic.compare(topics[index] ?? topic) > 0);
+    topics.splice(place, 0, topic);
   }
   return chosen;
 }
@@ -68,7 +86,7 @@ export async function applySizeMark(run: Run, otherMark = Infinity): Promise<num
   const sizeMark = Math.min(otherMark, (await run.db.read(readStoreSettings)).sizeMark ?? Infinity);
   let released = 0;
   while (sizeMark < Infinity) {
-    const chosen = await run.db.snapshot((tx) => choose(tx, sizeMark));
+    const chosen = await run.db.snapshot((tx) => choose(tx, sizeMark, run));
     const { messages } = await releaseInBatches<Reference>(run, {
       *page(_, after) {
         const start = after ? chosen.indexOf(after) + 1 : 0;

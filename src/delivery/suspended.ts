@@ -5,12 +5,13 @@ import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
-import { sql } from '../db/sql.js';
+import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { breathe, type Work } from '../db/work.js';
 import { backlogQuery, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
+import { HAS_SUSPENDED, readSubscriptions } from '../store/holder-lists.js';
 import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
 import { lockReferences } from '../store/reference-locks.js';
 import {
@@ -50,43 +51,50 @@ export interface SuspendedSelection extends WriteOptions {
   all?: boolean;
 }
 
+/** The named subscription, or all that may have a suspended delivery. */
 function* subscriptions(tx: Transaction, name: string | undefined): Work<Holder[]> {
-  return name === undefined
-    ? yield* findHolders(tx, sql`h.kind = 'subscription'`)
-    : [yield* subscriptionNamed(tx, name)];
+  if (name !== undefined) return [yield* subscriptionNamed(tx, name)];
+  // An old snapshot misses deliveries that were suspended since.
+  return yield* tx.mayBeRepeatableRead
+    ? findHolders(tx, sql`h.kind = 'subscription'`)
+    : readSubscriptions(tx, HAS_SUSPENDED);
 }
 
 function checkTarget({ subscription, id }: SuspendedQuery) {
   return { name: optional(subscription, 'subscription', checkName), id: optional(id, 'id', parseId) };
 }
 
+const SUSPENDED = { ...REFERENCE, last_error: column.optionalText };
+
 /** Oldest first. */
 export async function listSuspended(store: Context, query: SuspendedQuery): Promise<SuspendedDelivery[]> {
   const { name, id } = checkTarget(checkFields(query, 'The options', ['subscription', 'id', 'limit']));
   const limit = checkCount(query.limit ?? 100, 'limit', 100_000);
-  return store.db.read(function* (tx) {
-    let found: SuspendedDelivery[] = [];
+  const found = await store.db.read(function* (tx) {
+    let oldest: (column.Row<typeof SUSPENDED> & { subscription: string })[] = [];
+    let only: Sql | undefined;
+    const keepOldest = () =>
+      (oldest = oldest.sort((a, b) => a.available_at - b.available_at).slice(0, limit));
     for (const holder of yield* subscriptions(tx, name)) {
       const from = id
         ? sql`FROM spoolgc_refs t WHERE message_id = ${idBytes(id)} AND holder_id = ${holder.id} AND state = 'suspended'`
-        : backlogQuery({ holderId: holder.id, state: 'suspended', limit });
-      const rows = yield* tx.rows(
-        { ...REFERENCE, last_error: column.optionalText },
-        sql`SELECT ${REFERENCE_COLUMNS}, t.last_error ${from}`,
-      );
-      const own = rows.map((row) => ({
-        id: formatId(row.message_id),
-        subscription: holder.name,
-        size: row.size,
-        attempts: row.attempts,
-        suspendedAt: isoTime(row.available_at),
-        orderingKey: row.ordering_key,
-        error: row.last_error ?? '',
-      }));
-      found = [...found, ...own].sort((a, b) => a.suspendedAt.localeCompare(b.suspendedAt)).slice(0, limit);
+        : backlogQuery({ holderId: holder.id, state: 'suspended', only, limit });
+      for (const row of yield* tx.rows(SUSPENDED, sql`SELECT ${REFERENCE_COLUMNS}, t.last_error ${from}`))
+        oldest.push({ ...row, subscription: holder.name });
+      if (oldest.length >= 2 * limit) only = sql`t.available_at < ${keepOldest().at(-1)?.available_at ?? 0}`;
+      yield* breathe();
     }
-    return found;
+    return keepOldest();
   });
+  return found.map((row) => ({
+    id: formatId(row.message_id),
+    subscription: row.subscription,
+    size: row.size,
+    attempts: row.attempts,
+    suspendedAt: isoTime(row.available_at),
+    orderingKey: row.ordering_key,
+    error: row.last_error ?? '',
+  }));
 }
 
 type Action = (tx: Transaction, references: Reference[], holderId: number) => Work<void>;

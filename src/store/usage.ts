@@ -1,9 +1,13 @@
+import { chunked, takeWithin } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { idBytes, newId } from '../core/ids.js';
+import { idBytes, newId, type Id } from '../core/ids.js';
+import { MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { list, sql } from '../db/sql.js';
+import { onPrimaryKey } from '../db/dialect.js';
+import { byKeys, type KeyList } from '../db/key-list.js';
+import { list, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { breathe, type Work } from '../db/work.js';
 
 /** Stands for the whole store where a holder's id is expected. */
 export const WHOLE_STORE = 0;
@@ -71,12 +75,15 @@ export class UsageSums {
   }
 }
 
+/** The most holders in a row of the log or a page of the totals. Such a row fits the smallest packet. */
+const HOLDERS_AT_ONCE = 4_000;
+
 /** Appends rather than updates, so that no two writers ever wait for the same counter. */
-export function* recordUsage(tx: Transaction, changes: UsageSums): Work<void> {
-  if (changes.byHolder.size === 0) return;
-  yield* tx.insert('spoolgc_usage_log (id, changes)', [
-    [idBytes(newId()), JSON.stringify(changes.toChanges())],
-  ]);
+export function recordUsage(tx: Transaction, changes: UsageSums): Work<void> {
+  return tx.insert(
+    'spoolgc_usage_log (id, changes)',
+    chunked(changes.toChanges(), HOLDERS_AT_ONCE).map((some) => [idBytes(newId()), JSON.stringify(some)]),
+  );
 }
 
 export function recordPurged(tx: Transaction, messages: number, bytes: number): Work<void> {
@@ -90,27 +97,83 @@ export function* recordUnwanted(tx: Transaction, messages: number, bytes: number
   if (messages > 0) yield* recordUsage(tx, new UsageSums().add(EVER_UNWANTED, messages, bytes));
 }
 
-const LOG_PAGE = 10_000;
+export const USAGE_LOG_PAGE = 4_000;
+/** A row names every holder that its transaction touched, so a number of rows alone bounds nothing. */
+export const USAGE_LOG_BYTES_AT_ONCE = MiB;
 
-/** Totals plus the changes not yet folded. Call it in a snapshot, or a fold in between is counted wrongly. */
-export function* readUsage(tx: Transaction): Work<{ usage: UsageSums; unfoldedRows: number }> {
-  const usage = new UsageSums();
-  const totals = yield* tx.rows(
-    { holder_id: column.int, messages: column.int, bytes: column.int, expired: column.int },
-    sql`SELECT holder_id, messages, bytes, expired FROM spoolgc_usage_totals`,
+export interface UsageLogKey {
+  readonly id: Id;
+  readonly bytes: number;
+}
+
+export function readUsageLogKeys(
+  tx: Transaction,
+  after: UsageLogKey | undefined,
+  limit = USAGE_LOG_PAGE,
+): Work<UsageLogKey[]> {
+  return tx.rows(
+    { id: column.id, bytes: column.int },
+    sql`SELECT id, LENGTH(changes) AS bytes FROM ${onPrimaryKey('spoolgc_usage_log')}
+        WHERE id > ${idBytes(after?.id ?? '')} ORDER BY id LIMIT ${limit}`,
   );
-  for (const total of totals) usage.add(total.holder_id, total.messages, total.bytes, total.expired);
-  let unfoldedRows = 0;
-  for (let after: Buffer | undefined = Buffer.alloc(0); after;) {
-    const page: { id: Buffer; changes: UsageChange[] }[] = yield* tx.rows(
-      { id: column.bytes, changes: usageChanges },
-      sql`SELECT id, changes FROM spoolgc_usage_log WHERE id > ${after} ORDER BY id LIMIT ${LOG_PAGE}`,
+}
+
+export function usageTotalsOf(holderIds: readonly number[]): KeyList {
+  return byKeys(
+    'spoolgc_usage_totals',
+    { holder_id: 'int' },
+    holderIds.map((id) => [id]),
+  );
+}
+
+function* addTotals(tx: Transaction, usage: UsageSums, only: readonly number[] | undefined): Work<void> {
+  function* add(from: Sql): Work<number | undefined> {
+    const totals = yield* tx.rows(
+      { holder_id: column.int, messages: column.int, bytes: column.int, expired: column.int },
+      sql`SELECT t.holder_id, t.messages, t.bytes, t.expired FROM ${from}`,
     );
-    for (const { changes } of page) usage.addAll(changes);
-    unfoldedRows += page.length;
-    after = page[LOG_PAGE - 1]?.id;
+    for (const total of totals) usage.add(total.holder_id, total.messages, total.bytes, total.expired);
+    const last = totals[HOLDERS_AT_ONCE - 1]?.holder_id;
+    if (last !== undefined) yield* breathe();
+    return last;
   }
-  return { usage, unfoldedRows };
+  if (only) {
+    for (const ids of chunked(only, HOLDERS_AT_ONCE)) yield* add(usageTotalsOf(ids).rows);
+    return;
+  }
+  for (let after: number | undefined = -(2 ** 31); after !== undefined;) {
+    after = yield* add(
+      sql`spoolgc_usage_totals t WHERE t.holder_id > ${after} ORDER BY t.holder_id LIMIT ${HOLDERS_AT_ONCE}`,
+    );
+  }
+}
+
+/**
+ * Totals plus the changes not yet folded, of all holders or `only` of some. Call it in a snapshot, or a fold in
+ * between is counted wrongly.
+ */
+export function* readUsage(tx: Transaction, only?: readonly number[]): Work<{ usage: UsageSums }> {
+  const usage = new UsageSums();
+  yield* addTotals(tx, usage, only);
+  const wanted = only && new Set(only);
+  let after: UsageLogKey | undefined;
+  do {
+    const page: UsageLogKey[] = yield* readUsageLogKeys(tx, after);
+    for (let rest = page; rest.length > 0;) {
+      const keys = takeWithin(rest, USAGE_LOG_BYTES_AT_ONCE, ({ bytes }) => bytes);
+      const rows = yield* tx.rows(
+        { changes: usageChanges },
+        sql`SELECT changes FROM ${onPrimaryKey('spoolgc_usage_log')}
+            WHERE id >= ${idBytes(keys[0]?.id ?? '')} AND id <= ${idBytes(keys.at(-1)?.id ?? '')}`,
+      );
+      for (const { changes } of rows)
+        usage.addAll(wanted ? changes.filter(([id]) => wanted.has(id)) : changes);
+      rest = rest.slice(keys.length);
+      yield* breathe();
+    }
+    after = page[USAGE_LOG_PAGE - 1];
+  } while (after);
+  return { usage };
 }
 
 /** The same for some holders, in one statement, which needs no snapshot. It reads the whole log at once. */

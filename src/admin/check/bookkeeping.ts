@@ -18,7 +18,7 @@ import {
 } from '../../store/packed.js';
 import type { Damage } from './findings.js';
 
-const ROWS_PER_STEP = 500;
+const ROWS_PER_STEP = 100;
 /** No message gets this many holders at once. */
 const LARGEST_DELTA = 1_000_000;
 

@@ -83,7 +83,9 @@ async function examineAll(
   await walk(examineUsageLog, ({ damage }) => (unreadableRows += sumOf(damage, ({ count }) => count)));
   const isUsageReadable = repair || unreadableRows === 0;
   const stored =
-    onProgress && isUsageReadable ? (await db.snapshot(readUsage)).usage.of(WHOLE_STORE).messages : 0;
+    onProgress && isUsageReadable
+      ? (await db.snapshot((tx) => readUsage(tx, [WHOLE_STORE]))).usage.of(WHOLE_STORE).messages
+      : 0;
   let messages = 0;
   await walk(examineMessages, (seen) => {
     messages += seen.messages;

@@ -1,11 +1,12 @@
 import { chunked } from '../../core/collections.js';
-import { idBytes, type Id } from '../../core/ids.js';
+import { ID_BYTES, idBytes, type Id } from '../../core/ids.js';
+import { firstIndexWhere } from '../../core/search.js';
 import * as column from '../../db/columns.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { KEYS_PER_LIST } from '../../db/key-list.js';
 import { sql, type Sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
+import { breathe, type Work } from '../../db/work.js';
 import {
   keyOf,
   PACKED_ROW,
@@ -18,6 +19,8 @@ import {
   type PackedTable,
 } from '../../store/packed.js';
 import { within, type Span } from '../id-ranges.js';
+
+const ROWS_PER_BREATH = 100;
 
 /** The packed rows that began in an earlier span and reach beyond it. */
 export type Overhang = ReadonlyMap<PackedTable, readonly PackedKey[]>;
@@ -48,6 +51,12 @@ function* readPackedRows(
   return rows;
 }
 
+/** Where the ids above `id` begin in a packed row, which may reach over many spans. */
+function offsetAbove(packed: Buffer, id: Id): number {
+  const idAt = (index: number) => packed.toString('hex', index * ID_BYTES, (index + 1) * ID_BYTES);
+  return ID_BYTES * firstIndexWhere(Math.floor(packed.length / ID_BYTES), (index) => idAt(index) > id);
+}
+
 /**
  * What the collector knows of a span of messages.
  *
@@ -66,8 +75,9 @@ export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): W
   for (const table of PACKED_TABLES) {
     const rows = yield* readPackedRows(tx, table, span, overhang);
     reaching.set(table, rows.filter((row) => row.highest_id > last).map(keyOf));
-    for (const { ids, delta } of rows) {
-      for (const id of unpack(ids).filter((one) => one > after && one <= last)) {
+    for (const [index, { ids, delta }] of rows.entries()) {
+      if (index % ROWS_PER_BREATH === ROWS_PER_BREATH - 1) yield* breathe();
+      for (const id of unpack(ids.subarray(offsetAbove(ids, after), offsetAbove(ids, last)))) {
         if (table === 'spoolgc_zero_sum') nominated.add(id);
         else sums.set(id, (sums.get(id) ?? 0) + delta);
       }

@@ -9,6 +9,7 @@ import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
 import { appendToLog, nominate } from '../../store/logs.js';
+import { PACKED_TABLES } from '../../store/packed.js';
 import { lockReferences } from '../../store/reference-locks.js';
 import { messageIds, readReferencesTo, releaseReferences } from '../../store/references.js';
 import { insertSpoolRows, type SpoolRow, type SpoolState } from '../../store/spool.js';
@@ -44,6 +45,8 @@ function* readSpan(tx: Transaction, after: Id | undefined) {
   for (const table of ['spoolgc_parts', 'spoolgc_refs', 'spoolgc_refcount_totals']) {
     span = yield* narrowed(tx, span, table, 'message_id', OTHER_ROWS_PER_STEP);
   }
+  for (const table of PACKED_TABLES)
+    span = yield* narrowed(tx, span, table, 'lowest_id', OTHER_ROWS_PER_STEP);
   const { last } = span;
   return {
     span,

@@ -5,6 +5,7 @@ import { byIds } from '../../db/key-list.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import { breathe, type Work } from '../../db/work.js';
+import { readHoldersAmong } from '../../store/holder-lists.js';
 import { UPLOADS } from '../../store/holders.js';
 import { isStock, readUsage, recordUsage, UsageSums, WHOLE_STORE } from '../../store/usage.js';
 import { narrowed, within } from '../id-ranges.js';
@@ -95,9 +96,7 @@ export function* examineUsage(tx: Transaction, isOver: () => boolean): Work<Dama
     ];
     if (isStock(id) && (messages !== 0 || bytes !== 0)) corrections.add(id, messages, bytes);
   }
-  const known = new Set(
-    (yield* tx.rows({ id: column.int }, sql`SELECT id FROM spoolgc_holders`)).map(({ id }) => id),
-  );
+  const known = new Set((yield* readHoldersAmong(tx, [...actual.byHolder.keys()])).map(({ id }) => id));
   const missing = [...actual.byHolder.keys()].filter((id) => id !== WHOLE_STORE && !known.has(id));
   return [
     { kind: 'usage-drift', count: corrections.byHolder.size, mend: (own) => recordUsage(own, corrections) },

@@ -111,10 +111,15 @@ export class Metrics {
   }
 
   /** Without a report the store's series are left out, so that none looks like a healthy zero. */
-  render(role: Role, report: Report | undefined): Promise<string> {
+  render(role: Role, report: Report | undefined, databaseAnswers = report !== undefined): Promise<string> {
     const registers = [Registry.merge([this.own])];
     const metrics: [string, string, Series][] = [
-      ['database_up', '1 if the store could be read for this scrape.', [[{}, Number(report !== undefined)]]],
+      ['database_up', '1 if the database answered for this scrape.', [[{}, Number(databaseAnswers)]]],
+      [
+        'report_up',
+        "1 if the store's figures could be read for this scrape.",
+        [[{}, Number(report !== undefined)]],
+      ],
       ['owner', '1 if this daemon runs the jobs.', [[{}, Number(role === 'owner')]]],
       ...(report ? storeMetrics(report) : []),
     ];
