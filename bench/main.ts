@@ -4,6 +4,7 @@ import { broker } from './scenarios/broker.js';
 import { backlog, dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
+import { growth } from './scenarios/growth.js';
 import { inspect } from './scenarios/inspect.js';
 import { reliability } from './scenarios/reliability.js';
 import { steady } from './scenarios/steady.js';
@@ -17,6 +18,7 @@ const SCENARIOS: Record<string, Scenario> = {
   scattered: scattered('MariaDB'),
   idle,
   inspect: inspect('MariaDB'),
+  growth,
   backlog,
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
