@@ -53,6 +53,23 @@ describe.each(engines)('$name', (engine) => {
     expect(await leftoverRows(db)).toEqual({});
   });
 
+  test.each(['assured', 'reliable-persistent'])(
+    'a message that would expire before it is due is refused (%s)',
+    async (reliability) => {
+      const { store, db } = await freshStore(engine);
+      await store.subscribe('a', { topic: 't' });
+      await store.topic('t', { ttl: '72h', reliability });
+      await expect(store.publish('t', { delay: '30d' })).rejects.toMatchObject({
+        code: 'INVALID_ARGUMENT',
+        message: expect.stringContaining('its delay is 30d, and the ttl of topic "t" is 3d'),
+      });
+      await expect(store.publish('t', { delay: '1h', ttl: '1h' })).rejects.toThrow('its ttl is 1h');
+      await store.publish('t', { delay: '30d', ttl: '31d' });
+      await store.flush();
+      expect(await db.count('spool')).toBe(1);
+    },
+  );
+
   test('an attempt that is under way keeps its message past the time to live', async () => {
     const { store, db } = await freshStore(engine);
     await store.subscribe('s', { topic: 't' });

@@ -1,6 +1,7 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { consumeAll, holderReport, textsOf } from './support/consume.js';
-import { engines, freshStore } from './support/engines.js';
+import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 
 const numbered = (count, more = {}) =>
@@ -40,6 +41,18 @@ describe.each(engines)('$name', (engine) => {
     await store.purge();
     expect(await leftoverRows(db)).toEqual({});
   });
+
+  test.each(['assured', 'reliable-persistent', 'express', 'best-effort'])(
+    'the report counts the %s messages that no filter wanted',
+    async (reliability) => {
+      const { store, db } = await freshStore(engine);
+      await store.subscribe('eu', { topic: 't', filter: { region: 'eu' } });
+      for (const body of ['one', 'three']) await store.publish('t', { body, reliability });
+      await store.flush();
+      expect((await store.report()).unwanted).toEqual({ messages: 2, bytes: 8 });
+      expect([(await store.check()).ok, await db.count('spool')]).toEqual([true, 0]);
+    },
+  );
 
   test('a filter is data: anything else is refused, and its spelling does not matter', async () => {
     const { store } = await freshStore(engine);
@@ -181,3 +194,22 @@ describe.each(engines)('$name', (engine) => {
     expect(await store.publish('t', message)).toMatchObject({ stored: true });
   });
 });
+
+test.each([1, 60])(
+  'duplicates of %i keys whose first publish is still open hold up nobody else',
+  async (keys) => {
+    const { store, db } = await freshStore(mysql);
+    for (const topic of ['t', 'other']) await store.subscribe(topic, { topic });
+    const messages = Array.from({ length: 60 }, (_, n) => ({ idempotencyKey: `k${n % keys}` }));
+    const { connection, commit } = await db.begin();
+    const firsts = await store.publishMany('t', messages, { connection });
+    const duplicates = Promise.all(messages.map((message) => store.publish('t', message)));
+    expect(await store.publish('other', { idempotencyKey: 'k0' })).toMatchObject({ stored: true });
+    await sleep(100);
+    const waiting = `SELECT trx_id FROM information_schema.innodb_trx JOIN information_schema.processlist
+                   ON id = trx_mysql_thread_id WHERE db = DATABASE() AND trx_state = 'LOCK WAIT' AND trx_query NOT LIKE '%NOWAIT%'`;
+    expect(await db.query(waiting)).toEqual([]);
+    await commit();
+    expect(await duplicates).toMatchObject(firsts.map(({ id }) => ({ id, duplicate: true })));
+  },
+);

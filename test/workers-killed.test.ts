@@ -63,6 +63,38 @@ describe.each(engines)('$name', (engine) => {
     expect(await leftoverRows(db)).toEqual({});
   });
 
+  test('of a message that kills its process and seven that run beside it, only the culprit is suspended', async () => {
+    const bodies = [...numbered(3), 'fatal', ...numbered(7).slice(3)];
+    const { store, db, ids } = await billingStore(engine, bodies, { lease: '1h', retry: { attempts: 3 } });
+    const workers = [];
+    while ((await db.count('refs')) > (await store.suspended()).length) {
+      const worker = startWorker(db.address, 'crash', { concurrency: 8, pollInterval: '50ms' });
+      expect(workers.push(worker)).toBeLessThan(6);
+      await waitFor(
+        async () => worker.hasEnded() || (await db.count('refs')) === (await store.suspended()).length,
+      );
+      await db.query("UPDATE spoolgc_refs SET available_at = 0 WHERE state = 'queued'");
+    }
+    expect(await store.suspended()).toMatchObject([{ id: ids[3], attempts: 3 }]);
+    expect(workers.flatMap((worker) => worker.bodies('finished')).sort()).toEqual(numbered(7));
+    expect((await workers.at(-1).end('SIGTERM')).stderr).toContain(`Message ${ids[3]} is suspended`);
+  });
+
+  test.each(engine.name === 'sqlite' ? [false] : [false, true])(
+    'a handler that blocks its process past the lease, and succeeds, ends acknowledged (transactional: %s)',
+    async (transactional) => {
+      const { store, db, effects } = await billingStore(engine, [], {
+        lease: '500ms',
+        retry: { attempts: 4 },
+      });
+      for (let count = 0; count < 2; count++)
+        startWorker(db.address, 'block', { pollInterval: '50ms', transactional });
+      await store.publish('orders', { body: 'slow' });
+      await waitFor(async () => (await db.count('refs')) === (await store.suspended()).length);
+      expect([await store.suspended(), await effects()]).toEqual([[], transactional ? ['slow'] : []]);
+    },
+  );
+
   test('a crash costs an attempt to the running handlers, and none to the deliveries behind them', async () => {
     const { store, db, ids } = await billingStore(engine, numbered(5), { retry: { attempts: 1 } });
     const worker = startWorker(db.address, 'hang', { concurrency: 2 });

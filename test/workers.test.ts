@@ -1,10 +1,12 @@
 import { once } from 'node:events';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { openStore } from '../src/index.js';
 import { runCli } from './support/cli.js';
 import { consumeAll, holderReport } from './support/consume.js';
 import { engines, mysql, sqlite } from './support/engines.js';
+import { freePort } from './support/free-port.js';
 import { leftoverRows } from './support/leftovers.js';
 import { startProxy } from './support/proxy.js';
 import { waitFor } from './support/wait.js';
@@ -324,6 +326,16 @@ describe.each(engines)('$name', (engine) => {
       await waitFor(() => handled === 1);
     });
 
+    test('with no listener, a suspension becomes a warning', async () => {
+      const { store, ids } = await billingStore(engine, ['a'], { retry: { attempts: 2, delay: 1 } });
+      const warnings = recordWarnings();
+      store.work('billing', () => Promise.reject(new Error('declined')));
+      await firstSuspended(store);
+      expect(warnings).toEqual([
+        [expect.stringMatching(`${ids[0]} is suspended.*declined`), 'SpoolgcWarning'],
+      ]);
+    });
+
     test('whatever a handler throws is kept as text', async () => {
       const thrown = [
         [undefined, 'undefined'],
@@ -331,6 +343,15 @@ describe.each(engines)('$name', (engine) => {
         [Object.assign(new Error(), { message: { status: 429 } }), '429'],
         [new AggregateError([new Error('refused')]), 'refused'],
         [new Error(`x${'😀'.repeat(50_000)}`), 'x😀'],
+        [await fetch(`http://127.0.0.1:${await freePort()}`).catch((error) => error), 'ECONNREFUSED'],
+        [
+          new Error('x'.repeat(9_000), { cause: new Error('b', { cause: 'the root' }) }),
+          'by: b\ncaused by: the root',
+        ],
+        [((error) => Object.assign(error, { cause: error }))(new Error('circular')), 'circular'],
+        [runInNewContext('new Error("outer", { cause: new Error("other realm") })'), 'other realm'],
+        [Object.defineProperty(new Error(), 'message', { get: () => JSON.parse('') }), 'cannot be read'],
+        [Symbol('odd'), 'odd'],
       ];
       const { store, ids } = await billingStore(engine, numbered(thrown.length), ONE_ATTEMPT);
       watch(store, ({ id }) => Promise.reject(thrown[ids.indexOf(id)][0]));
@@ -434,6 +455,15 @@ describe.each(engines)('$name', (engine) => {
       await expect(store.ack(first)).rejects.toMatchObject({ code: 'LEASE_LOST' });
       expect(await store.receive('billing')).toEqual([]);
       expect(await store.ack(second)).toEqual({ acknowledged: 1 });
+    });
+
+    test('a late ack fails with LEASE_LOST after another consumer has acknowledged, and a repeat does not', async () => {
+      const { store } = await billingStore(engine, ['a']);
+      const [late] = await store.receive('billing', { lease: 1 });
+      const other = await waitFor(async () => (await store.receive('billing', { lease: 1 }))[0]);
+      await store.ack(other);
+      await expect(store.ack(late)).rejects.toMatchObject({ code: 'LEASE_LOST' });
+      expect(await store.ack(other)).toEqual({ acknowledged: 0 });
     });
 
     test('renew starts a lease anew, unless it has passed to another', async () => {

@@ -1,6 +1,6 @@
 import { checkFields } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
-import { SpoolgcError } from '../core/errors.js';
+import { hasCode, SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
 import { counted } from '../core/units.js';
 import type { WriteOptions } from '../db/connection.js';
@@ -10,7 +10,7 @@ import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { releaseLeased, releaseReferences, type Reference } from '../store/references.js';
+import { isLeased, releaseLeased, releaseReferences, type Reference } from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
 export interface Standing {
@@ -22,8 +22,14 @@ export interface Standing {
   readonly gone: Lease[];
 }
 
-export function* lockLeases(tx: Transaction, leases: readonly Lease[]): Work<Standing> {
+/** `takesBack` says whether a lease that has passed counts again, now that nobody is at work on its message. */
+export function* lockLeases(
+  tx: Transaction,
+  leases: readonly Lease[],
+  takesBack: (lease: Lease, reference: Reference) => boolean = () => true,
+): Work<Standing> {
   const standing: Standing = { held: new Map(), passed: [], gone: [] };
+  let now: number | undefined;
   const byHolder = [...groupBy(leases, (lease) => lease.holderId)].sort(([a], [b]) => a - b);
   for (const [holderId, own] of byHolder) {
     const references = yield* lockReferences(
@@ -34,8 +40,18 @@ export function* lockLeases(tx: Transaction, leases: readonly Lease[]): Work<Sta
     const byMessage = new Map(references.map((reference) => [reference.message_id, reference]));
     for (const lease of own) {
       const reference = byMessage.get(lease.messageId);
-      if (reference?.lease_token === lease.token) standing.held.set(lease, reference);
-      else (reference ? standing.passed : standing.gone).push(lease);
+      if (!reference) {
+        standing.gone.push(lease);
+        continue;
+      }
+      const stands =
+        reference.lease_token === lease.token ||
+        (lease.isReclaimable &&
+          lease.until > 0 &&
+          takesBack(lease, reference) &&
+          !isLeased(reference, (now ??= yield* readClock(tx))));
+      if (stands) standing.held.set(lease, reference);
+      else standing.passed.push(lease);
     }
   }
   return standing;
@@ -52,20 +68,14 @@ export function leaseLost(leases: readonly Lease[], consequence: string): Spoolg
 }
 
 /** In a caller's transaction it is all or nothing, since the caller's own writes go with it. */
-function* acknowledgeAll(tx: Transaction, leases: readonly Lease[]): Work<Standing & { lost: Lease[] }> {
-  const standing = yield* lockLeases(tx, leases);
-  const doubtful = standing.gone.filter((lease) => !lease.acknowledged);
+function* releaseLeases(tx: Transaction, leases: readonly Lease[], isOwn: boolean) {
+  const { held, passed, gone } = yield* lockLeases(tx, leases);
+  const doubtful = gone.filter((lease) => !lease.acknowledged && !(isOwn && lease.mayBeAcknowledged));
   const now = doubtful.length > 0 ? yield* readClock(tx) : 0;
   // While a lease lasts nobody else gets the message, so if it is gone this is only a repeat.
-  const lost = [...standing.passed, ...doubtful.filter((lease) => lease.until <= now)];
-  if (lost.length === 0) yield* releaseReferences(tx, [...standing.held.values()]);
-  return { ...standing, lost };
-}
-
-function* acknowledgeEach(tx: Transaction, leases: readonly Lease[]): Work<Standing & { lost: Lease[] }> {
-  const standing = yield* lockLeases(tx, leases);
-  yield* releaseReferences(tx, [...standing.held.values()]);
-  return { ...standing, lost: standing.passed };
+  const lost = [...passed, ...doubtful.filter((lease) => lease.until <= now)];
+  if (isOwn || lost.length === 0) yield* releaseReferences(tx, [...held.values()]);
+  return { held, lost };
 }
 
 const LEASES_CHANGED = new Error('Not all the leases still stand.');
@@ -90,6 +100,7 @@ async function acknowledgeAtOnce({ db }: Context, leases: readonly Lease[]): Pro
     });
   } catch (error) {
     if (error === LEASES_CHANGED) return false;
+    if (hasCode(error, 'COMMIT_UNKNOWN')) for (const lease of leases) lease.mayBeAcknowledged = true;
     throw error;
   }
   for (const lease of leases) lease.acknowledged = true;
@@ -106,9 +117,8 @@ export async function acknowledge(
   const ended = inMemory.filter((lease) => lease.end({ kind: 'done' })).length;
   if (leases.length === 0) return { acknowledged: ended };
   if (isOwn && (await acknowledgeAtOnce(store, leases))) return { acknowledged: ended + leases.length };
-  const { held, lost } = await store.write(options, (tx) =>
-    (isOwn ? acknowledgeEach : acknowledgeAll)(tx, leases),
-  );
+  const { held, lost } = await store.write(options, (tx) => releaseLeases(tx, leases, isOwn));
+  if (lost.length === 0) for (const lease of held.keys()) lease.mayBeAcknowledged = true;
   if (isOwn) for (const lease of held.keys()) lease.acknowledged = true;
   if (lost.length > 0) {
     throw leaseLost(

@@ -18,16 +18,18 @@ export class Cancellation {
   /** The handler's signal aborts only while it runs: a renewal that crosses the ack finds the lease gone. */
   async runHandler(handle: (context: { readonly signal: AbortSignal }) => unknown): Promise<void> {
     const own = (this.handler = new AbortController());
+    const signal = { wasTaken: false };
     try {
       await handle({
         get signal() {
+          signal.wasTaken = true;
           return own.signal;
         },
       });
     } finally {
       this.handler = undefined;
     }
-    // A handler that was told to stop may have returned with its work undone.
-    if (this.reason) throw this.reason;
+    // A handler that was told to stop may have returned with its work undone. One that never listened has not.
+    if (this.reason && signal.wasTaken) throw this.reason;
   }
 }

@@ -22,6 +22,10 @@ export interface Lease {
   until: number;
   /** True once an acknowledgement is known to have committed. */
   acknowledged: boolean;
+  /** True once one has been sent whose commit this process did not see: in a caller's transaction, or unanswered. */
+  mayBeAcknowledged?: boolean;
+  /** A worker's. If it ran out, it can be taken back for as long as no other consumer is at work on the message. */
+  readonly isReclaimable: boolean;
 }
 
 /** How an attempt ended. One that was never begun does not count. */
@@ -37,6 +41,7 @@ export interface Failure {
 /** Of a message in memory. It needs no renewal, since nobody else can take the message. */
 export interface MemoryLease {
   readonly storeId: Id;
+  readonly settings: SubscriptionSettings;
   /** False if the attempt had ended before. */
   end(ending: Ending): boolean;
 }
@@ -60,6 +65,11 @@ export class Delivery extends Message {
   /** @internal Only for one that is not `inMemory`. */
   get lease(): Lease {
     return this.#lease as Lease;
+  }
+
+  /** @internal Its subscription's. */
+  get settings(): SubscriptionSettings {
+    return this.#lease.settings;
   }
 
   /** @internal */

@@ -1,11 +1,13 @@
 import { hasExpired } from '../collector/lapsed.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
-import { newNonce } from '../core/ids.js';
-import { LIMITS } from '../core/limits.js';
+import { chunked, takeWithin } from '../core/collections.js';
+import { newNonce, type Id } from '../core/ids.js';
+import { LIMITS, MiB } from '../core/limits.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
+import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -22,9 +24,11 @@ import {
 } from '../store/holders.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
+import { spoolOf } from '../store/spool.js';
 import { Delivery } from './delivery.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
-import { suspend } from './suspend.js';
+import { isSuspect } from './suspects.js';
+import { LEASE_RAN_OUT, suspend } from './suspend.js';
 import { grantTurns } from './turns.js';
 
 export interface ReceiveOptions extends WriteOptions {
@@ -38,10 +42,22 @@ export interface Request {
   readonly subscription: string;
   readonly max: number;
   readonly lease: number | undefined;
+  /** Of a worker: whether it may take this suspect. */
+  readonly admits?: (suspect: Reference) => boolean;
+}
+
+export interface Claimed {
+  readonly deliveries: Delivery[];
+  /** True if it stopped for the size of the transaction, not for lack of messages. */
+  readonly more: boolean;
+  /** Deliveries that it suspended, since the lease of their last attempt had run out. */
+  readonly wornOut?: readonly Id[];
 }
 
 /** How many expired or worn-out deliveries one transaction clears out of the way. */
 const CLEARED_PER_BATCH = 1_000;
+/** The most bytes of properties and lists of parts in one batch. */
+const ROW_BYTES_PER_BATCH = 16 * MiB;
 
 /** The subscription, the time, and whether any ordering key needs a look, in one statement where it can be. */
 function* readQueue(tx: Transaction, name: string): Work<Holder & { now: number; has_wakes: boolean }> {
@@ -89,6 +105,7 @@ function* clearUndeliverable(
   queue: Holder,
   due: Reference[],
   now: number,
+  wornOut: Id[],
 ): Work<Reference[]> {
   yield* releaseReferences(
     tx,
@@ -98,36 +115,53 @@ function* clearUndeliverable(
   const alive = due.filter((reference) => !hasExpired(reference, now));
   const { attempts } = retryPolicy(queue.settings);
   const isWornOut = (reference: Reference) => reference.attempts >= attempts && reference.lease_token !== 0;
-  const why = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
-  yield* suspend(tx, queue.id, alive.filter(isWornOut), why);
+  yield* suspend(tx, queue.id, alive.filter(isWornOut), LEASE_RAN_OUT);
+  for (const { message_id } of alive.filter(isWornOut)) wornOut.push(message_id);
   return alive.filter((reference) => !isWornOut(reference));
 }
 
-/** Leases deliveries. `more` says that it stopped for the size of the transaction, not for lack of messages. */
-export function* claim(
-  store: Context,
-  tx: Transaction,
-  request: Request,
-): Work<{ deliveries: Delivery[]; more: boolean }> {
+/** The first of them, as many as fit in memory with their properties. */
+function* takeFitting(tx: Transaction, references: Reference[]): Work<Reference[]> {
+  if (references.length * LIMITS.propertiesBytes <= ROW_BYTES_PER_BATCH) return references;
+  const sizes = new Map<Id, number>();
+  for (const ids of chunked(messageIds(references), IDS_PER_LIST)) {
+    const statement = sql`SELECT t.id, t.row_size FROM ${spoolOf(ids).rows}`;
+    for (const { id, row_size } of yield* tx.rows({ id: column.id, row_size: column.int }, statement))
+      sizes.set(id, row_size);
+  }
+  return takeWithin(references, ROW_BYTES_PER_BATCH, ({ message_id }) => sizes.get(message_id) ?? 0);
+}
+
+/** Leases deliveries. */
+export function* claim(store: Context, tx: Transaction, request: Request): Work<Claimed> {
   const queue = yield* readQueue(tx, request.subscription);
   // A new message must not overtake a retained one that is still to come.
   if (queue.replaying || queue.paused) return { deliveries: [], more: false };
   const { id: holderId, now, settings } = queue;
   let more = queue.has_wakes && (yield* tx.apart((own) => grantTurns(own, holderId)));
 
+  const { admits } = request;
+  const mayBegin = (reference: Reference) =>
+    !admits || !isSuspect(reference, retryPolicy(settings).attempts) || admits(reference);
+  const wornOut: Id[] = [];
   let taken: Reference[] = [];
   for (let after: Reference | undefined, cleared = 0; taken.length < request.max;) {
     const limit = request.max - taken.length + cleared;
     const due = yield* lockDue(tx, holderId, now, limit, after);
-    const deliverable = yield* clearUndeliverable(tx, queue, due, now);
-    taken = taken.concat(deliverable).slice(0, request.max);
-    cleared += due.length - deliverable.length;
+    const deliverable = yield* clearUndeliverable(tx, queue, due, now, wornOut);
+    const before = taken.length;
+    for (const reference of deliverable)
+      if (taken.length < request.max && mayBegin(reference)) taken.push(reference);
+    cleared += due.length - (taken.length - before);
     // A release can pass an ordering key on.
-    more ||= cleared > 0;
+    more ||= deliverable.length < due.length;
     if (due.length < limit || cleared >= CLEARED_PER_BATCH) break;
     after = due.at(-1);
   }
-  if (taken.length === 0) return { deliveries: [], more };
+  if (taken.length === 0) return { deliveries: [], more, wornOut };
+  const wanted = taken.length;
+  taken = yield* takeFitting(tx, taken);
+  more ||= taken.length < wanted;
 
   const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
   const [storeId, token, until] = [store.id, newNonce(), now + duration];
@@ -160,10 +194,11 @@ export function* claim(
       duration,
       until,
       acknowledged: false,
+      isReclaimable: admits !== undefined,
     };
     if (found) deliveries.push(new Delivery(found, queue.name, reference.attempts + 1, lease));
   }
-  return { deliveries, more: more || missing.length > 0 };
+  return { deliveries, more: more || missing.length > 0, wornOut };
 }
 
 export async function receive(

@@ -13,8 +13,9 @@ import { releaseReferences, updateReferences, type Reference } from '../store/re
 import type { SubscriptionSettings } from '../store/settings.js';
 import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
 import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from './delivery.js';
+import { errorText } from './error-text.js';
 import { retryPolicy } from './policy.js';
-import { errorText, failedWith, suspend } from './suspend.js';
+import { failedWith, suspend } from './suspend.js';
 
 /** Thrown by a handler, it suspends the delivery at once: trying again would not help. */
 export class PermanentFailure extends Error {
@@ -56,7 +57,7 @@ function fail(
 
 /** Ends those attempts whose leases still hold. */
 export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): Work<Standing> {
-  const standing = yield* lockLeases(tx, [...endings.keys()]);
+  const standing = yield* lockLeases(tx, [...endings.keys()], (lease) => endings.get(lease)?.kind === 'done');
   const done: Reference[] = [];
   for (const [lease, reference] of standing.held) {
     const ending = endings.get(lease);
@@ -104,15 +105,17 @@ export async function renewLeases(
   options: WriteOptions = {},
 ): Promise<Lease[]> {
   const { held, now } = await store.write(options, function* (tx) {
-    const standing = yield* lockLeases(tx, leases);
+    // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
+    const standing = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
     const time = yield* readClock(tx);
     for (const [holderId, own] of groupBy(standing.held.keys(), (lease) => lease.holderId)) {
-      for (const [duration, alike] of groupBy(own, (lease) => lease.duration)) {
+      for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
+        const [{ duration }] = alike as [Lease];
         yield* updateReferences(
           tx,
           holderId,
           alike.map((lease) => lease.messageId),
-          sql`available_at = ${time + duration}`,
+          sql`available_at = ${time + duration}, lease_token = ${token}`,
         );
       }
     }

@@ -1,11 +1,14 @@
 import { hasCode } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { wakeLines, standsInLine } from '../store/lines.js';
+import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
-import { claim } from './receive.js';
+import { claim, type Claimed } from './receive.js';
 import { renewLeases, settle } from './settle.js';
+import { beginWatch, endWatch } from './suspects.js';
 
 export interface Exchanged {
   readonly taken: readonly Delivery[];
@@ -13,6 +16,8 @@ export interface Exchanged {
   readonly more: boolean;
   /** Deliveries whose ending came too late, since they had gone to another consumer. */
   readonly lost: readonly Delivery[];
+  /** Messages that it suspended, since the lease of their last attempt had run out. */
+  readonly wornOut?: readonly Id[] | undefined;
   /** True if it did not use the database. */
   readonly wasInMemory?: boolean;
 }
@@ -25,14 +30,14 @@ export interface Source {
   renew(deliveries: readonly Delivery[]): Promise<Delivery[]>;
   /** Calls `wake` when there may be new deliveries. Returns the function that ends this. */
   watch(wake: () => void): () => void;
+  /** For a delivery whose handler has acknowledged it in its own transaction. */
+  acknowledged?(delivery: Delivery): void;
   /** Called once its worker has stopped. */
   close?(): Promise<void>;
 }
 
-type Claimed = Work<{ deliveries: Delivery[]; more: boolean }>;
-
 /** Decides, in the transaction that claims, how many of the `wanted` deliveries to `take`. */
-export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Claimed) => Claimed;
+export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Work<Claimed>) => Work<Claimed>;
 
 export function storedSource(
   store: Context,
@@ -42,30 +47,45 @@ export function storedSource(
 ): Source {
   /** Taken by transactions whose commit went unanswered. No handler saw them, so they are given back. */
   let unseen: readonly Delivery[] = [];
-  return {
+  let suspect: Delivery | undefined;
+  const source: Source = {
     async exchange(ended, wanted) {
       const endings = new Map([...ended].map(([delivery, ending]) => [delivery.lease, ending]));
       for (const { lease } of unseen) endings.set(lease, { kind: 'not begun' });
       let taken: readonly Delivery[] = [];
+      let admitted: Id | undefined;
+      const admits = ({ message_id }: Reference) =>
+        message_id === admitted || (beginWatch(source) && Boolean((admitted = message_id)));
       try {
         const exchanged = await store.db.transaction(function* (tx) {
           const { held, passed } = yield* settle(tx, endings);
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
-          const take = (max: number) => claim(store, tx, { subscription, max, lease });
-          const { deliveries, more } = yield* gate ? gate(tx, wanted, take) : take(wanted);
+          const take = (max: number) => claim(store, tx, { subscription, max, lease, admits });
+          const { deliveries, more, wornOut } = yield* gate ? gate(tx, wanted, take) : take(wanted);
           // The claim has used up the wakes that settling left, before others could see these turns as free.
           yield* wakeLines(tx, [...held.values()].filter(standsInLine));
           taken = deliveries;
-          return { taken, more: more || taken.length === wanted, lost };
+          return { taken, more: more || taken.length === wanted, lost, wornOut };
         });
         unseen = [];
-        return exchanged;
+        const isCleared = suspect !== undefined && ended.has(suspect);
+        if (isCleared) suspect = undefined;
+        suspect ??= taken.find((delivery) => delivery.lease.messageId === admitted);
+        return { ...exchanged, more: exchanged.more || isCleared };
       } catch (error) {
         if (hasCode(error, 'COMMIT_UNKNOWN')) unseen = [...unseen, ...taken];
         throw error;
+      } finally {
+        if (!suspect) endWatch(source);
       }
     },
+    acknowledged(delivery) {
+      if (delivery !== suspect) return;
+      suspect = undefined;
+      endWatch(source);
+    },
+    close: () => Promise.resolve(endWatch(source)),
     async renew(deliveries) {
       const lost = new Set(
         await renewLeases(
@@ -77,4 +97,5 @@ export function storedSource(
     },
     watch: (wake) => store.wakeups.listen(subscription, wake),
   };
+  return source;
 }

@@ -1,5 +1,3 @@
-import { inspect } from 'node:util';
-import { messageOf } from '../core/errors.js';
 import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
@@ -8,10 +6,9 @@ import type { Work } from '../db/work.js';
 import { leaveLines, SEQUENCE } from '../store/lines.js';
 import { messageIds, updateReferences, type Reference } from '../store/references.js';
 
-/** What is kept of a consumer's error, which may be any value at all. */
-export function errorText(error: unknown): string {
-  return messageOf(error) || inspect(error);
-}
+export { errorText } from './error-text.js';
+
+export const LEASE_RAN_OUT = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
 
 /** Assignments that end a delivery's attempt as failed. */
 export function failedWith(error: string): Sql {

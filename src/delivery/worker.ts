@@ -3,14 +3,16 @@ import { setImmediate } from 'node:timers/promises';
 import { Alarm } from '../core/alarm.js';
 import { emitError } from '../core/emit-error.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { formatId } from '../core/ids.js';
 import { backoff, letOthersRun, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
 import { leaseLost } from './acknowledge.js';
 import { Cancellation } from './cancellation.js';
 import type { Delivery, Ending } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
-import { failureOf } from './settle.js';
+import { failureOf, retryDelay } from './settle.js';
 import type { Source } from './source.js';
+import { LEASE_RAN_OUT } from './suspend.js';
 
 /** @internal */
 export interface WorkerPlan {
@@ -33,6 +35,7 @@ interface Attempt {
 }
 
 const FIRST_POLL = 10;
+const SEE_SUSPENDED = 'See `spoolgc suspended list`.';
 /** How long `stop` waits for the database, once the handlers have finished. */
 const SETTLE_GRACE = 4 * SECOND;
 
@@ -147,13 +150,23 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     this.#ended = new Map();
     const asked = performance.now();
     try {
-      const { taken, more, lost, wasInMemory = false } = await this.#plan.source.exchange(ended, wanted);
+      const {
+        taken,
+        more,
+        lost,
+        wornOut = [],
+        wasInMemory = false,
+      } = await this.#plan.source.exchange(ended, wanted);
       this.#wasInMemory = wasInMemory;
       const couldNotBegin = [...ended.values()].some(({ kind }) => kind === 'not begun');
       this.#failures = couldNotBegin && this.#state === 'working' ? this.#failures + 1 : 0;
       for (const delivery of ended.keys()) this.#leases.forget(delivery);
       for (const delivery of lost)
         this.#report(leaseLost([delivery.lease], 'Its outcome was not recorded.'), delivery);
+      for (const id of wornOut)
+        this.#report(
+          new SpoolgcError('LEASE_LOST', this.#suspension(formatId(id), LEASE_RAN_OUT), SEE_SUSPENDED),
+        );
       for (const delivery of taken) this.#begin(delivery, asked);
       return more;
     } catch (error) {
@@ -191,11 +204,23 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
         cancellation,
         () => (attempt.hasBegun = true),
       );
+      if (isAcknowledged) this.#plan.source.acknowledged?.(delivery);
       return isAcknowledged ? undefined : { kind: 'done' };
     } catch (error) {
-      this.#report(error, attempt.hasBegun ? delivery : undefined);
-      return attempt.hasBegun ? failureOf(error) : { kind: 'not begun' };
+      if (!attempt.hasBegun) {
+        this.#report(error);
+        return { kind: 'not begun' };
+      }
+      const failure = failureOf(error);
+      const isLast = retryDelay(delivery.settings, delivery.attempt, failure) === undefined;
+      const warning = isLast ? `${this.#suspension(delivery.id, failure.error)} ${SEE_SUSPENDED}` : undefined;
+      if (this.#state !== 'stopped') emitError(this, [error, delivery], warning);
+      return failure;
     }
+  }
+
+  #suspension(id: string, why: string): string {
+    return `Message ${id} is suspended for ${quoted(this.#plan.subscription)}: ${JSON.stringify(why)}`;
   }
 
   #report(error: unknown, delivery?: Delivery): void {

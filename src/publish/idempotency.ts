@@ -2,10 +2,12 @@ import { chunked } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { DAY } from '../core/time.js';
 import * as column from '../db/columns.js';
+import type { Database, Operation } from '../db/database.js';
 import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed, useIndex } from '../db/dialect.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
+import { whenFree } from '../db/when-free.js';
 import type { Work } from '../db/work.js';
 import type { Run } from '../collector/run.js';
 import { readClock } from '../store/clock.js';
@@ -17,6 +19,18 @@ export const DEFAULT_IDEMPOTENCY_WINDOW = DAY;
 const KEY = { topic: 'text', idempotency_key: 'text' } as const;
 /** Each key of this table is two names long. */
 const KEYS_PER_BATCH = KEYS_PER_LIST / 2;
+
+/** A transaction of the store's own, which begins once no open transaction has claimed a key of these drafts. */
+export function onceKeysAreFree<T>(
+  db: Database,
+  topic: string,
+  drafts: readonly Draft[],
+  operation: Operation<T>,
+): Promise<T> {
+  const keys = drafts.flatMap(({ idempotencyKey: key }) => (key === undefined ? [] : [[topic, key]]));
+  const rows = chunked(keys, KEYS_PER_BATCH).map((batch) => byKeys('spoolgc_idempotency_keys', KEY, batch));
+  return whenFree(db, rows, operation);
+}
 
 /** Claims the drafts' idempotency keys. Returns, for each draft that came second, the id of the first. */
 export function* claimKeys(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {

@@ -8,8 +8,15 @@ import { awaited, perform, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
-import { findRepeats } from './idempotency.js';
-import { checkHasSubscribers, checkTypes, readRoute, recipientsOf, type Route } from './routing.js';
+import { findRepeats, onceKeysAreFree } from './idempotency.js';
+import {
+  checkDeliverable,
+  checkHasSubscribers,
+  checkTypes,
+  readRoute,
+  recipientsOf,
+  type Route,
+} from './routing.js';
 import { BYTES_PER_STEP, Upload } from './upload.js';
 import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
 
@@ -45,6 +52,7 @@ async function publishWithUploads(store: Context, route: Route, drafts: Draft[])
   const { topic } = route;
   const large = drafts.filter(isLarge);
   if (large.length > 0) checkHasSubscribers(route);
+  for (const draft of large) checkDeliverable(draft, route);
   const wanted = large.filter((draft) => recipientsOf(draft, route).length > 0);
   const unwanted = new Set(large.filter((draft) => !wanted.includes(draft)));
   await store.db.read(function* (tx) {
@@ -63,7 +71,9 @@ async function publishWithUploads(store: Context, route: Route, drafts: Draft[])
       const routed = [{ draft, upload, recipients: recipientsOf(draft, route) }];
       await upload.write(topic, (tx) => checkRoom(tx, route, routed));
     }
-    results = await store.db.transaction((tx) => writeMessages(tx, topic, drafts, uploads, unwanted));
+    results = await onceKeysAreFree(store.db, topic, drafts, (tx) =>
+      writeMessages(tx, topic, drafts, uploads, unwanted),
+    );
     return results;
   } finally {
     for (const [index, draft] of drafts.entries())
@@ -80,7 +90,7 @@ function wakeRecipients(store: Context, results: PublishResult[]): PublishResult
 export async function publishAlone(store: Context, topic: string, drafts: Draft[]): Promise<PublishResult[]> {
   const results = await (drafts.some(isLarge)
     ? publishLarge(store, topic, drafts)
-    : store.db.transaction((tx) => writeMessages(tx, topic, drafts)));
+    : onceKeysAreFree(store.db, topic, drafts, (tx) => writeMessages(tx, topic, drafts)));
   return wakeRecipients(store, results);
 }
 

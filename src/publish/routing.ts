@@ -1,4 +1,5 @@
 import { quoted, SpoolgcError } from '../core/errors.js';
+import { spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
@@ -88,6 +89,18 @@ export function checkHasSubscribers({ topic, holders, topicSettings }: Route): v
   );
 }
 
+/** A time to live counts from the publish, so a delivery that is delayed for as long would only ever expire. */
+export function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSettings }: Route): void {
+  const ttl = own ?? topicSettings.ttl ?? Infinity;
+  if (delay < ttl) return;
+  const whose = own === undefined ? `the ttl of topic ${quoted(topic)}` : 'its ttl';
+  throw new SpoolgcError(
+    'INVALID_ARGUMENT',
+    `The message would expire before it is due: its delay is ${spellDuration(delay)}, and ${whose} is ${spellDuration(ttl)}.`,
+    'Nothing was published. Give the message a ttl that is longer than its delay.',
+  );
+}
+
 /** The key of the line that the message stands in for this recipient. */
 export function lineOf(draft: Draft, recipient: Recipient): string | undefined {
   return recipient.in_sequence ? SEQUENCE : draft.orderingKey;
@@ -103,10 +116,12 @@ export function* checkTypes(
   for (const { content } of drafts) checkBody(content, messageType, type);
 }
 
-export function recipientsOf(draft: Draft, { holders }: Route): Recipient[] {
+/** Where all want it, this is the route's own list, so that many messages to many holders take little memory. */
+export function recipientsOf(draft: Draft, { holders }: Route): readonly Recipient[] {
   let properties: Record<string, unknown> | undefined;
-  return holders.filter(
+  const wanting = holders.filter(
     ({ settings: { filter } }) =>
       !filter || matches(filter, (properties ??= JSON.parse(draft.properties) as Record<string, unknown>)),
   );
+  return wanting.length === holders.length ? holders : wanting;
 }

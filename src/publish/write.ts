@@ -1,16 +1,18 @@
+import { chunked } from '../core/collections.js';
 import { formatId, type Id } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { subscriptionNames } from '../store/holders.js';
+import { setAsideHolder, subscriptionNames } from '../store/holders.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { insertFragments, insertSpoolRows, spoolOf } from '../store/spool.js';
 import { withDefaults } from '../store/store-settings.js';
-import { UsageSums, WHOLE_STORE } from '../store/usage.js';
+import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
 import { reservePositions } from './positions.js';
 import {
+  checkDeliverable,
   checkHasSubscribers,
   checkTypes,
   lineOf,
@@ -21,6 +23,9 @@ import {
 } from './routing.js';
 import { checkThresholds } from './thresholds.js';
 import { bufferedFragments, BYTES_PER_STEP, spoolRowOf, type Upload } from './upload.js';
+
+/** The most references that are in memory at once, give or take one message's. */
+const REFERENCES_PER_STEP = 20_000;
 
 export interface PublishResult {
   id: string;
@@ -123,7 +128,9 @@ export function* writeMessages(
 ): Work<PublishResult[]> {
   const route = yield* readRoute(tx, topic);
   const repeats = yield* claimKeys(tx, route, drafts);
-  if (repeats.size < drafts.length) checkHasSubscribers(route);
+  const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
+  if (unchecked.length > 0) checkHasSubscribers(route);
+  for (const draft of unchecked) checkDeliverable(draft, route);
   yield* checkTypes(
     tx,
     route,
@@ -136,6 +143,9 @@ export function* writeMessages(
     recipients: repeats.has(draft) || unwanted.has(draft) ? [] : recipientsOf(draft, route),
     upload: uploads.get(draft),
   }));
+  for (const routed of all)
+    if (routed.draft.isChecked && routed.recipients.length === 0)
+      routed.recipients = [yield* setAsideHolder(tx)];
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
   yield* checkRoom(
     tx,
@@ -144,6 +154,8 @@ export function* writeMessages(
   );
 
   const usage = new UsageSums();
+  for (const { draft, recipients } of all)
+    if (recipients.length === 0 && !repeats.has(draft)) usage.add(EVER_UNWANTED, 1, draft.content.size);
   const inline = wanted.filter(({ upload }) => !upload);
   yield* writeContent(tx, route, inline);
   for (const { draft, upload } of wanted) {
@@ -152,10 +164,18 @@ export function* writeMessages(
   }
 
   const firstPosition = yield* reservePositions(tx, route.now, wanted);
-  const references = wanted.flatMap((routed, index) =>
-    referencesFor(routed, route, firstPosition === undefined ? undefined : firstPosition + index),
-  );
-  yield* addReferences(tx, references, { log: route.log, now: route.now, usage });
+  const perStep = Math.ceil(REFERENCES_PER_STEP / (route.holders.length || 1));
+  for (const [step, routed] of chunked(wanted, perStep).entries()) {
+    const references = routed.flatMap((one, index) =>
+      referencesFor(one, route, firstPosition && firstPosition + step * perStep + index),
+    );
+    yield* addReferences(tx, references, {
+      log: route.log,
+      now: route.now,
+      usage: step === 0 ? usage : undefined,
+    });
+  }
+  if (wanted.length === 0) yield* recordUsage(tx, usage);
 
   return all.map(({ draft, recipients }) =>
     resultOf(repeats.get(draft) ?? draft.id, recipients, repeats.has(draft)),

@@ -17,7 +17,7 @@ export interface Stats {
   cached: { bytes: number; limit: number; queued: number; unwritten: number; bodies: number };
   /** Messages that were handed to workers in memory. */
   inMemory: number;
-  /** Best-effort deliveries that were dropped, and spilled ones whose subscription was gone. */
+  /** Best-effort deliveries that were dropped. */
   discarded: number;
   /** Deliveries whose time to live ran out in memory. */
   expired: number;

@@ -16,6 +16,8 @@ export interface Write {
   readonly drafts: readonly Draft[];
   readonly spill?: Spill;
   readonly bytes: number;
+  /** About how many it adds. */
+  readonly references: number;
   /** Whether it is tried until it succeeds. Otherwise its caller hears of the first failure. */
   readonly isPatient: boolean;
   /** After a commit that went unanswered. */

@@ -37,11 +37,10 @@ export function spill(store: Context, writer: Writer, claim: Claim, isSuspended 
     error,
     wait,
     expiresAt,
-    isUnwanted: false,
   };
   const settle = () => {
-    if (!moved.isUnwanted) message.buffers.counts.spilled++;
-    message.release(moved.isUnwanted ? 'discarded' : undefined);
+    message.buffers.counts.spilled++;
+    message.release();
     store.wakeups.wake([recipient.name]);
   };
   writer.add({
@@ -49,6 +48,7 @@ export function spill(store: Context, writer: Writer, claim: Claim, isSuspended 
     drafts: [],
     spill: moved,
     bytes: row.size,
+    references: 1,
     isPatient: true,
     resolve: settle,
     reject: settle,
@@ -89,7 +89,7 @@ export class MemorySource implements Source {
     const isEarly = performance.now() < this.storedTurnAt;
     const isMemoryTurn = this.queue.hasDue && (isEarly || this.isMemoryOwed);
     const wasInMemory = storedEndings.size === 0 && (isMemoryTurn || (isEarly && ended.size > 0));
-    const { taken, more, lost } = wasInMemory
+    const { taken, more, lost, wornOut } = wasInMemory
       ? NOTHING
       : await this.askStored(storedEndings, isMemoryTurn ? 0 : wanted);
 
@@ -98,7 +98,7 @@ export class MemorySource implements Source {
       .map((claim) => this.deliver(claim));
     if (wanted > 0) this.isMemoryOwed = taken.length > 0 && own.length === 0;
     const wasStoredPassedOver = (wasInMemory || isMemoryTurn) && this.storedHadWork;
-    return { taken: taken.concat(own), more: more || wasStoredPassedOver, lost, wasInMemory };
+    return { taken: taken.concat(own), more: more || wasStoredPassedOver, lost, wornOut, wasInMemory };
   }
 
   renew(deliveries: readonly Delivery[]): Promise<Delivery[]> {
@@ -122,6 +122,7 @@ export class MemorySource implements Source {
     const left = this.queue.leave(this.onDue);
     for (const claim of left) spill(this.store, this.writer, claim);
     if (this.writer.promised > 0) await settlesWithin(this.writer.catchUp(), SPILL_GRACE);
+    await this.stored.close?.();
   }
 
   private async spillIfPaused(): Promise<void> {
@@ -152,6 +153,7 @@ export class MemorySource implements Source {
     const end = (ending: Ending) => this.end(delivery, ending);
     const delivery: Delivery = new Delivery(claim.message, this.subscription, ++claim.attempts, {
       storeId: this.store.id,
+      settings: claim.recipient.settings,
       end,
     });
     this.handling.set(delivery, claim);

@@ -8,7 +8,7 @@ import type { Source } from '../delivery/source.js';
 import type { Draft } from '../publish/draft.js';
 import { checkBody } from '../publish/message-types.js';
 import { publishAlone } from '../publish/publish.js';
-import { checkHasSubscribers } from '../publish/routing.js';
+import { checkDeliverable, checkHasSubscribers } from '../publish/routing.js';
 import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
 import { resultOf, type PublishResult } from '../publish/write.js';
 import type { Context } from '../store/context.js';
@@ -23,7 +23,9 @@ import { Routes, type KnownRoute } from './routes.js';
 import { GROUP, isOutage, Writer } from './writer.js';
 
 /** The checks that the database would make, for a message whose caller does not wait for it. */
-function checkAgainst({ type, storeSettings, topicSettings }: KnownRoute, { content }: Draft): void {
+function checkAgainst(route: KnownRoute, draft: Draft): void {
+  const [{ type, storeSettings, topicSettings }, { content }] = [route, draft];
+  checkDeliverable(draft, route);
   content.checkSize(withDefaults(storeSettings).maxMessageSize);
   if (type) checkBody(content, topicSettings.messageType ?? '', type);
 }
@@ -144,6 +146,7 @@ export class Publisher {
     const reached = recipients.filter((recipient) => queueOf(this.store.id, recipient));
     const result = { ...resultOf(draft.id, reached), stored: false };
     const isDiscardable = level === 'best-effort';
+    if (recipients.length === 0) this.writer.countUnwanted(draft.content.size);
     if (reached.length > 0) {
       const admittedAt = performance.now();
       const row = spoolRowOf(draft, route.topic, route.now + Math.round(admittedAt - route.readAt));
@@ -165,10 +168,16 @@ export class Publisher {
   /** Writes behind the caller's back. Only if the buffer has no room does the caller wait, until it is written. */
   private async promise(topic: string, placements: readonly Placement[]): Promise<PublishResult[]> {
     refuseIfLent(this.store.db.name);
-    const weight = sumOf(placements, (placement) => placement.weight);
-    const drafts = placements.map(({ draft }) => ({ ...draft, isChecked: true }));
-    const write = { topic, drafts, bytes: weight, isPatient: true };
-    if (weight > this.buffers.roomToWrite) {
+    const wanted = placements.filter(({ recipients }) => recipients.length > 0);
+    for (const { draft, recipients } of placements)
+      if (recipients.length === 0) this.writer.countUnwanted(draft.content.size);
+    const weight = sumOf(wanted, (placement) => placement.weight);
+    const drafts = wanted.map(({ draft }) => ({ ...draft, isChecked: true }));
+    const references = sumOf(wanted, ({ recipients }) => recipients.length);
+    const write = { topic, drafts, bytes: weight, references, isPatient: true };
+    if (drafts.length === 0) {
+      await letOthersRun();
+    } else if (weight > this.buffers.roomToWrite) {
       await new Promise((resolve, reject) => this.writer.add({ ...write, resolve, reject }));
     } else {
       for (const { content } of drafts) content.detach();
@@ -188,9 +197,15 @@ export class Publisher {
     const mayShare = drafts.every(
       ({ content, idempotencyKey }) => content.isRead && idempotencyKey === undefined,
     );
-    if (mayShare && bytes <= GROUP.bytes && drafts.length <= GROUP.messages) {
+    const references = drafts.length * (this.routes.last(topic)?.holders.length ?? 1);
+    if (
+      mayShare &&
+      bytes <= GROUP.bytes &&
+      drafts.length <= GROUP.messages &&
+      references <= GROUP.references
+    ) {
       return new Promise((resolve, reject) =>
-        this.writer.add({ topic, drafts, bytes, isPatient: false, resolve, reject }),
+        this.writer.add({ topic, drafts, bytes, references, isPatient: false, resolve, reject }),
       );
     }
     if (drafts.some(({ orderingKey }) => orderingKey !== undefined)) await this.writer.catchUp();

@@ -5,7 +5,7 @@ import type { Work } from '../db/work.js';
 import { failedWith } from '../delivery/suspend.js';
 import { fragmentsOf } from '../publish/content.js';
 import { readClock } from '../store/clock.js';
-import { findHolders } from '../store/holders.js';
+import { findHolders, setAsideHolder } from '../store/holders.js';
 import { readActiveLog } from '../store/logs.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { addReferences, messageIds, updateReferences, type NewReference } from '../store/references.js';
@@ -23,33 +23,35 @@ export interface Spill {
   /** Milliseconds until its next attempt. */
   readonly wait: number;
   readonly expiresAt: number | undefined;
-  /** Set by the write, if the subscription is gone. */
-  isUnwanted?: boolean;
+}
+
+type Placed = Spill & { readonly isSetAside: boolean };
+
+/** Those whose subscription is gone are set aside: whoever removed it could not see them. */
+function* placed(tx: Transaction, spills: readonly Spill[]): Work<Placed[]> {
+  let all: Placed[] = [];
+  for (const [subscriptionId, own] of groupBy(spills, (spill) => spill.holderId)) {
+    const isSetAside = (yield* findHolders(tx, sql`h.id = ${subscriptionId}`)).length === 0;
+    const holderId = isSetAside ? (yield* setAsideHolder(tx)).id : subscriptionId;
+    all = all.concat(own.map((spill) => ({ ...spill, holderId, isSetAside })));
+  }
+  return all;
 }
 
 /** Those that are to be written: a commit that went unanswered may have written some. */
-function* outstanding(tx: Transaction, spills: readonly Spill[]): Work<Spill[]> {
-  let found: Spill[] = [];
+function* outstanding(tx: Transaction, spills: readonly Placed[]): Work<Placed[]> {
+  const found: Placed[] = [];
   for (const [holderId, own] of groupBy(spills, (spill) => spill.holderId)) {
-    const isUnwanted = (yield* findHolders(tx, sql`h.id = ${holderId}`)).length === 0;
-    for (const spill of own) spill.isUnwanted = isUnwanted;
-    if (isUnwanted) continue;
-    const written = new Set(
-      messageIds(
-        yield* lockReferences(
-          tx,
-          holderId,
-          own.map(({ row }) => row.id),
-        ),
-      ),
-    );
-    found = found.concat(own.filter(({ row }) => !written.has(row.id)));
+    const byMessage = new Map(own.map((spill) => [spill.row.id, spill]));
+    for (const id of messageIds(yield* lockReferences(tx, holderId, [...byMessage.keys()])))
+      byMessage.delete(id);
+    found.push(...byMessage.values());
   }
   return found;
 }
 
 export function* writeSpills(tx: Transaction, all: readonly Spill[]): Work<void> {
-  const spills = yield* outstanding(tx, all);
+  const spills = yield* outstanding(tx, yield* placed(tx, all));
   if (spills.length === 0) return;
   const messages = new Map(spills.map((spill) => [spill.row.id, spill]));
   // Another subscription may have spilled a message before, and it may have been purged since.
@@ -67,15 +69,17 @@ export function* writeSpills(tx: Transaction, all: readonly Spill[]): Work<void>
   for (const { row } of missing) usage.add(WHOLE_STORE, 1, row.size);
 
   const now = yield* readClock(tx);
-  const references = spills.map(({ row, holderId, isSuspended, wait, expiresAt }): NewReference => ({
-    message_id: row.id,
-    holder_id: holderId,
-    state: isSuspended ? 'suspended' : 'queued',
-    available_at: now + wait,
-    is_local: false,
-    size: row.size,
-    expires_at: expiresAt,
-  }));
+  const references = spills.map(
+    ({ row, holderId, isSetAside, isSuspended, wait, expiresAt }): NewReference => ({
+      message_id: row.id,
+      holder_id: holderId,
+      state: isSetAside ? 'held' : isSuspended ? 'suspended' : 'queued',
+      available_at: now + (isSetAside ? 0 : wait),
+      is_local: false,
+      size: row.size,
+      expires_at: expiresAt,
+    }),
+  );
   yield* addReferences(tx, references, { log: yield* readActiveLog(tx), now, usage });
   for (const { row, holderId, attempts, error } of spills) {
     if (error !== undefined)

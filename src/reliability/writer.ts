@@ -1,19 +1,21 @@
 import { setImmediate } from 'node:timers/promises';
 import { Alarm } from '../core/alarm.js';
 import { hasCode, messageOf, SpoolgcError } from '../core/errors.js';
-import { formatId } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted } from '../core/units.js';
 import { outsideLoan, refuseIfLent } from '../db/lender.js';
 import type { Context } from '../store/context.js';
+import { recordUnwanted } from '../store/usage.js';
 import type { Buffers } from './buffers.js';
 import { writeGroup, type Write } from './group.js';
 
 /** The most that one group commit takes. A larger call gets a transaction to itself. */
-export const GROUP = { messages: 1_000, bytes: 2 * MiB };
+export const GROUP = { messages: 1_000, bytes: 2 * MiB, references: 20_000 };
 
 const DRAIN_PATIENCE = 30 * SECOND;
+/** How long the count of unwanted messages waits for more. */
+const COUNT_DELAY = SECOND;
 
 /** Whether any other message would have failed in the same way. */
 export function isOutage(error: unknown): boolean {
@@ -40,8 +42,8 @@ export class Writer {
   private isRunning = false;
   private failures = 0;
   private readonly alarm = new Alarm();
-  /** Of promised messages that can never be written, until a flush reports it. */
-  private loss: SpoolgcError | undefined;
+  private unwanted = { messages: 0, bytes: 0 };
+  private counting: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly store: Context,
@@ -69,19 +71,38 @@ export class Writer {
     if (this.promised === 0) return;
     refuseIfLent(this.store.db.name);
     await new Promise((resolve, reject) =>
-      this.add({ topic: '', drafts: [], bytes: 0, isPatient: false, resolve, reject }),
+      this.add({ topic: '', drafts: [], bytes: 0, references: 0, isPatient: false, resolve, reject }),
     );
   }
 
   async flush(): Promise<void> {
     await this.catchUp();
-    const { loss } = this;
-    this.loss = undefined;
-    if (loss) throw loss;
+    await this.writeCount();
+  }
+
+  /** For a message that no filter wanted, at a level that must not wait for the database to count it. */
+  countUnwanted(bytes: number): void {
+    this.unwanted.messages++;
+    this.unwanted.bytes += bytes;
+    this.counting ??= outsideLoan(() => setTimeout(() => void this.writeCount(), COUNT_DELAY).unref());
+  }
+
+  private async writeCount(): Promise<void> {
+    const { messages, bytes } = this.unwanted;
+    clearTimeout(this.counting);
+    [this.unwanted, this.counting] = [{ messages: 0, bytes: 0 }, undefined];
+    if (messages === 0) return;
+    await this.store.db
+      .transaction((tx) => recordUnwanted(tx, messages, bytes))
+      .catch(() => {
+        this.unwanted.messages += messages;
+        this.unwanted.bytes += bytes;
+      });
   }
 
   /** Waits for all that has been promised, and fails once it has gone for too long without progress. */
   async drain(): Promise<void> {
+    await settlesWithin(this.writeCount(), SECOND);
     let cause: unknown;
     for (let patience = DRAIN_PATIENCE; this.promised > 0;) {
       if (patience <= 0) {
@@ -112,11 +133,12 @@ export class Writer {
   }
 
   private nextGroup(): Write[] {
-    let [messages, bytes] = [0, 0];
+    let [messages, bytes, references] = [0, 0, 0];
     const end = this.queue.findIndex((write, index) => {
       messages += countOf(write);
       bytes += write.bytes;
-      return index > 0 && (messages > GROUP.messages || bytes > GROUP.bytes);
+      references += write.references;
+      return index > 0 && (messages > GROUP.messages || bytes > GROUP.bytes || references > GROUP.references);
     });
     return this.queue.splice(0, end < 0 ? Infinity : end);
   }
@@ -136,8 +158,7 @@ export class Writer {
       const left: Write[] = [];
       for (const write of writes) {
         write.mayBeWritten ||= hasCode(error, 'COMMIT_UNKNOWN');
-        if (write.isPatient && hasCode(error, 'NO_SUBSCRIBERS')) this.giveUp(write, error);
-        else if (write.isPatient || countOf(write) === 0) left.push(write);
+        if (write.isPatient || countOf(write) === 0) left.push(write);
         else write.reject(error);
       }
       if (left.some(({ isPatient }) => isPatient)) return { left, error };
@@ -147,9 +168,10 @@ export class Writer {
   }
 
   private async attempt(writes: readonly Write[]): Promise<void> {
-    const hasWork = writes.some((write) => countOf(write) > 0);
-    const results = hasWork ? await this.store.db.transaction((tx) => writeGroup(tx, writes)) : undefined;
-    if (hasWork) this.buffers.counts.groupCommits++;
+    const results = writes.some((write) => countOf(write) > 0)
+      ? await this.store.db.transaction((tx) => writeGroup(tx, writes))
+      : undefined;
+    if (results) this.buffers.counts.groupCommits++;
     const reached = new Set<string>();
     for (const write of writes) {
       const own = results?.get(write) ?? [];
@@ -176,17 +198,6 @@ export class Writer {
     }
     this.alarm.reset();
     await this.alarm.sleep(backoff(this.failures, 50, 2 * SECOND));
-  }
-
-  private giveUp(write: Write, cause: SpoolgcError): void {
-    const ids = write.drafts.slice(0, 3).map(({ id }) => formatId(id));
-    this.promised -= countOf(write);
-    this.loss = this.failed(
-      `Dropped ${counted(write.drafts.length, 'message')} (${ids.join(', ')}): ${cause.message}`,
-      'The last subscription was removed before they were written.',
-      cause,
-    );
-    write.reject(this.loss);
   }
 
   private failed(message: string, hint: string, cause: unknown): SpoolgcError {

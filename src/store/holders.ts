@@ -12,6 +12,9 @@ export type HolderKind = 'subscription' | 'hold' | 'retention' | 'upload';
 /** Keeps large messages while they are being written. The first migration makes it. */
 export const UPLOADS = 1;
 
+/** The hold that keeps messages whose publisher was told of subscriptions that were gone before the write. */
+export const SET_ASIDE = 'spoolgc:set-aside';
+
 export interface Holder {
   readonly id: number;
   readonly kind: HolderKind;
@@ -145,6 +148,12 @@ export function* ensureHolder(
     'RETRY_TRANSACTION',
     `${quoted(name)} was removed while it was being made.`,
     'Try again.',
+  );
+}
+
+export function* setAsideHolder(tx: Transaction): Work<Holder> {
+  return (
+    (yield* holdersNamed(tx, SET_ASIDE))[0] ?? (yield* ensureHolder(tx, { kind: 'hold', name: SET_ASIDE }))
   );
 }
 

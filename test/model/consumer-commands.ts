@@ -112,7 +112,8 @@ export const lateAck = command('lateAck', { choice, via }, async (model, real, a
   await write(real, args.via, async (options) => {
     const acknowledging = real.store.ack(late.delivery, options);
     // A caller's writes must not commit if another consumer may have handled the message.
-    const isDoubtful = options.connection && late.nacked && !late.delivery.lease.acknowledged;
+    const { acknowledged, mayBeAcknowledged } = late.delivery.lease;
+    const isDoubtful = late.nacked && !acknowledged && (options.connection || !mayBeAcknowledged);
     if (model.exists(late.reference) || isDoubtful) await expectCode(acknowledging, 'LEASE_LOST');
     else expect(await acknowledging).toEqual({ acknowledged: 0 });
   });

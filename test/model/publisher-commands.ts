@@ -52,6 +52,9 @@ function refusalOf(model: Model, topic: string, routed: ReturnType<typeof route>
   const { retention, allowNoSubscribers } = model.topics[topic];
   const isOpen = model.subscribersOf(topic).length > 0 || retention || allowNoSubscribers;
   if (!isOpen && routed.some(({ duplicate }) => !duplicate)) return 'NO_SUBSCRIBERS';
+  const expiresFirst = ({ duplicate, message: { delay = 0, ttl = model.topics[topic].ttl ?? Infinity } }) =>
+    !duplicate && delay >= ttl;
+  if (routed.some(expiresFirst)) return 'INVALID_ARGUMENT';
 
   const passes = (limit: Partial<Amount> | null | undefined, ids: string[], added: typeof routed) =>
     added.length > 0 &&

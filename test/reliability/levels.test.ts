@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { PermanentFailure } from '../../src/index.js';
 import { runCli } from '../support/cli.js';
 import { consumeAll, holderReport } from '../support/consume.js';
@@ -279,8 +279,45 @@ describe.each(engines)('$name', (engine) => {
     await store.subscribe('a', { topic: 'other' });
     open();
 
-    await expect.poll(() => store.stats()).toMatchObject({ discarded: 1, cached: { queued: 0 } });
+    await expect.poll(() => store.stats()).toMatchObject({ spilled: 1, cached: { queued: 0 } });
     expect(attempts).toEqual([1]);
+  });
+
+  test('what is in memory when another process unsubscribes is set aside, with an alarm', async () => {
+    const { store, db, collect } = await storeAt(engine, 'express');
+    const stuck = collect('a', () => new Promise(() => {}), { stopTimeout: 0 }).worker();
+    stuck.on('error', () => {});
+    const results = await store.publishMany(
+      't',
+      numbered(100).map((body) => ({ body })),
+    );
+    expect(await runCli(['unsubscribe', 'a'], { store: db.address })).toMatchObject({ code: 0 });
+    await stuck.stop();
+    await store.flush();
+    await store.purge();
+
+    const { messages } = await store.list({ holder: 'spoolgc:set-aside', limit: 200 });
+    expect(messages.map(({ id }) => id)).toEqual(results.map(({ id }) => id));
+    expect(store.stats().discarded).toBe(0);
+    expect((await store.report()).alarms).toContainEqual(expect.objectContaining({ kind: 'set-aside' }));
+    expect(await store.release(results[0].id, 'spoolgc:set-aside')).toBe(true);
+    await store.drop('spoolgc:set-aside', { all: true, force: true });
+    await store.purge();
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('a promised message whose last subscription goes before it is written is set aside', async () => {
+    const { store, db } = await storeAt(engine, 'reliable-persistent');
+    await store.publish('t', { body: 'first' });
+    await store.flush();
+    // As another process would, unknown to this one's route.
+    await db.query("UPDATE spoolgc_holders SET live_name = NULL, topic = NULL WHERE name = 'a'");
+    const route = vi.spyOn(performance, 'now').mockReturnValue(0);
+    const publishing = store.publish('t', { body: 'late' });
+    route.mockRestore();
+    const { id } = await publishing;
+    await store.flush();
+    expect((await store.why(id)).holders).toMatchObject([{ name: 'spoolgc:set-aside' }]);
   });
 
   test('a transactional handler can stop a worker that has messages in memory', async () => {

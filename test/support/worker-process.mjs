@@ -13,6 +13,20 @@ const handlers = {
     print(`began ${await delivery.text()}`);
     await new Promise(() => {});
   },
+  /** The body `fatal` ends the process, while the others are still at work. */
+  async crash(delivery) {
+    const body = await delivery.text();
+    await sleep(body === 'fatal' ? 20 : 100);
+    if (body === 'fatal') process.kill(process.pid, 'SIGKILL');
+    print(`finished ${body}`);
+  },
+  async block(delivery, { connection }) {
+    const body = await delivery.text();
+    print(`began ${body}`);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1_500);
+    await sleep(1);
+    await connection?.query('INSERT INTO effects (body) VALUES (?)', [body]);
+  },
   async bill(delivery, { connection }) {
     const body = await delivery.text();
     const insert = 'INSERT INTO effects (body) VALUES (?)';

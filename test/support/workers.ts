@@ -22,7 +22,7 @@ export async function billingStore(engine, bodies: string[] = [], settings = {})
 }
 
 /** Starts worker-process.mjs, and kills it when the test ends. */
-export function startWorker(address: string, handler: 'hang' | 'bill', options = {}) {
+export function startWorker(address: string, handler: 'hang' | 'bill' | 'crash' | 'block', options = {}) {
   const child = spawn(process.execPath, [PROGRAM, address, handler, JSON.stringify(options)]);
   const output = { stdout: '', stderr: '' };
   child.stdout.setEncoding('utf8').on('data', (text) => (output.stdout += text));

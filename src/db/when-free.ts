@@ -1,0 +1,33 @@
+import { hasCode } from '../core/errors.js';
+import { backoff, sleep } from '../core/time.js';
+import { DEFAULT_PATIENCE, type Database, type Operation } from './database.js';
+import { FOR_UPDATE_NOWAIT } from './dialect.js';
+import type { KeyList } from './key-list.js';
+import { sql } from './sql.js';
+
+/**
+ * A transaction that needs rows which an application may keep locked for long. It waits for them in this process:
+ * waiting in the server, a few such calls would take all the store's connections.
+ */
+export async function whenFree<T>(
+  db: Database,
+  needed: readonly KeyList[],
+  operation: Operation<T>,
+): Promise<T> {
+  if (db.engine === 'sqlite' || needed.length === 0) return db.transaction(operation);
+  const deadline = performance.now() + DEFAULT_PATIENCE;
+  for (let waits = 1; ; waits++) {
+    try {
+      return await db.transaction(
+        function* (tx) {
+          for (const { rows } of needed) yield* tx.write(sql`SELECT 1 FROM ${rows} ${FOR_UPDATE_NOWAIT}`);
+          return yield* operation(tx);
+        },
+        { patience: 0 },
+      );
+    } catch (error) {
+      if (!hasCode(error, 'LOCK_TIMEOUT') || performance.now() >= deadline) throw error;
+      await sleep(backoff(waits, 2, 250));
+    }
+  }
+}
