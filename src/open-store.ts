@@ -8,12 +8,13 @@ import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
-import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
+import { checkCount, checkFields, checkFlag, optional, withoutEffect } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
 import { SpoolgcError } from './core/errors.js';
 import { guarded, guardMethods } from './core/public-methods.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
+import { parseAddress } from './db/address.js';
 import { cannotWait } from './db/at-once.js';
 import { joined, type Connection, type WriteOptions } from './db/connection.js';
 import { type MysqlPool } from './db/open.js';
@@ -65,10 +66,11 @@ export interface OpenOptions {
 async function open(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
   checkFields(options, 'The options', ['migrate', 'connections', 'buffers']);
   const limits = bufferLimits(options.buffers);
-  const context = await Context.open(address, {
-    migrate: checkFlag(options.migrate, 'migrate'),
-    connections: optional(options.connections, 'connections', checkCount),
-  });
+  const migrate = checkFlag(options.migrate, 'migrate');
+  const connections = optional(options.connections, 'connections', checkCount);
+  if (connections && typeof address === 'string' && parseAddress(address).engine === 'sqlite')
+    throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for MySQL.');
+  const context = await Context.open(address, { migrate, connections });
   return new Store(context, limits);
 }
 

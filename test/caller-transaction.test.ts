@@ -43,7 +43,7 @@ const WRITES = {
 
 async function expectEveryWriteRefused(given, connection, reason) {
   for (const [name, [write]] of Object.entries(WRITES)) {
-    await expect(write(given, { connection }), name).rejects.toMatchObject({
+    await expect(async () => write(given, { connection }), name).rejects.toMatchObject({
       code: 'INVALID_CONNECTION',
       message: expect.stringContaining(reason),
     });
@@ -110,7 +110,7 @@ describe.each(engines)('$name', (engine) => {
       NAME_TAKEN: () => store.release(held, 'a', { connection }),
       SUBSCRIPTION_CONFLICT: () => store.subscribe('a', { topic: 'u', connection }),
     })) {
-      await expect(call()).rejects.toMatchObject({ code });
+      await expect(async () => call()).rejects.toMatchObject({ code });
     }
     await query('INSERT INTO orders VALUES (2)');
     expect(await db.query('SELECT id FROM orders')).toEqual([]);
@@ -124,7 +124,9 @@ describe.each(engines)('$name', (engine) => {
     const [stale] = await store.receive('a', { lease: 1 });
     await waitFor(async () => (await store.receive('a')).length);
     const { connection, commit } = await db.begin();
-    await expect(store.ack([delivery, stale], { connection })).rejects.toMatchObject({ code: 'LEASE_LOST' });
+    await expect(async () => store.ack([delivery, stale], { connection })).rejects.toMatchObject({
+      code: 'LEASE_LOST',
+    });
     await commit();
     expect(await keptBy(store)).toEqual(KEPT);
   });
@@ -135,9 +137,9 @@ describe.each(engines)('$name', (engine) => {
     const large = noise(BYTES_PER_STEP + 600_000);
     const results = await Promise.allSettled([
       store.publish('t', { body: Readable.from([large]) }, { connection }),
-      store.publish('u', {}, { connection }),
+      (async () => store.publish('u', {}, { connection }))(),
       store.publish('t', {}, { connection }),
-      store.hold(plain, 'a', { connection }),
+      (async () => store.hold(plain, 'a', { connection }))(),
       store.hold(plain, 'audit', { connection }),
     ]);
     await commit();
@@ -182,7 +184,9 @@ describe.each(engines)('$name', (engine) => {
     const { connection, rollback } = await given.db.begin();
     await rollback();
     for (const [name, [write]] of Object.entries(WRITES)) {
-      await expect(write(given, connection), name).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
+      await expect(async () => write(given, connection), name).rejects.toMatchObject({
+        code: 'INVALID_ARGUMENT',
+      });
     }
     expect(await keptBy(given.store)).toEqual(KEPT);
   });
@@ -285,14 +289,47 @@ describe('better-sqlite3', () => {
     expect(await db.count('spool')).toBe(3);
   });
 
-  test('a stream inside db.transaction is refused with nothing written', async () => {
-    const { store, db, connection } = await sceneWithHandle();
+  test("every call's failure rolls db.transaction back, though nobody awaits it", async () => {
+    const { store, db, held, connection } = await sceneWithHandle();
+    const { broker } = store;
+    const [stale] = await store.receive('a', { lease: 1 });
+    await waitFor(async () => (await store.receive('a')).length);
+    const write = { connection };
     const before = await contentsOf(db);
-    let call;
-    connection.transaction(
-      () => void (call = store.publish('t', { body: Readable.from(['x']) }, { connection })),
-    )();
-    await expect(call).rejects.toMatchObject({ code: 'INVALID_CONNECTION' });
+    for (const [code, call] of [
+      ['NO_SUBSCRIBERS', () => store.publish('nobody', {}, write)],
+      ['NO_SUBSCRIBERS', () => store.publishMany('nobody', [{}], write)],
+      ['INVALID_CONNECTION', () => store.publish('t', { body: Readable.from(['x']) }, write)],
+      ['SUBSCRIPTION_CONFLICT', () => store.subscribe('a', { topic: 'u' }, write)],
+      ['WOULD_DROP_MESSAGES', () => store.unsubscribe('a', write)],
+      ['UNKNOWN_SUBSCRIPTION', () => store.receive('nobody', write)],
+      ['LEASE_LOST', () => store.ack(stale, write)],
+      ['LEASE_LOST', () => store.renew(stale, write)],
+      ['INVALID_ARGUMENT', () => store.nack(stale, { delay: 'soon' }, write)],
+      ['UNKNOWN_SUBSCRIPTION', () => store.resume({ subscription: 'nobody', all: true }, write)],
+      ['UNKNOWN_SUBSCRIPTION', () => store.discard({ subscription: 'nobody', id: held }, write)],
+      ['UNKNOWN_HOLDER', () => store.drop('nobody', { all: true, force: true }, write)],
+      ['UNDECLARED', () => store.topic('t', { messageType: 'Unheard' }, write)],
+      ['MESSAGE_GONE', () => store.hold(UNKNOWN_ID, 'audit', write)],
+      ['NAME_TAKEN', () => store.release(held, 'a', write)],
+      ['INVALID_ARGUMENT', () => store.configure({ sizeMark: 'large' }, write)],
+      ['UNKNOWN_SUBSCRIPTION', () => broker.pause('nobody', write)],
+      ['UNKNOWN_SUBSCRIPTION', () => broker.resume('nobody', write)],
+      ['UNDECLARED', () => broker.begin({ from: 'x', to: 'y', contract: 'z' }, write)],
+      ['CONVERSATION_ENDED', () => broker.send(UNKNOWN_ID, { type: 'Order' }, write)],
+      ['INVALID_ARGUMENT', () => broker.end('no handle', write)],
+      ['INVALID_ARGUMENT', () => store.release(held, 'audit', {}, write)],
+      ['INVALID_ARGUMENT', () => store.publish('t', {}, connection)],
+      ['INVALID_ARGUMENT', () => store.publish('t', {}, { conection: connection })],
+      ['INVALID_ARGUMENT', () => store.publish('t', { body: 'x', connection })],
+    ]) {
+      const order = connection.transaction(() => {
+        connection.prepare('INSERT INTO orders VALUES (1)').run();
+        call();
+      });
+      expect(order.immediate, String(call)).toThrow(expect.objectContaining({ code }));
+    }
+    expect(await db.query('SELECT id FROM orders')).toEqual([]);
     expect(await contentsOf(db)).toEqual(before);
   });
 
@@ -317,7 +354,9 @@ describe('better-sqlite3', () => {
     const { store, connection } = await sceneWithHandle();
     connection.exec('BEGIN; SELECT * FROM orders');
     await store.subscribe('c', { topic: 't' });
-    await expect(store.publish('t', {}, { connection })).rejects.toMatchObject({ code: 'RETRY_TRANSACTION' });
+    await expect(async () => store.publish('t', {}, { connection })).rejects.toMatchObject({
+      code: 'RETRY_TRANSACTION',
+    });
     connection.exec('ROLLBACK; BEGIN');
     expect((await store.publish('t', {}, { connection })).subscriptions).toEqual(['a', 'b', 'c']);
   });

@@ -4,6 +4,7 @@
 import { EventEmitter } from 'node:events';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import * as exported from '../src/index.js';
 import { openStore } from '../src/index.js';
 import { contentsOf } from './support/contents.js';
 import { engines, freshStore, sqlite } from './support/engines.js';
@@ -150,6 +151,34 @@ test('openStore refuses a surplus argument, by a rejected promise like any other
   await expect(opening).rejects.toThrow('openStore takes at most 2 arguments');
 });
 
+test('every exported function refuses a surplus argument', async () => {
+  const functions = Object.entries(exported).filter(([name]) => /^[a-z]/.test(name));
+  expect(functions.length).toBeGreaterThan(1);
+  for (const [name, call] of functions)
+    await expect(async () => call({}, {}, {})).rejects.toThrow(`${name} takes at most`);
+});
+
+test('a dry run reports its progress', async () => {
+  const { store, delivery } = await scene();
+  await store.ack(delivery);
+  const progress = [];
+  await store.purge({ dryRun: true, onProgress: (figures) => progress.push(figures) });
+  expect(progress).toEqual([{ messages: 1, bytes: 1, nominated: 1 }]);
+});
+
+test('a dry run of compact says whether the volume that it names has the room', async () => {
+  // A file that the application made first must be rewritten to shrink.
+  const db = await sqlite.create();
+  await db.query('CREATE TABLE old AS SELECT zeroblob(20000000) AS data');
+  const store = await db.open();
+  await db.query('DROP TABLE old');
+  expect((await store.compact({ dryRun: true })).roomNeeded).toBeGreaterThan(0);
+  const noFreeBlocks = '/proc';
+  await expect(store.compact({ dryRun: true, volume: noFreeBlocks })).rejects.toMatchObject({
+    code: 'DISK_FULL',
+  });
+});
+
 test('a method can be a callback of an array, an event or a signal, and be given a trailing undefined', async () => {
   const { store, id, delivery } = await scene();
   expect(await Promise.all([id].map(store.get, store))).toMatchObject([{ id }]);
@@ -206,6 +235,11 @@ test('an option that the others leave without effect is refused', async () => {
   await commit();
   for (const call of [
     () => store.subscribe('b', { topic: 't', retry: { delay: '1h', maxDelay: '1m' } }),
+    () => store.subscribe('b', { topic: 't', from: 'retained' }),
+    () => store.purge({ maxLag: '1s' }),
+    () => store.purge({ dryRun: true, rate: 5 }),
+    () => store.startCollector({ maxLag: '1s', replicas: [] }),
+    () => openStore(db.address, { connections: 4 }),
     () => store.startCollector({ schedule: '* * * * *', schedules: { rollup: '0 * * * *' } }),
   ])
     await expect(async () => call()).rejects.toThrow('has no effect');

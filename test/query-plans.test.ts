@@ -14,7 +14,7 @@ const LIVE = 12_000;
 const TABLES = ['spool', 'parts', 'refs', 'refcount_totals'].map((name) => `spoolgc_${name}`);
 
 async function withStaleStatistics(engine, analyze) {
-  const { store, db } = await freshStore(engine, { connections: 1 });
+  const { store, db } = await freshStore(engine, engine.name === 'mysql' ? { connections: 1 } : {});
   for (const name of ['idle', 'idle too']) await store.subscribe(name, { topic: 'live' });
   await store.publish('live', { body: 'x' });
   await store.purge();

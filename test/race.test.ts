@@ -18,7 +18,7 @@ test.each([
   `$name: $writers writers and 2 collectors lose nothing and leak nothing (seed ${seed})`,
   async ({ engine, writers, seconds }) => {
     const db = await engine.create();
-    const open = () => db.open({ connections: 2 });
+    const open = () => db.open(engine.name === 'mysql' ? { connections: 2 } : {});
     const { faults, figures } = await runRace({ open, query: db.query, writers, seconds, seed, isEnough });
 
     expect(faults, JSON.stringify(figures)).toEqual({ lost: 0, leaked: 0, errors: [], leftovers: {} });

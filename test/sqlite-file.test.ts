@@ -159,8 +159,8 @@ describe('a file that goes while the store is open', () => {
     const { connection } = await db.begin();
     removeAll(db.address);
     restore();
-    await expect(store.publish('t', { body: 'x' }, { connection })).rejects.toMatchObject(GONE);
-    await expect((await db.open()).publish('t', { body: 'x' }, { connection })).rejects.toThrow(
+    await expect(async () => store.publish('t', { body: 'x' }, { connection })).rejects.toMatchObject(GONE);
+    await expect(async () => (await db.open()).publish('t', { body: 'x' }, { connection })).rejects.toThrow(
       /leads to a copy of the store/,
     );
   });

@@ -50,9 +50,9 @@ describe.each(engines)('$name', (engine) => {
   test('a connection to a copy of the store is refused, and one by another address is not', async () => {
     const { store, db, copyDb } = await storeAndCopy(engine);
     const toCopy = await copyDb.begin();
-    await expect(store.publish('t', { body: 'x' }, { connection: toCopy.connection })).rejects.toMatchObject(
-      A_COPY,
-    );
+    await expect(async () =>
+      store.publish('t', { body: 'x' }, { connection: toCopy.connection }),
+    ).rejects.toMatchObject(A_COPY);
     await toCopy.commit();
     expect(await copyDb.count('spool')).toBe(1);
 
@@ -97,7 +97,7 @@ test('a dump on another server is a copy, until the address of the store leads t
   onTestFinished(() => store.close());
   const { connection, query } = await standby.begin();
   await query('USE ??', [database]);
-  await expect(store.publish('t', { body: 'x' }, { connection })).rejects.toMatchObject(A_COPY);
+  await expect(async () => store.publish('t', { body: 'x' }, { connection })).rejects.toMatchObject(A_COPY);
 
   proxy.retarget(connectionOptions(standby.address).port);
   proxy.cut();

@@ -104,8 +104,8 @@ export async function compact(db: Database, options: CompactOptions): Promise<Co
   const freeBytes = volume === undefined ? Infinity : readVolume(volume).freeBytes;
   const plan = await makePlan(db);
   onPlan?.(plan);
-  if (dryRun) return { ...plan, dryRun, reclaimedBytes: 0 };
-  if (plan.roomNeeded > freeBytes) {
+  // A dry run that names a volume is asking whether there is room.
+  if (plan.roomNeeded > freeBytes && (!dryRun || options.volume !== undefined)) {
     const message = `Compacting needs about ${formatSize(plan.roomNeeded)}, and only ${formatSize(freeBytes)} is free. Nothing was changed.`;
     throw new SpoolgcError(
       'DISK_FULL',
@@ -113,6 +113,7 @@ export async function compact(db: Database, options: CompactOptions): Promise<Co
       'Purge more first. Room inside the files is reused meanwhile.',
     );
   }
+  if (dryRun) return { ...plan, dryRun, reclaimedBytes: 0 };
 
   if (db instanceof MysqlDatabase) await rebuild(db, plan.tables);
   else if (plan.blocksWriters) await db.autocommit((tx) => tx.write(sql`VACUUM`));

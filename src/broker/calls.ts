@@ -3,6 +3,7 @@ import { isInteger, isLosslessNumber, parse, stringify } from 'lossless-json';
 import { escapeId } from 'mysql2';
 import type { Connection as MysqlConnection } from 'mysql2/promise';
 import { quoted } from '../core/errors.js';
+import { cannotPrepare } from '../db/mysql-link.js';
 import type { Delivery } from '../delivery/delivery.js';
 import { PermanentFailure } from '../delivery/settle.js';
 import type { Definitions, Parameter } from '../store/catalogue.js';
@@ -93,6 +94,23 @@ function valuesFor(parameters: readonly Parameter[], delivery: Delivery, body: B
 const NO_SUCH_SAVEPOINT = 1305;
 const DEADLOCK = 1213;
 
+/** Runs `start` and then `places` with the values bound, or escaped if the server prepares no more statements. */
+async function runBound(
+  connection: MysqlConnection,
+  start: string,
+  places: string,
+  values: (string | Buffer | null)[],
+) {
+  try {
+    await connection.execute(start + places, values);
+  } catch (error) {
+    if (!cannotPrepare(error)) throw error;
+    // The error may have come from inside the procedure.
+    await connection.query('ROLLBACK TO SAVEPOINT spoolgc_call');
+    await connection.query(start + connection.format(places, values));
+  }
+}
+
 export async function callProcedure(
   connection: MysqlConnection,
   name: string,
@@ -104,19 +122,19 @@ export async function callProcedure(
     bindable(value, (digits) => digits),
   );
   const routine = runAs === undefined ? escapeId(procedure) : wrapperOf(name, activation);
+  await connection.query('SAVEPOINT spoolgc_call');
   const places: string[] = [];
   const bound: (string | Buffer | null)[] = [];
   for (const [index, { isOutput, isBothWays, type }] of parameters.entries()) {
     const place = /^bit/i.test(type) ? 'CAST(? AS UNSIGNED)' : '?';
     const variable = `@spoolgc_p${index}`;
     const value = values[index] as string | Buffer | null;
-    if (isBothWays) await connection.execute(`SET ${variable} = ${place}`, [value]);
+    if (isBothWays) await runBound(connection, `SET ${variable} = `, place, [value]);
     else if (!isOutput) bound.push(value);
     places.push(isOutput || isBothWays ? variable : place);
   }
 
-  await connection.query('SAVEPOINT spoolgc_call');
-  const failure = await connection.execute(`CALL ${routine}(${places.join(', ')})`, bound).then(
+  const failure = await runBound(connection, `CALL ${routine}`, `(${places.join(', ')})`, bound).then(
     () => undefined,
     (error: unknown) => error as Error & { errno?: number },
   );

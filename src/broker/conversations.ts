@@ -11,9 +11,9 @@ import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
-import { errorText } from '../delivery/suspend.js';
+import { errorText } from '../delivery/error-text.js';
 import { draftOf } from '../publish/draft.js';
-import { checkBody } from '../publish/message-types.js';
+import { checkBody, verdictOn, type Verdict } from '../publish/message-types.js';
 import { definitionOf, findDefinition } from '../store/catalogue.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -113,7 +113,12 @@ export const begin = atOnce(function* (store: Context, options: BeginOptions): W
 });
 
 /** Returns the subscription that now has work, or undefined if the conversation is over for the other side. */
-export function* sendWithin(tx: Transaction, handle: Id, said: Said): Work<string | undefined> {
+export function* sendWithin(
+  tx: Transaction,
+  handle: Id,
+  said: Said,
+  verdict?: Verdict,
+): Work<string | undefined> {
   const endpoint = yield* lockEndpoint(tx, handle);
   const hasTimedOut = endpoint !== undefined && endpoint.expires_at <= (yield* readClock(tx));
   if (!endpoint || (endpoint.closed && !hasTimedOut)) {
@@ -145,7 +150,8 @@ export function* sendWithin(tx: Transaction, handle: Id, said: Said): Work<strin
       'Publish it, and send its id.',
     );
   }
-  checkBody(content, said.type, yield* definitionOf(tx, 'type', said.type));
+  if (verdict?.refusal) throw verdict.refusal;
+  if (!verdict) checkBody(content, said.type, yield* definitionOf(tx, 'type', said.type));
   // No error, or a handler that answers a sender who did not wait would fail until it is suspended.
   return endpoint.far_closed || hasTimedOut ? undefined : yield* transmit(tx, endpoint, said);
 }
@@ -165,9 +171,13 @@ export const send = atOnce(function* (
   if (typeof body !== 'string' && !(body instanceof Uint8Array))
     throw invalid('body', body, 'a string or bytes');
   const said = { ...rest, type: checkName(type, 'type'), body };
-  const queue = yield* awaited(
-    store.write(checkFields(options, 'The options', ['connection']), (tx) => sendWithin(tx, handle, said)),
-  );
+  checkFields(options, 'The options', ['connection']);
+  // Validation can be slow, so it comes before our own transaction. A caller's is open already.
+  const definition = options.connection
+    ? undefined
+    : yield* awaited(store.db.read((tx) => findDefinition(tx, 'type', said.type)));
+  const verdict = definition && verdictOn(draftOf({ body }).content, said.type, definition);
+  const queue = yield* awaited(store.write(options, (tx) => sendWithin(tx, handle, said, verdict)));
   if (queue !== undefined) store.wakeups.wake([queue]);
   return { sent: queue !== undefined };
 });

@@ -105,7 +105,7 @@ export async function declareRoute(store: Context, service: string, given: strin
   const name = checkName(service, "The service's name");
   if (typeof given !== 'string') throw invalid("The route's address", given, 'a URL or a path');
   const parsed = parseAddress(given);
-  if (parsed.engine === 'mysql' && new URL(given).password !== '') {
+  if (parsed.engine === 'mysql' && parsed.holdsPassword) {
     throw new SpoolgcError(
       'INVALID_ADDRESS',
       "A route's address is stored, so it must not hold a password.",
@@ -118,9 +118,7 @@ export async function declareRoute(store: Context, service: string, given: strin
     lease: 5 * SECOND,
     update: true,
   });
-  await store.db.transaction((tx) =>
-    define(tx, 'route', name, { address: parsed.engine === 'mysql' ? given.trim() : parsed.name }),
-  );
+  await store.db.transaction((tx) => define(tx, 'route', name, { address: parsed.name }));
 }
 
 function uses({ kind, definition }: Entry, usedKind: Kind, name: string): boolean {

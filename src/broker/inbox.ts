@@ -66,7 +66,7 @@ function* publishRows(tx: Transaction, topic: string, run: readonly Sendable[]):
 }
 
 /** Returns the subscriptions that now have work. */
-function* sayRow(tx: Transaction, { row, properties }: Sendable): Work<string[]> {
+function* sayRow(tx: Transaction, { row, properties, verdict }: Sendable): Work<string[]> {
   if (row.topic !== undefined) throw invalid('The topic of a row for a conversation', row.topic, 'NULL');
   if (row.idempotency_key !== undefined)
     throw invalid('The idempotency_key of a row for a conversation', row.idempotency_key, 'NULL');
@@ -77,7 +77,7 @@ function* sayRow(tx: Transaction, { row, properties }: Sendable): Work<string[]>
   ];
   const queue = isEnding(type)
     ? yield* endWithin(tx, handle, type === END ? undefined : body.toString())
-    : yield* sendWithin(tx, handle, { type, body, contentType: row.content_type, properties });
+    : yield* sendWithin(tx, handle, { type, body, contentType: row.content_type, properties }, verdict);
   return queue === undefined ? [] : [queue];
 }
 

@@ -6,7 +6,7 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, NOW, onPrimaryKey } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { mysqlText } from '../db/mysql-link.js';
-import { IDLE_TIMEOUT } from '../db/mysql-server.js';
+import { END_WHEN_IDLE } from '../db/mysql-server.js';
 import { sql } from '../db/sql.js';
 import { leaseLost } from '../delivery/acknowledge.js';
 import type { Delivery } from '../delivery/delivery.js';
@@ -69,7 +69,7 @@ async function lockSlot(
   if (!preparedConnections.has(connection)) {
     // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
     await connection.query(
-      `SET SESSION wait_timeout = ${IDLE_TIMEOUT}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
+      `SET SESSION ${END_WHEN_IDLE}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
     );
     preparedConnections.add(connection);
   }

@@ -6,7 +6,9 @@ import { note } from './terminal.js';
 
 /** An address typed in the wrong place is quoted back, and must not bring its password. */
 function withoutPasswords(message: string): string {
-  return message.replace(/(:\/\/[^:/\s@]*:)(?:.*@|\S*)/g, '$1***@');
+  return message
+    .replace(/([?&]\w*password=).*/gi, '$1***')
+    .replace(/(:\/\/[^:/\s@]*:)(?:.*@|\S*)/g, '$1***@');
 }
 
 function exitCodeOf(error: unknown): number {

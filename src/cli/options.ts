@@ -1,6 +1,7 @@
 import { LONGEST_LISTING } from '../core/arguments.js';
-import { messageOf, quoted } from '../core/errors.js';
-import { CliError, usageError } from './errors.js';
+import { quoted } from '../core/errors.js';
+import { parseExactObject } from '../core/json.js';
+import { usageError } from './errors.js';
 
 /** Takes no value, so that `--dry-run=yes` is refused and never read as false. */
 export function flag(describe: string) {
@@ -68,23 +69,5 @@ export function pairs(values: readonly string[] | undefined, option: string): Re
 }
 
 export function jsonObject(value: string | undefined, option: string): Record<string, unknown> {
-  // A 64-bit id would be rounded to its neighbour in silence.
-  const refuseRounded = (name: string, item: unknown) => {
-    if (typeof item !== 'number' || Math.abs(item) <= Number.MAX_SAFE_INTEGER) return item;
-    const problem = `${option} has a number at ${quoted(name)} that is too large to keep exactly.`;
-    throw usageError(problem, 'Write it as a string.');
-  };
-  let parsed: unknown;
-  try {
-    parsed = JSON.parse(value ?? '{}', refuseRounded);
-  } catch (error) {
-    if (error instanceof CliError) throw error;
-    throw usageError(
-      `${option} is not JSON: ${messageOf(error)}.`,
-      `Quote it for the shell: '{"region": "eu"}'.`,
-    );
-  }
-  if (typeof parsed === 'object' && parsed !== null && !Array.isArray(parsed))
-    return parsed as Record<string, unknown>;
-  throw usageError(`${option} must be a JSON object.`);
+  return parseExactObject(value ?? '{}', option);
 }

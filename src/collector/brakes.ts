@@ -76,6 +76,13 @@ async function lookAtReplica(replica: MysqlDatabase, maxLag: number): Promise<Pa
   return lag > maxLag ? { reason, isPassing: true } : undefined;
 }
 
+/** For a daemon that is about to start. A replica that is only down or behind is no reason not to. */
+export async function checkReplicas(db: Database, options: BrakeOptions): Promise<void> {
+  if (!options.replicas?.length) return;
+  const brakes = new Brakes(db, options);
+  await brakes.pause().finally(() => brakes.close());
+}
+
 /** Watches what the collector's writes could overwhelm: replicas, and a Galera cluster's slowest node. */
 export class Brakes {
   private readonly replicas: MysqlDatabase[];

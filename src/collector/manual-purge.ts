@@ -1,4 +1,4 @@
-import { checkFields, checkFlag, invalid, optional } from '../core/arguments.js';
+import { checkFields, checkFlag, optional, withoutEffect } from '../core/arguments.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { logsDeletedRows } from '../db/mysql.js';
@@ -15,7 +15,7 @@ export interface PurgeOptions extends PacingOptions {
   budget?: Duration;
   /** Ends the purge after the current batch. */
   signal?: AbortSignal;
-  /** Called after each batch, with the figures so far. */
+  /** Called after each batch, with the figures so far. A dry run is one batch. */
   onProgress?: (progress: Progress) => void;
 }
 
@@ -46,11 +46,9 @@ export async function purge(db: Database, options: PurgeOptions): Promise<PurgeR
     'onProgress',
     ...PACING_FIELDS,
   ]);
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    throw invalid('signal', signal, 'an AbortSignal');
-  if (onProgress !== undefined && typeof onProgress !== 'function')
-    throw invalid('onProgress', onProgress, 'a function');
   const dryRun = checkFlag(options.dryRun, 'dryRun');
+  const pacedBy = PACING_FIELDS.find((field) => options[field] !== undefined);
+  if (dryRun && pacedBy) throw withoutEffect(pacedBy, 'in a dry run, which deletes nothing');
   const budget = optional(options.budget, 'budget', parseDuration);
   const pacing = pacingOf(db, options);
   try {
@@ -58,6 +56,7 @@ export async function purge(db: Database, options: PurgeOptions): Promise<PurgeR
     const { messages, bytes } = await (dryRun
       ? db.snapshot((tx) => countCollectable(tx, () => run.isOver()))
       : collectAll(run, onProgress));
+    if (dryRun) onProgress?.({ messages, bytes, nominated: messages });
     return {
       messages,
       bytes,

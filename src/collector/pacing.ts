@@ -1,4 +1,4 @@
-import { checkCount, optional } from '../core/arguments.js';
+import { checkCount, optional, withoutEffect } from '../core/arguments.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { Brakes, type BrakeOptions } from './brakes.js';
@@ -22,6 +22,8 @@ export interface Pacing {
 }
 
 export function pacingOf(db: Database, options: PacingOptions): Pacing {
+  if (options.maxLag !== undefined && !options.replicas?.length)
+    throw withoutEffect('maxLag', 'without replicas');
   return {
     rate: optional(options.rate, 'rate', checkCount),
     pace: new Pace(optional(options.batchTime, 'batchTime', parseDuration)),

@@ -74,7 +74,8 @@ export function messageOf(error: unknown): string {
 }
 
 /** An address can turn up in any argument by mistake. Its password may itself hold an @. */
-function withoutPassword(text: string): string {
+function withoutPassword(given: string): string {
+  const text = given.replace(/([?&]\w*password=).*/is, '$1***');
   const scheme = text.indexOf('://');
   const [colon, at] = [text.indexOf(':', scheme + 1), text.lastIndexOf('@')];
   return scheme >= 0 && colon >= 0 && colon < at ? text.slice(0, colon) + text.slice(at) : text;

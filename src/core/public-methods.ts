@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { constants } from 'node:os';
-import { isPlainObject } from './arguments.js';
+import { isPlainObject, isSqliteHandle } from './arguments.js';
 import { quoted, SpoolgcError } from './errors.js';
 import { counted } from './units.js';
 
@@ -42,6 +42,13 @@ function withoutSurplus(name: string, most: number, args: unknown[]): unknown[] 
   );
 }
 
+/** Also where it is misplaced or misspelt, since that failure must undo the transaction too. */
+function mentionsSqliteHandle(args: unknown[]): boolean {
+  return args
+    .flatMap((given) => (isPlainObject(given) ? Object.values(given) : [given]))
+    .some(isSqliteHandle);
+}
+
 function guard(name: string, method: Method, signature: number | { sync: number }): Method {
   const isSync = typeof signature !== 'number';
   const most = isSync ? signature.sync : signature;
@@ -49,7 +56,8 @@ function guard(name: string, method: Method, signature: number | { sync: number 
     try {
       return Reflect.apply(method, this, args.length > most ? withoutSurplus(name, most, args) : args);
     } catch (error) {
-      if (isSync) throw error;
+      // better-sqlite3's `db.transaction(() => ...)` rolls back on a throw, and commits on a rejected promise.
+      if (isSync || mentionsSqliteHandle(args)) throw error;
       return Promise.reject(error as Error);
     }
   }
@@ -58,7 +66,7 @@ function guard(name: string, method: Method, signature: number | { sync: number 
 
 /**
  * Makes a function refuse surplus arguments. What it throws becomes a rejected promise, unless it is
- * synchronous.
+ * synchronous or was given a better-sqlite3 database.
  */
 export function guarded<F extends Method>(name: string, method: F, signature: Signature<F>): F {
   return guard(name, method, signature) as F;

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import type { Database as SqliteHandle } from 'better-sqlite3';
 import type { Connection as MysqlConnection } from 'mysql2';
 import { messageOf, SpoolgcError } from '../core/errors.js';
+import { guarded } from '../core/public-methods.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Outcome } from './database.js';
 import { sendBorrowed } from './mysql-borrowed.js';
@@ -46,6 +47,10 @@ function adapter(transaction: unknown, run: Run): ConnectionAdapter {
   };
 }
 
+function adapterOf<Given>(name: string, adapt: (given: Given) => ConnectionAdapter) {
+  return guarded(name, adapt, { sync: 1 });
+}
+
 function has(given: unknown, member: string): boolean {
   return (Object(given) as Record<string, unknown>)[member] !== undefined;
 }
@@ -77,29 +82,32 @@ async function runOnDriver(connection: unknown, text: string, values: Value[]): 
 }
 
 /** A Knex transaction, as a call's `connection`. */
-export function fromKnex(trx: KnexTransaction): ConnectionAdapter {
+export const fromKnex = adapterOf('fromKnex', (trx: KnexTransaction): ConnectionAdapter => {
   return adapter(trx, async (text, values) => {
     // Once the transaction has ended, its connection may be serving another.
     if (!has(trx, 'isCompleted') || trx.isCompleted()) throw notOpen('Knex', 'knex.transaction(...)');
     return runOnDriver(await trx.client.acquireConnection(), text, values);
   });
-}
+});
 
 /** The entity manager or the query runner of a TypeORM transaction, as a call's `connection`. */
-export function fromTypeOrm(source: TypeOrmEntityManager | TypeOrmQueryRunner): ConnectionAdapter {
-  const runner = has(source, 'queryRunner')
-    ? (source as TypeOrmEntityManager).queryRunner
-    : (source as TypeOrmQueryRunner | undefined);
-  return adapter(runner, async (text, values) => {
-    if (!runner?.isTransactionActive || runner.isReleased) {
-      throw notOpen('TypeORM', 'dataSource.transaction(...)');
-    }
-    return runOnDriver(await runner.connect(), text, values);
-  });
-}
+export const fromTypeOrm = adapterOf(
+  'fromTypeOrm',
+  (source: TypeOrmEntityManager | TypeOrmQueryRunner): ConnectionAdapter => {
+    const runner = has(source, 'queryRunner')
+      ? (source as TypeOrmEntityManager).queryRunner
+      : (source as TypeOrmQueryRunner | undefined);
+    return adapter(runner, async (text, values) => {
+      if (!runner?.isTransactionActive || runner.isReleased) {
+        throw notOpen('TypeORM', 'dataSource.transaction(...)');
+      }
+      return runOnDriver(await runner.connect(), text, values);
+    });
+  },
+);
 
 /** A Kysely transaction, as a call's `connection`. */
-export function fromKysely(trx: KyselyTransaction): ConnectionAdapter {
+export const fromKysely = adapterOf('fromKysely', (trx: KyselyTransaction): ConnectionAdapter => {
   const refusal = () => notOpen('Kysely', 'db.transaction().execute(...)');
   return adapter(trx, async (text, values) => {
     if (!has(trx, 'withoutPlugins') || !trx.isTransaction) throw refusal();
@@ -117,7 +125,7 @@ export function fromKysely(trx: KyselyTransaction): ConnectionAdapter {
       throw /^Transaction is already /.test(messageOf(error)) ? refusal() : error;
     }
   });
-}
+});
 
 interface PrismaError {
   code?: string;
@@ -145,7 +153,7 @@ function driverErrorOf({ code, meta }: PrismaError): Error {
 }
 
 /** The client of an interactive Prisma transaction, as a call's `connection`. */
-export function fromPrisma(tx: PrismaTransaction): ConnectionAdapter {
+export const fromPrisma = adapterOf('fromPrisma', (tx: PrismaTransaction): ConnectionAdapter => {
   const refusal = () => notOpen('Prisma', 'prisma.$transaction(...)');
   return adapter(tx, async (text, values, returnsRows) => {
     // A transaction's client is the whole client less a few methods, such as this one.
@@ -161,4 +169,4 @@ export function fromPrisma(tx: PrismaTransaction): ConnectionAdapter {
       throw error.code === PRISMA_TRANSACTION_ENDED ? refusal() : driverErrorOf(error);
     }
   });
-}
+});

@@ -3,10 +3,11 @@ import { groupBy } from '../core/collections.js';
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
 import { counted } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { lockReferences } from '../store/reference-locks.js';
@@ -107,17 +108,20 @@ async function acknowledgeAtOnce({ db }: Context, leases: readonly Lease[]): Pro
   return true;
 }
 
-export async function acknowledge(
+export const acknowledge = atOnce(function* (
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
-): Promise<{ acknowledged: number }> {
+): Work<{ acknowledged: number }> {
   const isOwn = checkFields(options, 'The options', ['connection']).connection === undefined;
   const { leases, inMemory } = leasesOf(deliveries, store.id, options);
   const ended = inMemory.filter((lease) => lease.end({ kind: 'done' })).length;
   if (leases.length === 0) return { acknowledged: ended };
-  if (isOwn && (await acknowledgeAtOnce(store, leases))) return { acknowledged: ended + leases.length };
-  const { held, lost } = await store.write(options, (tx) => releaseLeases(tx, leases, isOwn));
+  if (isOwn && (yield* awaited(acknowledgeAtOnce(store, leases))))
+    return { acknowledged: ended + leases.length };
+  const { held, lost } = yield* awaited(
+    store.write(options, (tx) => releaseLeases(tx, leases, isOwn)),
+  );
   if (lost.length === 0) for (const lease of held.keys()) lease.mayBeAcknowledged = true;
   if (isOwn) for (const lease of held.keys()) lease.acknowledged = true;
   if (lost.length > 0) {
@@ -127,4 +131,4 @@ export async function acknowledge(
     );
   }
   return { acknowledged: ended + held.size };
-}
+});

@@ -4,13 +4,14 @@ import { chunked, takeWithin } from '../core/collections.js';
 import { newNonce, type Id } from '../core/ids.js';
 import { LIMITS, MiB } from '../core/limits.js';
 import { parseDuration, type Duration } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { readPlaces, type Place } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -201,11 +202,11 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
   return { deliveries, more: more || missing.length > 0, wornOut };
 }
 
-export async function receive(
+export const receive = atOnce(function* (
   store: Context,
   subscription: string,
   options: ReceiveOptions,
-): Promise<Delivery[]> {
+): Work<Delivery[]> {
   checkFields(options, 'The options', ['max', 'lease', 'connection']);
   const request = {
     subscription: checkName(subscription, "The subscription's name"),
@@ -214,14 +215,16 @@ export async function receive(
   };
   if (options.connection !== undefined && store.db.engine === 'mysql') {
     // Done before the caller's snapshot may begin, which would not see the turns granted later.
-    await store.db.transaction(function* (tx) {
-      const named = yield* holdersNamed(tx, request.subscription);
-      for (const { id, replaying } of named) if (!replaying) yield* grantTurns(tx, id);
-    });
+    yield* awaited(
+      store.db.transaction(function* (tx) {
+        const named = yield* holdersNamed(tx, request.subscription);
+        for (const { id, replaying } of named) if (!replaying) yield* grantTurns(tx, id);
+      }),
+    );
   }
   for (;;) {
     // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.
-    const { deliveries, more } = await store.write(options, (tx) => claim(store, tx, request));
+    const { deliveries, more } = yield* awaited(store.write(options, (tx) => claim(store, tx, request)));
     if (deliveries.length > 0 || !more) return deliveries;
   }
-}
+});

@@ -2,11 +2,12 @@ import { checkFields, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
 import { backoff } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { releaseReferences, updateReferences, type Reference } from '../store/references.js';
@@ -79,11 +80,11 @@ export interface NackOptions extends WriteOptions {
   delay?: Duration;
 }
 
-export async function nack(
+export const nack = atOnce(function* (
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
   options: NackOptions,
-): Promise<void> {
+): Work<void> {
   const { error = 'The consumer gave no reason.' } = checkFields(options, 'The options', [
     'error',
     'delay',
@@ -94,44 +95,44 @@ export async function nack(
   const ending = failureOf(error, delay);
   for (const lease of inMemory) lease.end(ending);
   if (leases.length === 0) return;
-  await store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending]))));
+  yield* awaited(store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending])))));
   for (const lease of leases) lease.until = 0;
-}
+});
 
 /** Starts the leases' durations anew, and returns those that have been lost. */
-export async function renewLeases(
-  store: Context,
-  leases: readonly Lease[],
-  options: WriteOptions = {},
-): Promise<Lease[]> {
-  const { held, now } = await store.write(options, function* (tx) {
-    // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
-    const standing = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
-    const time = yield* readClock(tx);
-    for (const [holderId, own] of groupBy(standing.held.keys(), (lease) => lease.holderId)) {
-      for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
-        const [{ duration }] = alike as [Lease];
-        yield* updateReferences(
-          tx,
-          holderId,
-          alike.map((lease) => lease.messageId),
-          sql`available_at = ${time + duration}, lease_token = ${token}`,
-        );
+function* restartLeases(store: Context, leases: readonly Lease[], options: WriteOptions = {}): Work<Lease[]> {
+  const { held, now } = yield* awaited(
+    store.write(options, function* (tx) {
+      // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
+      const standing = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
+      const time = yield* readClock(tx);
+      for (const [holderId, own] of groupBy(standing.held.keys(), (lease) => lease.holderId)) {
+        for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
+          const [{ duration }] = alike as [Lease];
+          yield* updateReferences(
+            tx,
+            holderId,
+            alike.map((lease) => lease.messageId),
+            sql`available_at = ${time + duration}, lease_token = ${token}`,
+          );
+        }
       }
-    }
-    return { held: standing.held, now: time };
-  });
+      return { held: standing.held, now: time };
+    }),
+  );
   // A caller's transaction may yet roll back.
   if (options.connection === undefined) for (const lease of held.keys()) lease.until = now + lease.duration;
   return leases.filter((lease) => !held.has(lease));
 }
 
-export async function renew(
+export const renewLeases = atOnce(restartLeases);
+
+export const renew = atOnce(function* (
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
-): Promise<void> {
+): Work<void> {
   const { leases } = leasesOf(deliveries, store.id, checkFields(options, 'The options', ['connection']));
-  const lost = await renewLeases(store, leases, options);
+  const lost = yield* restartLeases(store, leases, options);
   if (lost.length > 0) throw leaseLost(lost, 'Any others were renewed.');
-}
+});

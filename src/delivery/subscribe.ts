@@ -22,6 +22,7 @@ import {
   holdersNamed,
   KEEPS_MESSAGES,
   readHolders,
+  retentionName,
   updateHolder,
   type Holder,
 } from '../store/holders.js';
@@ -108,6 +109,15 @@ function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Work<voi
   );
 }
 
+function* refuseIfNotRetained(tx: Transaction, topic: string): Work<void> {
+  if ((yield* holdersNamed(tx, retentionName(topic))).length > 0) return;
+  throw withoutEffect(
+    'Starting from what is retained',
+    `on topic ${quoted(topic)}, which has no retention`,
+    'Give the topic a retention first, or leave out from (--from).',
+  );
+}
+
 export interface Subscription {
   topic: string;
   settings: SubscriptionSettings;
@@ -145,6 +155,7 @@ export const subscribe = atOnce(function* (
       const named = yield* holdersNamed(tx, name);
       const existing = named.find(({ kind }) => kind === 'subscription');
       if (!existing) yield* refuseIfHoldInUse(tx, named[0]);
+      if (!existing && replaying) yield* refuseIfNotRetained(tx, topic);
       const holder =
         existing ?? (yield* ensureHolder(tx, { kind: 'subscription', name, topic, settings, replaying }));
       const changed = differences(holder, topic, settings);

@@ -6,8 +6,6 @@ import type { Work } from '../db/work.js';
 import { leaveLines, SEQUENCE } from '../store/lines.js';
 import { messageIds, updateReferences, type Reference } from '../store/references.js';
 
-export { errorText } from './error-text.js';
-
 export const LEASE_RAN_OUT = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
 
 /** Assignments that end a delivery's attempt as failed. */

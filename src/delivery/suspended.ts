@@ -2,12 +2,13 @@ import { checkCount, checkFields, checkName, checkOneOrAll, optional } from '../
 import { sumOf } from '../core/collections.js';
 import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
+import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
+import { awaited, breathe, type Work } from '../db/work.js';
 import { backlogQuery, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -100,7 +101,7 @@ export async function listSuspended(store: Context, query: SuspendedQuery): Prom
 type Action = (tx: Transaction, references: Reference[], holderId: number) => Work<void>;
 
 /** Returns how many suspended deliveries there were. */
-async function withSuspended(store: Context, selection: SuspendedSelection, action: Action): Promise<number> {
+function* withSuspended(store: Context, selection: SuspendedSelection, action: Action): Work<number> {
   const { name, id } = checkTarget(
     checkFields(selection, 'The options', ['subscription', 'id', 'all', 'connection']),
   );
@@ -116,7 +117,7 @@ async function withSuspended(store: Context, selection: SuspendedSelection, acti
       count += yield* act(tx, yield* lockReferences(tx, holder.id, [messageId]), holder.id);
     return count;
   }
-  if (id !== undefined) return store.write(selection, (tx) => actOnOne(tx, id));
+  if (id !== undefined) return yield* awaited(store.write(selection, (tx) => actOnOne(tx, id)));
 
   function* readStretches(tx: Transaction): Work<Stretch[]> {
     // One that is resumed and fails again meanwhile is not met twice.
@@ -127,7 +128,7 @@ async function withSuspended(store: Context, selection: SuspendedSelection, acti
       only,
     }));
   }
-  return sumOf(await inBatches(store, selection, readStretches, act), (count) => count);
+  return sumOf(yield* awaited(inBatches(store, selection, readStretches, act)), (count) => count);
 }
 
 function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Work<void> {
@@ -143,12 +144,18 @@ function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Wo
 }
 
 /** Makes them due at once, with all their attempts again. */
-export async function resume(store: Context, selection: SuspendedSelection): Promise<{ resumed: number }> {
-  return { resumed: await withSuspended(store, selection, requeue) };
-}
+export const resume = atOnce(function* (
+  store: Context,
+  selection: SuspendedSelection,
+): Work<{ resumed: number }> {
+  return { resumed: yield* withSuspended(store, selection, requeue) };
+});
 
-export async function discard(store: Context, selection: SuspendedSelection): Promise<{ discarded: number }> {
+export const discard = atOnce(function* (
+  store: Context,
+  selection: SuspendedSelection,
+): Work<{ discarded: number }> {
   return {
-    discarded: await withSuspended(store, selection, (tx, suspended) => releaseReferences(tx, suspended)),
+    discarded: yield* withSuspended(store, selection, (tx, suspended) => releaseReferences(tx, suspended)),
   };
-}
+});

@@ -3,12 +3,13 @@ import { Run } from '../collector/run.js';
 import { checkFields, checkFlag, checkName } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted } from '../core/units.js';
+import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { awaited, type Work } from '../db/work.js';
 import { findDefinition } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { markRemoved, subscriptionNamed } from '../store/holders.js';
@@ -32,42 +33,44 @@ function* countBacklog(tx: Transaction, holderId: number): Work<number> {
   return count;
 }
 
-export async function unsubscribe(
+export const unsubscribe = atOnce(function* (
   store: Context,
   subscription: string,
   options: UnsubscribeOptions,
-  inMemory = 0,
-): Promise<UnsubscribeResult> {
+  inMemory: number = 0,
+): Work<UnsubscribeResult> {
   const name = checkName(subscription, "The subscription's name");
   const force = checkFlag(checkFields(options, 'The options', ['force', 'connection']).force, 'force');
 
-  const { holderId, dropped } = await store.reroute(options, function* (tx) {
-    const { id } = yield* subscriptionNamed(tx, name);
-    // It would otherwise consume any later subscription of that name, and out of sequence.
-    if (yield* findDefinition(tx, 'activation', name)) {
-      throw new SpoolgcError(
-        'SUBSCRIPTION_CONFLICT',
-        `Subscription ${quoted(name)} has an activation. Nothing was changed.`,
-        'Remove that first, with `spoolgc broker remove activation NAME`.',
-      );
-    }
-    const here = yield* countBacklog(tx, id);
-    // An old snapshot misses newer messages.
-    const stored = tx.mayBeRepeatableRead
-      ? Math.max(here, yield* tx.fresh((own) => countBacklog(own, id)))
-      : here;
-    const backlog = stored + inMemory;
-    if (backlog > 0 && !force) {
-      throw new SpoolgcError(
-        'WOULD_DROP_MESSAGES',
-        `Unsubscribing ${quoted(name)} would drop ${counted(backlog, 'undelivered message')}. Nothing was changed.`,
-        'Consume them first, or pass force: true (--force) to drop them.',
-      );
-    }
-    yield* markRemoved(tx, id);
-    return { holderId: id, dropped: backlog };
-  });
+  const { holderId, dropped } = yield* awaited(
+    store.reroute(options, function* (tx) {
+      const { id } = yield* subscriptionNamed(tx, name);
+      // It would otherwise consume any later subscription of that name, and out of sequence.
+      if (yield* findDefinition(tx, 'activation', name)) {
+        throw new SpoolgcError(
+          'SUBSCRIPTION_CONFLICT',
+          `Subscription ${quoted(name)} has an activation. Nothing was changed.`,
+          'Remove that first, with `spoolgc broker remove activation NAME`.',
+        );
+      }
+      const here = yield* countBacklog(tx, id);
+      // An old snapshot misses newer messages.
+      const stored = tx.mayBeRepeatableRead
+        ? Math.max(here, yield* tx.fresh((own) => countBacklog(own, id)))
+        : here;
+      const backlog = stored + inMemory;
+      if (backlog > 0 && !force) {
+        throw new SpoolgcError(
+          'WOULD_DROP_MESSAGES',
+          `Unsubscribing ${quoted(name)} would drop ${counted(backlog, 'undelivered message')}. Nothing was changed.`,
+          'Consume them first, or pass force: true (--force) to drop them.',
+        );
+      }
+      yield* markRemoved(tx, id);
+      return { holderId: id, dropped: backlog };
+    }),
+  );
   // Whatever this leaves, and all of it after a caller's transaction, the next pass releases.
-  if (options.connection === undefined) await releaseRemovedHolder(new Run(store.db), holderId);
+  if (options.connection === undefined) yield* awaited(releaseRemovedHolder(new Run(store.db), holderId));
   return { name, dropped };
-}
+});

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { letOthersRun } from '../core/time.js';
@@ -53,14 +54,13 @@ export class Publisher {
     try {
       // Not through `track`, whose two more promises cost a publish to memory a twentieth of its speed.
       this.calls.enter();
-      const isAssured = drafts.every(({ reliability }) => reliability === 'assured');
-      let route = isAssured ? undefined : (this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts)));
+      let route = this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
       const reading = perform(this.readContents(drafts, route));
       if (reading) {
         await reading;
-        route &&= this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
+        route = this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
       }
-      return await (route ? this.dispatch(drafts, route) : this.commit(topic, drafts));
+      return await this.dispatch(drafts, route);
     } finally {
       for (const { content } of drafts) if (!content.isRead) content.discard();
       this.calls.leave();
@@ -91,9 +91,9 @@ export class Publisher {
   }
 
   /** A short stream is read at once, and is then like any small message. */
-  private *readContents(drafts: readonly Draft[], route: KnownRoute | undefined): Work<undefined> {
+  private *readContents(drafts: readonly Draft[], route: KnownRoute): Work<undefined> {
     for (const draft of drafts) {
-      const isBestEffort = route && levelOf(draft, route) === 'best-effort';
+      const isBestEffort = levelOf(draft, route) === 'best-effort';
       yield* draft.content.buffer(1 + (isBestEffort ? this.buffers.limits.discardable : BYTES_PER_STEP));
     }
     return undefined;
@@ -114,7 +114,7 @@ export class Publisher {
 
   private async dispatch(drafts: Draft[], route: KnownRoute): Promise<PublishResult[]> {
     const placements = place(this.store.id, drafts, route, this.buffers);
-    if (placements.every(({ level }) => level === 'assured')) return this.commit(route.topic, drafts);
+    if (placements.every(({ level }) => level === 'assured')) return this.commit(route, drafts);
     this.calls.refuseIfCutOff();
     const unchecked = placements.filter((placement) => placement.place !== 'committed');
     if (unchecked.length > 0) checkHasSubscribers(route);
@@ -129,7 +129,7 @@ export class Publisher {
     const written = placements.filter(({ level }) => level !== 'best-effort');
     const results = written.some((placement) => placement.place === 'committed')
       ? await this.commit(
-          route.topic,
+          route,
           written.map(({ draft }) => draft),
         )
       : await this.promise(route.topic, written);
@@ -189,15 +189,32 @@ export class Publisher {
     return placements.map(({ draft, recipients }) => resultOf(draft.id, recipients));
   }
 
+  /** Validating can take long, so it is done before any lock is taken. A route that refuses is read anew first. */
+  private async validated(route: KnownRoute, drafts: Draft[], isFresh = false): Promise<Draft[]> {
+    const { type, topicSettings } = route;
+    if (!type) return drafts;
+    try {
+      for (const { content } of drafts) checkBody(content, topicSettings.messageType ?? '', type);
+      return drafts.map((draft) => ({ ...draft, isValidated: true }));
+    } catch (error) {
+      if (isFresh) throw error;
+      const current = await this.routes.read(route.topic);
+      if (isDeepStrictEqual(current.type, type)) throw error;
+      return this.validated(current, drafts, true);
+    }
+  }
+
   /** Returns once the messages are committed. */
-  private async commit(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
+  private async commit(route: KnownRoute, given: Draft[]): Promise<PublishResult[]> {
     refuseIfLent(this.store.db.name);
+    const { topic } = route;
+    const drafts = await this.validated(route, given);
     const bytes = sumOf(drafts, ({ content, properties }) => content.size + properties.length);
     // A claim of an idempotency key may wait for a rival's transaction, which must not hold up a whole group.
     const mayShare = drafts.every(
       ({ content, idempotencyKey }) => content.isRead && idempotencyKey === undefined,
     );
-    const references = drafts.length * (this.routes.last(topic)?.holders.length ?? 1);
+    const references = drafts.length * route.holders.length;
     if (
       mayShare &&
       bytes <= GROUP.bytes &&

@@ -87,12 +87,9 @@ export class Context {
   }
 
   /** Like `write`, for what decides where a publish goes. No store of this process then uses an earlier route. */
-  async reroute<T>(options: WriteOptions, operation: Operation<T>): Promise<T> {
-    try {
-      return await this.write(options, operation);
-    } finally {
-      Context.routingVersion++;
-    }
+  reroute<T>(options: WriteOptions, operation: Operation<T>): Promise<T> {
+    // Not async, so that a failure on a better-sqlite3 database is thrown.
+    return Promise.resolve(this.write(options, operation)).finally(() => Context.routingVersion++);
   }
 
   /** Starts a service that `close` will stop. */

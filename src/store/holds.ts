@@ -7,7 +7,7 @@ import type { WriteOptions } from '../db/connection.js';
 import { awaited, type Work } from '../db/work.js';
 import { readClock } from './clock.js';
 import type { Context } from './context.js';
-import { checkHolderName, ensureHolder, holdersNamed } from './holders.js';
+import { checkHolderName, ensureHolder, holdersNamed, SET_ASIDE } from './holders.js';
 import { readActiveLog } from './logs.js';
 import { lockReferences } from './reference-locks.js';
 import { addReferences, releaseReferences, setExpiry } from './references.js';
@@ -89,7 +89,7 @@ export const release = atOnce(function* (
   options: WriteOptions,
 ): Work<boolean> {
   const id = parseId(messageId);
-  const name = checkHolderName(holder, "The hold's name");
+  const name = holder === SET_ASIDE ? holder : checkHolderName(holder, "The hold's name");
   const outcome = yield* awaited(
     store.write(checkFields(options, 'The options', ['connection']), function* (tx) {
       const named = yield* holdersNamed(tx, name);

@@ -225,9 +225,11 @@ test(
     const warehouse = await withServices({ create: () => mysql.create(server.address) }, ['warehouse']);
     const proxy = await startProxy(warehouse.db.address);
     onTestFinished(() => proxy.close());
-    await expect(
-      shop.broker.route('warehouse', proxy.address.replace('root@', 'root:secret@')),
-    ).rejects.toThrow(/must not hold a password/);
+    for (const address of [
+      proxy.address.replace('root@', 'root:secret@'),
+      `"jdbc:${proxy.address}?password=secret"`,
+    ])
+      await expect(shop.broker.route('warehouse', address)).rejects.toThrow(/must not hold a password/);
     await shop.broker.route('warehouse', proxy.address);
     await warehouse.broker.route('shop', shop.db.address);
 

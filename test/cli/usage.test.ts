@@ -65,6 +65,8 @@ test('bad input gets one line with the cause and the next step, and changes noth
     [['publish', 't', file, 'missing'], 1, /"missing" cannot be read: no such file.* Check the path/],
     [['publish', 't', file, ...many], 1, /properties.* the limit is 131,072\. \w+/i],
     [['publish', 't', '--properties', '{"id": 9007199254740993}'], 2, /"id" that is too large.* as a string/],
+    [['publish', 't', '--properties', '{"n": 1, "n": 2}'], 2, /--properties names "n" twice/],
+    [['subscribe', 'b', '--topic', 't', '--filter', '{"n": 1e-400}'], 2, /--filter .* too many digits/],
     [['subscribe', 'n'.repeat(256), '--topic', 't'], 1, /256 bytes, and the limit is 255\. Use a shorter/],
     [['unsubscribe', 'a'], 1, /would drop 1 undelivered message.*--force/],
     [['hold', '1234', 'audit'], 2, /"1234" is not a message id\. Use the id/],
@@ -85,6 +87,11 @@ test('a wrong password, server or address is explained without the password', as
     [['init', '--store', `mysql://u:${PASSWORD}#@${nowhere}`], 1, /not a valid URL.* percent-encode/],
     [['init', '--store', `mysq://u:${PASSWORD}@${nowhere}`], 1, /does not start with mysql:.* Use mysql:/],
     [['report', `mysq://u:${PASSWORD}@${nowhere}`], 2, /Unknown argument: mysq:\/\/u:\*\*\*@/],
+    [
+      ['report', `jdbc:mysql://127.0.0.1/d?password=${PASSWORD}`],
+      2,
+      /Unknown argument: jdbc:.*password=\*\*\*/,
+    ],
     [['report', `-p${PASSWORD}`], 2, /Unknown option: -p\./],
   ];
   await Promise.all(

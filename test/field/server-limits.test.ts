@@ -2,6 +2,8 @@ import { expect, onTestFinished, test } from 'vitest';
 import * as column from '../../src/db/columns.js';
 import { sql } from '../../src/db/sql.js';
 import { openStore } from '../../src/index.js';
+import { startDaemonIn } from '../broker/support.js';
+import { expectRefusal } from '../cli/support.js';
 import { makeGarbage } from '../support/garbage.js';
 import { changeAddress } from '../support/mysql-address.js';
 import { digest, noise } from '../support/samples.js';
@@ -48,6 +50,21 @@ test("where nothing may be prepared, large messages are stored, also in a caller
   const deliveries = await (await db.open()).receive('a', { max: 9 });
   const received = await Promise.all(deliveries.map((delivery) => delivery.bytes()));
   expect(received.map(digest)).toEqual([...bodies, ...bodies].map(digest));
+});
+
+test("an activation calls its procedure where nothing may be prepared, under the store's own idle timeout", async () => {
+  const { store, db } = await newStore(['a']);
+  await setGlobals(db, { max_prepared_stmt_count: 0, idle_write_transaction_timeout: 600 });
+  await db.query('CREATE TABLE effects (note TEXT, n INT, timeout INT)');
+  await db.query(
+    'CREATE PROCEDURE note_it(note TEXT, INOUT n INT) INSERT INTO effects VALUES (note, n, @@idle_write_transaction_timeout)',
+  );
+  await store.broker.enable();
+  await store.broker.activate('note_it');
+  const note = `it's a \\ and a ?`;
+  await db.query("CALL spoolgc_call('note_it', ?)", [JSON.stringify({ note, n: 7 })]);
+  startDaemonIn(store);
+  await expect.poll(() => db.query('SELECT * FROM effects')).toEqual([{ note, n: 7, timeout: 0 }]);
 });
 
 test('a prepared statement that fails is closed', async () => {
@@ -104,7 +121,7 @@ test("a transaction that fails with Group Replication's conflict error is run ag
 });
 
 test('a server that shows no replica status is refused before anything is deleted', async () => {
-  const { store, db } = await newStore(['a']);
+  const { store, db, cli } = await newStore(['a']);
   await makeGarbage(store, 3);
   await expect(
     store.purge({ replicas: [changeAddress(db.address, { pathname: '' })] }),
@@ -112,5 +129,6 @@ test('a server that shows no replica status is refused before anything is delete
     code: 'UNSUPPORTED_SERVER',
     hint: expect.stringContaining("Aurora's readers"),
   });
+  expectRefusal(await cli(['daemon', '--replica', db.address]), 1, /shows no replica status/);
   expect(await db.count('spool')).toBe(3);
 });

@@ -110,7 +110,7 @@ export const lateAck = command('lateAck', { choice, via }, async (model, real, a
   );
   if (!late) return;
   await write(real, args.via, async (options) => {
-    const acknowledging = real.store.ack(late.delivery, options);
+    const acknowledging = (async () => real.store.ack(late.delivery, options))();
     // A caller's writes must not commit if another consumer may have handled the message.
     const { acknowledged, mayBeAcknowledged } = late.delivery.lease;
     const isDoubtful = late.nacked && !acknowledged && (options.connection || !mayBeAcknowledged);

@@ -31,7 +31,7 @@ export const hold = command(
     const { stored, holders } = model.message(id);
     const existing = holders.get(name);
     const lasted = await write(real, args.via, async (options) => {
-      const holding = real.store.hold(id, name, { for: duration, ...options });
+      const holding = (async () => real.store.hold(id, name, { for: duration, ...options }))();
       if (stored) expect(await holding).toBe(!existing);
       else await expectCode(holding, 'MESSAGE_GONE');
     });
@@ -68,6 +68,7 @@ export const subscribe = command(
   },
   async (model, real, { name, topic, filter, highThreshold, from, via }) => {
     const before = model.subscriptions.get(name);
+    if (!before && !model.topics[topic].retention) from = 'now';
     const retained = !before && from === 'retained' ? model.referencesOf(retentionOf(topic)) : [];
     const replayed = retained.filter(
       ({ id }) => !filter || FILTERS[filter].passes(model.message(id).properties),

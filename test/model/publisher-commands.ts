@@ -105,7 +105,7 @@ async function publishContents(model: Model, real: Real, { topic, via, contents 
   const refusal = refusalOf(model, topic, routed);
   if (refusal) {
     return expectNoChange(real, () =>
-      write(real, via, (options) => expectCode(call(messages, options), refusal)),
+      write(real, via, (options) => expectCode((async () => call(messages, options))(), refusal)),
     );
   }
 

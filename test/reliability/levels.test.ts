@@ -220,9 +220,9 @@ describe.each(engines)('$name', (engine) => {
   test("in a caller's transaction a topic's level is raised, and a message's is refused", async () => {
     const { store, db, stored } = await storeAt(engine, 'best-effort');
     const { connection, commit } = await db.begin();
-    await expect(store.publish('t', { reliability: 'express' }, { connection })).rejects.toMatchObject(
-      refused(/transaction/),
-    );
+    await expect(async () =>
+      store.publish('t', { reliability: 'express' }, { connection }),
+    ).rejects.toMatchObject(refused(/transaction/));
     expect(await store.publish('t', {}, { connection })).toMatchObject({ stored: true });
     await commit();
     expect(await stored()).toBe(1);

@@ -84,5 +84,7 @@ const ROLES = {
 
 let store;
 while (!store)
-  store = await openStore(address, { connections: 4 }).catch((error) => sleep(100, noteFailure(error)));
+  store = await openStore(address, address.startsWith('mysql:') ? { connections: 4 } : {}).catch((error) =>
+    sleep(100, noteFailure(error)),
+  );
 await ROLES[role](store);

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { checkReplicas } from '../../collector/brakes.js';
 import { readSecretFile } from '../../core/secret-file.js';
 import { parseEndpoint } from '../../daemon/http/access.js';
 import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';
@@ -41,6 +42,7 @@ export const daemon = command({
     const interruption = invocation.interruption();
     const logger = createLogger(args['log-level'] ?? 'info', invocation.wantsJson);
     const store = await invocation.store();
+    await checkReplicas(store.context.db, pacing);
     logger.info(
       {
         store: store.name,
