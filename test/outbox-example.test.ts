@@ -3,7 +3,8 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
-import { mysql } from './support/engines.js';
+import { connect } from '../examples/outbox/database.mjs';
+import { freshStore, mysql, sqlite } from './support/engines.js';
 import { tempDir } from './support/temp-dir.js';
 
 const path = (name) => fileURLToPath(new URL(`../examples/outbox/${name}`, import.meta.url));
@@ -26,6 +27,14 @@ test('the outbox example runs on a temporary SQLite file, and removes it', async
   const temp = tempDir();
   await expectEndingOfReadme([], temp);
   expect(readdirSync(temp)).toEqual([]);
+});
+
+test("the outbox example's own SQLite connection syncs each commit", async () => {
+  const { db } = await freshStore(sqlite);
+  const own = await connect(db.address);
+  await own.query('SELECT 1 FROM spoolgc_store');
+  expect(await own.query('PRAGMA synchronous')).toEqual([{ synchronous: 2 }]);
+  own.close();
 });
 
 test('the outbox example runs on MySQL', async () => {

@@ -8,7 +8,7 @@ import { text } from 'node:stream/consumers';
 import Sqlite from 'better-sqlite3';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { openStore } from '../src/index.js';
-import { bodiesFor, storeWithCli, succeeded } from './cli/support.js';
+import { bodiesFor, expectRefusal, storeWithCli, succeeded } from './cli/support.js';
 import { sqlite } from './support/engines.js';
 import { startListeningDaemon } from './support/http.js';
 import { secondCopyOfSqlite } from './support/second-copy.js';
@@ -186,6 +186,17 @@ describe('a file that goes while the store is open', () => {
     rmSync(`${db.address}-shm`);
     expect(succeeded(await cli(['receive', 'a', '--max', '9'])).stdout).toContain('only in the WAL');
   });
+});
+
+test("publish refuses the store's own files, whose closing would drop its locks", async () => {
+  const { db, cli } = await storeWithCli();
+  for (const file of [db.address, `${db.address}-shm`])
+    expectRefusal(
+      await cli(['publish', 't', 'package.json', file], { cwd: '.' }),
+      2,
+      /a file of the store itself/,
+    );
+  expect(await db.count('spool')).toBe(0);
 });
 
 test("a handler's write through another path to its file is refused, not left to wait for the handler", async () => {

@@ -71,6 +71,32 @@ describe.each(engines)('$name', (engine) => {
     ).rejects.toMatchObject(A_COPY);
   });
 
+  test("an express message reaches the store's worker by any address, and never its copy's", async () => {
+    const { store, db, copy } = await storeAndCopy(engine);
+    const handled = { same: [], copy: [] };
+    copy.work('a', async (delivery) => handled.copy.push(await delivery.text()));
+    await expect.poll(() => handled.copy).toEqual(['in both']);
+    expect(
+      await store.publish('t', { body: 'written', reliability: 'reliable-nonpersistent' }),
+    ).toMatchObject({ stored: true });
+
+    const same = await openByAnotherAddress(engine, db);
+    same.work('a', async (delivery) => handled.same.push(await delivery.text()));
+    await expect.poll(() => handled.same).toEqual(['in both', 'written']);
+    expect(await store.publish('t', { body: 'express', reliability: 'express' })).toMatchObject({
+      stored: false,
+    });
+    await expect.poll(() => handled).toEqual({ same: ['in both', 'written', 'express'], copy: ['in both'] });
+  });
+
+  test('a delivery is settled by any address of its store, and not on a copy', async () => {
+    const { store, db, copy } = await storeAndCopy(engine);
+    const [delivery] = await store.receive('a');
+    for (const call of ['ack', 'nack', 'renew'])
+      await expect(copy[call](delivery)).rejects.toThrow(/one that receive returned from this store/);
+    expect(await (await openByAnotherAddress(engine, db)).ack(delivery)).toEqual({ acknowledged: 1 });
+  });
+
   test("a publish wakes the store's workers, and not its copy's", async () => {
     const { store, db, copy } = await storeAndCopy(engine);
     const same = await openByAnotherAddress(engine, db);

@@ -26,6 +26,8 @@ async function beginWhenFree(connection) {
 
 export async function connect(address) {
   const connection = isMysql(address) ? await createConnection(address) : new Sqlite(address, { timeout: 0 });
+  // In WAL mode better-sqlite3 does not sync a commit, so a power cut could undo an order and its event.
+  if (!isMysql(address)) connection.pragma('synchronous = FULL');
   return {
     query: (text, values) => query(connection, text, values),
     async transaction(work) {

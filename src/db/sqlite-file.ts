@@ -26,6 +26,13 @@ export function inodeAt(path: string): string | undefined {
   }
 }
 
+/** Whether `path` leads to the store's file, or to its -wal or -shm file. */
+export function isFileOfStore(path: string, store: string): boolean {
+  const found = inodeAt(path);
+  if (found === undefined || inodeAt(store) === undefined) return false;
+  return ['', '-wal', '-shm'].some((ending) => inodeAt(realpathSync(store) + ending) === found);
+}
+
 /** The inode behind each descriptor of the process. Windows lists none, but its locks do not have the fault. */
 function openInodes(): string[] {
   const behind = (descriptor: string) => {

@@ -114,7 +114,7 @@ export const acknowledge = atOnce(function* (
   options: WriteOptions,
 ): Work<{ acknowledged: number }> {
   const isOwn = checkFields(options, 'The options', ['connection']).connection === undefined;
-  const { leases, inMemory } = leasesOf(deliveries, store.id, options);
+  const { leases, inMemory } = leasesOf(deliveries, store.key, options);
   const ended = inMemory.filter((lease) => lease.end({ kind: 'done' })).length;
   if (leases.length === 0) return { acknowledged: ended };
   if (isOwn && (yield* awaited(acknowledgeAtOnce(store, leases))))

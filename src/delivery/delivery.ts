@@ -8,7 +8,7 @@ import type { Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
 
 export interface Lease {
-  readonly storeId: Id;
+  readonly storeKey: Id;
   readonly messageId: Id;
   readonly holderId: number;
   /** As it was leased. While the token stands only its end can change, and a deadline left so goes when it is due. */
@@ -40,7 +40,7 @@ export interface Failure {
 
 /** Of a message in memory. It needs no renewal, since nobody else can take the message. */
 export interface MemoryLease {
-  readonly storeId: Id;
+  readonly storeKey: Id;
   readonly settings: SubscriptionSettings;
   /** False if the attempt had ended before. */
   end(ending: Ending): boolean;
@@ -80,13 +80,13 @@ export class Delivery extends Message {
 
 export function leasesOf(
   deliveries: Delivery | Iterable<Delivery>,
-  storeId: Id,
+  storeKey: Id,
   { connection }: WriteOptions,
 ): { leases: Lease[]; inMemory: MemoryLease[] } {
   const isMany = Symbol.iterator in Object(deliveries) && typeof deliveries === 'object';
   const given: unknown[] = isMany ? [...(deliveries as Iterable<unknown>)] : [deliveries];
   const all = [...new Set(given)].map((delivery) => {
-    if (delivery instanceof Delivery && (delivery.inMemory ?? delivery.lease).storeId === storeId)
+    if (delivery instanceof Delivery && (delivery.inMemory ?? delivery.lease).storeKey === storeKey)
       return delivery;
     throw invalid('A delivery', delivery, 'one that receive returned from this store');
   });

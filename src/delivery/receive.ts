@@ -165,7 +165,7 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
   more ||= taken.length < wanted;
 
   const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
-  const [storeId, token, until] = [store.id, newNonce(), now + duration];
+  const [storeKey, token, until] = [store.key, newNonce(), now + duration];
   const ids = messageIds(taken);
   yield* updateReferences(
     tx,
@@ -186,7 +186,7 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
     const messageId = reference.message_id;
     const found = messages.get(messageId);
     const lease = {
-      storeId,
+      storeKey,
       messageId,
       holderId,
       reference,

@@ -91,7 +91,7 @@ export const nack = atOnce(function* (
     'connection',
   ]);
   const delay = optional(options.delay, 'delay', (value, what) => parseDuration(value, what, 0));
-  const { leases, inMemory } = leasesOf(deliveries, store.id, options);
+  const { leases, inMemory } = leasesOf(deliveries, store.key, options);
   const ending = failureOf(error, delay);
   for (const lease of inMemory) lease.end(ending);
   if (leases.length === 0) return;
@@ -132,7 +132,7 @@ export const renew = atOnce(function* (
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
 ): Work<void> {
-  const { leases } = leasesOf(deliveries, store.id, checkFields(options, 'The options', ['connection']));
+  const { leases } = leasesOf(deliveries, store.key, checkFields(options, 'The options', ['connection']));
   const lost = yield* restartLeases(store, leases, options);
   if (lost.length > 0) throw leaseLost(lost, 'Any others were renewed.');
 });

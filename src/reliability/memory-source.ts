@@ -74,7 +74,7 @@ export class MemorySource implements Source {
     private readonly subscription: string,
     private readonly stored: Source,
   ) {
-    this.queue = MemoryQueue.join(store.id, subscription, this.onDue);
+    this.queue = MemoryQueue.join(store.key, subscription, this.onDue);
   }
 
   async exchange(ended: ReadonlyMap<Delivery, Ending>, wanted: number): Promise<Exchanged> {
@@ -152,7 +152,7 @@ export class MemorySource implements Source {
   private deliver(claim: Claim): Delivery {
     const end = (ending: Ending) => this.end(delivery, ending);
     const delivery: Delivery = new Delivery(claim.message, this.subscription, ++claim.attempts, {
-      storeId: this.store.id,
+      storeKey: this.store.key,
       settings: claim.recipient.settings,
       end,
     });

@@ -34,8 +34,8 @@ function needOfDatabase(draft: Draft, recipients: readonly Recipient[]): string 
 }
 
 /** Undefined unless a worker of this process can take the recipient's messages from memory. */
-export function queueOf(storeId: Id, { name, paused, in_sequence }: Recipient): MemoryQueue | undefined {
-  return paused || in_sequence ? undefined : MemoryQueue.find(storeId, name);
+export function queueOf(storeKey: Id, { name, paused, in_sequence }: Recipient): MemoryQueue | undefined {
+  return paused || in_sequence ? undefined : MemoryQueue.find(storeKey, name);
 }
 
 function checkBestEffort(
@@ -67,7 +67,7 @@ function needsAnswer(draft: Draft, recipients: readonly Recipient[], route: Rout
 }
 
 export function place(
-  storeId: Id,
+  storeKey: Id,
   drafts: readonly Draft[],
   route: KnownRoute,
   buffers: Buffers,
@@ -90,7 +90,7 @@ export function place(
       weight <= room &&
       draft.content.isRead &&
       needOfDatabase(draft, recipients) === undefined &&
-      recipients.every((recipient) => queueOf(storeId, recipient));
+      recipients.every((recipient) => queueOf(storeKey, recipient));
     if (fitsMemory) {
       room -= weight;
       return placed('memory');

@@ -77,7 +77,7 @@ export class Publisher {
    * Returns how many deliveries are left with running handlers. Those follow if they fail.
    */
   async writeOut(subscription: string): Promise<number> {
-    const queue = MemoryQueue.find(this.store.id, subscription);
+    const queue = MemoryQueue.find(this.store.key, subscription);
     for (const claim of queue?.takeAll() ?? []) spill(this.store, this.writer, claim);
     for (const claim of queue?.running ?? []) claim.mustSpill = true;
     await this.writer.catchUp();
@@ -113,7 +113,7 @@ export class Publisher {
   }
 
   private async dispatch(drafts: Draft[], route: KnownRoute): Promise<PublishResult[]> {
-    const placements = place(this.store.id, drafts, route, this.buffers);
+    const placements = place(this.store.key, drafts, route, this.buffers);
     if (placements.every(({ level }) => level === 'assured')) return this.commit(route, drafts);
     this.calls.refuseIfCutOff();
     const unchecked = placements.filter((placement) => placement.place !== 'committed');
@@ -143,7 +143,7 @@ export class Publisher {
   }
 
   private keep({ draft, level, recipients, weight }: Placement, route: KnownRoute): PublishResult {
-    const reached = recipients.filter((recipient) => queueOf(this.store.id, recipient));
+    const reached = recipients.filter((recipient) => queueOf(this.store.key, recipient));
     const result = { ...resultOf(draft.id, reached), stored: false };
     const isDiscardable = level === 'best-effort';
     if (recipients.length === 0) this.writer.countUnwanted(draft.content.size);
@@ -155,7 +155,7 @@ export class Publisher {
         { row, parts: draft.content.copy(), weight, isDiscardable, ttl, admittedAt },
         reached,
       );
-      for (const claim of message.claims) queueOf(this.store.id, claim.recipient)?.add(claim);
+      for (const claim of message.claims) queueOf(this.store.key, claim.recipient)?.add(claim);
     }
     if (!isDiscardable) return result;
     this.buffers.counts.discarded += recipients.length - reached.length;

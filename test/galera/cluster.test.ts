@@ -61,6 +61,19 @@ test('what commits on one node is there at once on the next', async () => {
   expect(await leftoverRows(db)).toEqual({});
 });
 
+test("every node has the same store, for a caller's connection and for a delivery", async () => {
+  const { open, addresses } = await onEveryNode();
+  const [one, two] = [await open(), await open()];
+  await one.subscribe('s', { topic: 't' });
+  const connection = await createConnection(addresses[2]);
+  onTestFinished(() => connection.end());
+  await connection.query('SET SESSION wsrep_sync_wait = 1');
+  await connection.beginTransaction();
+  await one.publish('t', { body: 'x' }, { connection });
+  await connection.commit();
+  expect(await two.ack(await one.receive('s'))).toEqual({ acknowledged: 1 });
+});
+
 test('workers on every node handle each key in order, and each message once', async () => {
   const { open } = await onEveryNode();
   const stores = [await open(), await open(), await open()];

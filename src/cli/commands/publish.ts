@@ -4,6 +4,7 @@ import { chunked, takeWithin } from '../../core/collections.js';
 import { quoted, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { counted } from '../../core/units.js';
+import { isFileOfStore } from '../../db/sqlite-file.js';
 import type { NewMessage, PublishResult, Store } from '../../index.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
@@ -71,6 +72,12 @@ async function refuseTooLarge(store: Store, inputs: Input[]): Promise<void> {
   }
 }
 
+/** Reading one of these would drop the process's locks on the store. */
+function refuseOwnFiles(store: Store, files: string[]): void {
+  const own = files.find((file) => file !== STDIN && isFileOfStore(file, store.name));
+  if (own !== undefined) throw usageError(`${quoted(own)} is a file of the store itself.`);
+}
+
 function idLine({ id, stored, duplicate }: PublishResult): string {
   return stored
     ? id
@@ -130,6 +137,7 @@ export const publish = command({
     const inputs: Input[] = [];
     for (const file of files) inputs.push({ file, size: await inspectInput(file) });
     const store = await invocation.store();
+    refuseOwnFiles(store, files);
     await refuseBestEffort(store, args.topic, args.reliability);
     if (!args.lines) await refuseTooLarge(store, inputs);
     if (files.includes(STDIN) && process.stdin.isTTY) note('Type the message, and end it with Ctrl-D.');
