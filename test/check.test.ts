@@ -19,7 +19,7 @@ const DAMAGE = {
   ],
   'orphan-reference': ({ live }) => [
     `DELETE FROM spoolgc_spool WHERE id = ${live}`,
-    `DELETE FROM spoolgc_parts WHERE message_id = ${live} AND fragment_no = 1`,
+    `DELETE FROM spoolgc_parts WHERE message_id = ${live}`,
   ],
   'missing-row': ({ live }) => [`DELETE FROM spoolgc_spool WHERE id = ${live}`],
   'orphan-total': () => [`INSERT INTO spoolgc_refcount_totals VALUES (${STRANGER}, 2, 1)`],
@@ -112,6 +112,21 @@ describe.each(engines)('$name', (engine) => {
     expect(succeeded(await cli('check', '--repair')).stdout).toMatch(/^Found damage, and repaired it/);
     expect(await store.purge()).toMatchObject({ messages: 101 });
     expect(succeeded(await cli('check')).stdout).toBe('No damage found in 0 messages.\n');
+  });
+
+  test('a repair keeps what is left of a needed message that has lost its row and a fragment', async () => {
+    const { store, db, id } = await healthyStore();
+    await db.query(`DELETE FROM spoolgc_spool WHERE id = ${hex(id)}`);
+    await db.query('DELETE FROM spoolgc_parts WHERE fragment_no = 1');
+    expect((await store.check({ repair: true })).findings).toContainEqual(
+      expect.objectContaining({ kind: 'missing-part', ids: [id], repaired: false }),
+    );
+    await store.purge();
+    expect(await db.count('parts')).toBe(3);
+
+    for (const name of ['a', 'b']) await store.drop(name, { all: true, force: true });
+    await store.check({ repair: true });
+    await expectToDrain(store, db);
   });
 
   test('a repair keeps the bytes and the deliveries of a message that has lost only its row', async () => {

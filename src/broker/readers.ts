@@ -58,21 +58,16 @@ function slotGate(activation: string, maxReaders: number): Gate {
   };
 }
 
-const preparedConnections = new WeakSet<MysqlConnection>();
-
 /** Returns the activation as it is now, unless it has been removed: a change may have dropped the wrapper that it had. */
 async function lockSlot(
   connection: MysqlConnection,
   activation: string,
   { lease }: Delivery,
 ): Promise<Definitions['activation'] | undefined> {
-  if (!preparedConnections.has(connection)) {
-    // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
-    await connection.query(
-      `SET SESSION ${END_WHEN_IDLE}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
-    );
-    preparedConnections.add(connection);
-  }
+  // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
+  await connection.query(
+    `SET SESSION ${END_WHEN_IDLE}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
+  );
   const query = async (statement: Parameters<typeof mysqlText>[0]) =>
     (await connection.query(mysqlText(statement)))[0] as { slot: number; definition?: unknown }[];
   const isOurs = sql`activation = ${activation} AND message_id = ${idBytes(lease.messageId)} AND lease_token = ${lease.token}`;
@@ -109,5 +104,8 @@ export function startReaders(store: Context, name: string, activation: Definitio
     pollInterval: 250,
     stopTimeout: 4 * SECOND,
   };
-  return work(store, name, handler, options, { gate: slotGate(name, activation.maxReaders) });
+  return work(store, name, handler, options, {
+    gate: slotGate(name, activation.maxReaders),
+    needsCleanSession: true,
+  });
 }

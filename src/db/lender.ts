@@ -18,6 +18,8 @@ export interface Loan {
   use(connection: Connection): Promise<unknown>;
   finish(connection: Connection): Promise<unknown>;
   readonly abandon: AbortSignal;
+  /** On MySQL: nothing that an earlier loan left in the session, such as a variable or a temporary table, is there. */
+  readonly needsCleanSession?: boolean | undefined;
 }
 
 /** It vanishes with the transaction, even if the borrower then begins another. */

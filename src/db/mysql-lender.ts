@@ -34,7 +34,7 @@ export class MysqlLender implements Lender {
     this.idle.delete(connection);
     const session = new MysqlSession(connection, this.address.name);
     try {
-      await unlessAborted(this.begin(connection, session, !used), loan.abandon);
+      await unlessAborted(this.begin(connection, session, !used, loan), loan.abandon);
       await unlessAborted(loan.use(connection), loan.abandon);
       await unlessAborted(
         checkStillLent((statement) => session.run(statement)),
@@ -77,12 +77,19 @@ export class MysqlLender implements Lender {
     return connection;
   }
 
-  private async begin(connection: Connection, session: MysqlSession, isNew: boolean): Promise<void> {
-    if (isNew) {
-      await connection.connect().catch((error: unknown) => {
+  private async begin(
+    connection: Connection,
+    session: MysqlSession,
+    isNew: boolean,
+    loan: Loan,
+  ): Promise<void> {
+    if (isNew || loan.needsCleanSession) {
+      await (isNew ? connection.connect() : connection.reset()).catch((error: unknown) => {
         session.broken = true;
         throw databaseFailure(error, this.address.name);
       });
+      // A reset takes MySQL back to the server's character set.
+      if (!isNew) await session.run(sql`SET NAMES utf8mb4`);
       // Under an older snapshot, a renewed lease could make the acknowledgement fail.
       await session.run(sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED`);
       // What a handler writes after it has swallowed a deadlock must not commit by itself.

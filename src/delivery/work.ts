@@ -37,6 +37,8 @@ export type TransactionalHandler<C extends Connection = Connection> = (
 
 interface Extras {
   readonly gate?: Gate;
+  /** For a transactional worker: each handler gets a session as good as new. */
+  readonly needsCleanSession?: boolean;
   /** Adds to what the database has. Not for a transactional worker. */
   readonly extend?: (stored: Source) => Source;
 }
@@ -58,7 +60,12 @@ function plainAttempts(handler: Handler, concurrency: number): Attempts {
   };
 }
 
-function transactionalAttempts(store: Context, handler: TransactionalHandler, concurrency: number): Attempts {
+function transactionalAttempts(
+  store: Context,
+  handler: TransactionalHandler,
+  concurrency: number,
+  needsCleanSession: boolean,
+): Attempts {
   const lender = store.db.lender(concurrency);
   // On SQLite the handler has the only write lock, so nobody else can run, renew or take anything.
   const isAlone = store.db.engine === 'sqlite';
@@ -68,6 +75,7 @@ function transactionalAttempts(store: Context, handler: TransactionalHandler, co
     async attempt(delivery, cancellation, begun) {
       await lender.lend({
         abandon: cancellation.signal,
+        needsCleanSession,
         async use(connection) {
           cancellation.signal.throwIfAborted();
           begun();
@@ -86,7 +94,7 @@ export function work(
   name: string,
   handler: Handler | TransactionalHandler,
   options: WorkOptions,
-  { gate, extend }: Extras = {},
+  { gate, extend, needsCleanSession = false }: Extras = {},
 ): Worker {
   const subscription = checkName(name, "The subscription's name");
   if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
@@ -108,7 +116,7 @@ export function work(
 
   return store.adopt(() => {
     const attempts = isTransactional
-      ? transactionalAttempts(store, handler, concurrency)
+      ? transactionalAttempts(store, handler, concurrency, needsCleanSession)
       : plainAttempts(handler as Handler, concurrency);
     const cleanUp = () =>
       attempts.cleanUp().finally(() => {

@@ -53,7 +53,12 @@ function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
         LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,
   );
   const [first] = rows;
-  if (!first) throw new SpoolgcError('NOT_A_STORE', 'The table spoolgc_store is empty.', 'Restore its row.');
+  if (!first)
+    throw new SpoolgcError(
+      'NOT_A_STORE',
+      'The table spoolgc_store is empty.',
+      'Put its row back with `spoolgc init`, and open the store again.',
+    );
   return {
     topic,
     now: first.now,

@@ -27,7 +27,7 @@ function* readStoredId(tx: Transaction): Work<Id> {
     throw new SpoolgcError(
       'NOT_A_STORE',
       `The table spoolgc_store in ${tx.db.name} is empty.`,
-      'Restore its row.',
+      'Put its row back with `spoolgc init`, or open the store with `migrate: true`.',
     );
   if (store.copy && !('checksums' in store.copy)) {
     throw new SpoolgcError(

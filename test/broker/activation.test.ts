@@ -208,6 +208,19 @@ describe('mysql', () => {
       ]);
   });
 
+  test('a call finds no variable and no temporary table of the call before', async () => {
+    const { store, db, effects } = await brokerStore(mysql);
+    await db.query(`CREATE PROCEDURE untidy(n INT, note TEXT CHARACTER SET utf8mb4) BEGIN
+                      CREATE TEMPORARY TABLE IF NOT EXISTS scratch (m INT);
+                      INSERT INTO scratch VALUES (n);
+                      INSERT INTO effects (n) SELECT SUM(m) + COALESCE(@last, 0) + CHAR_LENGTH(note) FROM scratch;
+                      SET @last = 1000; END`);
+    await store.broker.activate('untidy');
+    for (const n of [10, 20, 30]) await store.publish('call:untidy', { body: JSON.stringify([n, '😀']) });
+    startDaemonIn(store);
+    await expect.poll(effects).toEqual([11, 21, 31]);
+  });
+
   test('an INOUT parameter gets its own argument, never what the call before left in it', async () => {
     const { store, db, queueCalls, effects } = await brokerStore(mysql);
     await db.query(

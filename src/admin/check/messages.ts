@@ -142,15 +142,15 @@ export function* examineMessages(
     const row = counted.has(id) && !messages.has(id) && (yield* rebuildRow(tx, id, found));
     if (row) rebuilt.set(id, row);
   }
-  const isLost = (id: Id) => !messages.has(id) && !rebuilt.has(id);
+  const isRowless = (id: Id) => !messages.has(id) && !rebuilt.has(id);
+  // So may what is left of a message that has lost its row and some of its bytes. Only its holders can give that up.
+  const remnants = new Set([...parts.keys()].filter((id) => isRowless(id) && counted.has(id)));
+  const isLost = (id: Id) => isRowless(id) && !remnants.has(id);
   const referencedOnly = [...counted.keys()].filter(isLost);
   const partsOnly = [...parts.keys()].filter(isLost);
   const damage = [
     ...compareCounts(counts, messages, counted),
-    damageTo(
-      'missing-part',
-      incomplete.map(({ id }) => id),
-    ),
+    damageTo('missing-part', [...incomplete.map(({ id }) => id), ...remnants]),
     damageTo('missing-row', [...rebuilt.keys()], function* (own) {
       yield* insertSpoolRows(own, [...rebuilt.values()]);
       // The last release may have come and gone since the snapshot.
