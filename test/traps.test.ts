@@ -469,19 +469,24 @@ describe('on a server of its own', () => {
     },
   );
 
-  test('innodb_snapshot_isolation makes a write to a newer row ask for a retry, which succeeds', async () => {
+  test("under innodb_snapshot_isolation a renewed lease can be acknowledged, and the caller's own rows keep the check", async () => {
     const db = await databaseWith({ innodb_snapshot_isolation: 1 });
     const store = await db.open();
+    await db.query('CREATE TABLE stock (id INT PRIMARY KEY, n INT) SELECT 1 AS id, 0 AS n');
     await store.subscribe('a', { topic: 't' });
-    await store.publish('t', {});
-    const { connection, rollback, commit } = await beginWithSnapshot(db);
-    const deliveries = await store.receive('a');
-    await expect(store.ack(deliveries, { connection })).rejects.toMatchObject({ code: 'RETRY_TRANSACTION' });
-    await rollback();
-    await connection.beginTransaction();
-    expect(await store.ack(deliveries, { connection })).toEqual({ acknowledged: 1 });
+    await store.publishMany('t', bodies(2));
+    const [first, second] = await store.receive('a', { max: 2 });
+
+    const { connection, commit } = await beginWithSnapshot(db);
+    await store.renew(first);
+    expect(await store.ack(first, { connection })).toEqual({ acknowledged: 1 });
     await commit();
     expect(await store.purge()).toMatchObject({ messages: 1 });
+
+    const caller = await beginWithSnapshot(db);
+    await db.query('UPDATE stock SET n = 1');
+    await store.ack(second, { connection: caller.connection });
+    await expect(caller.query('UPDATE stock SET n = 2')).rejects.toMatchObject({ errno: 1020 });
   });
 
   test("innodb_rollback_on_timeout does not let a locked delivery undo the caller's transaction", async () => {

@@ -7,8 +7,9 @@ import type { Database, Link, Operation } from './database.js';
 import { databaseFailure } from './failures.js';
 import type { StoreIdentity } from './identity.js';
 import { countRollbacks, sendBorrowed, SET_MARK, SET_SAVEPOINT, transactionEnded } from './mysql-borrowed.js';
+import { MysqlDatabase } from './mysql.js';
 import { mysqlPacket, mysqlText } from './mysql-link.js';
-import { raw, sql, withPlaceholders, type Engine } from './sql.js';
+import { raw, sql, withPlaceholders, type Engine, type Sql } from './sql.js';
 import { SqliteDatabase } from './sqlite.js';
 import { sqliteLink } from './sqlite-link.js';
 import { Transaction } from './transaction.js';
@@ -125,6 +126,17 @@ function* enter(tx: Transaction): Work<void> {
   throw outsideTransaction();
 }
 
+/**
+ * Under innodb_snapshot_isolation a row that is newer than the caller's snapshot cannot be locked, and a renewal
+ * makes a delivery's row so. The store's statements go by the newest version of a row, and need no such check.
+ */
+function onNewestRows(db: Database, link: Link): Link {
+  if (!(db instanceof MysqlDatabase && db.server.hasSnapshotIsolation)) return link;
+  const lifted = (statement: Sql) => sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}`;
+  const isSavepoint = (statement: Sql) => statement.render('mysql', () => '').includes('SAVEPOINT');
+  return { run: (statement, returnsRows) => link.run(isSavepoint(statement) ? statement : lifted(statement), returnsRows) };
+}
+
 function* underSavepoint<T>(
   tx: Transaction,
   store: StoreIdentity,
@@ -191,7 +203,7 @@ export function joinTransaction<T>(
   const result = perform(
     (function* () {
       if (earlier) yield* awaited(earlier);
-      return yield* underSavepoint(new Transaction(db, link, engine === 'mysql'), store, identity, guarded);
+      return yield* underSavepoint(new Transaction(db, onNewestRows(db, link), engine === 'mysql'), store, identity, guarded);
     })(),
   );
   if (result instanceof Promise) {

@@ -18,6 +18,8 @@ export interface Server {
   readonly isGalera: boolean;
   readonly logsDeletedRows: boolean;
   readonly packetBytes: number;
+  /** Whether it knows innodb_snapshot_isolation, which any session may have on. */
+  readonly hasSnapshotIsolation?: boolean;
 }
 
 function unsupported(message: string, hint: string): SpoolgcError {
@@ -76,7 +78,7 @@ export async function prepareSession(link: Link): Promise<Server> {
   const version = await readVersion(link);
   const { rows } = await link.run(
     sql`SHOW VARIABLES WHERE Variable_name IN
-          ('max_allowed_packet', 'log_bin', 'binlog_format', 'binlog_row_image', 'wsrep_on')`,
+          ('max_allowed_packet', 'log_bin', 'binlog_format', 'binlog_row_image', 'wsrep_on', 'innodb_snapshot_isolation')`,
     true,
   );
   const variables = new Map(rows.map((row) => [column.text(row.Variable_name), column.text(row.Value)]));
@@ -107,5 +109,5 @@ export async function prepareSession(link: Link): Promise<Server> {
   );
   const logsRows =
     (isGalera || variables.get('log_bin') === 'ON') && variables.get('binlog_row_image') === 'FULL';
-  return { isMariaDb, isGalera, packetBytes, logsDeletedRows: logsRows && !(await logOnlyKeys(link)) };
+  return { isMariaDb, isGalera, packetBytes, hasSnapshotIsolation: variables.has('innodb_snapshot_isolation'), logsDeletedRows: logsRows && !(await logOnlyKeys(link)) };
 }
