@@ -2,7 +2,6 @@ import { drawChart } from './chart.js';
 import { byId, element, quiet, table } from './dom.js';
 import { age, count, short, size } from './format.js';
 
-const MOST_HOLDERS = 12;
 const STATES = ['ready', 'leased', 'delayed', 'blocked', 'suspended'];
 
 function figure(label, value, detail, tone = '') {
@@ -88,7 +87,7 @@ function bar({ bytes, exclusiveBytes = 0 }, most) {
 }
 
 function showHolders(report) {
-  const { holders, exact, scannedAt } = report;
+  const { holders, holderCount, exact, scannedAt } = report;
   if (holders.length === 0)
     return byId('holders').replaceChildren(quiet('There is no subscription or hold.'));
   const numbers = [
@@ -98,18 +97,16 @@ function showHolders(report) {
     'Oldest',
     ...STATES.map((state) => state[0].toUpperCase() + state.slice(1)),
   ];
-  const rows = holders
-    .slice(0, MOST_HOLDERS)
-    .map((holder) => [
-      holder.name + (holder.kind === 'hold' ? ' (hold)' : holder.paused ? ' (paused)' : ''),
-      bar(holder, holders[0].bytes),
-      ...[size(holder.bytes), size(holder.exclusiveBytes), count(holder.messages)],
-      holder.oldestAt ? age(report, holder.oldestAt) : '',
-      ...STATES.map((state) => count(holder[state])),
-    ]);
+  const rows = holders.map((holder) => [
+    holder.name + (holder.kind === 'hold' ? ' (hold)' : holder.paused ? ' (paused)' : ''),
+    bar(holder, holders[0].bytes),
+    ...[size(holder.bytes), size(holder.exclusiveBytes), count(holder.messages)],
+    holder.oldestAt ? age(report, holder.oldestAt) : '',
+    ...STATES.map((state) => count(holder[state])),
+  ]);
   const notes = [
     'The darker part of a bar is exclusive: nobody else needs it.',
-    holders.length > MOST_HOLDERS && `${count(holders.length - MOST_HOLDERS)} smaller holders are not shown.`,
+    holderCount > holders.length && `${count(holderCount - holders.length)} smaller holders are not shown.`,
     !exact &&
       (scannedAt
         ? `Exclusive bytes and states were sampled ${age(report, scannedAt)} ago.`

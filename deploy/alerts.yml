@@ -11,6 +11,14 @@ groups:
         annotations:
           summary: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.
 
+      - alert: SpoolgcReportFailing
+        expr: max by (job) (spoolgc_report_up) == 0 and max by (job) (spoolgc_database_up) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The database answers, but the store's figures cannot be read, so the other alerts are blind. Run spoolgc report.
+
       - alert: SpoolgcCollectorPaused
         expr: max by (job) (spoolgc_collector_paused) == 1
         for: 30m

@@ -4,6 +4,7 @@ import { compact, type CompactOptions, type CompactResult } from './admin/compac
 import { copyStore, type CopyOptions, type CopyResult } from './admin/copy/copy.js';
 import { unseal } from './admin/copy/seal.js';
 import { listMessages, type Listing, type ListOptions } from './admin/list.js';
+import { NeglectWatch } from './admin/neglect.js';
 import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
 import { Broker } from './broker/broker.js';
@@ -92,6 +93,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   readonly broker: Broker;
   readonly #context: Context;
   readonly #publisher: Publisher;
+  readonly #neglect: NeglectWatch;
   #closed: Promise<void> | undefined;
 
   /** @internal */
@@ -102,6 +104,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
       const isRepeat = this.#publisher.writer.isFailing;
       emitError(this, [error], isRepeat ? undefined : `${error.message} ${error.hint}`);
     });
+    this.#neglect = new NeglectWatch(context.db);
     this.broker = new Broker(context);
   }
 
@@ -151,6 +154,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   ): PublishResult[] | Promise<PublishResult[]> {
     const drafts = draftsOf(topic, messages, options);
     if (drafts.length === 0) return [];
+    this.#neglect.published();
     if (options.connection === undefined) return this.#publisher.publish(topic, drafts);
     if (drafts.some(({ content }) => content.hasStream) && cannotWait(options.connection)) {
       for (const { content } of drafts) content.discard();
@@ -175,6 +179,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
 
   /** For better-sqlite3's `db.transaction(() => ...)`: the result itself, in place of a promise. */
   publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
+    this.#neglect.published();
     return only(publishSync(this.#context, topic, message, options));
   }
 
@@ -315,6 +320,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
 
   /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
   startCollector(options: CollectorOptions = {}): Collector {
+    this.#neglect.postpone();
     return this.#context.adopt(() => new Collector(this.#context, options));
   }
 

@@ -38,6 +38,21 @@ tests:
               summary: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.
           - { exp_labels: { job: mail, severity: critical }, exp_annotations: *stalled }
 
+  - name: a report that fails, and one whose database is down
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_report_up{job="shop"}', values: 0x20 }
+      - { series: 'spoolgc_database_up{job="shop"}', values: 1x20 }
+      - { series: 'spoolgc_report_up{job="mail"}', values: 0x20 }
+      - { series: 'spoolgc_database_up{job="mail"}', values: 0x20 }
+    alert_rule_test:
+      - alertname: SpoolgcReportFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations:
+              summary: The database answers, but the store's figures cannot be read, so the other alerts are blind. Run spoolgc report.
+
   - name: a long pause
     interval: 1m
     input_series:

@@ -86,11 +86,22 @@ describe('on MySQL', () => {
   test('jobs with nothing to do, list and suspended read no row for each hold', async () => {
     const { store } = await filled(mysql, (query) => crowds.manyHolds(query, 2_000));
     await store.configure({ sizeMark: '1 GB' });
-    const jobs = ['expire', 'retention', 'size-mark', 'conversations', 'rollup', 'purge', 'history'];
+    const jobs = ['tidy', 'expire', 'retention', 'size-mark', 'conversations', 'rollup', 'purge', 'history'];
     for (const job of jobs)
       expect((await costOf(store, () => runJob(store, job))).rows, job).toBeLessThan(100);
     expect((await costOf(store, () => store.suspended())).rows).toBeLessThan(100);
+    expect((await costOf(store, () => store.topics())).rows).toBeLessThan(100);
     expect((await costOf(store, () => store.list())).rows).toBeLessThan(1_000);
+  });
+
+  test('many holds that end together are released together', async () => {
+    const { store, db } = await filled(mysql, (query) => crowds.manyHolds(query, 500));
+    await crowds.expireEveryReference(db.query);
+    const { selects, result } = await costOf(store, () => runJob(store, 'expire'));
+    expect(result).toEqual({ expired: 500 });
+    expect(selects).toBeLessThan(10);
+    expect((await db.count('refcount_log_1')) + (await db.count('refcount_log_2'))).toBe(1);
+    expect(await store.purge()).toMatchObject({ messages: 500 });
   });
 
   test('removed subscriptions and released holds cost a pass, a report and a check nothing each', async () => {

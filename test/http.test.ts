@@ -4,6 +4,7 @@ import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { expectRefusal, fileWith, storeWithCli } from './cli/support.js';
+import { manyHolds } from './support/crowds.js';
 import { engines, mysql } from './support/engines.js';
 import { request, startListeningDaemon } from './support/http.js';
 import { startProxy } from './support/proxy.js';
@@ -49,6 +50,19 @@ describe.each(engines)('$name', (engine) => {
     await db.query('ALTER TABLE elsewhere RENAME TO spoolgc_zero_sum');
     await expect.poll(() => owner.statusOf('healthz')).toBe(200);
   });
+});
+
+test('the dashboard gets only the largest holders, and a report that fails is not taken for a database that is down', async () => {
+  const { db } = await storeWithCli([]);
+  await manyHolds(db.query, 500);
+  const { url } = await startListeningDaemon(db.address);
+  const status = JSON.parse((await request(`${url}api/status`)).body);
+  expect(status.report).toMatchObject({ holders: { length: 12 }, holderCount: 500 });
+
+  await db.query('ALTER TABLE spoolgc_inbox_rejects RENAME TO elsewhere');
+  await expect
+    .poll(async () => (await request(`${url}metrics`)).body)
+    .toMatch(/^spoolgc_database_up 1$[^]*^spoolgc_report_up 0$/m);
 });
 
 test('the alert rules pass their tests', () => {

@@ -3,13 +3,18 @@ import { NeglectWatch } from '../src/admin/neglect.js';
 import { foldUsage } from '../src/collector/fold-usage.js';
 import { runOn } from './support/collecting.js';
 import { consumeAll } from './support/consume.js';
-import { engines, freshStore, type Engine } from './support/engines.js';
+import { engines, freshStore, sqlite, type Engine } from './support/engines.js';
 
 const HOUR = 3_600_000;
 
 async function watchedStore(engine: Engine) {
   const { store, db } = await freshStore(engine);
   await store.subscribe('a', { topic: 't' });
+  // Its own look is over before any test's begins.
+  const look = vi.spyOn(NeglectWatch.prototype, 'look');
+  await store.publish('t', { body: 'first', delay: '1h' });
+  await expect.poll(() => look.mock.settledResults).toMatchObject([{ type: 'fulfilled' }]);
+  look.mockRestore();
   const warn = vi.spyOn(process, 'emitWarning').mockImplementation(() => undefined);
   onTestFinished(() => warn.mockRestore());
   return {
@@ -88,4 +93,14 @@ describe.each(engines)('$name', (engine) => {
     expect(look).not.toHaveBeenCalled();
     await expect.poll(() => look.mock.settledResults).toMatchObject([{ type: 'rejected' }]);
   });
+});
+
+test.for(['publish', 'publishMany', 'publishSync'])('%s brings the warning', async (method) => {
+  const { db, warn, makeGarbage, wait } = await watchedStore(sqlite);
+  await makeGarbage();
+  await wait(48);
+  const store = await db.open();
+  const options = method === 'publishSync' ? { connection: (await db.begin()).connection } : {};
+  await store[method]('t', method === 'publishMany' ? [{}] : {}, options);
+  await expect.poll(() => warn.mock.calls.length).toBe(1);
 });

@@ -7,14 +7,8 @@ import type { Work } from '../db/work.js';
 import { readBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { matches } from '../store/filter.js';
-import {
-  findHolders,
-  holdersNamed,
-  readHolders,
-  retentionName,
-  updateHolder,
-  type Holder,
-} from '../store/holders.js';
+import { readTopicHolders } from '../store/holder-lists.js';
+import { findHolders, holdersNamed, retentionName, updateHolder, type Holder } from '../store/holders.js';
 import { readActiveLog } from '../store/logs.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { addReferences, messageIds, type Reference } from '../store/references.js';
@@ -94,9 +88,7 @@ export function* replayWithin(tx: Transaction, holderId: number): Work<number> {
 /** Finishes the replays whose `subscribe` was cut short. */
 export async function finishReplays(run: Run): Promise<number> {
   let replayed = 0;
-  for (const { id } of await run.db.read((tx) =>
-    readHolders(tx, sql`h.topic IS NOT NULL AND h.replaying = 1`),
-  )) {
+  for (const { id } of await run.db.read((tx) => readTopicHolders(tx, sql`h.replaying = 1`))) {
     replayed += await replay(run.db, id, run);
   }
   return replayed;

@@ -11,12 +11,12 @@ import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { definitionOf } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
+import { readTopicHolders } from '../store/holder-lists.js';
 import {
   ensureHolder,
   findHolders,
   holdersNamed,
   markRemoved,
-  readHolders,
   retentionName,
   subscriptionNames,
   type Holder,
@@ -131,7 +131,7 @@ export function* readTopicSettings(tx: Transaction): Work<Map<string, TopicSetti
 export function listTopics(store: Context): Promise<Topic[]> {
   return store.db.snapshot(function* (tx) {
     const declared = yield* readTopicSettings(tx);
-    const holders = groupBy(yield* readHolders(tx, sql`h.topic IS NOT NULL`), ({ topic }) => topic ?? '');
+    const holders = groupBy(yield* readTopicHolders(tx), ({ topic }) => topic ?? '');
     const names = [...new Set([...declared.keys(), ...holders.keys()])].sort();
     return names.map((name) => topicOf(name, declared.get(name), holders.get(name)));
   });

@@ -7,7 +7,7 @@ import { byKeys } from '../db/key-list.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { readHolders } from '../store/holders.js';
+import { readTopicHolders } from '../store/holder-lists.js';
 import { LINES_PER_READ, wakeLines, wakesOf } from '../store/lines.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, updateReferences } from '../store/references.js';
@@ -92,9 +92,9 @@ export function* grantTurns(tx: Transaction, holderId: number): Work<boolean> {
 /** Keeps wakes from piling up while nobody receives. */
 export async function grantAllTurns(run: Run): Promise<void> {
   const waking = await run.db.read((tx) =>
-    readHolders(
+    readTopicHolders(
       tx,
-      sql`h.topic IS NOT NULL AND h.replaying = 0
+      sql`h.kind = 'subscription' AND h.replaying = 0
       AND (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL`,
     ),
   );

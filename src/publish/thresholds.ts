@@ -18,7 +18,7 @@ function foldInBackground(db: Database): void {
   if (folding.has(db)) return;
   folding.add(db);
   // A failure here only leaves the rows for the next publish, or the daemon.
-  void foldUsage(new Run(db))
+  void foldUsage(new Run(db), { keepsOldest: true })
     .catch(() => undefined)
     .finally(() => folding.delete(db));
 }

@@ -2,7 +2,7 @@ import { chunked, groupBy, sumOf } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { ROWS_JUST_CHANGED } from '../db/dialect.js';
-import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
+import { byIds, byKeys, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -116,16 +116,22 @@ export function* updateReferences(
     yield* tx.write(referencesOf(holderId, batch).update(tx.db, assignments));
 }
 
+/** A batch of expiries can have as many holders as references, and takes one statement all the same. */
+function keyListOf(references: readonly Reference[]): KeyList {
+  const holderId = references[0]?.holder_id ?? 0;
+  if (references.every(({ holder_id }) => holder_id === holderId))
+    return referencesOf(holderId, messageIds(references));
+  const keys = references.map(({ message_id, holder_id }) => [message_id, holder_id]);
+  return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys);
+}
+
 /** Lets go of references that this transaction has locked. */
 export function* releaseReferences(
   tx: Transaction,
   references: readonly Reference[],
   { expired = false } = {},
 ): Work<void> {
-  for (const [holderId, released] of groupBy(references, (reference) => reference.holder_id)) {
-    for (const batch of chunked(messageIds(released), IDS_PER_LIST))
-      yield* tx.write(referencesOf(holderId, batch).remove);
-  }
+  for (const batch of chunked(references, IDS_PER_LIST)) yield* tx.write(keyListOf(batch).remove);
   const isCounted = references.some((reference) => !reference.is_local);
   yield* accountForRelease(tx, references, isCounted ? yield* tx.fresh(readActiveLog) : 1, expired);
 }
@@ -160,7 +166,6 @@ function* accountForRelease(
 ): Work<void> {
   const usage = new UsageSums();
   for (const [holderId, released] of groupBy(references, (reference) => reference.holder_id)) {
-    yield* appendToLog(tx, log, -1, messageIds(released.filter((reference) => !reference.is_local)));
     usage.add(
       holderId,
       -released.length,
@@ -168,6 +173,17 @@ function* accountForRelease(
       expired ? released.length : 0,
     );
   }
+  const counted = groupBy(
+    references.filter(({ is_local }) => !is_local),
+    ({ message_id }) => message_id,
+  );
+  for (const [count, alike] of groupBy(counted, ([, released]) => released.length))
+    yield* appendToLog(
+      tx,
+      log,
+      -count,
+      alike.map(([id]) => id),
+    );
   yield* nominate(tx, messageIds(references.filter((reference) => reference.is_local)));
   yield* removeDeadlines(tx, references);
   yield* leaveLines(tx, references);

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { readCollectorHealth } from '../../admin/health.js';
 import { readHistory } from '../../admin/history.js';
-import { report } from '../../admin/report.js';
+import { report, type Report } from '../../admin/report.js';
 import { why } from '../../admin/why.js';
 import { hasCode, messageOf } from '../../core/errors.js';
 import { packageFile } from '../../core/package.js';
@@ -54,6 +54,18 @@ function file(name: string, type: string): Route {
   };
 }
 
+const HOLDERS_ON_DASHBOARD = 12;
+
+/** Each open page asks every other second, and a store can have any number of holders and topics. */
+function forDashboard({ holders, ...rest }: Report) {
+  return {
+    ...rest,
+    holders: holders.slice(0, HOLDERS_ON_DASHBOARD),
+    holderCount: holders.length,
+    topics: undefined,
+  };
+}
+
 export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, Route> {
   const { db } = store;
   const latestReport = cached(() => report(db), SECOND, 5 * SECOND);
@@ -69,7 +81,7 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
     async () => ({
       store: db.name,
       role: role(),
-      report: await latestReport(),
+      report: forDashboard(await latestReport()),
       history: await db.read(readHistory),
       suspended: await listSuspended(store, { limit: 5 }),
       runs: await db.read((tx) => readRuns(tx, sql`r.job IN ('rollup', 'purge') OR r.error IS NOT NULL`, 8)),
@@ -91,7 +103,12 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
   }
 
   async function scrape(): Promise<Reply> {
-    const body = await metrics.render(role(), await latestReport().catch(() => undefined));
+    // A report can fail or be slow on a database that is well.
+    const [figures, probed] = await Promise.all([
+      latestReport().catch(() => undefined),
+      latestHealth().catch(() => undefined),
+    ]);
+    const body = await metrics.render(role(), figures, (figures ?? probed) !== undefined);
     return { status: 200, type: metrics.contentType, body };
   }
 
