@@ -70,6 +70,14 @@ groups:
         annotations:
           summary: '{{ $value }} deliveries ran out of attempts. Run spoolgc suspended list.'
 
+      - alert: SpoolgcMessagesSetAside
+        expr: max by (job) (spoolgc_set_aside_messages + spoolgc_rejected_rows) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value }} messages reached nobody, and were set aside. Run spoolgc report.'
+
       - alert: SpoolgcDamageFound
         expr: max by (job) (spoolgc_check_findings) > 0
         labels:

@@ -127,3 +127,18 @@ tests:
         exp_alerts:
           - exp_labels: { job: shop, severity: warning }
             exp_annotations: { summary: A job such as expiry or retention is failing. Run spoolgc report. }
+
+  - interval: 1m
+    input_series:
+      - series: spoolgc_set_aside_messages{job="shop"}
+        values: 0 2x10
+      - series: spoolgc_rejected_rows{job="shop"}
+        values: 0 1x10
+    alert_rule_test:
+      - alertname: SpoolgcMessagesSetAside
+        eval_time: 3m
+      - alertname: SpoolgcMessagesSetAside
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning }
+            exp_annotations: { summary: '3 messages reached nobody, and were set aside. Run spoolgc report.' }

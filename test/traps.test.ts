@@ -298,17 +298,18 @@ test("a deadlock is retried in the store's own transaction", async () => {
 /** Every writing call, with names and bytes that a wrong character set or SQL mode would spoil. */
 async function expectWholeCycle(store, db, connection = undefined) {
   const name = `'"\\ ?:x é 📦`;
+  const write = connection ? { connection } : {};
   const body = noise(600_000);
   await connection?.beginTransaction();
-  await store.subscribe(name, { topic: name, connection });
+  await store.subscribe(name, { topic: name }, write);
   const messages = [{ body, properties: { [name]: name } }, { body: name }, {}];
-  const [{ id }] = await store.publishMany(name, messages, { connection });
-  expect(await store.hold(id, `hold ${name}`, { connection })).toBe(true);
-  expect(await store.hold(id, `hold ${name}`, { connection })).toBe(false);
+  const [{ id }] = await store.publishMany(name, messages, write);
+  expect(await store.hold(id, `hold ${name}`, write)).toBe(true);
+  expect(await store.hold(id, `hold ${name}`, write)).toBe(false);
   await connection?.commit();
 
   await connection?.beginTransaction();
-  const deliveries = await store.receive(name, { max: 9, connection });
+  const deliveries = await store.receive(name, { max: 9 }, write);
   expect(deliveries).toMatchObject([
     { id, topic: name, properties: { [name]: name }, size: body.length, attempt: 1 },
     { size: Buffer.byteLength(name) },
@@ -316,11 +317,11 @@ async function expectWholeCycle(store, db, connection = undefined) {
   ]);
   expect(digest(await deliveries[0].bytes())).toBe(digest(body));
   expect(await deliveries[1].text()).toBe(name);
-  expect(await store.ack(deliveries, { connection })).toEqual({ acknowledged: 3 });
-  expect(await store.ack(deliveries, { connection })).toEqual({ acknowledged: 0 });
-  expect(await store.release(id, `hold ${name}`, { connection })).toBe(true);
-  expect(await store.release(id, `hold ${name}`, { connection })).toBe(false);
-  await store.unsubscribe(name, { force: true, connection });
+  expect(await store.ack(deliveries, write)).toEqual({ acknowledged: 3 });
+  expect(await store.ack(deliveries, write)).toEqual({ acknowledged: 0 });
+  expect(await store.release(id, `hold ${name}`, write)).toBe(true);
+  expect(await store.release(id, `hold ${name}`, write)).toBe(false);
+  await store.unsubscribe(name, { force: true }, write);
   await connection?.commit();
 
   expect(await store.purge()).toMatchObject({ messages: 3, complete: true });

@@ -1,9 +1,10 @@
 import { sumOf } from '../core/collections.js';
 import { counted, formatDuration, formatSize } from '../core/units.js';
+import { SET_ASIDE } from '../store/holders.js';
 import type { Report } from './report.js';
 
 export interface Alarm {
-  kind: 'moved' | 'stalled' | 'paused' | 'failing' | 'damage' | 'suspended' | 'rejected';
+  kind: 'moved' | 'stalled' | 'paused' | 'failing' | 'damage' | 'suspended' | 'rejected' | 'set-aside';
   message: string;
   /** The words after `spoolgc` of the command to run next. */
   command: string;
@@ -73,6 +74,11 @@ export function alarmsOf({ collector, lastCheck, holders, movedTo, broker, runs 
   if (broker.rejected > 0) {
     const message = `${counted(broker.rejected, 'row')} of the inbox could not be sent.`;
     alarms.push({ kind: 'rejected', message, command: 'broker rejected' });
+  }
+  const setAside = holders.find(({ name }) => name === SET_ASIDE)?.messages;
+  if (setAside) {
+    const message = `${counted(setAside, 'message was', 'messages were')} set aside, because a subscription was removed while they were on their way.`;
+    alarms.push({ kind: 'set-aside', message, command: `list --holder ${SET_ASIDE}` });
   }
   const suspended = sumOf(holders, (holder) => holder.suspended ?? 0);
   if (suspended > 0) {

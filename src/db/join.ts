@@ -134,7 +134,10 @@ function onNewestRows(db: Database, link: Link): Link {
   if (!(db instanceof MysqlDatabase && db.server.hasSnapshotIsolation)) return link;
   const lifted = (statement: Sql) => sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}`;
   const isSavepoint = (statement: Sql) => statement.render('mysql', () => '').includes('SAVEPOINT');
-  return { run: (statement, returnsRows) => link.run(isSavepoint(statement) ? statement : lifted(statement), returnsRows) };
+  return {
+    run: (statement, returnsRows) =>
+      link.run(isSavepoint(statement) ? statement : lifted(statement), returnsRows),
+  };
 }
 
 function* underSavepoint<T>(
@@ -203,7 +206,12 @@ export function joinTransaction<T>(
   const result = perform(
     (function* () {
       if (earlier) yield* awaited(earlier);
-      return yield* underSavepoint(new Transaction(db, onNewestRows(db, link), engine === 'mysql'), store, identity, guarded);
+      return yield* underSavepoint(
+        new Transaction(db, onNewestRows(db, link), engine === 'mysql'),
+        store,
+        identity,
+        guarded,
+      );
     })(),
   );
   if (result instanceof Promise) {

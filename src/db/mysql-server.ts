@@ -109,5 +109,11 @@ export async function prepareSession(link: Link): Promise<Server> {
   );
   const logsRows =
     (isGalera || variables.get('log_bin') === 'ON') && variables.get('binlog_row_image') === 'FULL';
-  return { isMariaDb, isGalera, packetBytes, hasSnapshotIsolation: variables.has('innodb_snapshot_isolation'), logsDeletedRows: logsRows && !(await logOnlyKeys(link)) };
+  return {
+    isMariaDb,
+    isGalera,
+    packetBytes,
+    hasSnapshotIsolation: variables.has('innodb_snapshot_isolation'),
+    logsDeletedRows: logsRows && !(await logOnlyKeys(link)),
+  };
 }

@@ -119,9 +119,7 @@ export const acknowledge = atOnce(function* (
   if (leases.length === 0) return { acknowledged: ended };
   if (isOwn && (yield* awaited(acknowledgeAtOnce(store, leases))))
     return { acknowledged: ended + leases.length };
-  const { held, lost } = yield* awaited(
-    store.write(options, (tx) => releaseLeases(tx, leases, isOwn)),
-  );
+  const { held, lost } = yield* awaited(store.write(options, (tx) => releaseLeases(tx, leases, isOwn)));
   if (lost.length === 0) for (const lease of held.keys()) lease.mayBeAcknowledged = true;
   if (isOwn) for (const lease of held.keys()) lease.acknowledged = true;
   if (lost.length > 0) {

@@ -1,6 +1,7 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { Report } from '../../admin/report.js';
 import { sumOf } from '../../core/collections.js';
+import { SET_ASIDE } from '../../store/holders.js';
 import type { Role } from '../ownership.js';
 import type { JobResult } from '../run-job.js';
 
@@ -39,6 +40,11 @@ function storeMetrics(report: Report): [string, string, Series][] {
     ['file_bytes', 'Bytes that the store takes on disk.', one(report.disk.fileBytes)],
     ['inbox_rows', 'Rows sent from SQL that wait to be moved.', one(report.broker.inbox)],
     ['rejected_rows', 'Rows of the inbox that could not be sent.', one(report.broker.rejected)],
+    [
+      'set_aside_messages',
+      'Messages whose subscription was removed while they were on their way.',
+      one(report.holders.find(({ name }) => name === SET_ASIDE)?.messages ?? 0),
+    ],
     ['reclaimable_bytes', 'About what compact would give back.', one(report.disk.reclaimableBytes)],
     [
       'collector_paused',
