@@ -109,7 +109,7 @@ describe.each(engines)('from $name', (engine) => {
 
     const late = await db.begin();
     for (const write of [
-      () => store.publish('t', {}, { connection: late.connection }).finally(late.rollback),
+      () => (async () => store.publish('t', {}, { connection: late.connection }))().finally(late.rollback),
       () => store.receive('a'),
       () => store.subscribe('b', { topic: 't' }),
       () => store.configure({ sizeMark: '1 GB' }),

@@ -15,7 +15,7 @@ const runJob = (store, job: string) => jobNamed(job).run(runOn(store), {});
 
 /** With one connection, whose counters see every statement. */
 async function filled(engine: Engine, fill: (query) => Promise<unknown>) {
-  const { store, db } = await freshStore(engine, { connections: 1 });
+  const { store, db } = await freshStore(engine, engine === mysql ? { connections: 1 } : {});
   await fill(db.query);
   return { store, db };
 }

@@ -43,7 +43,8 @@ describe.each(engines)('$name', (engine) => {
     await store.subscribe('s', { topic: 't', filter: { region: 'eu' } });
     await store.configure({ highThreshold: { bytes: '1 MB' } });
     expect(await store.publish('t', { body: megabytes(3) })).toMatchObject({ stored: false });
-    expect(await leftoverRows(db)).toEqual({});
+    expect(await leftoverRows(db)).toEqual({ usage_log: 1 });
+    expect((await store.report()).unwanted.messages).toBe(1);
   });
 
   test('a large duplicate needs no room and no subscriber, and its stream is read to the end', async () => {

@@ -411,7 +411,7 @@ describe.each(engines)('closing a store on $name', (engine) => {
     ]);
     const others = [() => store.get(id), () => delivery.bytes(), () => store.purge(), () => store.report()];
     for (const call of [...writes, ...others]) {
-      await expect(call(), String(call)).rejects.toMatchObject({ code: 'STORE_CLOSED' });
+      await expect(async () => call(), String(call)).rejects.toMatchObject({ code: 'STORE_CLOSED' });
     }
     await caller.commit();
     expect(await contentsOf(db)).toEqual(before);

@@ -297,7 +297,7 @@ describe.each(engines)('leases on $name', (engine) => {
     expect(await store.purge()).toMatchObject({ messages: 1 });
     expect(await store.get(id)).toBeDefined();
     expect(await store.ack(again)).toEqual({ acknowledged: 1 });
-    expect(await store.ack(stale)).toEqual({ acknowledged: 0 });
+    await expect(store.ack(stale)).rejects.toMatchObject({ code: 'LEASE_LOST' });
     await store.purge();
     expect(await leftoverRows(db)).toEqual({});
   });

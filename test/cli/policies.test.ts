@@ -132,7 +132,7 @@ test.each(engines)(
     );
     expect(await publish('again', '--idempotency-key once')).toEqual([`${id} was published before`]);
     await publish('second', '--ordering-key k');
-    await publish('brief', '--ttl 1h --delay 90m --property region=eu');
+    await publish('brief', '--ttl 90m --delay 1h --property region=eu');
     expect(await store.receive('a')).toEqual([]);
 
     await db.query(

@@ -103,12 +103,10 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
   }
 
   async function scrape(): Promise<Reply> {
+    const figures = await latestReport().catch(() => undefined);
     // A report can fail or be slow on a database that is well.
-    const [figures, probed] = await Promise.all([
-      latestReport().catch(() => undefined),
-      latestHealth().catch(() => undefined),
-    ]);
-    const body = await metrics.render(role(), figures, (figures ?? probed) !== undefined);
+    const answer = figures ?? (await latestHealth().catch(() => undefined));
+    const body = await metrics.render(role(), figures, answer !== undefined);
     return { status: 200, type: metrics.contentType, body };
   }
 
