@@ -5,14 +5,25 @@ import { backlog, dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
 import { growth } from './scenarios/growth.js';
+import { idleWorkers } from './scenarios/idle-workers.js';
 import { inspect } from './scenarios/inspect.js';
+import { distantOutbox, outbox } from './scenarios/outbox.js';
 import { reliability } from './scenarios/reliability.js';
+import { roundTrips } from './scenarios/round-trips.js';
+import { singlePurge } from './scenarios/single-purge.js';
 import { steady } from './scenarios/steady.js';
 import { stopMariaDb } from './support/beds.js';
 import type { Scenario } from './support/scenario.js';
 
 const SCENARIOS: Record<string, Scenario> = {
-  // First, since it is bound by this process, which the large scenarios leave with a large heap.
+  'single-purge': singlePurge,
+  'round-trips': roundTrips,
+  outbox: outbox('MariaDB'),
+  'outbox-sqlite': outbox('SQLite'),
+  'outbox-1ms': distantOutbox,
+  'idle-workers': idleWorkers('MariaDB'),
+  'idle-workers-sqlite': idleWorkers('SQLite'),
+  // Early, since it is bound by this process, which the large scenarios leave with a large heap.
   reliability,
   dense: dense('MariaDB'),
   scattered: scattered('MariaDB'),

@@ -31,28 +31,36 @@ export function line(label: string, text: string): void {
   console.log(`  ${label.padEnd(44)} ${text}`);
 }
 
-/** Runs each contender `runs` times, forwards and backwards in turn. Prints and returns the medians, in ms. */
+/** Measures each of `names` `runs` times, forwards and backwards in turn. */
+export async function inTurns<T>(runs: number, names: string[], measure: (name: string) => Promise<T>) {
+  const results = Object.fromEntries(names.map((name) => [name, [] as T[]]));
+  for (let round = 0; round < runs; round++) {
+    for (const name of round % 2 === 0 ? names : names.toReversed()) results[name].push(await measure(name));
+  }
+  return results;
+}
+
+/** Returns the median. */
+export function printTimes(label: string, all: number[]): number {
+  line(
+    label,
+    `${number(median(all)).padStart(8)} ms   (${number(Math.min(...all))} to ${number(Math.max(...all))})`,
+  );
+  return median(all);
+}
+
+/** Runs each contender `runs` times. Prints and returns the medians, in ms. */
 export async function compare(
   runs: number,
   contenders: Record<string, Contender>,
 ): Promise<Record<string, number>> {
-  const names = Object.keys(contenders);
-  const times = Object.fromEntries(names.map((name) => [name, [] as number[]]));
-  for (let round = 0; round < runs; round++) {
-    for (const name of round % 2 === 0 ? names : names.toReversed()) {
-      const { run, after, overhead = 0 } = await contenders[name]();
-      times[name].push((await timed(run)) - overhead);
-      await after?.();
-    }
-  }
-  for (const name of names) {
-    const all = times[name];
-    line(
-      name,
-      `${number(median(all)).padStart(8)} ms   (${number(Math.min(...all))} to ${number(Math.max(...all))})`,
-    );
-  }
-  return Object.fromEntries(names.map((name) => [name, median(times[name])]));
+  const times = await inTurns(runs, Object.keys(contenders), async (name) => {
+    const { run, after, overhead = 0 } = await contenders[name]();
+    const ms = (await timed(run)) - overhead;
+    await after?.();
+    return ms;
+  });
+  return Object.fromEntries(Object.entries(times).map(([name, all]) => [name, printTimes(name, all)]));
 }
 
 export function ratio(

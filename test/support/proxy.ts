@@ -6,12 +6,16 @@ import { changeAddress, connectionOptions } from './mysql-address.js';
 // A MySQL packet is a length of three bytes, a sequence number and the payload.
 const HEADER_BYTES = 4;
 const COM_QUERY = 3;
+/** COM_QUIT, COM_STMT_SEND_LONG_DATA and COM_STMT_CLOSE. */
+const UNANSWERED_COMMANDS = [1, 24, 25];
 const QUIT_PACKET = Buffer.from([1, 0, 0, 0, 1]);
 
 export interface Proxy {
   /** The target's address, with the proxy's host and port. */
   address: string;
   port: number;
+  /** How many commands have been sent that wait for a reply. A query of several statements is one. */
+  roundTrips(): number;
   /** Keeps connections open but forwards nothing, not even a close, until thaw(). */
   freeze(): void;
   thaw(): void;
@@ -30,6 +34,7 @@ export async function startProxy(address: string): Promise<Proxy> {
   let targetPort = firstPort;
   const sockets = new Set<Socket>();
   const commitsToDrop: (() => void)[] = [];
+  let roundTrips = 0;
   let heldBack: (() => void)[] | undefined;
 
   function relay(action: () => void) {
@@ -44,6 +49,7 @@ export async function startProxy(address: string): Promise<Proxy> {
     function forward(packet: Buffer) {
       if (replyDropped || server.destroyed) return;
       server.write(packet);
+      if (beginsRoundTrip(packet)) roundTrips++;
       const onDropped = commitsToDrop.length > 0 && endsInCommit(packet) && commitsToDrop.shift();
       if (!onDropped) return;
       replyDropped = true;
@@ -81,6 +87,7 @@ export async function startProxy(address: string): Promise<Proxy> {
   return {
     address: changeAddress(address, { host: `127.0.0.1:${port}` }),
     port,
+    roundTrips: () => roundTrips,
     cut,
     freeze() {
       heldBack ??= [];
@@ -113,6 +120,11 @@ function onPackets(socket: Socket, handle: (packet: Buffer) => void) {
       unread = unread.subarray(size);
     }
   });
+}
+
+// Only a command's first packet has the sequence number 0.
+function beginsRoundTrip(packet: Buffer): boolean {
+  return packet[HEADER_BYTES - 1] === 0 && !UNANSWERED_COMMANDS.includes(packet.readUInt8(HEADER_BYTES));
 }
 
 function endsInCommit(packet: Buffer): boolean {
