@@ -72,7 +72,7 @@ export const distantOutbox: Scenario = ({ runs, scaled }) =>
     await race({
       where: `MariaDB through that proxy, ${CONNECTIONS} connections`,
       newBed: async () => distance.bed(await createBed('MariaDB')),
-      count: scaled(1_000),
+      count: scaled(500),
       runs,
     });
   });
