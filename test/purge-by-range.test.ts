@@ -1,9 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { deleteRange } from '../src/collector/delete-range.js';
+import { fold } from '../src/collector/fold.js';
 import { Tally } from '../src/collector/tally.js';
 import { HIGHEST_ID, LOWEST_ID, newId } from '../src/core/ids.js';
 import { pack } from '../src/store/packed.js';
-import { countErrors, storedIds } from './support/collecting.js';
+import { countErrors, nominatedIds, runOn, storedIds } from './support/collecting.js';
 import { consumeAll } from './support/consume.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -45,6 +46,19 @@ describe.each(engines)('$name', (engine) => {
     await consumeAll(store, 'b');
     expect(await store.purge()).toMatchObject({ messages: 2_699, complete: true });
     expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('releases of the same messages are folded together, though the first fills the batch', async () => {
+    const { store, db } = await subscribed(engine);
+    await store.subscribe('b', { topic: 't' });
+    await store.publishMany('t', many(100));
+    await store.purge();
+    for (const name of ['a', 'b']) await store.ack(await store.receive(name, { max: 100 }));
+    let batches = 0;
+    await fold(runOn(store, { rows: 100, afterBatch: () => batches++ }), 1, { promotes: true });
+    expect(batches).toBe(1);
+    expect(await nominatedIds(db)).toEqual(await storedIds(db));
+    expect(await countErrors(db)).toEqual({});
   });
 
   test('subscriptions in one process share a cached message, and none can change it for the others', async () => {
@@ -133,7 +147,9 @@ describe('mysql', () => {
 test('the tally sums packed ids as a Map would', () => {
   const ids = [LOWEST_ID, ...Array.from({ length: 3_000 }, newId), HIGHEST_ID];
   const rows = [
-    [ids, 3],
+    [ids.filter((_, n) => n % 3 === 1), 1],
+    [ids.filter((_, n) => n % 3 !== 1), 1],
+    [ids, 2],
     [ids.slice(1_000), -1],
     [ids.slice(0, 2_000), -2],
   ] as const;
@@ -144,6 +160,8 @@ test('the tally sums packed ids as a Map would', () => {
     tally.add(Buffer.concat([Buffer.alloc(1), pack(listed)]).subarray(1), delta);
     for (const id of listed) expected.set(id, (expected.get(id) ?? 0) + delta);
   }
-  expect(new Map(tally.firstIds(tally.size).map((id, index) => [id, tally.sumOf(index)]))).toEqual(expected);
+  const sums = ids.toSorted().map((id) => [id, expected.get(id)]);
+  expect(tally.changed()).toEqual(sums.filter(([, sum]) => sum !== 0));
+  expect(tally.cancelled()).toEqual(pack(ids.slice(1_000, 2_000).toSorted()));
   expect(tally.open).toBe(ids.length - 1_000);
 });

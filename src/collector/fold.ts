@@ -6,8 +6,16 @@ import { removeByIdsIf } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { logTable, nominate, type LogNumber } from '../store/logs.js';
-import { keyOf, packedByKeys, type PackedKey } from '../store/packed.js';
+import { logTable, type LogNumber } from '../store/logs.js';
+import {
+  keyOf,
+  pack,
+  PACKED_COLUMNS,
+  packedByKeys,
+  rowsOfPacked,
+  type PackedKey,
+  type PackedRow,
+} from '../store/packed.js';
 import { messageIds } from '../store/references.js';
 import { TOTAL, totalsOf } from './promote.js';
 import type { Run } from './run.js';
@@ -15,7 +23,7 @@ import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
 import { Tally } from './tally.js';
 
 /** Changes that cancel out cost no row of the totals, so a batch may read many more than it may write. */
-const CHANGES_PER_ROW_WRITTEN = 5;
+const CHANGES_PER_ROW_WRITTEN = { least: 5, most: 20 };
 const STRETCH_FOR_RELATED = 5;
 
 export interface Folded {
@@ -23,14 +31,6 @@ export interface Folded {
   changes: number;
   /** Messages that went straight to zero_sum. */
   nominated: number;
-}
-
-interface Netted {
-  /** How many of the rows were summed. */
-  used: number;
-  cancelled: Id[];
-  /** In key order. */
-  changed: [Id, number][];
 }
 
 /**
@@ -49,23 +49,21 @@ function takeRelated(keys: PackedKey[], changes: number): PackedKey[] {
   return end < 0 ? keys : keys.slice(0, end);
 }
 
-/** Sums the first of the rows, up to where `mostTotals` messages have a change left over. */
-function net(rows: readonly { ids: Buffer; delta: number }[], mostTotals: number): Netted {
+/**
+ * Sums the first of the rows, up to where `mostTotals` messages have a change left over, and says how many.
+ * Rows that may list the same messages again are taken beyond that, so that a total is seldom written twice.
+ */
+function net(rows: readonly PackedRow[], mostTotals: number): { tally: Tally; used: number } {
   const tally = new Tally(sumOf(rows, ({ ids }) => Math.floor(ids.length / ID_BYTES)));
   let used = 0;
-  for (const { ids, delta } of rows) {
-    if (tally.open >= mostTotals) break;
+  let highest = '';
+  for (const { ids, delta, highest_id } of rows) {
+    if (tally.open >= mostTotals * (highest_id > highest ? 1 : 2)) break;
+    if (highest_id > highest) highest = highest_id;
     tally.add(ids, delta);
     used++;
   }
-  const netted: Netted = { used, cancelled: [], changed: [] };
-  for (const [index, id] of tally.firstIds(tally.size).entries()) {
-    const sum = tally.sumOf(index);
-    if (sum === 0) netted.cancelled.push(id);
-    else netted.changed.push([id, sum]);
-  }
-  netted.changed.sort(([a], [b]) => (a < b ? -1 : 1));
-  return netted;
+  return { tally, used };
 }
 
 /** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
@@ -88,43 +86,45 @@ function* takeTotals(tx: Transaction, ids: Id[], total: number): Work<Id[]> {
   return zeroed;
 }
 
-function* takeZeroedTotals(tx: Transaction, changed: readonly [Id, number][]): Work<Set<Id>> {
-  const zeroed = new Set<Id>();
-  for (const [sum, alike] of groupBy(changed, ([, change]) => change)) {
+/** Moves into the tally the totals that its changes bring to zero. */
+function* takeZeroedTotals(tx: Transaction, tally: Tally): Work<void> {
+  for (const [sum, alike] of groupBy(tally.changed(), ([, change]) => change)) {
     if (sum > 0) continue;
     const ids = alike.map(([id]) => id);
-    for (const id of yield* takeTotals(tx, ids, -sum)) zeroed.add(id);
+    tally.add(pack(yield* takeTotals(tx, ids, -sum)), -sum);
   }
-  return zeroed;
 }
 
 function* foldBatch(
   tx: Transaction,
   log: LogNumber,
   keys: PackedKey[],
-  mostTotals: number,
+  most: { changes: number; totals: number },
   promotes: boolean,
 ) {
   const table = logTable(log);
-  const taken = takeRelated(keys, mostTotals * CHANGES_PER_ROW_WRITTEN);
+  const taken = takeRelated(keys, most.changes);
   const { rows, locked } = yield* lockPackedRows(tx, table, taken, { delta: column.int });
-  const { used, cancelled, changed } = net(rows, mostTotals);
+  const { tally, used } = net(rows, most.totals);
+  const totals = tally.open;
 
-  const zeroed = promotes ? yield* takeZeroedTotals(tx, changed) : new Set<Id>();
+  if (promotes) yield* takeZeroedTotals(tx, tally);
   yield* tx.insert(
     'spoolgc_refcount_totals (message_id, total, last_log)',
-    changed.filter(([id]) => !zeroed.has(id)).map(([id, sum]) => [idBytes(id), sum, log]),
+    tally.changed().map(([id, sum]) => [idBytes(id), sum, log]),
     onConflictUpdate(sql`total = total + ${proposed('total')}, last_log = ${log}`),
   );
   // Whether the cancelled ones have a total is not looked up: if they are in use, purge's guard drops them.
-  yield* nominate(tx, [...cancelled, ...zeroed]);
+  const cancelled = tally.cancelled();
+  yield* tx.insert(`spoolgc_zero_sum (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
   const folded = rows.slice(0, used);
   if (used > 0) yield* tx.write(packedByKeys(table, folded).remove);
   return {
     locked,
     remaining: [...rows.slice(used).map(keyOf), ...keys.slice(taken.length)],
     changes: sumOf(folded, (row) => row.id_count),
-    nominated: cancelled.length + zeroed.size,
+    nominated: cancelled.length / ID_BYTES,
+    totals,
   };
 }
 
@@ -134,11 +134,15 @@ function* foldBatch(
  */
 export async function fold(run: Run, log: LogNumber, { promotes = false } = {}): Promise<Folded> {
   const folded: Folded = { changes: 0, nominated: 0 };
+  const { least, most } = CHANGES_PER_ROW_WRITTEN;
+  let changesPerRow = least;
+  const limits = () => ({ changes: run.pace.rows * changesPerRow, totals: run.pace.rows });
   await sweepPacked(run, logTable(log), {
     rowsAre: `rows of log ${log}, or their totals`,
-    share: (keys) => takeRelated(keys, fairShare(run, keys, run.pace.rows * CHANGES_PER_ROW_WRITTEN)),
-    work: (tx, keys) => foldBatch(tx, log, keys, run.pace.rows, promotes),
-    committed({ changes, nominated }) {
+    share: (keys) => takeRelated(keys, fairShare(run, keys, limits().changes)),
+    work: (tx, keys) => foldBatch(tx, log, keys, limits(), promotes),
+    committed({ changes, nominated, totals }) {
+      changesPerRow = Math.max(least, Math.min(most, changes / (totals + 1)));
       folded.changes += changes;
       folded.nominated += nominated;
     },

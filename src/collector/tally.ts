@@ -1,6 +1,22 @@
 import { ID_BYTES, type Id } from '../core/ids.js';
 
-const WORDS_PER_ID = ID_BYTES / 4;
+function viewOf(bytes: Buffer): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+/** Compares the ids that begin at two offsets. */
+function compare(a: DataView, inA: number, b: DataView, inB: number): number {
+  return (
+    a.getUint32(inA) - b.getUint32(inB) ||
+    a.getUint32(inA + 4) - b.getUint32(inB + 4) ||
+    a.getUint32(inA + 8) - b.getUint32(inB + 8) ||
+    a.getUint32(inA + 12) - b.getUint32(inB + 12)
+  );
+}
+
+function copy(from: DataView, inFrom: number, to: DataView, inTo: number): void {
+  for (let at = 0; at < ID_BYTES; at += 4) to.setInt32(inTo + at, from.getInt32(inFrom + at));
+}
 
 /**
  * Sums changes of count by message, straight from packed rows.
@@ -9,64 +25,77 @@ const WORDS_PER_ID = ID_BYTES / 4;
  * deleting the messages.
  */
 export class Tally {
-  /** How many messages have been seen. */
-  size = 0;
-  /** How many of them have a sum other than zero. */
+  /** How many messages have a sum other than zero. */
   open = 0;
-  private readonly ids: Int32Array;
+  private size = 0;
+  private readonly bytes: Buffer;
+  private readonly ids: DataView;
   private readonly sums: Int32Array;
   /** For each slot, the number of the message there plus one. */
   private readonly slots: Int32Array;
 
-  /** `capacity` is the most changes that will be added. */
+  /** `capacity` is the most messages that will be seen. */
   constructor(capacity: number) {
-    this.ids = new Int32Array(capacity * WORDS_PER_ID);
+    this.bytes = Buffer.alloc(capacity * ID_BYTES);
+    this.ids = viewOf(this.bytes);
     this.sums = new Int32Array(capacity);
     this.slots = new Int32Array(2 ** Math.ceil(Math.log2(2 * capacity + 1)));
   }
 
   add(packed: Buffer, delta: number): void {
-    const count = Math.floor(packed.length / ID_BYTES);
-    // Copied, since the driver's buffer need not be aligned.
-    const words = new Int32Array(count * WORDS_PER_ID);
-    packed.copy(new Uint8Array(words.buffer));
-    for (let at = 0; at < words.length; at += WORDS_PER_ID) {
-      const index = this.indexOf(words[at] ?? 0, words[at + 1] ?? 0, words[at + 2] ?? 0, words[at + 3] ?? 0);
-      const before = this.sums[index] ?? 0;
-      this.sums[index] = before + delta;
+    const { ids, sums } = this;
+    const row = viewOf(packed);
+    for (let at = 0, index = 0; at + ID_BYTES <= packed.length; at += ID_BYTES, index++) {
+      // Messages are mostly released in the order in which they were published, so the next is tried first.
+      if (index >= this.size || compare(ids, index * ID_BYTES, row, at) !== 0) index = this.indexOf(row, at);
+      const before = sums[index] ?? 0;
+      sums[index] = before + delta;
       this.open += Number(before + delta !== 0) - Number(before !== 0);
     }
   }
 
-  /** The first `count` messages that were seen. */
-  firstIds(count: number): Id[] {
-    const hex = Buffer.from(this.ids.buffer, 0, count * ID_BYTES).toString('hex');
-    return Array.from({ length: count }, (_, index) =>
-      hex.slice(2 * ID_BYTES * index, 2 * ID_BYTES * (index + 1)),
-    );
+  /** The messages whose sum is not zero, in order, each with its sum. */
+  changed(): [Id, number][] {
+    return this.inOrder((sum) => sum !== 0).map((index) => [
+      this.bytes.toString('hex', index * ID_BYTES, (index + 1) * ID_BYTES),
+      this.sums[index] ?? 0,
+    ]);
   }
 
-  /** The sum of the message that was seen as number `index`. */
-  sumOf(index: number): number {
-    return this.sums[index] ?? 0;
+  /** The messages whose sum is zero, in order and packed. */
+  cancelled(): Buffer {
+    const indexes = this.inOrder((sum) => sum === 0);
+    const packed = Buffer.alloc(indexes.length * ID_BYTES);
+    const view = viewOf(packed);
+    indexes.forEach((index, place) => {
+      copy(this.ids, index * ID_BYTES, view, place * ID_BYTES);
+    });
+    return packed;
   }
 
-  private indexOf(a: number, b: number, c: number, d: number): number {
+  private inOrder(isWanted: (sum: number) => boolean): number[] {
+    const { ids, sums, size } = this;
+    const indexes: number[] = [];
+    for (let index = 0; index < size; index++) if (isWanted(sums[index] ?? 0)) indexes.push(index);
+    return indexes.sort((a, b) => compare(ids, a * ID_BYTES, ids, b * ID_BYTES));
+  }
+
+  private indexOf(row: DataView, at: number): number {
     const { ids, slots } = this;
-    const mixed = Math.imul(
-      Math.imul(Math.imul(Math.imul(a, 0x9e3779b1) ^ b, 0x85ebca6b) ^ c, 0xc2b2ae35) ^ d,
-      0x9e3779b1,
-    );
+    let mixed = 0;
+    for (let word = 0; word < ID_BYTES; word += 4) {
+      mixed = Math.imul(mixed ^ row.getInt32(at + word), 0x9e3779b1);
+      mixed ^= mixed >>> 15;
+    }
     const mask = slots.length - 1;
-    for (let slot = (mixed ^ (mixed >>> 15)) & mask; ; slot = (slot + 1) & mask) {
+    for (let slot = mixed & mask; ; slot = (slot + 1) & mask) {
       const index = (slots[slot] ?? 0) - 1;
-      const at = (index < 0 ? this.size : index) * WORDS_PER_ID;
       if (index < 0) {
-        [ids[at], ids[at + 1], ids[at + 2], ids[at + 3]] = [a, b, c, d];
+        copy(row, at, ids, this.size * ID_BYTES);
         slots[slot] = ++this.size;
         return this.size - 1;
       }
-      if (ids[at + 3] === d && ids[at + 2] === c && ids[at + 1] === b && ids[at] === a) return index;
+      if (compare(ids, index * ID_BYTES, row, at) === 0) return index;
     }
   }
 }

@@ -1,5 +1,4 @@
-import { chunked } from '../core/collections.js';
-import { HIGHEST_ID, ID_BYTES, idBytes, LOWEST_ID, newNonce, type Id } from '../core/ids.js';
+import { ID_BYTES, idBytes, newNonce, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { sortsAfter, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
@@ -50,13 +49,17 @@ export function unpack(packed: Buffer): Id[] {
 
 /** Values for `PACKED_COLUMNS`, in as many rows as it takes. */
 export function packedRows(ids: readonly Id[]): Value[][] {
-  return chunked(ids.toSorted(), IDS_PER_ROW).map((batch) => [
-    idBytes(batch[0] ?? LOWEST_ID),
-    newNonce(),
-    idBytes(batch.at(-1) ?? HIGHEST_ID),
-    batch.length,
-    pack(batch),
-  ]);
+  return rowsOfPacked(pack(ids.toSorted()));
+}
+
+/** The same for ids that are sorted and packed already. */
+export function rowsOfPacked(packed: Buffer): Value[][] {
+  const rows: Value[][] = [];
+  for (let start = 0; start < packed.length; start += IDS_PER_ROW * ID_BYTES) {
+    const ids = packed.subarray(start, start + IDS_PER_ROW * ID_BYTES);
+    rows.push([ids.subarray(0, ID_BYTES), newNonce(), ids.subarray(-ID_BYTES), ids.length / ID_BYTES, ids]);
+  }
+  return rows;
 }
 
 /** The key alone, which does not keep the row's ids in memory. */
