@@ -28,6 +28,19 @@ describe('sqlite', () => {
     expect(await consumeAll(store, 'a')).toEqual(['live, at the end of the file']);
   });
 
+  test('the room that a purge makes stays for new messages, until a pass finds it unused or compact runs', async () => {
+    const { store, db } = await storeWithCli();
+    for (const giveBack of [() => store.purge(), () => store.compact()]) {
+      for (let round = 0; round < 2; round++) {
+        await makeGarbage(store, 200, { body });
+        await store.purge();
+        expect(sizeOf(db.address) / MB).toBeCloseTo(21, -1);
+      }
+      await giveBack();
+      expect(sizeOf(db.address)).toBeLessThan(MB);
+    }
+  });
+
   test('a WAL that grew behind an outside reader shrinks when that ends, though a stream is half read', async () => {
     const { store, db } = await storeWithCli();
     const { id } = await store.publish('t', { body: Buffer.alloc(5 * MB) });

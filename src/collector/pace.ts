@@ -15,7 +15,7 @@ export class Pace {
   private scale = 1;
 
   /** `batchTime` is how long a batch should take, in milliseconds. */
-  constructor(private readonly batchTime = DEFAULT_BATCH_TIME) {}
+  constructor(readonly batchTime = DEFAULT_BATCH_TIME) {}
 
   get rows(): number {
     return Math.ceil(FULL_ROWS * this.scale);

@@ -88,7 +88,7 @@ export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => 
       // The estimate fades, or one large message would leave the false nominations behind it a batch each.
       averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);
       if (messages === 0) return;
-      run.deleted(messages);
+      run.deleted(messages, bytes);
       purged.messages += messages;
       purged.bytes += bytes;
       onProgress?.({ ...purged });

@@ -32,6 +32,8 @@ export interface RunOptions {
 
 /** How long a batch waits for SQLite's one write lock, in milliseconds. */
 const FILE_PATIENCE = 5_000;
+/** Long enough for a writer that waits for that lock to try again. */
+const FILE_REST = 5;
 /** How long a run that waits does so for one pause. */
 const PAUSE_PATIENCE = 60_000;
 const PAUSE_POLL = 250;
@@ -44,9 +46,12 @@ export class Run {
   readonly lanes: number;
   /** The most messages that one batch may delete, for the rate to be even. */
   readonly mostDeleted: number;
+  /** What it has deleted so far. */
+  readonly purged = { messages: 0, bytes: 0 };
   shortfall: Shortfall | undefined;
   private readonly deadline: number;
   private notBefore = 0;
+  private sinceRest = 0;
   private halted = false;
 
   constructor(
@@ -74,8 +79,10 @@ export class Run {
     this.shortfall ??= { stoppedBy: 'locked', reason: `Another transaction has locked ${what}.` };
   }
 
-  /** Puts the next batch off for as long as the rate asks. */
-  deleted(messages: number): void {
+  /** Counts a batch's work, and puts the next off for as long as the rate asks. */
+  deleted(messages: number, bytes: number): void {
+    this.purged.messages += messages;
+    this.purged.bytes += bytes;
     this.notBefore += (1000 * messages) / (this.options.rate ?? Infinity);
   }
 
@@ -92,8 +99,7 @@ export class Run {
         const ms = performance.now() - start;
         this.pace.succeeded(ms);
         this.options.onBatch?.();
-        // SQLite has no queue for its lock: other writers get in only while it is free.
-        if (isFile) await sleep(Math.min(5, ms / 10));
+        if (isFile) await this.rest(ms);
         return result;
       } catch (error) {
         if (hasCode(error, 'LOCK_TIMEOUT')) {
@@ -105,6 +111,17 @@ export class Run {
       }
     }
     return undefined;
+  }
+
+  /**
+   * SQLite has no queue for its lock: other processes get in only while it is free. It is during each checkpoint,
+   * and this frees it before the batches have together kept it for longer than one may.
+   */
+  private async rest(worked: number): Promise<void> {
+    this.sinceRest += worked;
+    if (this.sinceRest + worked < this.pace.batchTime) return;
+    this.sinceRest = 0;
+    await sleep(FILE_REST);
   }
 
   private async mayGoOn(): Promise<boolean> {
