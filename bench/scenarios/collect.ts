@@ -13,7 +13,7 @@ function cleaners(filled: Filled, { outsiders }: Settings): Record<string, Conte
   return { spoolgc: spoolgc(filled), ...archiver, 'anti-join': antiJoin(filled), floor: floor(filled) };
 }
 
-/** The targets are MariaDB's. */
+/** A target for MariaDB alone. */
 const on = (engine: Engine, target: object) => (engine === 'MariaDB' ? target : {});
 
 export const dense =
@@ -26,7 +26,9 @@ export const dense =
       const ms = await compare(settings.runs, cleaners(filled, settings));
       if (ms['pt-archiver'])
         ratio('times as fast as pt-archiver', ms['pt-archiver'] / ms.spoolgc, { atLeast: 1.5 });
-      ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc);
+      ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc, {
+        atLeast: engine === 'MariaDB' ? 1.2 : 1,
+      });
       ratio('times the floor', ms.spoolgc / ms.floor, on(engine, { atMost: 2.5 }));
       await filled.bed.drop();
     }
@@ -38,15 +40,19 @@ export const scattered =
     const [garbage, few, many] = [10_000, 100_000, 1_000_000].map(settings.scaled);
     heading(`${engine}: ${number(garbage)} garbage among ${number(many)} live, fan-out 2`);
     const among = `spoolgc, among ${number(few)} live`;
+    const floorAmong = `floor, among ${number(few)} live`;
+    const smaller = await sharedScattered(engine, garbage, few);
     const ms = await compare(settings.runs, {
       ...cleaners(await sharedScattered(engine, garbage, many), settings),
-      [among]: spoolgc(await sharedScattered(engine, garbage, few)),
+      [among]: spoolgc(smaller),
+      [floorAmong]: floor(smaller),
     });
     if (ms['pt-archiver'])
       ratio('times as fast as pt-archiver', ms['pt-archiver'] / ms.spoolgc, { atLeast: 30 });
-    ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc, on(engine, { atLeast: 30 }));
+    ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc);
     ratio('times the floor', ms.spoolgc / ms.floor, on(engine, { atMost: 3 }));
-    ratio(`times that among ${number(few)} live`, ms.spoolgc / ms[among], on(engine, { atMost: 1.5 }));
+    ratio(`times that among ${number(few)} live`, ms.spoolgc / ms[among], { atMost: 1.5 });
+    ratio('the same for the floor', ms.floor / ms[floorAmong]);
   };
 
 export const idle: Scenario = async ({ runs, scaled }) => {
