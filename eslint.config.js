@@ -12,6 +12,7 @@ const layers = [
   'src/daemon/',
   'jobs/',
   'src/admin/',
+  'src/books/',
   'src/broker/',
   'src/reliability/',
   'src/publish/',

@@ -1,9 +1,11 @@
 import type { Volume } from '../src/admin/volume.js';
 import type { Run } from '../src/collector/run.js';
+import type { Books } from '../src/store/books.js';
 import type { Figures } from '../src/store/job-runs.js';
 
-/** What a daemon was told, as opposed to what the store says. */
+/** What a job gets from the process that runs it. */
 export interface JobSettings {
+  readonly books: Books;
   readonly volume?: Volume | undefined;
 }
 

@@ -1,3 +1,4 @@
+import { catchUpFor } from '../src/collector/catch-up.js';
 import { rollUp } from '../src/collector/passes.js';
 import type { Job } from './job.js';
 
@@ -6,5 +7,8 @@ export const rollup: Job = {
   name: 'rollup',
   schedule: '*/10 * * * * *',
   runsAtStart: true,
-  run: async (run) => ({ ...(await rollUp(run)) }),
+  async run(run, { books }) {
+    await catchUpFor(run, books);
+    return { ...(await rollUp(run)) };
+  },
 };

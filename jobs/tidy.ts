@@ -1,14 +1,18 @@
+import { catchUpFor } from '../src/collector/catch-up.js';
 import { finishReplays } from '../src/delivery/replay.js';
 import { grantAllTurns } from '../src/delivery/turns.js';
 import { forgetLapsedKeys } from '../src/publish/idempotency.js';
 import type { Job } from './job.js';
 
-/** Finishes replays that were cut short, passes on ordering keys, and forgets old idempotency keys. */
+/** Routes what has arrived, finishes replays that were cut short, passes on ordering keys, and forgets old idempotency keys. */
 export const tidy: Job = {
   name: 'tidy',
-  async run(run) {
+  async run(run, { books }) {
+    await catchUpFor(run, books);
     const replayed = await finishReplays(run);
     await grantAllTurns(run);
-    return { replayed, forgottenKeys: await forgetLapsedKeys(run) };
+    const forgottenKeys = await forgetLapsedKeys(run);
+    if (books.failure) throw books.failure;
+    return { replayed, forgottenKeys };
   },
 };

@@ -7,16 +7,16 @@ import { listMessages, type Listing, type ListOptions } from './admin/list.js';
 import { NeglectWatch } from './admin/neglect.js';
 import { report, type Report, type ReportOptions } from './admin/report.js';
 import { why, type Explanation } from './admin/why.js';
+import { Bookkeeper } from './books/bookkeeper.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
 import { checkCount, checkFields, checkFlag, optional, withoutEffect } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
-import { SpoolgcError } from './core/errors.js';
+import type { SpoolgcError } from './core/errors.js';
 import { guarded, guardMethods } from './core/public-methods.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
 import { parseAddress } from './db/address.js';
-import { cannotWait } from './db/at-once.js';
 import { joined, type Connection, type WriteOptions } from './db/connection.js';
 import { type MysqlPool } from './db/open.js';
 import { acknowledge } from './delivery/acknowledge.js';
@@ -38,7 +38,8 @@ import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
 import type { NewMessage } from './publish/draft.js';
-import { draftsOf, publishSync, publishWithin } from './publish/publish.js';
+import { draftsOf } from './publish/publish.js';
+import { publishSync, publishWithin } from './publish/within.js';
 import type { PublishResult } from './publish/write.js';
 import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from './reliability/buffers.js';
 import { Publisher } from './reliability/publisher.js';
@@ -92,6 +93,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Procedures that run asynchronously, message types, and conversations. */
   readonly broker: Broker;
   readonly #context: Context;
+  readonly #books: Bookkeeper;
   readonly #publisher: Publisher;
   readonly #neglect: NeglectWatch;
   #closed: Promise<void> | undefined;
@@ -100,6 +102,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   constructor(context: Context, limits: BufferLimits) {
     super();
     this.#context = context;
+    context.books = this.#books = new Bookkeeper(context);
     this.#publisher = new Publisher(context, limits, (error) => {
       const isRepeat = this.#publisher.writer.isFailing;
       emitError(this, [error], isRepeat ? undefined : `${error.message} ${error.hint}`);
@@ -156,15 +159,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     if (drafts.length === 0) return [];
     this.#neglect.published();
     if (options.connection === undefined) return this.#publisher.publish(topic, drafts);
-    if (drafts.some(({ content }) => content.hasStream) && cannotWait(options.connection)) {
-      for (const { content } of drafts) content.discard();
-      throw new SpoolgcError(
-        'INVALID_CONNECTION',
-        'A stream cannot be read before db.transaction(() => ...) commits. Nothing was written.',
-        'Read it first and pass the bytes, or run BEGIN and COMMIT yourself and await the call between them.',
-      );
-    }
-    return publishWithin(this.#context, topic, drafts, options);
+    return publishWithin(this.#context, this.#publisher.routes, topic, drafts, options.connection);
   }
 
   /** Waits until all that is to be written in the background has been, or fails with WRITE_FAILED. */
@@ -180,7 +175,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** For better-sqlite3's `db.transaction(() => ...)`: the result itself, in place of a promise. */
   publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
     this.#neglect.published();
-    return only(publishSync(this.#context, topic, message, options));
+    return only(publishSync(this.#context, this.#publisher.routes, topic, message, options));
   }
 
   /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
@@ -265,32 +260,32 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   get(id: string): Promise<Message | undefined> {
-    return getMessage(this.#context.db, id);
+    return getMessage(this.#context.db, this.#books, id);
   }
 
   /** Deletes every message that was free when the call began. */
   purge(options: PurgeOptions = {}): Promise<PurgeResult> {
-    return purge(this.#context.db, options);
+    return purge(this.#context, options);
   }
 
   /** What is stored, who holds it, and how the collector is doing. */
   report(options: ReportOptions = {}): Promise<Report> {
-    return report(this.#context.db, options);
+    return report(this.#context, options);
   }
 
   /** A page of messages. It takes no lease. */
   list(options: ListOptions = {}): Promise<Listing> {
-    return listMessages(this.#context.db, options);
+    return listMessages(this.#context, options);
   }
 
   /** Who holds a message, and what has to happen before it is deleted. */
   why(id: string): Promise<Explanation> {
-    return why(this.#context.db, id);
+    return why(this.#context, id);
   }
 
   /** Looks for damage, beside running writers and collectors. */
   check(options: CheckOptions = {}): Promise<CheckResult> {
-    return check(this.#context.db, options);
+    return check(this.#context, options);
   }
 
   /** Gives back the disk that deleted messages took. */
@@ -326,13 +321,13 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
 
   /** Runs one of the daemon's jobs, once. */
   async runJob(job: string, options: { signal?: AbortSignal } = {}): Promise<SingleRun> {
-    return runJobOnce(this.#context.db, job, checkFields(options, 'The options', ['signal']).signal);
+    return runJobOnce(this.#context, job, checkFields(options, 'The options', ['signal']).signal);
   }
 
   /** Stops the workers and collectors, writes what waits in memory, and closes the connections. */
   close(): Promise<void> {
     return (this.#closed ??= this.#context
-      .close(() => this.#publisher.close())
+      .close(() => this.#publisher.close().then(() => this.#books.close()))
       .catch((error: unknown) => {
         this.#closed = undefined;
         throw error;

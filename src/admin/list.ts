@@ -9,6 +9,8 @@ import { list as joined, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
+import { RELEASED } from '../store/lines.js';
 import { holderNamed } from '../store/holders.js';
 import { messageIds } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
@@ -75,7 +77,7 @@ function* prepare(
   const holderId = holder === undefined ? undefined : (yield* holderNamed(tx, holder)).id;
   // As scalar subqueries, which no optimizer turns into a scan of refs.
   const reference = (condition: Sql) =>
-    sql`(SELECT r.holder_id FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE r.message_id = t.id AND ${condition} LIMIT 1)`;
+    sql`(SELECT r.holder_id FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE r.message_id = t.id AND r.lease_token <> ${RELEASED} AND ${condition} LIMIT 1)`;
   const ofReference = [
     ...(holderId === undefined ? [] : [sql`r.holder_id = ${holderId}`]),
     ...(state === undefined || state === 'collectable'
@@ -104,7 +106,8 @@ async function countReferences(db: Database, ids: readonly Id[]): Promise<Map<Id
     const rows = await db.read((tx) =>
       tx.rows(
         { id: column.id, holders: column.int },
-        sql`SELECT t.id, (SELECT COUNT(*) FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE r.message_id = t.id) AS holders
+        sql`SELECT t.id, (SELECT COUNT(*) FROM ${onPrimaryKey('spoolgc_refs', 'r')} 
+              WHERE r.message_id = t.id AND r.lease_token <> ${RELEASED}) AS holders
             FROM ${spoolOf(batch).rows}`,
       ),
     );
@@ -114,7 +117,7 @@ async function countReferences(db: Database, ids: readonly Id[]): Promise<Map<Id
 }
 
 /** Takes no lease and no lock. "Oldest" goes by the ids, which follow the publishers' clocks. */
-export async function listMessages(db: Database, options: ListOptions): Promise<Listing> {
+export async function listMessages({ db, books }: Context, options: ListOptions): Promise<Listing> {
   checkFields(options, 'The options', ['holder', 'topic', 'state', 'order', 'limit', 'after']);
   if (options.holder !== undefined && typeof options.holder !== 'string')
     throw invalid('holder', options.holder, 'text');
@@ -124,6 +127,7 @@ export async function listMessages(db: Database, options: ListOptions): Promise<
   const limit = checkCount(options.limit ?? 50, 'limit', 10_000);
   const cursor = optional(options.after, 'after', parseCursor);
 
+  await books.tryCatchUp();
   const { wanted, few } = await db.read((tx) => prepare(tx, options));
   const laterId = sql`t.id > ${idBytes(cursor?.id ?? '')}`;
   const later =

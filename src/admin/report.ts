@@ -5,10 +5,10 @@ import { binlogBytesFor } from '../collector/manual-purge.js';
 import { checkFields, checkFlag } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { isoTime } from '../core/time.js';
-import type { Database } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
 import { readLastRuns, type JobRun } from '../store/job-runs.js';
 import { readOwner, type Owner } from '../store/lease.js';
 import { readMovedTo } from '../store/notes.js';
@@ -130,9 +130,10 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
   return { verdict: verdictOf(facts), alarms: alarmsOf(facts), ...facts };
 }
 
-/** It only reads, and takes no lock. */
-export async function report(db: Database, options: ReportOptions = {}): Promise<Report> {
+/** Once the books are done it only reads, and takes no lock. */
+export async function report({ db, books }: Context, options: ReportOptions = {}): Promise<Report> {
   const exact = checkFlag(checkFields(options, 'The options', ['exact']).exact, 'exact');
+  await books.tryCatchUp();
   const scanned = exact ? await takeCensus(db) : undefined;
   return db.snapshot((tx) => readReport(tx, scanned));
 }

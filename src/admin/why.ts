@@ -3,17 +3,17 @@ import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import { counted, formatSize, spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
-import type { Database } from '../db/database.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
+import type { Context } from '../store/context.js';
 import type { HolderKind } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/logs.js';
 import { readMovedTo } from '../store/notes.js';
 import { PACKED_ROW, packedColumns, unpack, type PackedTable } from '../store/packed.js';
-import { REFERENCE } from '../store/references.js';
+import { isReleased, REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
 import { readCollectorHealth } from './health.js';
 import { standingAt, type Standing } from './standing.js';
@@ -58,6 +58,7 @@ const HOLDING = {
 
 function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings): string {
   if (held.kind === undefined) return 'has no row in spoolgc_holders: run check --repair';
+  if (isReleased(held)) return 'has let go of it, and the next pass releases it';
   if (held.removed) return 'was removed, and the next pass releases it';
   if (held.kind === 'upload') return 'must finish writing it';
   if (held.kind === 'retention') {
@@ -132,6 +133,11 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
     until: whatEnds(held, declared?.settings ?? {}),
   }));
   const known = { id: formatId(id), holders, count };
+  const arrival = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${key} AND kind = 'message'`;
+  if (!message && (yield* tx.row({}, arrival))) {
+    const steps = ['A consumer, a purge or the daemon must route it. This call could not write to the store.'];
+    return { ...known, stored: true, verdict: `${known.id} has been published, and is not yet routed.`, steps };
+  }
   if (!message) {
     const verdict = `${known.id} is not stored: it was purged, or never published.`;
     return {
@@ -172,7 +178,8 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   };
 }
 
-export async function why(db: Database, messageId: string): Promise<Explanation> {
+export async function why({ db, books }: Context, messageId: string): Promise<Explanation> {
   const id = parseId(messageId);
+  await books.tryCatchUp();
   return db.snapshot((tx) => explain(tx, id));
 }

@@ -40,7 +40,8 @@ export class Broker {
     return enable(this.#store.db);
   }
 
-  status(): Promise<BrokerStatus> {
+  async status(): Promise<BrokerStatus> {
+    await this.#store.books.tryCatchUp();
     return this.#store.db.snapshot(readBrokerStatus);
   }
 

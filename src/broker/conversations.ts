@@ -17,20 +17,22 @@ import { checkBody, verdictOn, type Verdict } from '../publish/message-types.js'
 import { definitionOf, findDefinition } from '../store/catalogue.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { holdersNamed } from '../store/holders.js';
-import { lockReferences } from '../store/reference-locks.js';
+import { holdersNamed, SET_ASIDE } from '../store/holders.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
 import { isLeased, messageIds, releaseReferences } from '../store/references.js';
-import { END, ERROR, transmit, type Said } from './dialog.js';
+import { isTicketed } from '../store/ticket.js';
+import { END, enqueue, ERROR, isEnding, transmit, type Said } from './dialog.js';
 import {
   ENDPOINT,
   farHandle,
-  insertEndpoint,
+  insertEndpoints,
   isInitiator,
   lockEndpoint,
   NEVER,
   newInitiatorHandle,
   type Endpoint,
 } from './endpoints.js';
+import { endpointOnceCommitted, sayLater } from './say-later.js';
 
 export interface BeginOptions extends WriteOptions {
   from: string;
@@ -92,25 +94,17 @@ export const begin = atOnce(function* (store: Context, options: BeginOptions): W
       if (!is_remote) yield* checkAccepts(tx, to, contract);
       const now = yield* readClock(tx);
       const common = { contract, is_remote, created_at: now };
-      yield* insertEndpoint(tx, {
-        ...common,
-        handle,
-        service: from,
-        far_service: to,
-        expires_at: now + lifetime,
-      });
-      if (!is_remote)
-        yield* insertEndpoint(tx, {
-          ...common,
-          handle: farHandle(handle),
-          service: to,
-          far_service: from,
-          expires_at: NEVER,
-        });
+      const initiator = { ...common, handle, service: from, far_service: to, expires_at: now + lifetime };
+      const target = { ...common, handle: farHandle(handle), service: to, far_service: from, expires_at: NEVER };
+      yield* insertEndpoints(tx, is_remote ? [initiator] : [initiator, target]);
     }),
   );
   return formatId(handle);
 });
+
+function findEndpoint(tx: Transaction, handle: Id): Work<Endpoint | undefined> {
+  return isTicketed(tx) ? endpointOnceCommitted(tx, handle) : lockEndpoint(tx, handle);
+}
 
 /** Returns the subscription that now has work, or undefined if the conversation is over for the other side. */
 export function* sendWithin(
@@ -119,7 +113,7 @@ export function* sendWithin(
   said: Said,
   verdict?: Verdict,
 ): Work<string | undefined> {
-  const endpoint = yield* lockEndpoint(tx, handle);
+  const endpoint = yield* findEndpoint(tx, handle);
   const hasTimedOut = endpoint !== undefined && endpoint.expires_at <= (yield* readClock(tx));
   if (!endpoint || (endpoint.closed && !hasTimedOut)) {
     throw new SpoolgcError(
@@ -153,7 +147,21 @@ export function* sendWithin(
   if (verdict?.refusal) throw verdict.refusal;
   if (!verdict) checkBody(content, said.type, yield* definitionOf(tx, 'type', said.type));
   // No error, or a handler that answers a sender who did not wait would fail until it is suspended.
-  return endpoint.far_closed || hasTimedOut ? undefined : yield* transmit(tx, endpoint, said);
+  if (endpoint.far_closed || hasTimedOut) return undefined;
+  return yield* isTicketed(tx) ? sayLater(tx, endpoint, said) : transmit(tx, endpoint, said);
+}
+
+/** For what a caller's transaction has said, once it has committed. Returns the subscription that now has work. */
+export function* sayLate(tx: Transaction, handle: Id, said: Said): Work<string | undefined> {
+  const { type, body, contentType, properties } = said;
+  if (isEnding(type)) return yield* endWithin(tx, handle, type === END ? undefined : Buffer.from(body).toString());
+  const endpoint = yield* lockEndpoint(tx, handle);
+  // The other side's end would have dropped it, had it come first.
+  if (endpoint?.far_closed) return undefined;
+  if (endpoint && !endpoint.closed) return yield* transmit(tx, endpoint, { ...said, isChecked: true });
+  const described = { ...properties, conversation: formatId(handle), messageType: type };
+  yield* enqueue(tx, SET_ASIDE, { body, contentType, properties: described }, true);
+  return undefined;
 }
 
 export const send = atOnce(function* (
@@ -177,7 +185,7 @@ export const send = atOnce(function* (
     ? undefined
     : yield* awaited(store.db.read((tx) => findDefinition(tx, 'type', said.type)));
   const verdict = definition && verdictOn(draftOf({ body }).content, said.type, definition);
-  const queue = yield* awaited(store.write(options, (tx) => sendWithin(tx, handle, said, verdict)));
+  const queue = yield* awaited(store.write(options, (tx) => sendWithin(tx, handle, said, verdict), { needsBooks: true }));
   if (queue !== undefined) store.wakeups.wake([queue]);
   return { sent: queue !== undefined };
 });
@@ -190,31 +198,28 @@ export function* readUnread(
 ): Work<{ holderId: number; ids: Id[] }> {
   const holderId =
     (yield* holdersNamed(tx, endpoint.service)).find(({ kind }) => kind === 'subscription')?.id ?? 0;
-  const rows = yield* tx.fresh((own) =>
-    own.rows(
+  const rows = yield* tx.rows(
       { message_id: column.id },
       sql`SELECT message_id FROM ${onPrimaryKey('spoolgc_order_lines')}
           WHERE holder_id = ${holderId} AND ordering_key = ${formatId(endpoint.handle)} LIMIT ${limit}`,
-    ),
   );
   return { holderId, ids: messageIds(rows) };
 }
 
 /** Returns the subscription that now has work, or undefined if this side had ended already. */
 export function* endWithin(tx: Transaction, handle: Id, error: string | undefined): Work<string | undefined> {
-  const endpoint = yield* lockEndpoint(tx, handle);
+  const endpoint = yield* findEndpoint(tx, handle);
   if (!endpoint || endpoint.closed) return undefined;
+  const ending = { type: error === undefined ? END : ERROR, body: clipError(error ?? '') };
+  if (isTicketed(tx)) return yield* sayLater(tx, endpoint, ending);
   // This side has said that it is done, and may have no reader at all. The message in hand is its reader's to settle.
   const { holderId, ids } = yield* readUnread(tx, endpoint, LIMITS.deliveriesPerReceive);
   const now = yield* readClock(tx);
   yield* releaseReferences(
     tx,
-    (yield* lockReferences(tx, holderId, ids)).filter((reference) => !isLeased(reference, now)),
+    (yield* lockFreeReferences(tx, holderId, ids)).filter((reference) => !isLeased(reference, now)),
   );
-  return yield* transmit(tx, endpoint, {
-    type: error === undefined ? END : ERROR,
-    body: clipError(error ?? ''),
-  });
+  return yield* transmit(tx, endpoint, ending);
 }
 
 /** Whether this call ended it. */
@@ -226,7 +231,7 @@ export const end = atOnce(function* (
   const handle = parseHandle(conversation);
   const { error } = checkFields(options, 'The options', ['error', 'connection']);
   const queue = yield* awaited(
-    store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error))),
+    store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error)), { needsBooks: true }),
   );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return queue !== undefined;
@@ -238,6 +243,7 @@ export async function listConversations(
   options: { limit?: number },
 ): Promise<Conversation[]> {
   const limit = limitOf(options);
+  await store.books.tryCatchUp();
   const rows = await store.db.read((tx) =>
     tx.rows(ENDPOINT, sql`SELECT * FROM spoolgc_conversations ORDER BY handle LIMIT ${limit}`),
   );

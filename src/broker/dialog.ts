@@ -4,7 +4,7 @@ import { FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { draftOf } from '../publish/draft.js';
+import { draftOf, type NewMessage } from '../publish/draft.js';
 import { writeMessages } from '../publish/write.js';
 import { farHandle, readEndpoints, updateEndpoint, type Endpoint } from './endpoints.js';
 import { refusalOf } from './refusals.js';
@@ -28,6 +28,8 @@ export interface Said {
   readonly body: Uint8Array | string;
   readonly contentType?: string | undefined;
   readonly properties?: Record<string, unknown> | undefined;
+  /** True if its sender has been told that it is sent, so that no queue may refuse it. */
+  readonly isChecked?: boolean;
 }
 
 /** What travels with a message to another store. */
@@ -43,8 +45,8 @@ export interface Envelope {
 
 export const isEnding = (type: string) => type === END || type === ERROR;
 
-function* enqueue(tx: Transaction, topic: string, message: Parameters<typeof draftOf>[0]): Work<void> {
-  const draft = draftOf(message);
+export function* enqueue(tx: Transaction, topic: string, message: NewMessage, isChecked = false): Work<void> {
+  const draft = { ...draftOf(message), isChecked };
   yield* draft.content.buffer(Infinity);
   yield* writeMessages(tx, topic, [draft]);
 }
@@ -53,7 +55,7 @@ function* enqueue(tx: Transaction, topic: string, message: Parameters<typeof dra
 export function* handOver(
   tx: Transaction,
   endpoint: Endpoint,
-  { type, body, contentType, properties }: Said,
+  { type, body, contentType, properties, isChecked }: Said,
 ): Work<void> {
   const conversation = formatId(endpoint.handle);
   const write = () =>
@@ -63,7 +65,7 @@ export function* handOver(
       properties: { ...properties, conversation, messageType: type, from: endpoint.far_service },
       orderingKey: conversation,
       ttl: isEnding(type) ? NOTICE_TTL : undefined,
-    });
+    }, isChecked);
   // A conversation must be able to end even if the queue is full or gone.
   yield* isEnding(type) ? refusalOf(tx, write) : write();
 }
@@ -100,6 +102,6 @@ export function* transmit(tx: Transaction, endpoint: Endpoint, said: Said): Work
     contentType,
     properties: { envelope, properties },
     orderingKey: handle,
-  });
+  }, said.isChecked);
   return routeQueue(endpoint.far_service);
 }

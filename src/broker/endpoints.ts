@@ -58,10 +58,7 @@ export function* readEndpoints(
 
 /** Locks an endpoint, and the far one if it is in this store, always in the same order. */
 export function* lockEndpoint(tx: Transaction, handle: Id): Work<Endpoint | undefined> {
-  // Read first, since locking a missing row would lock a gap.
-  const seen =
-    (yield* tx.fresh((own) => readEndpoints(own, [handle]))).get(handle) ??
-    (yield* readEndpoints(tx, [handle])).get(handle);
+  const seen = (yield* readEndpoints(tx, [handle])).get(handle);
   if (!seen) return undefined;
   return (yield* readEndpoints(
     tx,
@@ -70,28 +67,18 @@ export function* lockEndpoint(tx: Transaction, handle: Id): Work<Endpoint | unde
   )).get(handle);
 }
 
-export function insertEndpoint(
-  tx: Transaction,
-  endpoint: Pick<
-    Endpoint,
-    'handle' | 'service' | 'far_service' | 'contract' | 'is_remote' | 'created_at' | 'expires_at'
-  >,
-): Work<void> {
-  const { handle, service, far_service, contract, is_remote, created_at, expires_at } = endpoint;
+export type NewEndpoint = Pick<
+  Endpoint,
+  'handle' | 'service' | 'far_service' | 'contract' | 'is_remote' | 'created_at' | 'expires_at'
+>;
+
+/** In one statement. */
+export function insertEndpoints(tx: Transaction, endpoints: readonly NewEndpoint[]): Work<void> {
   return tx.insert(
     'spoolgc_conversations (handle, service, far_service, contract, is_remote, created_at, expires_at, due_at)',
-    [
-      [
-        idBytes(handle),
-        service,
-        far_service,
-        contract,
-        Number(is_remote),
-        created_at,
-        expires_at,
-        expires_at,
-      ],
-    ],
+    endpoints.map(({ handle, service, far_service, contract, is_remote, created_at, expires_at }) => [
+      idBytes(handle), service, far_service, contract, Number(is_remote), created_at, expires_at, expires_at,
+    ]),
   );
 }
 

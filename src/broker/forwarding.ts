@@ -15,7 +15,7 @@ import { readClock } from '../store/clock.js';
 import { Context } from '../store/context.js';
 import { checkAccepts } from './conversations.js';
 import { arrive, isEnding, routeQueue, type Envelope, type Said } from './dialog.js';
-import { insertEndpoint, isInitiator, NEVER, readEndpoints } from './endpoints.js';
+import { insertEndpoints, isInitiator, NEVER, readEndpoints } from './endpoints.js';
 
 /** An outage of any length suspends nothing. */
 export const FORWARDING_RETRY = { attempts: 1_000_000_000, delay: SECOND / 2, maxDelay: 15 * SECOND };
@@ -46,7 +46,7 @@ function* accept(
     // Without a way back, the conversation could never end.
     yield* definitionOf(tx, 'route', from);
     const created_at = yield* readClock(tx);
-    yield* insertEndpoint(tx, {
+    yield* insertEndpoints(tx, [{
       handle,
       service: to,
       far_service: from,
@@ -54,7 +54,7 @@ function* accept(
       is_remote: true,
       created_at,
       expires_at: NEVER,
-    });
+    }]);
     // A forwarder that was frozen may wake after the whole conversation has come and gone.
     yield* awaited(confirmFirst());
     endpoint = (yield* lock()).get(handle);
@@ -100,7 +100,6 @@ export function startForwarder(
   }
   const worker = work(store, routeQueue(service), forward, {
     concurrency: CONVERSATIONS_AT_ONCE,
-    pollInterval: 250,
     stopTimeout: 3 * SECOND,
   });
   return Object.assign(worker, { closeRoute: async () => (await opening?.catch(() => undefined))?.close() });

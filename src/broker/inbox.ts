@@ -1,5 +1,5 @@
 import { checkName, invalid } from '../core/arguments.js';
-import { hasCode, messageOf, quoted, SpoolgcError } from '../core/errors.js';
+import { hasCode, mayComeFromData, messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { parseHandle } from '../core/ids.js';
 import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
@@ -59,7 +59,7 @@ function* publishRows(tx: Transaction, topic: string, run: readonly Sendable[]):
     throw new SpoolgcError(
       'NO_SUBSCRIBERS',
       `No filter of a subscription to topic ${quoted(topic)} wants a message with these properties.`,
-      'Correct the row or a filter, or let the topic drop such messages with --allow-no-subscribers.',
+      'Correct the row or a filter, or let the topic drop such messages with --without-subscribers discard.',
     );
   }
   return results.flatMap(({ subscriptions }) => subscriptions);
@@ -138,17 +138,12 @@ async function move(store: Context, checked: readonly Checked[]): Promise<number
   return moved;
 }
 
-/** As opposed to the failures that every row would meet, such as a lost connection or a full disk. */
-function mayComeFromRow(error: unknown): boolean {
-  return !(error instanceof SpoolgcError) || ['TRANSACTION_TOO_LARGE', 'DATABASE_ERROR'].includes(error.code);
-}
-
 /** A failure that ends the transaction cannot name its row, so halving finds it. */
 async function moveAround(store: Context, heads: readonly Head[]): Promise<number> {
   try {
     return await move(store, await checkRows(store.db, heads));
   } catch (cause) {
-    if (!mayComeFromRow(cause)) throw cause;
+    if (!mayComeFromData(cause)) throw cause;
     if (heads.length > 1) return moveAround(store, heads.slice(0, Math.ceil(heads.length / 2)));
     const refusal = new SpoolgcError('DATABASE_ERROR', messageOf(cause), 'Retry the row.', { cause });
     return move(store, [{ head: heads[0] as Head, refusal }]).catch(async (error: unknown) => {
@@ -167,5 +162,7 @@ async function moveAround(store: Context, heads: readonly Head[]): Promise<numbe
 /** Moves a batch of the inbox into the store, and says how many rows it has dealt with. */
 export async function moveInbox(store: Context): Promise<number> {
   const heads = await store.db.read((tx) => readHeads(tx, unmovable.get(store) ?? []));
-  return heads.length === 0 ? 0 : moveAround(store, heads);
+  if (heads.length === 0) return 0;
+  await store.books.catchUp();
+  return moveAround(store, heads);
 }

@@ -101,7 +101,6 @@ export function startReaders(store: Context, name: string, activation: Definitio
   const options = {
     transactional: true,
     concurrency: activation.maxReaders,
-    pollInterval: 250,
     stopTimeout: 4 * SECOND,
   };
   return work(store, name, handler, options, {

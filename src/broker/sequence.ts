@@ -10,6 +10,7 @@ import { holdersNamed, updateHolder } from '../store/holders.js';
 import { SEQUENCE } from '../store/lines.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { messageIds, type Reference } from '../store/references.js';
+import { closeGate } from '../store/routing-gate.js';
 
 // With one reader, all the messages of a subscription stand in one line. Otherwise each stands in that of its key.
 
@@ -17,6 +18,7 @@ const REFERENCES_PER_STEP = 500;
 
 /** A sequence goes on without its suspended messages, so those stand in no line. */
 function isMisplaced({ state, ordering_key }: Reference, inSequence: boolean): boolean {
+  if (state === 'held') return false;
   if (!inSequence) return ordering_key === SEQUENCE;
   return state === 'suspended' ? ordering_key !== undefined : ordering_key !== SEQUENCE;
 }
@@ -38,6 +40,7 @@ export async function setSequence(store: Context, subscription: string, inSequen
   const changed = await store.reroute({}, function* (tx) {
     const holder = (yield* holdersNamed(tx, subscription)).find(({ kind }) => kind === 'subscription');
     if (!holder || holder.in_sequence === inSequence) return undefined;
+    yield* closeGate(tx);
     yield* updateHolder(tx, holder.id, sql`in_sequence = ${Number(inSequence)}`);
     yield* lineUpBacklog(tx, holder.id, inSequence);
     return holder.id;

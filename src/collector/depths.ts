@@ -6,6 +6,8 @@ import { readActiveLog } from '../store/logs.js';
 
 /** How much is waiting at each stage of the collector. */
 export interface Depths {
+  /** What applications have committed, and nobody has routed yet. */
+  arrivals: number;
   activeLog: 1 | 2;
   /** Changes of count, one for each message in a row. */
   log1: number;
@@ -19,6 +21,7 @@ export interface Depths {
 type Stage = Exclude<keyof Depths, 'activeLog'>;
 
 const STAGES: Record<Stage, [table: string, messagesInRow: string]> = {
+  arrivals: ['spoolgc_arrivals', '1'],
   log1: ['spoolgc_refcount_log_1', 'id_count'],
   log2: ['spoolgc_refcount_log_2', 'id_count'],
   totals: ['spoolgc_refcount_totals', '1'],
@@ -36,7 +39,7 @@ export function countStage(tx: Transaction, stage: Stage, mostRows?: number) {
 
 /** `capped` names the stages where counting stopped at `mostRows`. */
 export function* readDepths(tx: Transaction, mostRows?: number): Work<{ depths: Depths; capped: Stage[] }> {
-  const depths: Depths = { activeLog: yield* readActiveLog(tx), log1: 0, log2: 0, totals: 0, zeroSum: 0 };
+  const depths: Depths = { arrivals: 0, activeLog: yield* readActiveLog(tx), log1: 0, log2: 0, totals: 0, zeroSum: 0 };
   const capped: Stage[] = [];
   for (const stage of Object.keys(STAGES) as Stage[]) {
     const { depth, counted } = yield* countStage(tx, stage, mostRows);

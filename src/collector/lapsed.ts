@@ -6,8 +6,12 @@ import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { removeDeadlines } from '../store/deadlines.js';
-import { wakesOf } from '../store/lines.js';
-import { isLeased, messageIds, type Reference } from '../store/references.js';
+import { setAsideHolder, SETS_ASIDE } from '../store/holders.js';
+import { RELEASED, wakesOf } from '../store/lines.js';
+import { readActiveLog } from '../store/logs.js';
+import { lockReferenceRows } from '../store/reference-locks.js';
+import { touchMessages } from '../store/spool.js';
+import { addReferences, isLeased, isReleased, messageIds, type Reference } from '../store/references.js';
 import {
   referenceRows,
   RELEASE_PAGE,
@@ -39,7 +43,7 @@ export function readDueDeadlines(
 
 /** A delivery that a consumer is working on keeps its message until that attempt is over. */
 export function hasExpired(reference: Reference, now: number): boolean {
-  return reference.expires_at !== undefined && reference.expires_at <= now && !isLeased(reference, now);
+  return (reference.expires_at ?? Infinity) <= now && !isLeased(reference, now) && !isReleased(reference);
 }
 
 export async function releaseExpired(run: Run): Promise<number> {
@@ -55,12 +59,13 @@ export async function releaseExpired(run: Run): Promise<number> {
   return messages;
 }
 
-/** A condition on the reference `alias`: the next pass will not release it, as expired or of a removed holder. */
+/** A condition on the reference `alias`: the next pass will not release it, as let go of, expired or of a removed holder. */
 function stillKeeps(alias: string, now: number): Sql {
   const r = raw(alias);
-  return sql`((${r}.expires_at IS NULL OR ${r}.expires_at > ${now}
+  return sql`(${r}.lease_token <> ${RELEASED} AND (${r}.expires_at IS NULL OR ${r}.expires_at > ${now}
       OR (${r}.state = 'queued' AND ${r}.lease_token <> 0 AND ${r}.available_at > ${now}))
-    AND (SELECT h.id FROM spoolgc_holders h WHERE h.id = ${r}.holder_id AND h.live_name IS NULL) IS NULL)`;
+    AND (SELECT h.id FROM spoolgc_holders h WHERE h.id = ${r}.holder_id AND h.live_name IS NULL
+      AND h.settings <> ${SETS_ASIDE}) IS NULL)`;
 }
 
 /** A condition on a reference `t`. It stops at the first that it finds, since a message can have thousands. */
@@ -100,9 +105,24 @@ function* deleteWakes(tx: Transaction, holderId: number): Work<number> {
   return yield* tx.change(wakesOf(holderId, wakes).remove);
 }
 
+/** Keeps deliveries that reached a subscription after it was removed as empty. Their publishers think them stored. */
+function* setAside(tx: Transaction, references: Reference[]): Work<void> {
+  const ids = messageIds(references.filter((reference) => !isReleased(reference)));
+  if (ids.length === 0) return;
+  const { id: holder_id } = yield* setAsideHolder(tx);
+  const sizes = yield* touchMessages(tx, ids);
+  for (const { message_id } of yield* lockReferenceRows(tx, holder_id, ids)) sizes.delete(message_id);
+  const now = yield* readClock(tx);
+  const hold = { holder_id, state: 'held', available_at: now, is_local: false } as const;
+  const holds = [...sizes].map(([message_id, size]) => ({ ...hold, message_id, size }));
+  yield* addReferences(tx, holds, { log: yield* readActiveLog(tx), now });
+}
+
 export async function releaseRemovedHolder(run: Run, holderId: number): Promise<number> {
+  const setsAside = sql`SELECT 1 FROM spoolgc_holders WHERE id = ${holderId} AND settings = ${SETS_ASIDE}`;
   const { messages } = await releaseBacklog(run, holderId, {
     rowsAre: 'deliveries of a removed subscription',
+    ...((await run.db.read((tx) => tx.row({}, setsAside))) && { before: setAside }),
   });
   while ((await run.batch((tx) => deleteWakes(tx, holderId))) === RELEASE_PAGE);
   return messages;

@@ -2,6 +2,8 @@ import { checkFields, checkFlag, optional, withoutEffect } from '../core/argumen
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { logsDeletedRows } from '../db/mysql.js';
+import type { Context } from '../store/context.js';
+import { catchUpFor } from './catch-up.js';
 import { countCollectable } from './dry-run.js';
 import { PACING_FIELDS, pacingOf, type PacingOptions } from './pacing.js';
 import { collectAll, type Progress } from './passes.js';
@@ -38,7 +40,7 @@ export function binlogBytesFor(db: Database, { messages, bytes }: Purged): { bin
   return logsDeletedRows(db) ? { binlogBytes: bytes + messages * BINLOG_BYTES_PER_MESSAGE } : {};
 }
 
-export async function purge(db: Database, options: PurgeOptions): Promise<PurgeResult> {
+export async function purge({ db, books }: Context, options: PurgeOptions): Promise<PurgeResult> {
   const { signal, onProgress } = checkFields(options, 'The options', [
     'dryRun',
     'budget',
@@ -53,6 +55,7 @@ export async function purge(db: Database, options: PurgeOptions): Promise<PurgeR
   const pacing = pacingOf(db, options);
   try {
     const run = new Run(db, { ...pacing, signal, budget, waitsForLocks: true, lanes: LANES });
+    await (dryRun ? books.tryCatchUp() : catchUpFor(run, books));
     const { messages, bytes } = await (dryRun
       ? db.snapshot((tx) => countCollectable(tx, () => run.isOver()))
       : collectAll(run, onProgress));

@@ -1,5 +1,6 @@
 import { sql } from '../db/sql.js';
 import { LOG_NUMBERS, otherLog, readActiveLog, type LogNumber } from '../store/logs.js';
+import { releaseAcknowledged } from './acknowledged.js';
 import { countStage } from './depths.js';
 import { fold } from './fold.js';
 import { foldUsage } from './fold-usage.js';
@@ -32,6 +33,7 @@ export async function swapLogs(run: Run, log: LogNumber): Promise<void> {
 
 /** The scheduled rollup: fold the inactive log and promote; swap the logs; fold the other and promote. */
 export async function rollUp(run: Run): Promise<RolledUp> {
+  await releaseAcknowledged(run);
   const done: RolledUp = { released: await releaseRemovedHolders(run), folded: 0, nominated: 0 };
   const foldAndPromote = async (log: LogNumber) => {
     const { changes, nominated } = await fold(run, log);
@@ -56,6 +58,7 @@ export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) =>
 
 /** Takes everything that is free now through all the stages, whichever log is active. */
 export async function collectAll(run: Run, onProgress?: (progress: Progress) => void): Promise<Purged> {
+  await releaseAcknowledged(run);
   await releaseRemovedHolders(run);
   await releaseExpired(run);
   for (const log of LOG_NUMBERS) await fold(run, log, { promotes: true });

@@ -25,6 +25,8 @@ export interface ReleaseRule<Key> {
   applies?(reference: Reference): boolean;
   /** Gets the candidates that have no reference. */
   withoutReference?(tx: Transaction, keys: Key[]): Work<void>;
+  /** Gets the references that are about to be released. */
+  before?(tx: Transaction, references: Reference[]): Work<void>;
   readonly expired?: boolean;
 }
 
@@ -74,6 +76,7 @@ export async function releaseInBatches<Key extends ReferenceKey>(
       const gone = missed.length > 0 ? without(missed, yield* readExisting(tx, missed)) : [];
       if (rule.withoutReference) yield* rule.withoutReference(tx, gone);
       const locked = without(missed, gone);
+      if (rule.before) yield* rule.before(tx, going);
       yield* releaseReferences(tx, going, { expired: rule.expired });
       return { going, locked, remaining: keys.slice(taken.length) };
     },
@@ -86,9 +89,10 @@ export async function releaseInBatches<Key extends ReferenceKey>(
 }
 
 /** Releases one stretch each of many holders. They share batches, so a holder costs no commit of its own. */
-export function releaseStretches(run: Run, stretches: readonly Stretch[]): Promise<Released> {
+export function releaseStretches(run: Run, stretches: readonly Stretch[], rule: Omit<ReleaseRule<Reference>, 'page'> = {}): Promise<Released> {
   const positions = new Map(stretches.map(({ holderId }, index) => [holderId, index]));
   return releaseInBatches<Reference>(run, {
+    ...rule,
     *page(tx, last) {
       const page: Reference[] = [];
       for (const stretch of stretches.slice(last && positions.get(last.holder_id))) {

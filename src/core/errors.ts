@@ -94,3 +94,8 @@ export function quoted(value: unknown): string {
   if (typeof value === 'object' && value !== null) return Array.isArray(value) ? 'an array' : 'an object';
   return String(value);
 }
+
+/** As opposed to the failures that any message would meet, such as a lost connection or a full disk. */
+export function mayComeFromData(error: unknown): boolean {
+  return !(error instanceof SpoolgcError) || hasCode(error, 'TRANSACTION_TOO_LARGE', 'DATABASE_ERROR');
+}

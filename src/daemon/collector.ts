@@ -73,6 +73,7 @@ export class Collector {
       );
     }
     this.scheduler = new Scheduler(store.db, {
+      books: store.books,
       pacing: this.pacing,
       volume,
       schedules,

@@ -1,9 +1,9 @@
 import { hostname } from 'node:os';
 import type { Job, JobSettings } from '../../jobs/job.js';
 import { messageOf } from '../core/errors.js';
-import type { Database } from '../db/database.js';
 import { readDepths, type Depths } from '../collector/depths.js';
 import { Run } from '../collector/run.js';
+import type { Context } from '../store/context.js';
 import { recordRun, type Figures } from '../store/job-runs.js';
 import { jobNamed } from './schedules.js';
 
@@ -23,7 +23,7 @@ export async function runAndRecord(
   job: Job,
   run: Run,
   engineId: string,
-  settings: JobSettings = {},
+  settings: JobSettings,
 ): Promise<JobResult> {
   const start = performance.now();
   const record = (figures: Figures, error?: string) => {
@@ -46,9 +46,10 @@ export async function runAndRecord(
 }
 
 /** One job, once, whoever holds the lease. */
-export async function runJobOnce(db: Database, name: string, signal?: AbortSignal): Promise<SingleRun> {
+export async function runJobOnce({ db, books }: Context, name: string, signal?: AbortSignal): Promise<SingleRun> {
   const job = jobNamed(name);
+  await books.tryCatchUp();
   const { depths: before } = await db.read(readDepths);
-  const result = await runAndRecord(job, new Run(db, { signal }), hostname());
+  const result = await runAndRecord(job, new Run(db, { signal }), hostname(), { books });
   return { ...result, before, after: (await db.read(readDepths)).depths };
 }

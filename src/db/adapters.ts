@@ -1,11 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
-import type { Database as SqliteHandle } from 'better-sqlite3';
 import type { Connection as MysqlConnection } from 'mysql2';
 import { messageOf, SpoolgcError } from '../core/errors.js';
 import { guarded } from '../core/public-methods.js';
+import { refused } from './check-connection.js';
 import type { ConnectionAdapter } from './connection.js';
 import type { Outcome } from './database.js';
-import { sendBorrowed } from './mysql-borrowed.js';
+import { sendBorrowed } from './mysql-link.js';
 import type { Value } from './sql.js';
 
 // The builders are described by their shape, so that a program needs only the one that it uses.
@@ -64,29 +64,30 @@ function notOpen(builder: string, example: string): SpoolgcError {
 }
 
 /** Goes past the builder, whose hooks reshape results and whose errors and logs quote message bodies. */
-async function runOnDriver(connection: unknown, text: string, values: Value[]): Promise<Outcome> {
-  if (has(connection, 'unprepare') && has(connection, 'promise')) {
-    return sendBorrowed((connection as MysqlConnection).promise(), { text });
+function onDriver(transaction: unknown, reach: () => Promise<unknown>): ConnectionAdapter {
+  async function driver(): Promise<unknown> {
+    const connection = await reach();
+    if (has(connection, 'inTransaction') || (has(connection, 'unprepare') && has(connection, 'promise'))) return connection;
+    throw new SpoolgcError(
+      'INVALID_CONNECTION',
+      "The query builder's driver is not supported. Nothing was written.",
+      'Configure the builder with mysql2 or better-sqlite3.',
+    );
   }
-  if (has(connection, 'inTransaction')) {
-    const statement = (connection as SqliteHandle).prepare(text);
-    return statement.reader
-      ? { rows: statement.all(values) as Outcome['rows'], affected: 0 }
-      : { rows: [], affected: statement.run(values).changes };
+  async function run(text: string): Promise<Outcome> {
+    const connection = await driver();
+    if (has(connection, 'promise')) return sendBorrowed((connection as MysqlConnection).promise(), { text });
+    throw refused('is to sqlite, but the store is on mysql', "Use one to the store's own database.");
   }
-  throw new SpoolgcError(
-    'INVALID_CONNECTION',
-    "The query builder's driver is not supported. Nothing was written.",
-    'Configure the builder with mysql2 or better-sqlite3.',
-  );
+  return { ...adapter(transaction, run), driver };
 }
 
 /** A Knex transaction, as a call's `connection`. */
 export const fromKnex = adapterOf('fromKnex', (trx: KnexTransaction): ConnectionAdapter => {
-  return adapter(trx, async (text, values) => {
+  return onDriver(trx, async () => {
     // Once the transaction has ended, its connection may be serving another.
     if (!has(trx, 'isCompleted') || trx.isCompleted()) throw notOpen('Knex', 'knex.transaction(...)');
-    return runOnDriver(await trx.client.acquireConnection(), text, values);
+    return await trx.client.acquireConnection();
   });
 });
 
@@ -97,11 +98,11 @@ export const fromTypeOrm = adapterOf(
     const runner = has(source, 'queryRunner')
       ? (source as TypeOrmEntityManager).queryRunner
       : (source as TypeOrmQueryRunner | undefined);
-    return adapter(runner, async (text, values) => {
+    return onDriver(runner, async () => {
       if (!runner?.isTransactionActive || runner.isReleased) {
         throw notOpen('TypeORM', 'dataSource.transaction(...)');
       }
-      return runOnDriver(await runner.connect(), text, values);
+      return runner.connect();
     });
   },
 );
@@ -133,19 +134,10 @@ interface PrismaError {
 }
 
 const PRISMA_TRANSACTION_ENDED = 'P2028';
-/** MySQL, unlike MariaDB, cannot prepare SAVEPOINT. */
-const CANNOT_BE_PREPARED = '1295';
 
 /** The driver's error inside one of Prisma's, whose own message may quote the call. */
 function driverErrorOf({ code, meta }: PrismaError): Error {
   const { originalCode = code, originalMessage } = meta?.driverAdapterError?.cause ?? {};
-  if (originalCode === CANNOT_BE_PREPARED) {
-    return new SpoolgcError(
-      'INVALID_CONNECTION',
-      'Prisma prepares every statement, and this server cannot prepare a savepoint. Nothing was written.',
-      'Create its adapter with `new PrismaMariaDb(config, { useTextProtocol: true })`.',
-    );
-  }
   return Object.assign(new Error(originalMessage ?? `Prisma failed with ${code ?? 'no code'}`), {
     code: originalCode,
     errno: Number(originalCode) || undefined,

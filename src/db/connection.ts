@@ -9,6 +9,8 @@ export interface ConnectionAdapter {
   select(text: string, values: Value[]): Promise<Record<string, unknown>[]>;
   /** Resolves to the number of rows changed. */
   change(text: string, values: Value[]): Promise<number>;
+  /** @internal The driver's own connection, if the builder hands it over. */
+  readonly driver?: (() => Promise<unknown>) | undefined;
 }
 
 // Described by their shape, so that a program needs the types of neither driver.

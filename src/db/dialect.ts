@@ -15,6 +15,7 @@ export const ROWS_JUST_CHANGED = byEngine({ mysql: raw('ROW_COUNT()'), sqlite: r
 
 // A SQLite transaction that writes has the whole file to itself, so it needs no row locks.
 export const FOR_UPDATE = onMysql('FOR UPDATE');
+export const FOR_SHARE = onMysql('LOCK IN SHARE MODE');
 export const FOR_UPDATE_NOWAIT = onMysql('FOR UPDATE NOWAIT');
 export const FOR_UPDATE_SKIP_LOCKED = onMysql('FOR UPDATE SKIP LOCKED');
 

@@ -30,6 +30,10 @@ export class StoreIdentity {
     this.nodes = new Set(home && [home.node]);
   }
 
+  get knownNodes(): string[] {
+    return [...this.nodes];
+  }
+
   static async of(db: Database, storedId: Id): Promise<StoreIdentity> {
     if (db instanceof SqliteDatabase)
       return new StoreIdentity(storedId, keyFor(storedId, [db.file.inode ?? db.name]));

@@ -80,8 +80,8 @@ function keyList(
       byEngine({
         // Once a writeset limit is set, Galera refuses an UPDATE that joins a list.
         mysql: db.isGalera
-          ? sql`UPDATE ${onPrimaryKey(table, 't')} SET ${assignments} WHERE ${spelledOut()}`
-          : sql`UPDATE ${keys} ${joined} SET ${assignments}`,
+          ? sql`UPDATE ${onPrimaryKey(table, 't')} SET ${assignments} WHERE (${spelledOut()})`
+          : sql`UPDATE ${keys} ${joined} SET ${assignments} WHERE 1 = 1`,
         sqlite: sql`UPDATE ${onPrimaryKey(table)} SET ${assignments} WHERE ${inList}`,
       }),
   };

@@ -7,7 +7,7 @@ import { inodeAt } from './sqlite-file.js';
 /** Lends open transactions to an application's code, on connections that the store's own work never uses. */
 export interface Lender {
   /**
-   * Begins a transaction, lets `use` work in it, then `finish`, and commits unless either fails.
+   * Begins a transaction, lets `use` work in it, concludes it, and commits unless any of that fails.
    * If `abandon` aborts, the connection is cut, so that nothing `use` still does can take effect.
    */
   lend(loan: Loan): Promise<void>;
@@ -16,6 +16,8 @@ export interface Lender {
 
 export interface Loan {
   use(connection: Connection): Promise<unknown>;
+  /** The last statement. Only if it changes no row is `finish` called. */
+  readonly conclusion: Sql;
   finish(connection: Connection): Promise<unknown>;
   readonly abandon: AbortSignal;
   /** On MySQL: nothing that an earlier loan left in the session, such as a variable or a temporary table, is there. */
@@ -25,9 +27,10 @@ export interface Loan {
 /** It vanishes with the transaction, even if the borrower then begins another. */
 export const MARK_LOAN = sql`SAVEPOINT spoolgc_loan`;
 
-export async function checkStillLent(run: (statement: Sql) => unknown): Promise<void> {
+/** For the statement that releases the mark. */
+export async function whileLent<T>(release: () => T | Promise<T>): Promise<T> {
   try {
-    await run(sql`RELEASE ${MARK_LOAN}`);
+    return await release();
   } catch (cause) {
     if (!hasCode(cause, 'DATABASE_ERROR')) throw cause;
     throw new SpoolgcError(
@@ -62,10 +65,15 @@ export function outsideLoan<T>(start: () => T): T {
   return lentFile.getStore() ? lentFile.run({ path: '', isOpen: false }, start) : start();
 }
 
+/** Whether the running code has been lent this file's write lock. */
+export function isLent(path: string): boolean {
+  const lent = lentFile.getStore();
+  return lent?.isOpen === true && (lent.path === path || inodeAt(lent.path) === inodeAt(path));
+}
+
 /** A write that would wait for the very handler that makes it. */
 export function refuseIfLent(path: string): void {
-  const lent = lentFile.getStore();
-  if (!lent?.isOpen || (lent.path !== path && inodeAt(lent.path) !== inodeAt(path))) return;
+  if (!isLent(path)) return;
   throw new SpoolgcError(
     'INVALID_CONNECTION',
     "A transactional handler has SQLite's one write lock, so a write outside its transaction would wait forever.",

@@ -3,9 +3,9 @@ import type { Connection } from 'mysql2/promise';
 import { settlesWithin } from '../core/time.js';
 import type { MysqlAddress } from './address.js';
 import { databaseFailure } from './failures.js';
-import { checkStillLent, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
-import { GOODBYE_TIMEOUT, MysqlSession, socketOf } from './mysql-session.js';
-import { openSocket } from './mysql-socket.js';
+import { MARK_LOAN, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
+import { GOODBYE_TIMEOUT, MysqlSession } from './mysql-session.js';
+import { socketOf, withOwnSockets } from './mysql-socket.js';
 import { sql } from './sql.js';
 
 /** Rolls back, and fails the queries that are pending or still to come. */
@@ -26,6 +26,8 @@ export class MysqlLender implements Lender {
   constructor(
     private readonly address: MysqlAddress,
     private readonly mostIdle: number,
+    /** Whether two statements can be sent as one. Galera would run the second after aborting the transaction. */
+    private readonly takesBlocks: boolean,
   ) {}
 
   async lend(loan: Loan): Promise<void> {
@@ -36,11 +38,7 @@ export class MysqlLender implements Lender {
     try {
       await unlessAborted(this.begin(connection, session, !used, loan), loan.abandon);
       await unlessAborted(loan.use(connection), loan.abandon);
-      await unlessAborted(
-        checkStillLent((statement) => session.run(statement)),
-        loan.abandon,
-      );
-      await unlessAborted(loan.finish(connection), loan.abandon);
+      await unlessAborted(this.conclude(connection, session, loan), loan.abandon);
       await session.commit();
     } catch (error) {
       // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
@@ -58,11 +56,16 @@ export class MysqlLender implements Lender {
     for (const connection of this.open) cut(connection);
   }
 
+  private async conclude(connection: Connection, session: MysqlSession, loan: Loan): Promise<void> {
+    const release = sql`RELEASE ${MARK_LOAN}`;
+    const first = this.takesBlocks ? sql`BEGIN NOT ATOMIC ${release}; ${loan.conclusion}; END` : release;
+    const outcome = await whileLent(() => session.run(first));
+    const { affected } = this.takesBlocks ? outcome : await session.run(loan.conclusion);
+    if (affected === 0) await loan.finish(connection);
+  }
+
   private connect(): Connection {
-    const core = createConnection({
-      stream: () => openSocket(this.address.options),
-      ...this.address.options,
-    });
+    const core = createConnection(withOwnSockets(this.address.options));
     const connection = core.promise();
     const forget = () => {
       this.open.delete(connection);
@@ -95,7 +98,7 @@ export class MysqlLender implements Lender {
       // What a handler writes after it has swallowed a deadlock must not commit by itself.
       await session.run(sql`SET SESSION autocommit = 0, completion_type = 0`);
     }
-    await session.run(sql`START TRANSACTION`);
+    // Without autocommit this begins the transaction too.
     await session.run(MARK_LOAN);
   }
 }

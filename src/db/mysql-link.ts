@@ -55,7 +55,7 @@ export function cannotPrepare(error: unknown): boolean {
 }
 
 /** Undoes the options of an application's driver that change the shape of a result. */
-export const PLAIN_RESULTS = {
+const PLAIN_RESULTS = {
   rowsAsArray: false,
   nestTables: false,
   namedPlaceholders: false,
@@ -81,5 +81,15 @@ export async function send(connection: Connection, packet: Packet, options: obje
     // A connection that has ended has none left, and would answer with an 'error' event.
     if (!(error as { fatal?: boolean }).fatal) connection.unprepare(query);
     throw error;
+  }
+}
+
+/** On an application's connection. The statement is in the driver's queue by the time that this returns. */
+export async function sendBorrowed(connection: Connection, packet: Packet): Promise<Outcome> {
+  try {
+    return outcomeOf(await send(connection, packet, PLAIN_RESULTS));
+  } catch (error) {
+    if (!packet.spelledOut || !cannotPrepare(error)) throw error;
+    return sendBorrowed(connection, { text: packet.spelledOut() });
   }
 }

@@ -1,10 +1,10 @@
-import type { Socket } from 'node:net';
 import type { Connection } from 'mysql2/promise';
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import { KiB } from '../core/limits.js';
 import type { Link, Outcome } from './database.js';
 import { databaseFailure, errnoOf } from './failures.js';
 import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './mysql-link.js';
+import { socketOf } from './mysql-socket.js';
 import type { Sql } from './sql.js';
 
 /** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */
@@ -15,11 +15,6 @@ export const GOODBYE_TIMEOUT = 500;
 
 /** Queued statements are sent once their text is this long. Twice this fits the smallest packet. */
 const QUEUE_BYTES = 400 * KiB;
-
-/** Destroying the socket ends a connection at once. The driver's own `destroy` leaves a query pending. */
-export function socketOf(connection: Connection): Socket {
-  return (connection as unknown as { connection: { stream: Socket } }).connection.stream;
-}
 
 /**
  * One use of one of the store's own connections.

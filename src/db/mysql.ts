@@ -10,8 +10,8 @@ import { InFlight } from './in-flight.js';
 import type { Lender } from './lender.js';
 import { MysqlLender } from './mysql-lender.js';
 import { IDLE_TIMEOUT, prepareSession, type Server } from './mysql-server.js';
-import { GOODBYE_TIMEOUT, MysqlSession, socketOf } from './mysql-session.js';
-import { openSocket } from './mysql-socket.js';
+import { GOODBYE_TIMEOUT, MysqlSession } from './mysql-session.js';
+import { socketOf, withOwnSockets } from './mysql-socket.js';
 import { retrying } from './retry.js';
 import { raw } from './sql.js';
 import { Transaction } from './transaction.js';
@@ -43,8 +43,7 @@ export class MysqlDatabase implements Database {
   ) {
     this.name = address.name;
     this.pool = createPool({
-      stream: () => this.track(openSocket(address.options)),
-      ...address.options,
+      ...withOwnSockets(address.options, (socket) => this.track(socket)),
       connectTimeout: CONNECT_TIMEOUT,
       connectionLimit: connections,
       // The pool closes idle connections only if maxIdle is below its limit. It must, before the server does.
@@ -91,7 +90,7 @@ export class MysqlDatabase implements Database {
   }
 
   lender(concurrency: number): Lender {
-    return new MysqlLender(this.address, concurrency);
+    return new MysqlLender(this.address, concurrency, this.isMariaDb && !this.isGalera);
   }
 
   async createIfMissing(): Promise<void> {
@@ -100,7 +99,7 @@ export class MysqlDatabase implements Database {
     } catch (error) {
       if (!hasCode(error, 'STORE_NOT_FOUND')) throw error;
       const { database, ...server } = this.address.options;
-      const connection = await createConnection({ stream: () => openSocket(server), ...server });
+      const connection = await createConnection(withOwnSockets(server));
       try {
         await connection.query(`CREATE DATABASE IF NOT EXISTS ${escapeId(database, true)}`);
       } finally {
@@ -116,9 +115,8 @@ export class MysqlDatabase implements Database {
     for (const socket of this.sockets) socket.destroy();
   }
 
-  private track(socket: Duplex): Duplex {
-    if (!this.sockets.has(socket)) this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
-    return socket;
+  private track(socket: Duplex): void {
+    this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
   }
 
   private use<T>(begin: string[], operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
@@ -148,7 +146,6 @@ export class MysqlDatabase implements Database {
     const session = new MysqlSession(connection, this.name, begin === MAINTAIN ? 20 * DAY : undefined);
     const socket = socketOf(connection);
     try {
-      this.track(socket);
       if (!this.prepared.has(connection.connection)) {
         this.server = await prepareSession(session);
         this.prepared.set(connection.connection, this.server);

@@ -1,6 +1,6 @@
 import type { Database as Handle } from 'better-sqlite3';
 import { DEFAULT_PATIENCE } from './database.js';
-import { checkStillLent, lentFile, MARK_LOAN, unlessAborted, type Lender, type Loan } from './lender.js';
+import { lentFile, MARK_LOAN, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
 import { retrying } from './retry.js';
 import { sql, type Sql } from './sql.js';
 import type { SqliteFile } from './sqlite-file.js';
@@ -29,8 +29,8 @@ export class SqliteLender implements Lender {
           lentFile.run(lent, () => loan.use(handle)),
           loan.abandon,
         );
-        await checkStillLent(run);
-        await loan.finish(handle);
+        await whileLent(() => run(sql`RELEASE ${MARK_LOAN}`));
+        if ((await run(loan.conclusion)).affected === 0) await loan.finish(handle);
         this.file.check();
         await run(sql`COMMIT`);
       } catch (error) {

@@ -14,9 +14,15 @@ function literalBytes(value: Value): number {
 
 /** What an operation runs its statements on. */
 export class Transaction {
+  /**
+   * True in a caller's transaction that can end between two statements. An operation must then leave a valid store
+   * after each of its writes, and put the bookkeeping off until after the commit.
+   */
+  readonly isInterruptible: boolean = false;
+
   constructor(
     readonly db: Database,
-    private readonly link: Link,
+    protected readonly link: Link,
     /**
      * True in a caller's MySQL transaction, which may be REPEATABLE READ: plain reads may be stale there, and
      * locking a missing key locks a gap, which blocks publishers.
@@ -63,8 +69,12 @@ export class Transaction {
         for (const value of rows[end] ?? []) bytes += literalBytes(value);
         if (bytes > this.db.statementBytes && end > start) break;
       }
-      yield* this.write(sql`INSERT INTO ${raw(target)} VALUES ${tuples(rows.slice(start, end))} ${ending}`);
+      yield* this.insertSome(raw(target), rows.slice(start, end), ending);
     }
+  }
+
+  protected insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Work<void> {
+    return this.write(sql`INSERT INTO ${target} VALUES ${tuples(rows)} ${ending}`);
   }
 
   /** Reads what is committed now: here, unless this transaction's snapshot may be old. */

@@ -1,17 +1,20 @@
 import { checkFields } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
 import { hasCode, SpoolgcError } from '../core/errors.js';
-import { formatId } from '../core/ids.js';
+import { formatId, idBytes } from '../core/ids.js';
 import { counted } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
-import type { WriteOptions } from '../db/connection.js';
+import { asElsewhere } from '../db/check-connection.js';
+import type { Connection, WriteOptions } from '../db/connection.js';
+import { list, raw, sql, type Sql } from '../db/sql.js';
+import { RELEASED, standsInLine } from '../store/lines.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { isLeased, releaseLeased, releaseReferences, type Reference } from '../store/references.js';
+import { HOLDS_UP_LINE, isLeased, markReleased, releasedValues, releaseLeased, releaseReferences, UNBOOKED, updateReferences, type Reference } from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
 export interface Standing {
@@ -75,35 +78,66 @@ function* releaseLeases(tx: Transaction, leases: readonly Lease[], isOwn: boolea
   const now = doubtful.length > 0 ? yield* readClock(tx) : 0;
   // While a lease lasts nobody else gets the message, so if it is gone this is only a repeat.
   const lost = [...passed, ...doubtful.filter((lease) => lease.until <= now)];
-  if (isOwn || lost.length === 0) yield* releaseReferences(tx, [...held.values()]);
+  const [lone] = !isOwn && leases.length === 1 ? held.values() : [];
+  if (lone) yield* updateReferences(tx, lone.holder_id, [lone.message_id], markReleased(lone));
+  else if (isOwn || lost.length === 0) yield* releaseReferences(tx, [...held.values()]);
   return { held, lost };
 }
 
 const LEASES_CHANGED = new Error('Not all the leases still stand.');
 
+/** Marks the delivery as done, if its lease stands. Its books are done later, together with those of others. */
+export function markDone({ messageId, holderId, token, reference }: Lease): Sql {
+  return sql`UPDATE spoolgc_refs SET ${markReleased(reference)}
+    WHERE message_id = ${idBytes(messageId)} AND holder_id = ${holderId} AND lease_token = ${token}`;
+}
+
+/**
+ * The same as the one statement of a call on MariaDB, where it changes 2 rows if it succeeds. An UPDATE of a row that
+ * is gone would lock the gap where publishers insert. This inserts a row instead, which counts for nothing.
+ */
+function markDoneIf(isSound: Sql, { messageId, holderId, token, reference }: Lease): Sql {
+  const assignments = Object.entries(releasedValues(reference)).map(
+    ([name, value]) => sql`${raw(name)} = IF(lease_token = ${token}, ${value}, ${raw(name)})`,
+  );
+  return sql`INSERT INTO spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at, lease_token)
+    SELECT ${idBytes(messageId)}, ${holderId}, 'held', ${HOLDS_UP_LINE + 1}, 1, ${UNBOOKED}, 0, ${RELEASED}
+    FROM DUAL WHERE ${isSound} ON DUPLICATE KEY UPDATE ${list(assignments)}`;
+}
+
+/** One delivery, in time, in a caller's transaction. False if it is not that case. */
+function* acknowledgeWithin(store: Context, lease: Lease, connection: Connection): Work<boolean> {
+  const [{ db, isSound }, { link }] = [store, store.borrow(connection)];
+  if (!isSound) return false;
+  try {
+    return (yield* awaited(link.run(markDoneIf(isSound, lease), false))).affected === 2;
+  } catch (error) {
+    throw asElsewhere(db, error);
+  }
+}
+
 /** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */
-async function acknowledgeAtOnce({ db }: Context, leases: readonly Lease[]): Promise<boolean> {
-  const [{ holderId, token }] = leases as [Lease];
+export async function acknowledgeAtOnce({ db, books }: Context, leases: readonly Lease[]): Promise<boolean> {
+  const [first] = leases as [Lease];
+  const { holderId, token } = first;
   const isUsual = (lease: Lease) =>
     lease.holderId === holderId && lease.token === token && !lease.acknowledged;
   if (leases.length > IDS_PER_LIST || !leases.every(isUsual)) return false;
+  const isLone = leases.length === 1 && !standsInLine(first.reference);
+  const references = leases.map((lease) => lease.reference);
   try {
     await db.transaction(function* (tx) {
-      if (
-        !(yield* releaseLeased(
-          tx,
-          holderId,
-          token,
-          leases.map((lease) => lease.reference),
-        ))
-      )
-        throw LEASES_CHANGED;
+      const isDone = isLone
+        ? (yield* tx.change(markDone(first))) > 0
+        : yield* releaseLeased(tx, holderId, token, references);
+      if (!isDone) throw LEASES_CHANGED;
     });
   } catch (error) {
     if (error === LEASES_CHANGED) return false;
     if (hasCode(error, 'COMMIT_UNKNOWN')) for (const lease of leases) lease.mayBeAcknowledged = true;
     throw error;
   }
+  if (isLone) books.expectReleases(holderId);
   for (const lease of leases) lease.acknowledged = true;
   return true;
 }
@@ -113,12 +147,19 @@ export const acknowledge = atOnce(function* (
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
 ): Work<{ acknowledged: number }> {
-  const isOwn = checkFields(options, 'The options', ['connection']).connection === undefined;
+  const { connection } = checkFields(options, 'The options', ['connection']);
+  const isOwn = connection === undefined;
   const { leases, inMemory } = leasesOf(deliveries, store.key, options);
   const ended = inMemory.filter((lease) => lease.end({ kind: 'done' })).length;
   if (leases.length === 0) return { acknowledged: ended };
   if (isOwn && (yield* awaited(acknowledgeAtOnce(store, leases))))
     return { acknowledged: ended + leases.length };
+  const [lone] = !isOwn && leases.length === 1 ? leases : [];
+  if (lone) store.books.expectReleases(lone.holderId);
+  if (lone && connection && (yield* acknowledgeWithin(store, lone, connection))) {
+    lone.mayBeAcknowledged = true;
+    return { acknowledged: 1 };
+  }
   const { held, lost } = yield* awaited(store.write(options, (tx) => releaseLeases(tx, leases, isOwn)));
   if (lost.length === 0) for (const lease of held.keys()) lease.mayBeAcknowledged = true;
   if (isOwn) for (const lease of held.keys()) lease.acknowledged = true;

@@ -20,6 +20,10 @@ export interface Lease {
   readonly duration: number;
   /** By the database's clock. Until then nobody else can have been given the message. */
   until: number;
+  /** By `performance.now()`, from before the database was asked: so never later than the lease began. */
+  readonly askedAt: number;
+  /** False if it was leased ahead of its handler, so that the claim did not count the attempt. */
+  readonly isCounted: boolean;
   /** True once an acknowledgement is known to have committed. */
   acknowledged: boolean;
   /** True once one has been sent whose commit this process did not see: in a caller's transaction, or unanswered. */

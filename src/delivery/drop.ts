@@ -13,6 +13,7 @@ import { visitBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holderNamed } from '../store/holders.js';
+import { RELEASED } from '../store/lines.js';
 import { isLeased, releaseReferences, setExpiry, type Reference } from '../store/references.js';
 import { inBatches } from './in-batches.js';
 
@@ -87,9 +88,10 @@ export const drop = atOnce(function* (
 
   function* choose(tx: Transaction): Work<Stretch[]> {
     const { id } = yield* holderNamed(tx, holder);
-    const only = sql`t.created_at <= ${(yield* readClock(tx)) - (age ?? 0)}`;
+    const only = sql`t.created_at <= ${(yield* readClock(tx)) - (age ?? 0)} AND t.lease_token <> ${RELEASED}`;
     return STATES_IN_ORDER.map((state) => ({ holderId: id, state, only }));
   }
+  if (!force) yield* awaited(store.books.tryCatchUp());
   const tallies = !force
     ? yield* awaited(
         store.db.snapshot(function* (tx) {

@@ -25,10 +25,7 @@ export const inBatches = atOnce(function* <T>(
   choose: Operation<readonly Stretch[]>,
   act: (tx: Transaction, references: Reference[], holderId: number) => Work<T>,
 ): Work<T[]> {
-  const chosen = options.connection ? store.write(options, choose) : store.db.read(choose);
-  const stretches = yield* awaited(chosen);
-
-  function* batches(tx: Transaction, start: Position, most: number): Work<{ results: T[]; next: Position }> {
+  function* batches(tx: Transaction, stretches: readonly Stretch[], start: Position, most: number): Work<{ results: T[]; next: Position }> {
     const results: T[] = [];
     let next = start;
     for (
@@ -36,7 +33,8 @@ export const inBatches = atOnce(function* <T>(
       stretch && results.length < most;
       stretch = stretches[next.stretch]
     ) {
-      const page = yield* readBacklog(tx, { ...stretch, after: next.after, limit: REFERENCES_PER_BATCH });
+      const range = { ...stretch, after: next.after, limit: REFERENCES_PER_BATCH };
+      const page = yield* tx.fresh((own) => readBacklog(own, range));
       results.push(
         yield* act(tx, yield* lockReferences(tx, stretch.holderId, messageIds(page)), stretch.holderId),
       );
@@ -46,11 +44,19 @@ export const inBatches = atOnce(function* <T>(
     return { results, next };
   }
 
+  if (options.connection) {
+    function* whole(tx: Transaction): Work<T[]> {
+      return (yield* batches(tx, yield* choose(tx), { stretch: 0 }, Infinity)).results;
+    }
+    return yield* awaited(store.write(options, whole, { needsBooks: true }));
+  }
+  yield* awaited(store.books.catchUp());
+  const stretches = yield* awaited(store.db.read(choose));
   const all: T[] = [];
   for (let position: Position = { stretch: 0 }; position.stretch < stretches.length;) {
     const start = position;
     const { results, next } = yield* awaited(
-      store.write(options, (tx) => batches(tx, start, options.connection ? Infinity : 1)),
+      store.db.transaction((tx) => batches(tx, stretches, start, 1)),
     );
     all.push(...results);
     position = next;

@@ -1,3 +1,7 @@
+import { freeLines, LINE_IS_HELD_UP } from '../collector/acknowledged.js';
+import { hasCode } from '../core/errors.js';
+import { HAS_ARRIVALS } from '../store/arrivals.js';
+import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { hasExpired } from '../collector/lapsed.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
@@ -12,13 +16,12 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
-import { readPlaces, type Place } from '../store/backlog.js';
+import { readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import {
   HOLDER,
   HOLDER_COLUMNS,
-  holdersNamed,
   subscriptionNamed,
   unknownSubscription,
   type Holder,
@@ -30,7 +33,7 @@ import { Delivery } from './delivery.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
 import { isSuspect } from './suspects.js';
 import { LEASE_RAN_OUT, suspend } from './suspend.js';
-import { grantTurns } from './turns.js';
+import { grantTurns, HAS_WAKES } from './turns.js';
 
 export interface ReceiveOptions extends WriteOptions {
   /** The most deliveries to return. 1 by default. */
@@ -45,6 +48,12 @@ export interface Request {
   readonly lease: number | undefined;
   /** Of a worker: whether it may take this suspect. */
   readonly admits?: (suspect: Reference) => boolean;
+  /** Of a worker: how many more to lease, for when a handler is free. Their attempts are not counted yet. */
+  readonly ahead?: number;
+  /** True if it is to do nothing while there are arrivals. */
+  readonly mustYield?: boolean;
+  /** True if it is to lease nothing. */
+  readonly onlyTends?: boolean;
 }
 
 export interface Claimed {
@@ -53,6 +62,7 @@ export interface Claimed {
   readonly more: boolean;
   /** Deliveries that it suspended, since the lease of their last attempt had run out. */
   readonly wornOut?: readonly Id[];
+  readonly hasArrivals?: boolean | undefined;
 }
 
 /** How many expired or worn-out deliveries one transaction clears out of the way. */
@@ -60,19 +70,23 @@ const CLEARED_PER_BATCH = 1_000;
 /** The most bytes of properties and lists of parts in one batch. */
 const ROW_BYTES_PER_BATCH = 16 * MiB;
 
-/** The subscription, the time, and whether any ordering key needs a look, in one statement where it can be. */
-function* readQueue(tx: Transaction, name: string): Work<Holder & { now: number; has_wakes: boolean }> {
-  if (tx.mayBeRepeatableRead) {
-    return { ...(yield* subscriptionNamed(tx, name)), now: yield* readClock(tx), has_wakes: true };
-  }
+const NEEDS = { has_arrivals: column.flag, has_wakes: column.flag, is_held_up: column.flag };
+
+/** The subscription, the time, and what needs a look before a delivery is taken, in one statement where it can be. */
+function* readQueue(tx: Transaction, name: string): Work<Holder & { now: number } & Partial<column.Row<typeof NEEDS>>> {
+  if (tx.isInterruptible) return { ...(yield* subscriptionNamed(tx, name)), now: yield* readClock(tx) };
   const queue = yield* tx.row(
-    { ...HOLDER, now: column.int, has_wakes: column.flag },
-    sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now,
-          (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL AS has_wakes
+    { ...HOLDER, ...NEEDS, now: column.int },
+    sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now, ${HAS_ARRIVALS} AS has_arrivals, ${HAS_WAKES} AS has_wakes,
+          ${LINE_IS_HELD_UP} AS is_held_up
         FROM spoolgc_holders h WHERE h.live_name = ${name} AND h.kind = 'subscription'`,
   );
   if (!queue) throw unknownSubscription(name);
   return queue;
+}
+
+function dueOf(holderId: number, now: number): Stretch {
+  return { holderId, state: 'queued', only: sql`t.available_at <= ${now}` };
 }
 
 /** Locks up to `limit` deliveries that are due, oldest first, skipping those that others have locked. */
@@ -83,13 +97,13 @@ function* lockDue(
   limit: number,
   after?: Reference,
 ): Work<Reference[]> {
-  const due = { holderId, state: 'queued', only: sql`t.available_at <= ${now}` } as const;
   // Picked by a plain read, then locked by key. A locking read of the range would also lock the row beyond
   // it, which is another subscription's, and under REPEATABLE READ the gaps where publishers insert.
   let locked: Reference[] = [];
   for (let last: Place | undefined = after; locked.length < limit;) {
     const wanted = limit - locked.length;
-    const candidates = yield* readPlaces(tx, { ...due, after: last, limit: wanted });
+    const range = { ...dueOf(holderId, now), after: last, limit: wanted };
+    const candidates: Place[] = yield* tx.fresh((own) => readPlaces(own, range));
     const current = yield* lockFreeReferences(tx, holderId, messageIds(candidates));
     locked = locked.concat(
       current.filter(({ state, available_at }) => state === 'queued' && available_at <= now),
@@ -108,11 +122,8 @@ function* clearUndeliverable(
   now: number,
   wornOut: Id[],
 ): Work<Reference[]> {
-  yield* releaseReferences(
-    tx,
-    due.filter((reference) => hasExpired(reference, now)),
-    { expired: true },
-  );
+  const expired = due.filter((reference) => hasExpired(reference, now));
+  if (!tx.isInterruptible) yield* releaseReferences(tx, expired, { expired: true });
   const alive = due.filter((reference) => !hasExpired(reference, now));
   const { attempts } = retryPolicy(queue.settings);
   const isWornOut = (reference: Reference) => reference.attempts >= attempts && reference.lease_token !== 0;
@@ -135,54 +146,54 @@ function* takeFitting(tx: Transaction, references: Reference[]): Work<Reference[
 
 /** Leases deliveries. */
 export function* claim(store: Context, tx: Transaction, request: Request): Work<Claimed> {
+  const askedAt = performance.now();
   const queue = yield* readQueue(tx, request.subscription);
+  const { id: holderId, now, settings, has_arrivals: hasArrivals } = queue;
   // A new message must not overtake a retained one that is still to come.
-  if (queue.replaying || queue.paused) return { deliveries: [], more: false };
-  const { id: holderId, now, settings } = queue;
-  let more = queue.has_wakes && (yield* tx.apart((own) => grantTurns(own, holderId)));
+  if (queue.replaying || queue.paused || (request.mustYield && hasArrivals))
+    return { deliveries: [], more: false, hasArrivals };
+  let more = queue.is_held_up === true && (yield* freeLines(tx, holderId));
+  if ((queue.has_wakes === true || queue.is_held_up) && (yield* grantTurns(tx, holderId))) more = true;
 
-  const { admits } = request;
+  const { admits, max } = request;
+  const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
+  const most = max + (duration >= SHORTEST_LEASE_AHEAD ? (request.ahead ?? 0) : 0);
   const mayBegin = (reference: Reference) =>
     !admits || !isSuspect(reference, retryPolicy(settings).attempts) || admits(reference);
   const wornOut: Id[] = [];
   let taken: Reference[] = [];
-  for (let after: Reference | undefined, cleared = 0; taken.length < request.max;) {
-    const limit = request.max - taken.length + cleared;
+  for (let after: Reference | undefined, cleared = 0; taken.length < max;) {
+    const limit = most - taken.length + cleared;
     const due = yield* lockDue(tx, holderId, now, limit, after);
     const deliverable = yield* clearUndeliverable(tx, queue, due, now, wornOut);
     const before = taken.length;
     for (const reference of deliverable)
-      if (taken.length < request.max && mayBegin(reference)) taken.push(reference);
+      if (taken.length < max ? mayBegin(reference) : taken.length < most) taken.push(reference);
     cleared += due.length - (taken.length - before);
     // A release can pass an ordering key on.
-    more ||= deliverable.length < due.length;
+    more ||= deliverable.length < due.length && !tx.isInterruptible;
     if (due.length < limit || cleared >= CLEARED_PER_BATCH) break;
     after = due.at(-1);
   }
-  if (taken.length === 0) return { deliveries: [], more, wornOut };
+  if (taken.length === 0 || request.onlyTends) return { deliveries: [], more, wornOut, hasArrivals };
+  const unfit = taken.findIndex((reference, index) => index >= max && !mayWait(reference, settings, now));
+  if (unfit >= 0) taken = taken.slice(0, unfit);
   const wanted = taken.length;
   taken = yield* takeFitting(tx, taken);
   more ||= taken.length < wanted;
 
-  const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
   const [storeKey, token, until] = [store.key, newNonce(), now + duration];
   const ids = messageIds(taken);
-  yield* updateReferences(
-    tx,
-    holderId,
-    ids,
-    sql`available_at = ${until}, lease_token = ${token}, attempts = attempts + 1`,
-  );
-  const messages = yield* store.cache.find(
-    tx,
-    ids,
-    new Set(messageIds(taken.filter(({ is_local }) => !is_local))),
-  );
+  const leased = sql`available_at = ${until}, lease_token = ${token}`;
+  yield* updateReferences(tx, holderId, ids.slice(0, max), sql`${leased}, attempts = attempts + 1`);
+  yield* updateReferences(tx, holderId, ids.slice(max), leased);
+  const shared = new Set(messageIds(taken.filter(({ is_local }) => !is_local)));
+  const messages = yield* tx.fresh((own) => store.cache.find(own, ids, shared));
   const missing = taken.filter(({ message_id }) => !messages.has(message_id));
   yield* suspend(tx, holderId, missing, 'Its message is missing from the spool. Run `spoolgc check`.');
 
   const deliveries: Delivery[] = [];
-  for (const reference of taken) {
+  for (const [index, reference] of taken.entries()) {
     const messageId = reference.message_id;
     const found = messages.get(messageId);
     const lease = {
@@ -194,12 +205,31 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
       token,
       duration,
       until,
+      askedAt,
+      isCounted: index < max,
       acknowledged: false,
       isReclaimable: admits !== undefined,
     };
     if (found) deliveries.push(new Delivery(found, queue.name, reference.attempts + 1, lease));
   }
-  return { deliveries, more: more || missing.length > 0, wornOut };
+  return { deliveries, more: more || missing.length > 0, wornOut, hasArrivals };
+}
+
+/** Clears the way for a claim in a caller's transaction, which can itself write nothing but the leases. */
+async function tend(store: Context, request: Request): Promise<void> {
+  function* needsTending(tx: Transaction): Work<boolean> {
+    const { id, now, has_wakes, is_held_up } = yield* readQueue(tx, request.subscription);
+    const first = yield* readBacklog(tx, { ...dueOf(id, now), limit: request.max });
+    return has_wakes === true || is_held_up === true || first.some((reference) => hasExpired(reference, now));
+  }
+  await store.books.catchUp();
+  try {
+    for (let more = true; more && (await store.db.read(needsTending));)
+      ({ more } = await store.db.transaction((tx) => claim(store, tx, { ...request, onlyTends: true })));
+  } catch (error) {
+    // The caller's transaction may have made it.
+    if (!hasCode(error, 'UNKNOWN_SUBSCRIPTION')) throw error;
+  }
 }
 
 export const receive = atOnce(function* (
@@ -213,18 +243,13 @@ export const receive = atOnce(function* (
     max: checkCount(options.max ?? 1, 'max', LIMITS.deliveriesPerReceive),
     lease: optional(options.lease, 'lease', parseDuration),
   };
-  if (options.connection !== undefined && store.db.engine === 'mysql') {
-    // Done before the caller's snapshot may begin, which would not see the turns granted later.
-    yield* awaited(
-      store.db.transaction(function* (tx) {
-        const named = yield* holdersNamed(tx, request.subscription);
-        for (const { id, replaying } of named) if (!replaying) yield* grantTurns(tx, id);
-      }),
-    );
-  }
-  for (;;) {
+  const plan = { first: () => tend(store, request) };
+  for (let mustYield = options.connection === undefined; ; mustYield = false) {
     // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.
-    const { deliveries, more } = yield* awaited(store.write(options, (tx) => claim(store, tx, request)));
-    if (deliveries.length > 0 || !more) return deliveries;
+    const { deliveries, more, hasArrivals } = yield* awaited(
+      store.write(options, (tx) => claim(store, tx, { ...request, mustYield }), plan),
+    );
+    if (mustYield && hasArrivals) yield* awaited(store.books.catchUp());
+    else if (deliveries.length > 0 || !more) return deliveries;
   }
 });

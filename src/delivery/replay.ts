@@ -4,15 +4,17 @@ import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { readBacklog } from '../store/backlog.js';
+import { readBacklog, visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { matches } from '../store/filter.js';
 import { readTopicHolders } from '../store/holder-lists.js';
 import { findHolders, holdersNamed, retentionName, updateHolder, type Holder } from '../store/holders.js';
 import { readActiveLog } from '../store/logs.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { addReferences, messageIds, type Reference } from '../store/references.js';
+import { addReferences, isReleased, messageIds, type Reference } from '../store/references.js';
+import { closeGate } from '../store/routing-gate.js';
 import { spoolOf, touchMessages } from '../store/spool.js';
+import type { TicketedTransaction } from '../store/ticket.js';
 
 // Gives a new subscription the messages that its topic retains. It delivers nothing until that is done, so a
 // replay that was cut short can start over: whatever the subscription has already, it is not given twice.
@@ -22,8 +24,9 @@ const MESSAGES_PER_BATCH = 500;
 function* matching(
   tx: Transaction,
   { settings: { filter } }: Holder,
-  retained: Reference[],
+  page: Reference[],
 ): Work<Reference[]> {
+  const retained = page.filter((reference) => !isReleased(reference));
   if (!filter) return retained;
   const rows = yield* tx.rows(
     { id: column.id, properties: column.json<Record<string, unknown>>() },
@@ -41,9 +44,9 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
   const [retention] = yield* holdersNamed(tx, retentionName(subscription.topic ?? ''));
   const range =
     retention && ({ holderId: retention.id, state: 'held', after, limit: MESSAGES_PER_BATCH } as const);
-  const page = range ? yield* tx.fresh((own) => readBacklog(own, range)) : [];
+  const page = range ? yield* readBacklog(tx, range) : [];
 
-  const wanted = yield* tx.fresh((own) => matching(own, subscription, page));
+  const wanted = yield* matching(tx, subscription, page);
   const stored = yield* touchMessages(tx, messageIds(wanted));
   const present = new Set(messageIds(yield* lockReferences(tx, holderId, messageIds(wanted))));
   const added = wanted
@@ -54,7 +57,7 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
       state: retained.ordering_key === undefined ? ('queued' as const) : ('parked' as const),
       is_local: false,
     }));
-  yield* addReferences(tx, added, { log: yield* tx.fresh(readActiveLog), now: yield* readClock(tx) });
+  yield* addReferences(tx, added, { log: yield* readActiveLog(tx), now: yield* readClock(tx) });
 
   const last = page[MESSAGES_PER_BATCH - 1];
   if (!last) yield* updateHolder(tx, holderId, sql`replaying = 0`);
@@ -63,6 +66,8 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
 
 /** A transaction for each batch. Returns how many messages were added. */
 export async function replay(db: Database, holderId: number, run?: Run): Promise<number> {
+  // A publish that went by the route before the subscription would otherwise be retained behind the replay.
+  await db.transaction(closeGate);
   let replayed = 0;
   let after: Reference | undefined;
   do {
@@ -73,7 +78,20 @@ export async function replay(db: Database, holderId: number, run?: Run): Promise
   return replayed;
 }
 
-/** All batches in the caller's transaction. */
+/** Leaves it for after the commit of the caller's transaction. Returns how many messages it would add now. */
+export function* replayLater(tx: TicketedTransaction, subscription: Holder): Work<number> {
+  yield* tx.putOff('replay', { holderId: subscription.id });
+  return yield* tx.fresh(function* (own) {
+    const [retention] = yield* holdersNamed(own, retentionName(subscription.topic ?? ''));
+    let count = 0;
+    yield* visitBacklog(own, { holderId: retention?.id ?? 0, state: 'held' }, function* (page) {
+      count += (yield* matching(own, subscription, page)).length;
+    });
+    return count;
+  });
+}
+
+/** All batches in a caller's transaction that nothing can interrupt. */
 export function* replayWithin(tx: Transaction, holderId: number): Work<number> {
   let replayed = 0;
   let after: Reference | undefined;

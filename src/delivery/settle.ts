@@ -10,7 +10,8 @@ import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { releaseReferences, updateReferences, type Reference } from '../store/references.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
+import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
 import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
 import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from './delivery.js';
@@ -39,14 +40,16 @@ export function retryDelay(
     : (delay ?? backoff(attempts, policy.delay, policy.maxDelay));
 }
 
-function fail(
+function* fail(
   tx: Transaction,
-  { holderId, messageId, settings }: Lease,
+  { holderId, messageId, settings, reference: leased }: Lease,
   reference: Reference,
   failure: Failure,
 ): Work<void> {
-  const wait = retryDelay(settings, reference.attempts, failure);
-  return wait === undefined
+  const attempts = Math.max(reference.attempts, leased.attempts + 1);
+  if (attempts > reference.attempts) yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
+  const wait = retryDelay(settings, attempts, failure);
+  yield* wait === undefined
     ? suspend(tx, holderId, [reference], failure.error)
     : updateReferences(
         tx,
@@ -59,18 +62,29 @@ function fail(
 /** Ends those attempts whose leases still hold. */
 export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): Work<Standing> {
   const standing = yield* lockLeases(tx, [...endings.keys()], (lease) => endings.get(lease)?.kind === 'done');
-  const done: Reference[] = [];
+  const [done, notBegun]: [Reference[], Reference[]] = [[], []];
   for (const [lease, reference] of standing.held) {
     const ending = endings.get(lease);
     if (ending?.kind === 'done') done.push(reference);
     else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending);
-    else {
-      const untouched = sql`available_at = created_at, lease_token = 0, attempts = attempts - 1`;
-      yield* updateReferences(tx, lease.holderId, [lease.messageId], untouched);
-    }
+    else notBegun.push(lease.reference);
+  }
+  for (const alike of groupBy(notBegun, ({ holder_id, attempts }) => `${holder_id}/${attempts}`).values()) {
+    const [{ holder_id, attempts }] = alike as [Reference];
+    const untouched = sql`available_at = created_at, lease_token = 0, attempts = ${attempts}`;
+    yield* updateReferences(tx, holder_id, messageIds(alike), untouched);
   }
   yield* releaseReferences(tx, done);
   return standing;
+}
+
+/** Counts the attempts of deliveries that were leased ahead, unless their handlers have locked them. */
+export function* countAttempts(tx: Transaction, leases: readonly Lease[]): Work<void> {
+  for (const { holderId, messageId, token, reference } of leases) {
+    const [locked] = yield* lockFreeReferences(tx, holderId, [messageId]);
+    if (locked?.lease_token === token)
+      yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${reference.attempts + 1}`);
+  }
 }
 
 export interface NackOptions extends WriteOptions {

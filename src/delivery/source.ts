@@ -7,7 +7,7 @@ import { wakeLines, standsInLine } from '../store/lines.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
 import { claim, type Claimed } from './receive.js';
-import { renewLeases, settle } from './settle.js';
+import { countAttempts, renewLeases, settle } from './settle.js';
 import { beginWatch, endWatch } from './suspects.js';
 
 export interface Exchanged {
@@ -24,8 +24,10 @@ export interface Exchanged {
 
 /** Where a worker gets its deliveries. */
 export interface Source {
-  /** Settles the attempts that have ended and takes up to `wanted` new deliveries, in one step. */
-  exchange(ended: ReadonlyMap<Delivery, Ending>, wanted: number): Promise<Exchanged>;
+  /** Settles the attempts that have ended and takes up to `wanted` new deliveries and `ahead` more, in one step. */
+  exchange(ended: ReadonlyMap<Delivery, Ending>, wanted: number, ahead?: number): Promise<Exchanged>;
+  /** Counts the attempts of deliveries that were taken ahead, and have begun. */
+  count(deliveries: readonly Delivery[]): Promise<void>;
   /** Returns those that could not be renewed. */
   renew(deliveries: readonly Delivery[]): Promise<Delivery[]>;
   /** Calls `wake` when there may be new deliveries. Returns the function that ends this. */
@@ -49,7 +51,7 @@ export function storedSource(
   let unseen: readonly Delivery[] = [];
   let suspect: Delivery | undefined;
   const source: Source = {
-    async exchange(ended, wanted) {
+    async exchange(ended, wanted, ahead = 0) {
       const endings = new Map([...ended].map(([delivery, ending]) => [delivery.lease, ending]));
       for (const { lease } of unseen) endings.set(lease, { kind: 'not begun' });
       let taken: readonly Delivery[] = [];
@@ -61,14 +63,16 @@ export function storedSource(
           const { held, passed } = yield* settle(tx, endings);
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
-          const take = (max: number) => claim(store, tx, { subscription, max, lease, admits });
-          const { deliveries, more, wornOut } = yield* gate ? gate(tx, wanted, take) : take(wanted);
+          const take = (max: number) => claim(store, tx, { subscription, max, ahead, lease, admits });
+          const { deliveries, more, wornOut, hasArrivals } = yield* gate ? gate(tx, wanted, take) : take(wanted);
           // The claim has used up the wakes that settling left, before others could see these turns as free.
           yield* wakeLines(tx, [...held.values()].filter(standsInLine));
           taken = deliveries;
-          return { taken, more: more || taken.length === wanted, lost, wornOut };
+          if (hasArrivals) store.books.expectArrivals();
+          return { taken, more: more || taken.length >= wanted, lost, wornOut };
         });
         unseen = [];
+        if (endings.size > 0) store.books.noteLogged();
         const isCleared = suspect !== undefined && ended.has(suspect);
         if (isCleared) suspect = undefined;
         suspect ??= taken.find((delivery) => delivery.lease.messageId === admitted);
@@ -85,7 +89,11 @@ export function storedSource(
       suspect = undefined;
       endWatch(source);
     },
-    close: () => Promise.resolve(endWatch(source)),
+    close() {
+      endWatch(source);
+      return Promise.resolve();
+    },
+    count: (deliveries) => store.db.transaction((tx) => countAttempts(tx, deliveries.map((delivery) => delivery.lease))),
     async renew(deliveries) {
       const lost = new Set(
         await renewLeases(

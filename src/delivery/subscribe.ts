@@ -28,7 +28,8 @@ import {
 } from '../store/holders.js';
 import type { Filter, SubscriptionSettings } from '../store/settings.js';
 import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
-import { replay, replayWithin } from './replay.js';
+import { isTicketed } from '../store/ticket.js';
+import { replay, replayLater, replayWithin } from './replay.js';
 
 export interface RetryOptions {
   /** Attempts in all, after which a delivery is suspended. */
@@ -170,8 +171,9 @@ export const subscribe = atOnce(function* (
         yield* updateHolder(tx, holder.id, sql`topic = ${topic}, settings = ${JSON.stringify(settings)}`);
       const outcome: SubscribeResult['outcome'] =
         changed.length > 0 ? 'updated' : existing ? 'unchanged' : 'created';
-      const replayed =
-        options.connection !== undefined && holder.replaying ? yield* replayWithin(tx, holder.id) : 0;
+      let replayed = 0;
+      if (options.connection !== undefined && holder.replaying)
+        replayed = yield* isTicketed(tx) ? replayLater(tx, holder) : replayWithin(tx, holder.id);
       return { holder, outcome, replayed };
     }),
   );

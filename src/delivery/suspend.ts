@@ -4,9 +4,12 @@ import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { leaveLines, SEQUENCE } from '../store/lines.js';
-import { messageIds, updateReferences, type Reference } from '../store/references.js';
+import { bookLater, messageIds, updateReferences, type Reference } from '../store/references.js';
+import { isTicketed } from '../store/ticket.js';
 
 export const LEASE_RAN_OUT = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
+
+const isInSequence = ({ ordering_key }: Reference) => ordering_key === SEQUENCE;
 
 /** Assignments that end a delivery's attempt as failed. */
 export function failedWith(error: string): Sql {
@@ -23,13 +26,18 @@ export function* suspend(
   references: readonly Reference[],
   error: string,
 ): Work<void> {
+  if (isTicketed(tx)) yield* bookLater(tx, references.filter(isInSequence));
   yield* updateReferences(
     tx,
     holderId,
     messageIds(references),
     sql`state = 'suspended', available_at = ${NOW}, ${failedWith(error)}`,
   );
-  const inSequence = references.filter(({ ordering_key }) => ordering_key === SEQUENCE);
+  if (!isTicketed(tx)) yield* leaveSequence(tx, holderId, references);
+}
+
+export function* leaveSequence(tx: Transaction, holderId: number, suspended: readonly Reference[]): Work<void> {
+  const inSequence = suspended.filter(isInSequence);
   yield* leaveLines(tx, inSequence);
   yield* updateReferences(tx, holderId, messageIds(inSequence), sql`ordering_key = NULL`);
 }

@@ -16,13 +16,16 @@ import { HAS_SUSPENDED, readSubscriptions } from '../store/holder-lists.js';
 import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
 import { lockReferences } from '../store/reference-locks.js';
 import {
+  bookLater,
   messageIds,
   REFERENCE,
   REFERENCE_COLUMNS,
   releaseReferences,
   updateReferences,
   type Reference,
+  type ReferenceState,
 } from '../store/references.js';
+import { isTicketed } from '../store/ticket.js';
 import { changeLines } from './change-lines.js';
 import { inBatches } from './in-batches.js';
 
@@ -131,16 +134,33 @@ function* withSuspended(store: Context, selection: SuspendedSelection, action: A
   return sumOf(yield* awaited(inBatches(store, selection, readStretches, act)), (count) => count);
 }
 
-function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Work<void> {
-  const fresh = sql`state = 'queued', available_at = ${NOW}, attempts = 0`;
-  yield* updateReferences(tx, holderId, messageIds(suspended), fresh);
-  // Those that a sequence went on without have left their line, and would run beside it.
-  const inNoLine = suspended
-    .filter(({ ordering_key }) => ordering_key === undefined)
-    .map((reference) => ({ ...reference, state: 'queued' as const }));
+const standsInNoLine = ({ ordering_key }: Reference) => ordering_key === undefined;
+
+/** For resumed deliveries. Those that a sequence went on without have left their line, and would run beside it. */
+export function* returnToLines(tx: Transaction, holderId: number, resumed: readonly Reference[]): Work<void> {
+  const inNoLine = resumed.filter(standsInNoLine);
   if (inNoLine.length === 0) return;
+  const parked = inNoLine.filter(({ state }) => state === 'parked');
+  yield* updateReferences(tx, holderId, messageIds(parked), sql`state = 'queued'`);
   const [holder] = yield* findHolders(tx, sql`h.id = ${holderId}`);
-  if (holder) yield* changeLines(tx, holderId, inNoLine, holder.in_sequence);
+  const queued = inNoLine.map((reference) => ({ ...reference, state: 'queued' as const }));
+  if (holder) yield* changeLines(tx, holderId, queued, holder.in_sequence);
+}
+
+function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Work<void> {
+  const restart = (references: Reference[], state: ReferenceState) =>
+    updateReferences(tx, holderId, messageIds(references), sql`state = ${state}, available_at = ${NOW}, attempts = 0`);
+  if (!isTicketed(tx)) {
+    yield* restart(suspended, 'queued');
+    yield* returnToLines(tx, holderId, suspended);
+    return;
+  }
+  if (suspended.length === 0) return;
+  yield* bookLater(tx, suspended.filter(standsInNoLine));
+  const [holder] = yield* findHolders(tx, sql`h.id = ${holderId}`);
+  const mustWait = (reference: Reference) => holder?.in_sequence && standsInNoLine(reference);
+  yield* restart(suspended.filter(mustWait), 'parked');
+  yield* restart(suspended.filter((reference) => !mustWait(reference)), 'queued');
 }
 
 /** Makes them due at once, with all their attempts again. */

@@ -23,6 +23,7 @@ import {
 } from '../store/holders.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
 import { changeOf, withChanges, type TopicSettings } from '../store/settings.js';
+import { transactionEnded } from '../store/ticket.js';
 
 /** What is left out stays as it is, and null switches a policy off. */
 export interface TopicChanges extends WriteOptions {
@@ -52,6 +53,12 @@ function checkRetention(value: unknown, what: string): TopicSettings['retention'
     age: optional(age, 'retention.age', parseDuration),
     bytes: optional(bytes, 'retention.bytes', parseSize),
   };
+}
+
+function checkCompatible(name: string, { retention, reliability }: TopicSettings): void {
+  if (!retention || reliability !== 'best-effort') return;
+  const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
+  throw new SpoolgcError('RELIABILITY_REFUSED', message, 'Use express or a higher level, or switch retention off.');
 }
 
 function topicOf(name: string, settings: TopicSettings | undefined, holders: readonly Holder[] = []): Topic {
@@ -85,6 +92,7 @@ export const declareTopic = atOnce(function* (
     messageType: changeOf(given, 'messageType', checkName),
     reliability: changeOf(given, 'reliability', checkReliability),
   };
+  checkCompatible(name, withChanges<TopicSettings>({}, changes));
   return yield* awaited(
     store.reroute(given, function* (tx) {
       if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
@@ -93,27 +101,21 @@ export const declareTopic = atOnce(function* (
         [[name, '{}', 0]],
         onConflictUpdate(sql`revision = revision + 1`),
       );
-      const current = yield* tx.onlyRow(
+      const current = yield* tx.row(
         { settings: column.json<TopicSettings>() },
         sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${FOR_UPDATE}`,
       );
+      if (!current) throw transactionEnded();
       const settings = withChanges(current.settings, changes);
-      if (settings.retention && settings.reliability === 'best-effort') {
-        const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
-        throw new SpoolgcError(
-          'RELIABILITY_REFUSED',
-          message,
-          'Use express or a higher level, or switch retention off.',
-        );
-      }
+      checkCompatible(name, settings);
+      // In this order, a commit between two of these leaves no retention without limits.
+      const [retention] = yield* holdersNamed(tx, retentionName(name));
+      if (!settings.retention && retention) yield* markRemoved(tx, retention.id);
       yield* tx.write(
         sql`UPDATE spoolgc_topics SET settings = ${JSON.stringify(settings)} WHERE name = ${name}`,
       );
-
-      const [retention] = yield* holdersNamed(tx, retentionName(name));
       if (settings.retention && !retention)
         yield* ensureHolder(tx, { kind: 'retention', name: retentionName(name), topic: name });
-      if (!settings.retention && retention) yield* markRemoved(tx, retention.id);
       return topicOf(name, settings, yield* findHolders(tx, sql`h.topic = ${name}`));
     }),
   );

@@ -15,6 +15,9 @@ import { messageIds, updateReferences } from '../store/references.js';
 const WAKES_PER_BATCH = 500;
 const KEYS_PER_BATCH = 750;
 
+/** A condition on a subscription `h`: one of its lines has changed. */
+export const HAS_WAKES = sql`(SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL`;
+
 function* readFirstInLine(tx: Transaction, holderId: number, keys: readonly string[]): Work<Map<Id, string>> {
   const firsts = new Map<Id, string>();
   for (const batch of chunked(keys, LINES_PER_READ)) {
@@ -94,8 +97,7 @@ export async function grantAllTurns(run: Run): Promise<void> {
   const waking = await run.db.read((tx) =>
     readTopicHolders(
       tx,
-      sql`h.kind = 'subscription' AND h.replaying = 0
-      AND (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL`,
+      sql`h.kind = 'subscription' AND h.replaying = 0 AND ${HAS_WAKES}`,
     ),
   );
   for (const { id } of waking) while (await run.batch((tx) => grantTurns(tx, id)));

@@ -13,6 +13,7 @@ import { awaited, type Work } from '../db/work.js';
 import { findDefinition } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { markRemoved, subscriptionNamed } from '../store/holders.js';
+import { closeGate } from '../store/routing-gate.js';
 
 export interface UnsubscribeOptions extends WriteOptions {
   /** Drop its undelivered messages. Without this, a subscription that has any is left as it is. */
@@ -28,7 +29,8 @@ export interface UnsubscribeResult {
 function* countBacklog(tx: Transaction, holderId: number): Work<number> {
   const { count } = yield* tx.onlyRow(
     { count: column.int },
-    sql`SELECT COUNT(*) AS count FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')} WHERE holder_id = ${holderId}`,
+    sql`SELECT COUNT(*) AS count FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')} 
+        WHERE holder_id = ${holderId} AND state IN ('queued', 'parked', 'suspended')`,
   );
   return count;
 }
@@ -44,6 +46,7 @@ export const unsubscribe = atOnce(function* (
 
   const { holderId, dropped } = yield* awaited(
     store.reroute(options, function* (tx) {
+      if (!tx.isInterruptible) yield* closeGate(tx);
       const { id } = yield* subscriptionNamed(tx, name);
       // It would otherwise consume any later subscription of that name, and out of sequence.
       if (yield* findDefinition(tx, 'activation', name)) {
@@ -66,7 +69,7 @@ export const unsubscribe = atOnce(function* (
           'Consume them first, or pass force: true (--force) to drop them.',
         );
       }
-      yield* markRemoved(tx, id);
+      yield* markRemoved(tx, id, { setsAside: !force });
       return { holderId: id, dropped: backlog };
     }),
   );

@@ -3,8 +3,9 @@ import { LONGEST_TIMER, SECOND } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
 import type { Context } from '../store/context.js';
-import { acknowledge } from './acknowledge.js';
+import { acknowledge, markDone } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
+import { Poller } from './poller.js';
 import { storedSource, type Gate, type Source } from './source.js';
 import { Worker, type WorkerPlan } from './worker.js';
 
@@ -15,7 +16,7 @@ export interface WorkOptions {
   transactional?: boolean;
   /** In place of the subscription's lease. It is renewed while the handler runs. */
   lease?: Duration;
-  /** The longest wait between two looks at an idle subscription. 1 s by default. */
+  /** The longest wait between two looks at an idle subscription. 40 ms by default. All the workers of a store share one look. */
   pollInterval?: Duration;
   /** How long `stop` waits for running handlers. 15 s by default. */
   stopTimeout?: Duration;
@@ -43,6 +44,7 @@ interface Extras {
   readonly extend?: (stored: Source) => Source;
 }
 
+const DEFAULT_POLL_INTERVAL = 40;
 const MOST_CONCURRENCY = 10_000;
 
 type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;
@@ -81,8 +83,10 @@ function transactionalAttempts(
           begun();
           await cancellation.runHandler((context) => handler(delivery, { ...context, connection }));
         },
+        conclusion: markDone(delivery.lease),
         finish: (connection) => acknowledge(store, delivery, { connection }),
       });
+      store.books.expectReleases(delivery.lease.holderId);
       return true;
     },
     cleanUp: () => lender.close(),
@@ -108,7 +112,7 @@ export function work(
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
   const isTransactional = checkFlag(options.transactional, 'transactional');
   const stored = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
-  const pollInterval = Math.min(LONGEST_TIMER, parseDuration(options.pollInterval ?? SECOND, 'pollInterval'));
+  const pollInterval = Math.min(LONGEST_TIMER, parseDuration(options.pollInterval ?? DEFAULT_POLL_INTERVAL, 'pollInterval'));
   const stopTimeout = Math.min(
     LONGEST_TIMER,
     parseDuration(options.stopTimeout ?? 15 * SECOND, 'stopTimeout', 0),
@@ -126,7 +130,8 @@ export function work(
       ...attempts,
       subscription,
       source: extend && !isTransactional ? extend(stored) : stored,
-      pollInterval,
+      looksAhead: !gate,
+      awaitWork: (after, wake) => Poller.of(store).awaitWork({ subscription, interval: pollInterval, after, wake }),
       stopTimeout,
       cleanUp,
     });

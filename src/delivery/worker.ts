@@ -10,6 +10,7 @@ import { leaseLost } from './acknowledge.js';
 import { Cancellation } from './cancellation.js';
 import type { Delivery, Ending } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
+import { Lookahead } from './lookahead.js';
 import { failureOf, retryDelay } from './settle.js';
 import type { Source } from './source.js';
 import { LEASE_RAN_OUT } from './suspend.js';
@@ -19,7 +20,10 @@ export interface WorkerPlan {
   readonly subscription: string;
   readonly source: Source;
   readonly concurrency: number;
-  readonly pollInterval: number;
+  /** Whether it may take deliveries before a handler is free. */
+  readonly looksAhead: boolean;
+  /** Calls `wake` once the database may have work, but not for `after` ms. Returns the function that ends this. */
+  awaitWork(after: number, wake: (failure?: unknown) => void): () => void;
   readonly stopTimeout: number;
   /** False where no other consumer can take a delivery while its handler runs. */
   readonly renewsLeases: boolean;
@@ -34,27 +38,27 @@ interface Attempt {
   hasBegun: boolean;
 }
 
-const FIRST_POLL = 10;
+/** How long an acknowledgement waits for others, in milliseconds. */
+const SETTLE_DELAY = 5;
+const LONGEST_PAUSE = 250;
 const SEE_SUSPENDED = 'See `spoolgc suspended list`.';
 /** How long `stop` waits for the database, once the handlers have finished. */
 const SETTLE_GRACE = 4 * SECOND;
 
-/**
- * Runs a handler for each delivery of a subscription.
- *
- * It takes only as many deliveries as it can begin at once. So the attempt that the database counts at
- * that moment is one that really ran, even if this process is killed.
- */
+/** Runs a handler for each delivery of a subscription. */
 export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: Delivery] }> {
   readonly #plan: WorkerPlan;
   readonly #leases: LeaseKeeper;
   readonly #running = new Map<Promise<void>, Attempt>();
   readonly #loop: Promise<void>;
   #ended = new Map<Delivery, Ending>();
+  #firstEndedAt = 0;
+  readonly #ahead = new Lookahead();
   readonly #alarm = new Alarm();
   #wasInMemory = false;
   #state: 'working' | 'stopping' | 'stopped' = 'working';
   #failures = 0;
+  #couldNotBegin = false;
   #stopped: Promise<void> | undefined;
 
   /** @internal */
@@ -111,30 +115,61 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   }
 
   #hasWork(): boolean {
-    return (
-      this.#state === 'working' || (this.#state === 'stopping' && this.#running.size + this.#ended.size > 0)
-    );
+    const unsettled = this.#running.size + this.#ended.size + this.#ahead.size;
+    return this.#state === 'working' || (this.#state === 'stopping' && unsettled > 0);
+  }
+
+  get #freeHandlers(): number {
+    return this.#state === 'working' ? this.#plan.concurrency - this.#running.size : 0;
   }
 
   async #work(): Promise<void> {
-    for (let idlePolls = 0; ;) {
+    for (let emptyLooks = 0; ;) {
       // The pause lets the caller attach listeners, and handlers that end together share a transaction.
       await (this.#wasInMemory ? letOthersRun() : setImmediate());
       if (!this.#hasWork()) return;
       this.#alarm.reset();
-      const wanted = this.#state === 'working' ? this.#plan.concurrency - this.#running.size : 0;
-      const more = wanted + this.#ended.size > 0 && (await this.#exchange(wanted));
+      this.#beginAhead();
+      const wanted = this.#freeHandlers;
+      const more = (wanted > 0 || performance.now() >= this.#settleAt) && (await this.#exchange(wanted));
+      if (this.#running.size > 0) emptyLooks = 0;
       if (this.#failures > 0) await this.#backOff();
-      else if (!more && this.#hasWork()) await this.#idle(++idlePolls);
-      if (more || this.#alarm.hasRung) idlePolls = 0;
+      else if (!more && this.#hasWork()) await this.#idle(emptyLooks++);
     }
   }
 
-  #idle(polls: number): Promise<void> {
-    const { pollInterval, concurrency } = this.#plan;
-    // Messages in memory have no lease to keep, and the next turn comes when a handler ends.
-    if (this.#wasInMemory && this.#running.size >= concurrency) return this.#alarm.rung();
-    return this.#alarm.sleep(Math.min(pollInterval, backoff(polls, FIRST_POLL, pollInterval)));
+  /** Begins what was taken ahead, or gives it back if it has waited too long. */
+  #beginAhead(): void {
+    for (const delivery of this.#ahead.takeBack(this.#state !== 'working')) this.#end(delivery, { kind: 'not begun' });
+    for (const delivery of this.#ahead.take(this.#freeHandlers)) this.#begin(delivery);
+    const uncounted = this.#ahead.takeUncounted();
+    // If this fails, the attempt is counted when it fails in turn, or not at all.
+    if (uncounted.length > 0 && this.#plan.renewsLeases) this.#plan.source.count(uncounted).catch(() => undefined);
+  }
+
+  /** When the endings must go to the source. They wait for company only while there is more to begin. */
+  get #settleAt(): number {
+    if (this.#ended.size === 0) return Infinity;
+    return this.#ahead.size > 0 ? this.#firstEndedAt + SETTLE_DELAY : 0;
+  }
+
+  #end(delivery: Delivery, ending: Ending): void {
+    if (this.#ended.size === 0) this.#firstEndedAt = performance.now();
+    this.#ended.set(delivery, ending);
+  }
+
+  /** Work that is there but cannot be taken, since another has locked it, is looked at less and less often. */
+  async #idle(emptyLooks: number): Promise<void> {
+    if (this.#alarm.hasRung) return;
+    const pause = emptyLooks > 1 ? backoff(emptyLooks - 1, 10, LONGEST_PAUSE) : 0;
+    const wake = (failure?: unknown) => {
+      if (failure) this.#report(failure);
+      this.#wake();
+    };
+    const cancel = this.#freeHandlers > 0 ? this.#plan.awaitWork(pause, wake) : undefined;
+    const wait = Math.min(this.#settleAt, this.#ahead.lookAt) - performance.now();
+    await (wait < Infinity ? this.#alarm.sleep(wait) : this.#alarm.rung());
+    cancel?.();
   }
 
   /** Publishes do not cut this short, but stopping does. */
@@ -148,7 +183,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   async #exchange(wanted: number): Promise<boolean> {
     const ended = this.#ended;
     this.#ended = new Map();
-    const asked = performance.now();
+    const { source, looksAhead, concurrency } = this.#plan;
     try {
       const {
         taken,
@@ -156,18 +191,19 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
         lost,
         wornOut = [],
         wasInMemory = false,
-      } = await this.#plan.source.exchange(ended, wanted);
+      } = await source.exchange(ended, wanted, looksAhead ? this.#ahead.wanted(concurrency) : 0);
       this.#wasInMemory = wasInMemory;
-      const couldNotBegin = [...ended.values()].some(({ kind }) => kind === 'not begun');
-      this.#failures = couldNotBegin && this.#state === 'working' ? this.#failures + 1 : 0;
+      this.#failures = this.#couldNotBegin && this.#state === 'working' ? this.#failures + 1 : 0;
+      this.#couldNotBegin = false;
       for (const delivery of ended.keys()) this.#leases.forget(delivery);
-      for (const delivery of lost)
+      for (const delivery of lost.filter((one) => one.lease.isCounted || ended.get(one)?.kind !== 'not begun'))
         this.#report(leaseLost([delivery.lease], 'Its outcome was not recorded.'), delivery);
       for (const id of wornOut)
         this.#report(
           new SpoolgcError('LEASE_LOST', this.#suspension(formatId(id), LEASE_RAN_OUT), SEE_SUSPENDED),
         );
-      for (const delivery of taken) this.#begin(delivery, asked);
+      if (wanted > 0) this.#ahead.add(taken.slice(wanted));
+      for (const delivery of taken.slice(0, wanted)) this.#begin(delivery);
       return more;
     } catch (error) {
       this.#ended = new Map([...ended, ...this.#ended]);
@@ -177,18 +213,20 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     }
   }
 
-  #begin(delivery: Delivery, leasedAt: number): void {
+  #begin(delivery: Delivery): void {
     if (this.#state !== 'working') {
-      this.#ended.set(delivery, { kind: 'not begun' });
+      this.#end(delivery, { kind: 'not begun' });
       this.#wake();
       return;
     }
     const attempt = { delivery, cancellation: new Cancellation(), hasBegun: false };
     if (this.#plan.renewsLeases && !delivery.inMemory)
-      this.#leases.keep(delivery, attempt.cancellation, leasedAt);
+      this.#leases.keep(delivery, attempt.cancellation, delivery.lease.askedAt);
+    if (!delivery.inMemory) this.#ahead.begun(delivery);
     const finished = this.#run(attempt).then((ending) => {
       const wasAbandoned = !this.#running.delete(finished);
-      if (ending && !wasAbandoned) this.#ended.set(delivery, ending);
+      if (!delivery.inMemory) this.#ahead.ended(delivery);
+      if (ending && !wasAbandoned) this.#end(delivery, ending);
       else this.#leases.forget(delivery);
       this.#wake();
     });
@@ -209,6 +247,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     } catch (error) {
       if (!attempt.hasBegun) {
         this.#report(error);
+        this.#couldNotBegin = true;
         return { kind: 'not begun' };
       }
       const failure = failureOf(error);

@@ -4,6 +4,7 @@ import { sumOf } from '../core/collections.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
 import { awaited, type Work } from '../db/work.js';
+import { BODY } from '../store/message.js';
 import type { Fragment, PartEntry } from '../store/spool.js';
 
 type Stream = AsyncIterable<Uint8Array | string>;
@@ -60,7 +61,7 @@ async function* cutStream(stream: Stream, name: string): AsyncGenerator<Uint8Arr
 export class Content {
   /** Fragments that were read and are not yet written. */
   buffered: Piece[] = [];
-  private readonly sizes: number[];
+  private sizes: number[];
   private partNo = 0;
   private fragmentNo = 0;
   private cutter: Generator<Uint8Array> | AsyncGenerator<Uint8Array> | undefined;
@@ -69,6 +70,21 @@ export class Content {
     this.sizes = parts.map(({ data }) => (isStream(data) ? 0 : data.length));
     // A stream may fail before its turn. Reading it reports that; unheard, it would end the process.
     for (const { data } of parts) if (data instanceof Readable) data.on('error', () => undefined);
+  }
+
+  /** Parts that lie one after another in `data`, which is empty if their bytes are elsewhere. */
+  static of(entries: readonly PartEntry[], data: Uint8Array): Content {
+    let end = 0;
+    const parts = entries.map(([size, contentType, name = BODY]) => ({
+      name,
+      contentType: contentType ?? undefined,
+      data: data.subarray(end, (end += size)),
+    }));
+    const content = new Content(parts);
+    content.sizes = entries.map(([size]) => size);
+    content.buffered = fragmentsOf(parts.map((part) => part.data));
+    content.partNo = parts.length;
+    return content;
   }
 
   /** Whether every fragment has been read. */
@@ -130,6 +146,15 @@ export class Content {
       this.buffered.push({ partNo: this.partNo, fragmentNo: this.fragmentNo++, data: next.value });
       held += next.value.length;
       if (isStream(part.data)) this.sizes[this.partNo] = (this.sizes[this.partNo] ?? 0) + next.value.length;
+    }
+  }
+
+  /** Reads to the end, as whoever feeds a stream expects of a publish that succeeds, and keeps nothing. */
+  *skip(limit: number): Work<void> {
+    while (!this.isRead) {
+      this.buffered = [];
+      yield* this.buffer(FRAGMENT_BYTES);
+      this.checkSize(limit);
     }
   }
 

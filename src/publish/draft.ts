@@ -55,6 +55,8 @@ export interface Draft {
   readonly isChecked?: boolean;
   /** True if its body has passed the topic's type already, before any lock was taken. */
   readonly isValidated?: boolean;
+  /** When it was published, if that was in a caller's transaction and it is only now being routed. */
+  readonly arrivedAt?: number;
 }
 
 const FIELDS = [

@@ -5,7 +5,7 @@ import * as column from '../db/columns.js';
 import type { Database, Operation } from '../db/database.js';
 import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed, useIndex } from '../db/dialect.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
-import { raw, sql } from '../db/sql.js';
+import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { whenFree } from '../db/when-free.js';
 import type { Work } from '../db/work.js';
@@ -32,12 +32,48 @@ export function onceKeysAreFree<T>(
   return whenFree(db, rows, operation);
 }
 
+const CLAIM = { idempotency_key: column.text, message_id: column.id, expires_at: column.int };
+
+function windowOf({ topicSettings }: Route): number {
+  return topicSettings.idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW;
+}
+
+function* readClaims(tx: Transaction, topic: string, keys: readonly (string | undefined)[], lock = NOTHING) {
+  const claims = new Map<string | undefined, column.Row<typeof CLAIM>>();
+  const named = keys.flatMap((key) => (key === undefined ? [] : [[topic, key]]));
+  for (const batch of chunked(named, KEYS_PER_BATCH)) {
+    const { rows } = byKeys('spoolgc_idempotency_keys', KEY, batch);
+    const statement = sql`SELECT t.idempotency_key, t.message_id, t.expires_at FROM ${rows} ${lock}`;
+    for (const claim of yield* tx.rows(CLAIM, statement)) claims.set(claim.idempotency_key, claim);
+  }
+  return claims;
+}
+
+/**
+ * Those whose keys are yet to be claimed. An arrival's call has done that, unless a commit cut it short, and claiming
+ * again would wait for whoever is repeating it now. Adds to `repeats` the arrivals that came second.
+ */
+function* unclaimedAmong(tx: Transaction, route: Route, drafts: readonly Draft[], repeats: Map<Draft, Id>): Work<Draft[]> {
+  const arrived = drafts.filter(({ arrivedAt }) => arrivedAt !== undefined);
+  const claims = yield* readClaims(tx, route.topic, arrived.map(({ idempotencyKey }) => idempotencyKey));
+  return drafts.filter((draft) => {
+    const [{ arrivedAt }, claim] = [draft, claims.get(draft.idempotencyKey)];
+    if (arrivedAt === undefined || !claim || claim.expires_at <= arrivedAt) return true;
+    // Another message may have taken the key after this one's own window.
+    const claimedAt = claim.expires_at - windowOf(route);
+    if (claim.message_id !== draft.id && claimedAt < arrivedAt + windowOf(route)) repeats.set(draft, claim.message_id);
+    return false;
+  });
+}
+
 /** Claims the drafts' idempotency keys. Returns, for each draft that came second, the id of the first. */
-export function* claimKeys(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {
+export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[]): Work<Map<Draft, Id>> {
+  const repeats = new Map<Draft, Id>();
+  const drafts = yield* unclaimedAmong(tx, route, all, repeats);
   const claims = new Map<string, Id>();
   for (const { idempotencyKey: key, id } of drafts)
     if (key !== undefined && !claims.has(key)) claims.set(key, id);
-  const expiresAt = route.now + (route.topicSettings.idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW);
+  const expiresAt = route.now + windowOf(route);
   const ifLapsed = (name: string) =>
     sql`${raw(name)} = CASE WHEN expires_at <= ${route.now} THEN ${proposed(name)} ELSE ${raw(name)} END`;
 
@@ -52,19 +88,10 @@ export function* claimKeys(tx: Transaction, route: Route, drafts: readonly Draft
       batch.map(([key, id]) => [route.topic, key, idBytes(id), expiresAt]),
       onConflictUpdate(sql`${ifLapsed('message_id')}, ${ifLapsed('expires_at')}`),
     );
-    const { rows } = byKeys(
-      'spoolgc_idempotency_keys',
-      KEY,
-      batch.map(([key]) => [route.topic, key]),
-    );
-    const owners = yield* tx.rows(
-      { idempotency_key: column.text, message_id: column.id },
-      sql`SELECT t.idempotency_key, t.message_id FROM ${rows} ${FOR_UPDATE}`,
-    );
-    for (const { idempotency_key, message_id } of owners) firsts.set(idempotency_key, message_id);
+    const owners = yield* readClaims(tx, route.topic, batch.map(([key]) => key), FOR_UPDATE);
+    for (const { idempotency_key, message_id } of owners.values()) firsts.set(idempotency_key, message_id);
   }
 
-  const repeats = new Map<Draft, Id>();
   for (const draft of drafts) {
     const first = draft.idempotencyKey === undefined ? undefined : firsts.get(draft.idempotencyKey);
     if (first !== undefined && first !== draft.id) repeats.set(draft, first);
@@ -75,14 +102,10 @@ export function* claimKeys(tx: Transaction, route: Route, drafts: readonly Draft
 /** For each draft whose key a committed publish has claimed, the id of that message. It takes no lock. */
 export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
+  const claims = yield* readClaims(tx, route.topic, drafts.map(({ idempotencyKey }) => idempotencyKey));
   for (const draft of drafts) {
-    if (draft.idempotencyKey === undefined) continue;
-    const first = yield* tx.row(
-      { message_id: column.id },
-      sql`SELECT message_id FROM spoolgc_idempotency_keys
-          WHERE topic = ${route.topic} AND idempotency_key = ${draft.idempotencyKey} AND expires_at > ${route.now}`,
-    );
-    if (first) repeats.set(draft, first.message_id);
+    const claim = claims.get(draft.idempotencyKey);
+    if (claim && claim.expires_at > route.now) repeats.set(draft, claim.message_id);
   }
   return repeats;
 }

@@ -27,10 +27,8 @@ export function* reservePositions(
     }
   }
   if (lines.size === 0 && lastGivenHere < now * 1000) return undefined;
-  const readLast = (from: Transaction) => readLastPosition(from, [...lines.values()]);
-  const here = yield* readLast(tx);
-  const committed = tx.mayBeRepeatableRead && lines.size > 0 ? yield* tx.fresh(readLast) : here;
-  const first = Math.max(now * 1000, here + 1, committed + 1, lastGivenHere + 1);
+  const last = yield* readLastPosition(tx, [...lines.values()]);
+  const first = Math.max(now * 1000, last + 1, lastGivenHere + 1);
   lastGivenHere = first + routed.length - 1;
   return first;
 }

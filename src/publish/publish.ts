@@ -1,10 +1,7 @@
 import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js';
-import { SpoolgcError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
-import type { Operation } from '../db/database.js';
-import { refuseIfBusy, unlessRolledBack } from '../db/join.js';
-import { awaited, perform, type Work } from '../db/work.js';
+import { perform, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
@@ -17,18 +14,19 @@ import {
   recipientsOf,
   type Route,
 } from './routing.js';
-import { BYTES_PER_STEP, Upload } from './upload.js';
-import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
+import { Upload } from './upload.js';
+import { afterArrivals, checkRoom, resultOf, writeMessages, type PublishResult, type WriteExtras } from './write.js';
 
 const isLarge = ({ content }: Draft) => !content.isRead;
 
-/** Reads a stream to its end, as whoever feeds it expects of a publish that succeeds, and keeps nothing. */
-function* skipContent({ content }: Draft, route: Route): Work<void> {
-  while (!content.isRead) {
-    content.buffered = [];
-    yield* content.buffer(BYTES_PER_STEP);
-    content.checkSize(withDefaults(route.storeSettings).maxMessageSize);
-  }
+function skipContent({ content }: Draft, route: Route): Work<void> {
+  return content.skip(withDefaults(route.storeSettings).maxMessageSize);
+}
+
+function commit(store: Context, topic: string, drafts: Draft[], extras?: WriteExtras): Promise<PublishResult[]> {
+  return afterArrivals(store, (mustYield) =>
+    onceKeysAreFree(store.db, topic, drafts, (tx) => writeMessages(tx, topic, drafts, { ...extras, mustYield })),
+  );
 }
 
 /** A large duplicate is not uploaded: it needs no room, and the first copy may have taken the last. */
@@ -71,9 +69,7 @@ async function publishWithUploads(store: Context, route: Route, drafts: Draft[])
       const routed = [{ draft, upload, recipients: recipientsOf(draft, route) }];
       await upload.write(topic, (tx) => checkRoom(tx, route, routed));
     }
-    results = await onceKeysAreFree(store.db, topic, drafts, (tx) =>
-      writeMessages(tx, topic, drafts, uploads, unwanted),
-    );
+    results = await commit(store, topic, drafts, { uploads, unwanted });
     return results;
   } finally {
     for (const [index, draft] of drafts.entries())
@@ -81,7 +77,7 @@ async function publishWithUploads(store: Context, route: Route, drafts: Draft[])
   }
 }
 
-function wakeRecipients(store: Context, results: PublishResult[]): PublishResult[] {
+export function wakeRecipients(store: Context, results: PublishResult[]): PublishResult[] {
   store.wakeups.wake(new Set(results.flatMap(({ subscriptions }) => subscriptions)));
   return results;
 }
@@ -90,47 +86,8 @@ function wakeRecipients(store: Context, results: PublishResult[]): PublishResult
 export async function publishAlone(store: Context, topic: string, drafts: Draft[]): Promise<PublishResult[]> {
   const results = await (drafts.some(isLarge)
     ? publishLarge(store, topic, drafts)
-    : onceKeysAreFree(store.db, topic, drafts, (tx) => writeMessages(tx, topic, drafts)));
+    : commit(store, topic, drafts));
   return wakeRecipients(store, results);
-}
-
-function* writeWithin(
-  store: Context,
-  topic: string,
-  drafts: Draft[],
-  options: WriteOptions,
-): Work<PublishResult[]> {
-  try {
-    const lower = drafts.find(({ reliability = 'assured' }) => reliability !== 'assured')?.reliability;
-    if (lower) {
-      throw new SpoolgcError(
-        'RELIABILITY_REFUSED',
-        `A message in the caller's transaction commits or rolls back with it, so it cannot be ${lower}.`,
-        'Leave out reliability, or publish without the connection.',
-      );
-    }
-    let write: Operation<PublishResult[]> = (tx) => writeMessages(tx, topic, drafts);
-    if (drafts.some(({ content }) => content.hasStream))
-      write = unlessRolledBack(store.db, options.connection, write);
-    // A short stream is read first, and is then like any small message.
-    for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
-    return wakeRecipients(store, yield* awaited(store.write(options, write)));
-  } finally {
-    for (const { content } of drafts) if (!content.isRead) content.discard();
-  }
-}
-
-/**
- * Publishes in the caller's transaction, whatever the topic's level. It returns a promise only if it had to
- * wait: not on a better-sqlite3 connection, unless for a stream.
- */
-export function publishWithin(
-  store: Context,
-  topic: string,
-  drafts: Draft[],
-  options: WriteOptions,
-): PublishResult[] | Promise<PublishResult[]> {
-  return perform(writeWithin(store, topic, drafts, options));
 }
 
 /** Checks the arguments of a publish. */
@@ -156,22 +113,3 @@ export function draftsOf(topic: string, messages: Iterable<NewMessage>, options:
   return drafts;
 }
 
-export function publishSync(
-  store: Context,
-  topic: string,
-  message: NewMessage,
-  options: WriteOptions,
-): PublishResult[] {
-  checkName(topic, "The topic's name");
-  const draft = draftOf(message);
-  const { connection } = checkFields(options, 'The options', ['connection']);
-  if (draft.content.hasStream || !('inTransaction' in Object(connection))) {
-    throw new SpoolgcError(
-      'INVALID_ARGUMENT',
-      'publishSync needs a better-sqlite3 database as its connection, and a message without streams.',
-      'Otherwise use publish.',
-    );
-  }
-  refuseIfBusy(connection as object);
-  return publishWithin(store, topic, [draft], options) as PublishResult[];
-}

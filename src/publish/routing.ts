@@ -5,6 +5,7 @@ import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { HAS_ARRIVALS } from '../store/arrivals.js';
 import { definitionOf } from '../store/catalogue.js';
 import { matches } from '../store/filter.js';
 import { findHolders, type Holder } from '../store/holders.js';
@@ -25,6 +26,7 @@ export interface Route {
   readonly topicSettings: TopicSettings;
   readonly topicRevision: number;
   readonly holders: readonly Recipient[];
+  readonly hasArrivals: boolean;
 }
 
 const ROUTE = {
@@ -39,6 +41,7 @@ const ROUTE = {
   settings: column.nullable(column.json<SubscriptionSettings>()),
   paused: column.flag,
   in_sequence: column.flag,
+  has_arrivals: column.flag,
 };
 
 /** One statement, since this is half of the round trips of a publish. */
@@ -47,7 +50,7 @@ function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
     ROUTE,
     sql`SELECT ${NOW} AS now, ${tx.mayBeRepeatableRead ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
-          h.paused, h.in_sequence
+          h.paused, h.in_sequence, ${HAS_ARRIVALS} AS has_arrivals
         FROM spoolgc_store s
         LEFT JOIN spoolgc_topics t ON t.name = ${topic}
         LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,
@@ -66,6 +69,7 @@ function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
     storeSettings: first.store_settings,
     topicSettings: first.topic_settings ?? {},
     topicRevision: first.topic_revision ?? -1,
+    hasArrivals: first.has_arrivals,
     holders: (rows.filter(({ id }) => id !== undefined) as Recipient[]).sort((a, b) => a.id - b.id),
   };
 }
@@ -109,6 +113,14 @@ export function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSetti
 /** The key of the line that the message stands in for this recipient. */
 export function lineOf(draft: Draft, recipient: Recipient): string | undefined {
   return recipient.in_sequence ? SEQUENCE : draft.orderingKey;
+}
+
+export function isOrdered(drafts: readonly Draft[], { holders }: Route): boolean {
+  return drafts.some(({ orderingKey }) => orderingKey !== undefined) || holders.some(({ in_sequence }) => in_sequence);
+}
+
+export function hasThreshold({ storeSettings, holders }: Route): boolean {
+  return [storeSettings, ...holders.map(({ settings }) => settings)].some(({ highThreshold }) => highThreshold);
 }
 
 export function* checkTypes(

@@ -41,12 +41,8 @@ export function* checkThresholds(tx: Transaction, route: Route, additions: Usage
   ].filter(({ id, threshold }) => threshold && additions.byHolder.has(id));
   if (limited.length === 0) return;
 
-  const { usage, unfoldedRows } = yield* tx.fresh((own) =>
-    readUsageOf(
-      own,
-      limited.map(({ id }) => id),
-    ),
-  );
+  const ids = limited.map(({ id }) => id);
+  const { usage, unfoldedRows } = yield* tx.fresh((own) => readUsageOf(own, ids));
   if (unfoldedRows > MOST_UNFOLDED_ROWS) foldInBackground(tx.db);
   for (const { id, name, threshold = {} } of limited) {
     const problem = excess(threshold, usage.of(id), additions.of(id));

@@ -1,6 +1,6 @@
 import { sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { idBytes } from '../core/ids.js';
+import { idBytes, type Id } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import type { Database, Operation } from '../db/database.js';
@@ -69,14 +69,14 @@ export class Upload {
   *finish(tx: Transaction, now: number): Work<void> {
     const parts = JSON.stringify(this.draft.content.entries);
     yield* this.change(tx, sql`state = 'stored', parts = ${parts}, created_at = ${now}`);
-    yield* this.letGo(tx);
+    yield* letGoOfUpload(tx, this.draft.id);
   }
 
   /** Unless the message was finished, this leaves it to the collector. */
   async end(finished: boolean): Promise<void> {
     clearInterval(this.renewal);
     // If this fails too, the hold expires.
-    if (!finished) await this.db.transaction((tx) => this.letGo(tx)).catch(() => undefined);
+    if (!finished) await this.db.transaction((tx) => letGoOfUpload(tx, this.draft.id)).catch(() => undefined);
   }
 
   private *begin(tx: Transaction, topic: string): Work<void> {
@@ -115,9 +115,10 @@ export class Upload {
     if (hold) yield* setExpiry(tx, hold, (yield* readClock(tx)) + HOLD_DURATION);
   }
 
-  private *letGo(tx: Transaction): Work<void> {
-    yield* releaseReferences(tx, yield* lockReferences(tx, UPLOADS, [this.draft.id]));
-  }
+}
+
+export function* letGoOfUpload(tx: Transaction, id: Id): Work<void> {
+  yield* releaseReferences(tx, yield* lockReferences(tx, UPLOADS, [id]));
 }
 
 function lapsed(): SpoolgcError {

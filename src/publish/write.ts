@@ -1,11 +1,12 @@
 import { chunked } from '../core/collections.js';
 import { formatId, type Id } from '../core/ids.js';
-import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import type { Context } from '../store/context.js';
 import { setAsideHolder, subscriptionNames } from '../store/holders.js';
 import { addReferences, type NewReference } from '../store/references.js';
-import { insertFragments, insertSpoolRows, spoolOf } from '../store/spool.js';
+import { throughGate } from '../store/routing-gate.js';
+import { insertFragments, insertSpoolRows } from '../store/spool.js';
 import { withDefaults } from '../store/store-settings.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
@@ -15,6 +16,8 @@ import {
   checkDeliverable,
   checkHasSubscribers,
   checkTypes,
+  hasThreshold,
+  isOrdered,
   lineOf,
   readRoute,
   recipientsOf,
@@ -22,7 +25,7 @@ import {
   type Route,
 } from './routing.js';
 import { checkThresholds } from './thresholds.js';
-import { bufferedFragments, BYTES_PER_STEP, spoolRowOf, type Upload } from './upload.js';
+import { bufferedFragments, spoolRowOf, type Upload } from './upload.js';
 
 /** The most references that are in memory at once, give or take one message's. */
 const REFERENCES_PER_STEP = 20_000;
@@ -72,8 +75,10 @@ function referencesFor(
   route: Route,
   position: number | undefined,
 ): NewReference[] {
-  const { id, content } = draft;
-  const ttl = draft.ttl ?? route.topicSettings.ttl;
+  const { id, content, delay, arrivedAt: publishedAt = route.now } = draft;
+  const { ttl: topicTtl = Infinity } = route.topicSettings;
+  // One that has been accepted must not expire before it is due, because of a ttl that the topic has got since.
+  const ttl = draft.ttl ?? (topicTtl > delay ? route.topicSettings.ttl : undefined);
   const size = content.size;
   return recipients.map((recipient) => {
     const { id: holderId, kind } = recipient;
@@ -83,38 +88,38 @@ function referencesFor(
       message_id: id,
       holder_id: holderId,
       state: !isDelivery ? 'held' : orderingKey === undefined ? 'queued' : 'parked',
-      available_at: route.now + (isDelivery ? draft.delay : 0),
+      available_at: publishedAt + (isDelivery ? delay : 0),
+      created_at: publishedAt,
       // With one holder there is nothing to count.
       is_local: recipients.length === 1,
       size,
-      expires_at: isDelivery && ttl !== undefined ? route.now + ttl : undefined,
+      expires_at: isDelivery && ttl !== undefined ? publishedAt + ttl : undefined,
       ordering_key: orderingKey,
       line_position: position,
     };
   });
 }
 
-/** Only a caller's transaction, which is never run twice, gets here with content that is not yet read. */
-function* writeContent(tx: Transaction, route: Route, routed: readonly Routed[]): Work<void> {
-  const drafts = routed.map(({ draft }) => draft);
-  // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
-  yield* insertSpoolRows(
-    tx,
-    drafts.map((draft) => spoolRowOf(draft, route.topic, route.now)),
-  );
-  yield* insertFragments(tx, drafts.filter(({ content }) => content.isRead).flatMap(bufferedFragments));
-  for (const draft of drafts.filter(({ content }) => !content.isRead)) {
-    const { id, content } = draft;
-    do {
-      yield* content.buffer(BYTES_PER_STEP);
-      yield* checkRoom(tx, route, routed);
-      yield* insertFragments(tx, bufferedFragments(draft));
-      content.buffered = [];
-    } while (!content.isRead);
-    yield* tx.write(
-      spoolOf([id]).update(tx.db, sql`size = ${content.size}, parts = ${JSON.stringify(content.entries)}`),
-    );
-  }
+export interface WriteExtras {
+  /** The drafts whose bytes are written already. */
+  readonly uploads?: ReadonlyMap<Draft, Upload>;
+  /** Messages that nobody wanted, whose content was not kept. */
+  readonly unwanted?: ReadonlySet<Draft>;
+  /** Only for `afterArrivals`. */
+  readonly mustYield?: boolean;
+}
+
+const ARRIVALS_FIRST = new Error('What has arrived must be routed first.');
+
+/** Runs a transaction that publishes. If its order or a threshold depends on arrivals, it runs again after them. */
+export async function afterArrivals<T>({ books }: Context, write: (mustYield: boolean) => Promise<T>): Promise<T> {
+  const result = await write(true).catch(async (error: unknown) => {
+    if (error !== ARRIVALS_FIRST) throw error;
+    await books.catchUp();
+    return write(false);
+  });
+  books.noteLogged();
+  return result;
 }
 
 /** The transaction that publishes: the messages, a reference for each holder that wants them, and the counts. */
@@ -122,11 +127,11 @@ export function* writeMessages(
   tx: Transaction,
   topic: string,
   drafts: readonly Draft[],
-  uploads: ReadonlyMap<Draft, Upload> = new Map(),
-  /** Large messages that nobody wanted, whose content was not kept. */
-  unwanted: ReadonlySet<Draft> = new Set(),
+  { uploads = new Map(), unwanted = new Set(), mustYield = false }: WriteExtras = {},
 ): Work<PublishResult[]> {
-  const route = yield* readRoute(tx, topic);
+  const isRetained = ({ holders }: Route) => holders.some(({ kind }) => kind === 'retention');
+  const route = yield* throughGate(tx, () => readRoute(tx, topic), isRetained);
+  if (mustYield && route.hasArrivals && (isOrdered(drafts, route) || hasThreshold(route))) throw ARRIVALS_FIRST;
   const repeats = yield* claimKeys(tx, route, drafts);
   const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
   if (unchecked.length > 0) checkHasSubscribers(route);
@@ -143,9 +148,12 @@ export function* writeMessages(
     recipients: repeats.has(draft) || unwanted.has(draft) ? [] : recipientsOf(draft, route),
     upload: uploads.get(draft),
   }));
-  for (const routed of all)
-    if (routed.draft.isChecked && routed.recipients.length === 0)
-      routed.recipients = [yield* setAsideHolder(tx)];
+  // Their publishers were told that they are stored.
+  const orphans = all.filter(
+    ({ draft, recipients }) => draft.isChecked && recipients.length === 0 && !repeats.has(draft) && !unwanted.has(draft),
+  );
+  const aside = orphans.length > 0 ? [yield* setAsideHolder(tx)] : [];
+  for (const routed of orphans) routed.recipients = aside;
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
   yield* checkRoom(
     tx,
@@ -156,10 +164,12 @@ export function* writeMessages(
   const usage = new UsageSums();
   for (const { draft, recipients } of all)
     if (recipients.length === 0 && !repeats.has(draft)) usage.add(EVER_UNWANTED, 1, draft.content.size);
-  const inline = wanted.filter(({ upload }) => !upload);
-  yield* writeContent(tx, route, inline);
+  const inline = wanted.flatMap(({ draft, upload }) => (upload ? [] : draft));
+  // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
+  yield* insertSpoolRows(tx, inline.map((draft) => spoolRowOf(draft, topic, draft.arrivedAt ?? route.now)));
+  yield* insertFragments(tx, inline.flatMap(bufferedFragments));
   for (const { draft, upload } of wanted) {
-    if (upload) yield* upload.finish(tx, route.now);
+    if (upload) yield* upload.finish(tx, draft.arrivedAt ?? route.now);
     else usage.add(WHOLE_STORE, 1, draft.content.size);
   }
 

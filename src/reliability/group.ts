@@ -1,13 +1,9 @@
-import { chunked, groupBy } from '../core/collections.js';
-import type { Id } from '../core/ids.js';
-import * as column from '../db/columns.js';
-import { IDS_PER_LIST } from '../db/key-list.js';
-import { sql } from '../db/sql.js';
+import { groupBy } from '../core/collections.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Draft } from '../publish/draft.js';
 import { writeMessages, type PublishResult } from '../publish/write.js';
-import { spoolOf } from '../store/spool.js';
+import { storedAmong } from '../store/spool.js';
 import { writeSpills, type Spill } from './spill.js';
 
 /** What one call, or one delivery that leaves memory, has to write. With neither, it only marks a place. */
@@ -26,17 +22,8 @@ export interface Write {
   reject(error: unknown): void;
 }
 
-function* storedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>> {
-  const stored = new Set<Id>();
-  for (const batch of chunked(ids, IDS_PER_LIST)) {
-    for (const { id } of yield* tx.rows({ id: column.id }, sql`SELECT t.id FROM ${spoolOf(batch).rows}`))
-      stored.add(id);
-  }
-  return stored;
-}
-
 /** The transaction of a group commit. Each write gets the results of its own messages. */
-export function* writeGroup(tx: Transaction, writes: readonly Write[]): Work<Map<Write, PublishResult[]>> {
+export function* writeGroup(tx: Transaction, writes: readonly Write[], mustYield: boolean): Work<Map<Write, PublishResult[]>> {
   const doubtful = writes.flatMap(({ mayBeWritten, drafts }) =>
     mayBeWritten ? drafts.map(({ id }) => id) : [],
   );
@@ -51,6 +38,7 @@ export function* writeGroup(tx: Transaction, writes: readonly Write[]): Work<Map
       tx,
       topic,
       ofTopic.flatMap(({ drafts }) => drafts),
+      { mustYield },
     );
     let next = 0;
     for (const write of ofTopic) results.set(write, all.slice(next, (next += write.drafts.length)));

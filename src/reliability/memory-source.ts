@@ -77,7 +77,7 @@ export class MemorySource implements Source {
     this.queue = MemoryQueue.join(store.key, subscription, this.onDue);
   }
 
-  async exchange(ended: ReadonlyMap<Delivery, Ending>, wanted: number): Promise<Exchanged> {
+  async exchange(ended: ReadonlyMap<Delivery, Ending>, wanted: number, ahead = 0): Promise<Exchanged> {
     const storedEndings = new Map<Delivery, Ending>();
     for (const [delivery, ending] of ended) {
       if (delivery.inMemory) this.end(delivery, ending);
@@ -91,14 +91,18 @@ export class MemorySource implements Source {
     const wasInMemory = storedEndings.size === 0 && (isMemoryTurn || (isEarly && ended.size > 0));
     const { taken, more, lost, wornOut } = wasInMemory
       ? NOTHING
-      : await this.askStored(storedEndings, isMemoryTurn ? 0 : wanted);
+      : await this.askStored(storedEndings, isMemoryTurn ? 0 : wanted, this.queue.hasDue ? 0 : ahead);
 
     const own = this.queue
-      .take(this.isClosed ? 0 : wanted - taken.length)
+      .take(this.isClosed ? 0 : Math.max(0, wanted - taken.length))
       .map((claim) => this.deliver(claim));
     if (wanted > 0) this.isMemoryOwed = taken.length > 0 && own.length === 0;
     const wasStoredPassedOver = (wasInMemory || isMemoryTurn) && this.storedHadWork;
     return { taken: taken.concat(own), more: more || wasStoredPassedOver, lost, wornOut, wasInMemory };
+  }
+
+  count(deliveries: readonly Delivery[]): Promise<void> {
+    return this.stored.count(deliveries);
   }
 
   renew(deliveries: readonly Delivery[]): Promise<Delivery[]> {
@@ -134,12 +138,12 @@ export class MemorySource implements Source {
     for (const claim of this.queue.takeAll()) spill(this.store, this.writer, claim);
   }
 
-  private async askStored(ended: ReadonlyMap<Delivery, Ending>, wanted: number): Promise<Exchanged> {
+  private async askStored(ended: ReadonlyMap<Delivery, Ending>, wanted: number, ahead: number): Promise<Exchanged> {
     if (wanted === 0) return this.stored.exchange(ended, 0);
     const asked = performance.now();
     let exchanged = NOTHING;
     try {
-      return (exchanged = await this.stored.exchange(ended, wanted));
+      return (exchanged = await this.stored.exchange(ended, wanted, ahead));
     } finally {
       const now = performance.now();
       this.storedHadWork = exchanged.more || exchanged.taken.length > 0;

@@ -9,33 +9,24 @@ import type { Source } from '../delivery/source.js';
 import type { Draft } from '../publish/draft.js';
 import { checkBody } from '../publish/message-types.js';
 import { publishAlone } from '../publish/publish.js';
-import { checkDeliverable, checkHasSubscribers } from '../publish/routing.js';
+import { checkAgainst, Routes, type KnownRoute } from '../publish/routes.js';
+import { checkHasSubscribers } from '../publish/routing.js';
 import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
 import { resultOf, type PublishResult } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { subscriptionNames } from '../store/holders.js';
-import { withDefaults } from '../store/store-settings.js';
 import { Buffers, type BufferLimits } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
 import { MemorySource, spill } from './memory-source.js';
 import { Memory } from './memory.js';
 import { isMemoryLevel, levelOf, place, queueOf, type Placement } from './placement.js';
-import { Routes, type KnownRoute } from './routes.js';
 import { GROUP, isOutage, Writer } from './writer.js';
-
-/** The checks that the database would make, for a message whose caller does not wait for it. */
-function checkAgainst(route: KnownRoute, draft: Draft): void {
-  const [{ type, storeSettings, topicSettings }, { content }] = [route, draft];
-  checkDeliverable(draft, route);
-  content.checkSize(withDefaults(storeSettings).maxMessageSize);
-  if (type) checkBody(content, topicSettings.messageType ?? '', type);
-}
 
 /** Publishes outside a caller's transaction, each message at its level. */
 export class Publisher {
   readonly buffers: Buffers;
   readonly writer: Writer;
-  private readonly routes: Routes;
+  readonly routes: Routes;
   private readonly memory: Memory;
   private readonly calls = new InFlight();
 

@@ -5,6 +5,7 @@ import { MiB } from '../core/limits.js';
 import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted } from '../core/units.js';
 import { outsideLoan, refuseIfLent } from '../db/lender.js';
+import { afterArrivals } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { recordUnwanted } from '../store/usage.js';
 import type { Buffers } from './buffers.js';
@@ -169,7 +170,7 @@ export class Writer {
 
   private async attempt(writes: readonly Write[]): Promise<void> {
     const results = writes.some((write) => countOf(write) > 0)
-      ? await this.store.db.transaction((tx) => writeGroup(tx, writes))
+      ? await afterArrivals(this.store, (mustYield) => this.store.db.transaction((tx) => writeGroup(tx, writes, mustYield)))
       : undefined;
     if (results) this.buffers.counts.groupCommits++;
     const reached = new Set<string>();

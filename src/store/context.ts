@@ -1,15 +1,19 @@
 import { SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
+import { borrow, type Borrowed } from '../db/borrow.js';
+import { isSound } from '../db/check-connection.js';
 import * as column from '../db/columns.js';
-import type { WriteOptions } from '../db/connection.js';
+import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
 import { StoreIdentity } from '../db/identity.js';
-import { joinTransaction } from '../db/join.js';
+import { joinWithoutPause } from '../db/join.js';
 import { type MysqlPool, openDatabase } from '../db/open.js';
-import { sql } from '../db/sql.js';
-import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { sql, type Sql } from '../db/sql.js';
+import { Transaction } from '../db/transaction.js';
+import { perform, type Work } from '../db/work.js';
+import { NO_BOOKS, type Books } from './books.js';
+import { joinWithTicket, type TicketedCall } from './joining.js';
 import { MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
 
@@ -39,6 +43,13 @@ function* readStoredId(tx: Transaction): Work<Id> {
   return store.id;
 }
 
+export interface WritePlan {
+  /** True if it must see every message that has been published. */
+  readonly needsBooks?: boolean;
+  /** In place of that, before it runs with a ticket. */
+  readonly first?: () => Promise<unknown>;
+}
+
 /** An open store, as its operations see it. */
 export class Context {
   /** Counts this process's changes of routing. Shared, since it may have opened one store several times. */
@@ -46,6 +57,11 @@ export class Context {
 
   readonly wakeups: Wakeups;
   readonly cache = new MessageCache();
+  books: Books = NO_BOOKS;
+  /** The connections on which a caller has changed the routing, perhaps without a commit so far. */
+  readonly rerouting = new WeakSet<object>();
+  /** For each connection, its latest call. Calls that overlapped would not see each other's locks. */
+  private readonly turns = new WeakMap<object, Promise<unknown>>();
   private readonly services = new Set<Service>();
   private state: 'open' | 'stopping services' | 'closed' = 'open';
 
@@ -80,16 +96,60 @@ export class Context {
   }
 
   /** Runs `operation` in the caller's transaction if there is one, and otherwise in one of its own. */
-  write<T>({ connection }: WriteOptions, operation: Operation<T>): T | Promise<T> {
-    if (connection === undefined) return this.db.transaction(operation);
-    if (this.state === 'closed') throw storeClosed();
-    return joinTransaction(this.db, this.identity, connection, operation);
+  write<T>({ connection }: WriteOptions, operation: Operation<T>, plan: WritePlan = {}): T | Promise<T> {
+    const { db, books } = this;
+    if (connection === undefined)
+      return plan.needsBooks ? books.catchUp().then(() => db.transaction(operation)) : db.transaction(operation);
+    const borrowed = this.borrow(connection);
+    const { link, identity, handle, reachHandle } = borrowed;
+    if (reachHandle)
+      return reachHandle().then((reached) => this.write({ connection: reached as Connection }, operation, plan));
+    if (handle) {
+      return perform(
+        joinWithoutPause(new Transaction(db, link), this.identity, handle, function* (tx) {
+          if (plan.needsBooks ?? plan.first) yield* books.catchUpWithin(tx);
+          return yield* operation(tx);
+        }),
+      );
+    }
+    const first = plan.first ?? (plan.needsBooks ? () => books.catchUp() : undefined);
+    const turn = this.turns.get(identity);
+    const result = Promise.resolve(this.join(borrowed, { operation, first, turn }));
+    this.turns.set(identity, Promise.allSettled([turn, result]).then(() => undefined));
+    return result;
   }
 
-  /** Like `write`, for what decides where a publish goes. No store of this process then uses an earlier route. */
-  reroute<T>(options: WriteOptions, operation: Operation<T>): Promise<T> {
-    // Not async, so that a failure on a better-sqlite3 database is thrown.
-    return Promise.resolve(this.write(options, operation)).finally(() => Context.routingVersion++);
+  borrow(connection: unknown): Borrowed {
+    if (this.state === 'closed') throw storeClosed();
+    return borrow(connection, this.db);
+  }
+
+  /** Runs a call in a caller's transaction, which may end at any point of it. */
+  join<T>(borrowed: Borrowed, call: TicketedCall<T>): T | Promise<T> {
+    const { db, identity, books } = this;
+    return perform(
+      (function* () {
+        const result = yield* joinWithTicket(db, identity, borrowed, call);
+        books.expectArrivals();
+        return result;
+      })(),
+    );
+  }
+
+  /** A condition under which a lone statement may run in a caller's transaction, if the server can test one. */
+  get isSound(): Sql | undefined {
+    return isSound(this.db, this.identity);
+  }
+
+  /** Like `write`, for what decides where a publish goes. What has arrived before is routed the old way. */
+  reroute<T>(options: WriteOptions, operation: Operation<T>): T | Promise<T> {
+    if (options.connection !== undefined) this.rerouting.add(this.borrow(options.connection).identity);
+    // No store of this process uses an earlier route from then on.
+    const outdate = () => Context.routingVersion++;
+    const result = this.write(options, operation, { needsBooks: true });
+    if (result instanceof Promise) return result.finally(outdate);
+    outdate();
+    return result;
   }
 
   /** Starts a service that `close` will stop. */

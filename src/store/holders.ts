@@ -1,10 +1,11 @@
 import { checkName, invalid } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
-import { NOW, onConflictKeep, useIndex } from '../db/dialect.js';
+import { onConflictKeep, useIndex } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { readClock } from './clock.js';
 import type { SubscriptionSettings } from './settings.js';
 
 export type HolderKind = 'subscription' | 'hold' | 'retention' | 'upload';
@@ -137,10 +138,10 @@ export function* ensureHolder(
   holder: Pick<Holder, 'kind' | 'name'> & Partial<Pick<Holder, 'topic' | 'settings' | 'replaying'>>,
 ): Work<Holder> {
   const { kind, name, topic = null, settings = {}, replaying = false } = holder;
-  yield* tx.write(
-    sql`INSERT INTO spoolgc_holders (kind, name, live_name, topic, settings, revision, replaying, created_at)
-        VALUES (${kind}, ${name}, ${name}, ${topic}, ${JSON.stringify(settings)}, 0, ${Number(replaying)}, ${NOW})
-        ${onConflictKeep('revision')}`,
+  yield* tx.insert(
+    'spoolgc_holders (kind, name, live_name, topic, settings, revision, replaying, created_at)',
+    [[kind, name, name, topic, JSON.stringify(settings), 0, Number(replaying), yield* readClock(tx)]],
+    onConflictKeep('revision'),
   );
   const made = (yield* holdersNamed(tx, name)).find((found) => found.kind === kind);
   if (made) return made;
@@ -163,9 +164,12 @@ export function updateHolder(tx: Transaction, holderId: number, assignments: Sql
   );
 }
 
-/** Its references stay until they are released: a publish in flight can still add one. */
-export function markRemoved(tx: Transaction, holderId: number): Work<void> {
-  return updateHolder(tx, holderId, sql`live_name = NULL, topic = NULL`);
+/** The settings of a removed subscription whose remover did not agree to drop anything. */
+export const SETS_ASIDE = '{"setsAside":true}';
+
+/** Its references stay until they are released or set aside: a publish in flight can still add one. */
+export function markRemoved(tx: Transaction, holderId: number, { setsAside = false } = {}): Work<void> {
+  return updateHolder(tx, holderId, sql`live_name = NULL, topic = NULL, settings = ${setsAside ? SETS_ASIDE : '{}'}`);
 }
 
 /** A condition on a holder `h`: it keeps at least one message. */

@@ -15,10 +15,14 @@ export const KEYS_PER_WAKE = 250;
 /** The key of every message of a subscription that is `in_sequence`. */
 export const SEQUENCE = 'spoolgc:sequence';
 
+/** The `lease_token` of a reference that its holder has let go of. Its state is held, but it keeps its place in line. */
+export const RELEASED = -2;
+
 interface MaybeOrdered {
   readonly message_id: Id;
   readonly holder_id: number;
   readonly state: string;
+  readonly lease_token?: number;
   readonly ordering_key?: string | undefined;
   readonly line_position?: number | undefined;
 }
@@ -27,7 +31,7 @@ type Ordered = MaybeOrdered & { readonly ordering_key: string; readonly line_pos
 
 /** A topic's retention remembers key and position for a replay, but stands in no line. */
 export function standsInLine<T extends MaybeOrdered>(reference: T): reference is T & Ordered {
-  return reference.ordering_key !== undefined && reference.state !== 'held';
+  return reference.ordering_key !== undefined && (reference.state !== 'held' || reference.lease_token === RELEASED);
 }
 
 export function wakesOf(holderId: number, wakes: readonly { id: Id }[]): KeyList {
@@ -86,8 +90,8 @@ export function* leaveLines(tx: Transaction, references: readonly MaybeOrdered[]
     );
     const turns = ordered
       .filter(({ state }) => state !== 'parked')
-      .map((left) => [left.holder_id, left.ordering_key]);
-    if (turns.length > 0) yield* tx.write(byKeys('spoolgc_order_turns', line, turns).remove);
+      .map((left) => [left.holder_id, left.ordering_key, left.message_id]);
+    if (turns.length > 0) yield* tx.write(byKeys('spoolgc_order_turns', { ...line, message_id: 'id' }, turns).remove);
     yield* wakeLines(tx, ordered);
   }
 }

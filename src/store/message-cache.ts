@@ -30,8 +30,6 @@ export class MessageCache {
         return !entry;
       });
     let missing = takeCached(ids);
-    // A caller's connection may be slow for reasons of its own, so nobody waits for it.
-    const isOwn = !tx.mayBeRepeatableRead;
     const others = new Set(missing.flatMap((id) => this.reading.get(id) ?? []));
     if (others.size > 0) {
       yield* awaited(Promise.all(others));
@@ -40,7 +38,7 @@ export class MessageCache {
     this.hits += found.size;
     this.misses += missing.length;
 
-    const announced = isOwn ? missing.filter((id) => shared.has(id) && !this.reading.has(id)) : [];
+    const announced = missing.filter((id) => shared.has(id) && !this.reading.has(id));
     let done: () => void = () => undefined;
     const reading = new Promise<void>((resolve) => (done = resolve));
     for (const id of announced) this.reading.set(id, reading);

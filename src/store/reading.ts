@@ -9,6 +9,7 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import type { Books } from './books.js';
 import { Message, type PartReader } from './message.js';
 import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js';
 
@@ -97,8 +98,9 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id,
   return found;
 }
 
-export async function getMessage(db: Database, messageId: string): Promise<Message | undefined> {
+export async function getMessage(db: Database, books: Books, messageId: string): Promise<Message | undefined> {
   const id = parseId(messageId);
-  const found = (await db.read((tx) => findMessages(tx, [id]))).get(id);
+  const find = async () => (await db.read((tx) => findMessages(tx, [id]))).get(id);
+  const found = (await find()) ?? (await books.tryCatchUp().then(find));
   return found && new Message(found.row, found.read);
 }

@@ -1,17 +1,18 @@
 import { chunked } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
-import { idBytes, type Id } from '../core/ids.js';
+import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE, onConflictKeep, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
+import { FOR_UPDATE, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
-import { sql, type Sql } from '../db/sql.js';
+import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import {
   referencesOf,
   REFERENCE,
   REFERENCE_COLUMNS,
-  PLACEHOLDER_SIZE,
+  isReleased,
+  UNBOOKED,
   messageIds,
   type Reference,
 } from './references.js';
@@ -32,23 +33,26 @@ function* selectReferences(
   return found;
 }
 
-/** Locks the holder's references to these messages, waiting for them, and returns those that exist. */
-export function* lockReferences(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
-  const inKeyOrder = [...new Set(ids)].sort();
-  if (!tx.mayBeRepeatableRead) return yield* selectReferences(tx, holderId, inKeyOrder, FOR_UPDATE);
+/** Those of the ids that have a reference: by what is committed now, or because this transaction has added one. */
+function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Id[]> {
+  const committed = new Set(messageIds(yield* tx.fresh((own) => selectReferences(own, holderId, ids, NOTHING))));
+  const others = ids.filter((id) => !committed.has(id));
+  for (const { message_id, size } of yield* selectReferences(tx, holderId, others, NOTHING))
+    if (size === UNBOOKED) committed.add(message_id);
+  return ids.filter((id) => committed.has(id));
+}
 
-  // Locking a missing key would lock the gap around it, where publishers insert. So none may be missing.
-  yield* tx.insert(
-    'spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at)',
-    inKeyOrder.map((id) => [idBytes(id), holderId, 'held', 0, 0, PLACEHOLDER_SIZE, 0]),
-    onConflictKeep('size'),
-  );
-  const locked = yield* selectReferences(tx, holderId, inKeyOrder, FOR_UPDATE);
-  const placeholders = locked.filter(({ size }) => size === PLACEHOLDER_SIZE);
-  for (const batch of chunked(messageIds(placeholders), IDS_PER_LIST)) {
-    yield* tx.write(referencesOf(holderId, batch).remove);
-  }
-  return locked.filter(({ size }) => size !== PLACEHOLDER_SIZE);
+/** Locks the holder's references to these messages, waiting for them, and returns them, also those marked as released. */
+export function* lockReferenceRows(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
+  const inKeyOrder = [...new Set(ids)].sort();
+  // Locking a missing key would lock the gap around it, where publishers insert.
+  const existing = tx.mayBeRepeatableRead ? yield* existingAmong(tx, holderId, inKeyOrder) : inKeyOrder;
+  return yield* selectReferences(tx, holderId, existing, FOR_UPDATE);
+}
+
+/** Locks the holder's references to these messages, waiting for them, and returns those that it still has. */
+export function* lockReferences(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
+  return (yield* lockReferenceRows(tx, holderId, ids)).filter((reference) => !isReleased(reference));
 }
 
 /** Undefined if another transaction has locked any of them. */

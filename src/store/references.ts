@@ -1,14 +1,15 @@
 import { chunked, groupBy, sumOf } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { ROWS_JUST_CHANGED } from '../db/dialect.js';
-import { byIds, byKeys, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
-import { sql, type Sql } from '../db/sql.js';
+import { onConflictKeep, ROWS_JUST_CHANGED } from '../db/dialect.js';
+import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
+import { list, raw, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { addDeadlines, removeDeadlines } from './deadlines.js';
-import { joinLines, leaveLines } from './lines.js';
+import { joinLines, leaveLines, RELEASED, standsInLine } from './lines.js';
 import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog, type LogNumber } from './logs.js';
+import { isTicketed, type TicketedTransaction } from './ticket.js';
 import { recordUsage, UsageSums } from './usage.js';
 
 export type ReferenceState = 'queued' | 'parked' | 'suspended' | 'held';
@@ -38,10 +39,14 @@ export type NewReference = Pick<
   Reference,
   'message_id' | 'holder_id' | 'state' | 'available_at' | 'is_local' | 'size'
 > &
-  Partial<Pick<Reference, 'expires_at' | 'ordering_key' | 'line_position'>>;
+  Partial<Pick<Reference, 'expires_at' | 'ordering_key' | 'line_position'>> & { readonly created_at?: number };
 
-/** The size of a row that exists only to be locked, and never outlives the statement that follows. */
-export const PLACEHOLDER_SIZE = -1;
+/** The size of a row that a caller's transaction has added, and that no usage figure counts yet. */
+export const UNBOOKED = -1;
+
+export function isReleased({ lease_token }: Pick<Reference, 'lease_token'>): boolean {
+  return lease_token === RELEASED;
+}
 
 export function referencesOf(holderId: number, ids: readonly Id[]): KeyList {
   return byIds('spoolgc_refs', 'message_id', ids, { holder_id: holderId });
@@ -49,6 +54,26 @@ export function referencesOf(holderId: number, ids: readonly Id[]): KeyList {
 
 export function messageIds(references: readonly { message_id: Id }[]): Id[] {
   return references.map((reference) => reference.message_id);
+}
+
+/** Only the rows, without their books. */
+export function insertReferences(tx: Transaction, references: readonly NewReference[], now: number): Work<void> {
+  return tx.insert(
+    `spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at,
+       expires_at, ordering_key, line_position)`,
+    references.map((added) => [
+      idBytes(added.message_id),
+      added.holder_id,
+      added.state,
+      added.available_at,
+      Number(added.is_local),
+      added.size,
+      added.created_at ?? now,
+      added.expires_at ?? null,
+      added.ordering_key ?? null,
+      added.line_position ?? null,
+    ]),
+  );
 }
 
 /**
@@ -60,28 +85,12 @@ export function* addReferences(
   references: readonly NewReference[],
   { log, now, usage = new UsageSums() }: { log: LogNumber; now: number; usage?: UsageSums },
 ): Work<void> {
+  yield* insertReferences(tx, references, now);
   const counts = new Map<Id, number>();
-  const rows = references.map((added) => {
+  for (const added of references) {
     usage.add(added.holder_id, 1, added.size);
     if (!added.is_local) counts.set(added.message_id, (counts.get(added.message_id) ?? 0) + 1);
-    return [
-      idBytes(added.message_id),
-      added.holder_id,
-      added.state,
-      added.available_at,
-      Number(added.is_local),
-      added.size,
-      now,
-      added.expires_at ?? null,
-      added.ordering_key ?? null,
-      added.line_position ?? null,
-    ];
-  });
-  yield* tx.insert(
-    `spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at,
-       expires_at, ordering_key, line_position)`,
-    rows,
-  );
+  }
   for (const [delta, group] of groupBy(counts, ([, count]) => count)) {
     yield* appendToLog(
       tx,
@@ -125,15 +134,59 @@ function keyListOf(references: readonly Reference[]): KeyList {
   return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys);
 }
 
+/** Has the books of these references done after the commit, as they then are. It comes before their change. */
+export function* bookLater(
+  tx: TicketedTransaction,
+  references: readonly (Pick<Reference, 'message_id' | 'holder_id'> & Partial<Pick<Reference, 'expires_at'>>)[],
+): Work<void> {
+  for (const [holderId, own] of groupBy(references, (reference) => reference.holder_id)) {
+    for (const batch of chunked(own, KEYS_PER_LIST)) {
+      const changed = batch.map(({ message_id, expires_at }) => [message_id, expires_at ?? null] as const);
+      yield* tx.putOff('references', { holderId, changed });
+    }
+  }
+}
+
+/** `available_at` of a released reference that stands in a line, which waits for its books. The others have 1. */
+export const HOLDS_UP_LINE = 0;
+
+/** The values that mark a reference as released. It keeps its message until the books delete it. */
+export function releasedValues(reference: Reference): Record<string, string | number | null> {
+  const isInLine = standsInLine(reference);
+  return {
+    state: 'held',
+    available_at: isInLine ? HOLDS_UP_LINE : HOLDS_UP_LINE + 1,
+    // That of a retention stands in no line.
+    ...(!isInLine && { ordering_key: null }),
+    lease_token: RELEASED,
+  };
+}
+
+export function markReleased(reference: Reference): Sql {
+  return list(Object.entries(releasedValues(reference)).map(([name, value]) => sql`${raw(name)} = ${value}`));
+}
+
+function* releaseLater(tx: TicketedTransaction, references: readonly Reference[]): Work<void> {
+  yield* bookLater(tx, references);
+  for (const alike of groupBy(references, standsInLine).values()) {
+    for (const batch of chunked(alike, IDS_PER_LIST))
+      yield* tx.write(keyListOf(batch).update(tx.db, markReleased(batch[0] as Reference)));
+  }
+}
+
 /** Lets go of references that this transaction has locked. */
 export function* releaseReferences(
   tx: Transaction,
   references: readonly Reference[],
   { expired = false } = {},
 ): Work<void> {
+  if (isTicketed(tx)) {
+    yield* releaseLater(tx, references);
+    return;
+  }
   for (const batch of chunked(references, IDS_PER_LIST)) yield* tx.write(keyListOf(batch).remove);
   const isCounted = references.some((reference) => !reference.is_local);
-  yield* accountForRelease(tx, references, isCounted ? yield* tx.fresh(readActiveLog) : 1, expired);
+  yield* accountForRelease(tx, references, isCounted ? yield* readActiveLog(tx) : 1, expired);
 }
 
 /**
@@ -165,7 +218,8 @@ function* accountForRelease(
   expired: boolean,
 ): Work<void> {
   const usage = new UsageSums();
-  for (const [holderId, released] of groupBy(references, (reference) => reference.holder_id)) {
+  const booked = references.filter(({ size }) => size !== UNBOOKED);
+  for (const [holderId, released] of groupBy(booked, (reference) => reference.holder_id)) {
     usage.add(
       holderId,
       -released.length,
@@ -193,8 +247,11 @@ function* accountForRelease(
 /** Moves the end of a locked reference; undefined means never. */
 export function* setExpiry(tx: Transaction, reference: Reference, expiresAt: number | undefined): Work<void> {
   if (reference.expires_at === expiresAt) return;
-  yield* removeDeadlines(tx, [reference]);
-  yield* addDeadlines(tx, [{ ...reference, expires_at: expiresAt }]);
+  if (isTicketed(tx)) yield* bookLater(tx, [reference]);
+  else {
+    yield* removeDeadlines(tx, [reference]);
+    yield* addDeadlines(tx, [{ ...reference, expires_at: expiresAt }], onConflictKeep('holder_id'));
+  }
   yield* updateReferences(
     tx,
     reference.holder_id,

@@ -1,12 +1,12 @@
+import { chunked } from '../core/collections.js';
 import { formatId, idBytes, type Id } from '../core/ids.js';
 import { SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
-import { byIds, type KeyList } from '../db/key-list.js';
+import { FOR_UPDATE } from '../db/dialect.js';
+import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { PLACEHOLDER_SIZE } from './references.js';
 
 export type SpoolState = 'stored' | 'uploading' | 'deleting';
 
@@ -72,30 +72,29 @@ export function insertFragments(tx: Transaction, fragments: readonly Fragment[])
   );
 }
 
+/** Those that have a row, in any state. */
+export function* storedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>> {
+  const stored = new Set<Id>();
+  for (const batch of chunked(ids, IDS_PER_LIST)) {
+    for (const { id } of yield* tx.rows({ id: column.id }, sql`SELECT t.id FROM ${spoolOf(batch).rows}`))
+      stored.add(id);
+  }
+  return stored;
+}
+
 /**
  * Must precede every new reference to a stored message; returns the sizes of those that still are stored.
  * It changes the rows because a mere lock does not conflict with a purge on another Galera node.
  */
 export function* touchMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id, number>> {
-  const inKeyOrder = ids.toSorted();
-  const spool = spoolOf(inKeyOrder);
-  const nextRevision = sql`revision = revision + 1`;
-  if (tx.mayBeRepeatableRead) {
-    // Updating a missing row would lock the gap around it, where publishers insert.
-    yield* tx.insert(
-      'spoolgc_spool (id, state, topic, size, created_at, properties, parts)',
-      inKeyOrder.map((id) => [idBytes(id), 'deleting', '-', PLACEHOLDER_SIZE, 0, '{}', '[]']),
-      onConflictUpdate(nextRevision),
-    );
-  } else {
-    yield* tx.write(spool.update(tx.db, nextRevision));
-  }
+  // Updating a missing row would lock the gap around it, where publishers insert.
+  const existing = tx.mayBeRepeatableRead ? yield* tx.fresh((own) => storedAmong(own, ids)) : ids;
+  const spool = spoolOf([...existing].sort());
+  yield* tx.write(spool.update(tx.db, sql`revision = revision + 1`));
   const rows = yield* tx.rows(
     { id: column.id, state: column.oneOf<SpoolState>(), size: column.int, revision: column.int },
     sql`SELECT t.id, t.state, t.size, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,
   );
-  const placeholders = rows.filter(({ size }) => size === PLACEHOLDER_SIZE).map(({ id }) => id);
-  if (placeholders.length > 0) yield* tx.write(spoolOf(placeholders).remove);
   // A row still at revision 0 appeared after the update, which therefore did not change it.
   const touched = rows.filter(({ state, revision }) => state === 'stored' && revision > 0);
   return new Map(touched.map(({ id, size }) => [id, size]));

@@ -3,7 +3,7 @@ import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey } from '../db/dialect.js';
+import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -176,7 +176,10 @@ export function* readUsage(tx: Transaction, only?: readonly number[]): Work<{ us
   return { usage };
 }
 
-/** The same for some holders, in one statement, which needs no snapshot. It reads the whole log at once. */
+/**
+ * The same for the store and some subscriptions, less what they have acknowledged. It is one statement, which
+ * needs no snapshot, and reads the whole log at once.
+ */
 export function* readUsageOf(
   tx: Transaction,
   holderIds: readonly number[],
@@ -190,6 +193,8 @@ export function* readUsageOf(
     },
     sql`SELECT holder_id, messages, bytes, NULL AS changes FROM spoolgc_usage_totals
         WHERE holder_id IN (${list(holderIds)})
+        UNION ALL SELECT r.holder_id, -COUNT(*), -SUM(r.size), NULL FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+        WHERE r.holder_id IN (${list(holderIds)}) AND r.state = 'held' AND r.size >= 0 GROUP BY r.holder_id
         UNION ALL SELECT 0, 0, 0, changes FROM spoolgc_usage_log`,
   );
   const usage = new UsageSums();

@@ -6,6 +6,7 @@ import type { Database, Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
+import type { Context } from '../../store/context.js';
 import { PACKED_TABLES, type PackedKey } from '../../store/packed.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
@@ -106,8 +107,9 @@ function summaryOf({ findings }: CheckResult) {
   return { findings: sumOf(remaining, ({ count }) => count), kinds: remaining.map(({ kind }) => kind) };
 }
 
-export async function check(db: Database, options: CheckOptions): Promise<CheckResult> {
+export async function check({ db, books }: Context, options: CheckOptions): Promise<CheckResult> {
   const repair = checkFlag(checkFields(options, 'The options', ['repair', 'onProgress']).repair, 'repair');
+  await books.tryCatchUp();
   const result = await examineAll(db, options, () => false);
   // Ends the alarm that the daemon's last check raised.
   const note = () => db.transaction((tx) => LAST_CHECK.write(tx, summaryOf(result)));

@@ -7,6 +7,7 @@ import { byKeys } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
+import { readUnbookedIds } from '../../store/arrivals.js';
 import { addDeadlines } from '../../store/deadlines.js';
 import { joinLines, leaveLines, wakeLines } from '../../store/lines.js';
 import { lockReferences } from '../../store/reference-locks.js';
@@ -35,7 +36,7 @@ function blocking(rows: readonly Turn[], mend: Operation<void>): Damage {
 
 /** References that lack their place in line, or their deadline. */
 export function* examineIndexes(tx: Transaction, span: Span): Work<Damage> {
-  const lacking = yield* tx.rows(
+  const found = yield* tx.rows(
     { message_id: column.id, holder_id: column.int },
     sql`SELECT r.message_id, r.holder_id FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE ${within(span, 'r.message_id')} AND (
           (r.ordering_key IS NOT NULL AND r.state <> 'held' AND (SELECT 1 FROM ${onPrimaryKey('spoolgc_order_lines', 'l')}
@@ -44,6 +45,8 @@ export function* examineIndexes(tx: Transaction, span: Span): Work<Damage> {
           OR (r.expires_at IS NOT NULL AND (SELECT 1 FROM ${onPrimaryKey('spoolgc_deadlines', 'd')}
             WHERE d.expires_at = r.expires_at AND d.message_id = r.message_id AND d.holder_id = r.holder_id) IS NULL))`,
   );
+  const unbooked = found.length > 0 ? yield* readUnbookedIds(tx) : undefined;
+  const lacking = found.filter(({ message_id }) => !unbooked?.has(message_id));
   function* mend(own: Transaction): Work<void> {
     for (const [holderId, rows] of groupBy(lacking, (row) => row.holder_id)) {
       const references = yield* lockReferences(own, holderId, messageIds(rows));

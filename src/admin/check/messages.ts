@@ -11,7 +11,7 @@ import type { Work } from '../../db/work.js';
 import { appendToLog, nominate } from '../../store/logs.js';
 import { PACKED_TABLES } from '../../store/packed.js';
 import { lockReferences } from '../../store/reference-locks.js';
-import { messageIds, readReferencesTo, releaseReferences } from '../../store/references.js';
+import { messageIds, readReferencesTo, releaseReferences, UNBOOKED } from '../../store/references.js';
 import { insertSpoolRows, type SpoolRow, type SpoolState } from '../../store/spool.js';
 import { narrowed, within, type Span } from '../id-ranges.js';
 import { readCounts, type Counts, type Overhang } from './counts.js';
@@ -117,8 +117,8 @@ export function* examineMessages(
 ): Work<{ damage: Damage[]; messages: number; next: Progress | undefined }> {
   const { span, messages } = yield* readSpan(tx, progress?.after);
   const references = yield* tx.rows(
-    { message_id: column.id, counted: column.int },
-    sql`SELECT message_id, SUM(is_local = 0) AS counted FROM ${onPrimaryKey('spoolgc_refs')}
+    { message_id: column.id, counted: column.int, booked: column.int },
+    sql`SELECT message_id, SUM(is_local = 0) AS counted, SUM(size <> ${UNBOOKED}) AS booked FROM ${onPrimaryKey('spoolgc_refs')}
         WHERE ${within(span, 'message_id')} GROUP BY message_id`,
   );
   const partRows = yield* tx.rows(
@@ -146,7 +146,8 @@ export function* examineMessages(
   // So may what is left of a message that has lost its row and some of its bytes. Only its holders can give that up.
   const remnants = new Set([...parts.keys()].filter((id) => isRowless(id) && counted.has(id)));
   const isLost = (id: Id) => isRowless(id) && !remnants.has(id);
-  const referencedOnly = [...counted.keys()].filter(isLost);
+  // A reference that is not yet booked may be to an arrival, and the books drop it if it is to nothing.
+  const referencedOnly = messageIds(references.filter(({ booked }) => booked > 0)).filter(isLost);
   const partsOnly = [...parts.keys()].filter(isLost);
   const damage = [
     ...compareCounts(counts, messages, counted),

@@ -7,6 +7,7 @@ import type { Transaction } from '../../db/transaction.js';
 import { breathe, type Work } from '../../db/work.js';
 import { readHoldersAmong } from '../../store/holder-lists.js';
 import { UPLOADS } from '../../store/holders.js';
+import { UNBOOKED } from '../../store/references.js';
 import { isStock, readUsage, recordUsage, UsageSums, WHOLE_STORE } from '../../store/usage.js';
 import { narrowed, within } from '../id-ranges.js';
 import type { Damage } from './findings.js';
@@ -32,7 +33,7 @@ function* addUp(
     const rows = yield* tx.rows(
       { holder: column.int, messages: column.int, bytes: column.int, delivers: column.flag },
       sql`SELECT ${raw(holder)} AS holder, COUNT(*) AS messages, SUM(size) AS bytes, SUM(state <> 'held') AS delivers
-          FROM ${onPrimaryKey(table)} WHERE ${within(span, id)} ${raw(grouping)}`,
+          FROM ${onPrimaryKey(table)} WHERE ${within(span, id)} AND size <> ${UNBOOKED} ${raw(grouping)}`,
     );
     for (const row of rows) {
       sums.add(row.holder, row.messages, row.bytes);

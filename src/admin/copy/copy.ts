@@ -121,6 +121,8 @@ async function copyInto(
   let figures = { messages: 0, bytes: 0, rows: 0 };
   try {
     if (seal) await target.closeEarlierCopy();
+    // What arrives after this is copied as it is, and routed in the target.
+    await store.books.tryCatchUp();
     await seal?.apply();
     await target.take(async (write) => {
       const copied = await inOneSnapshot(store.db, (read) => copyTables(read, from, write, to, onProgress));

@@ -68,7 +68,7 @@ function forDashboard({ holders, ...rest }: Report) {
 
 export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, Route> {
   const { db } = store;
-  const latestReport = cached(() => report(db), SECOND, 5 * SECOND);
+  const latestReport = cached(() => report(store), SECOND, 5 * SECOND);
   const latestHealth = cached(
     () =>
       db.read(function* (tx) {
@@ -115,7 +115,7 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
     ['/healthz', { isProbe: true, answer: health }],
     ['/metrics', { answer: scrape }],
     ['/api/status', { answer: () => json(latestStatus) }],
-    ['/api/why', { answer: (query) => json(() => why(db, query.get('id')?.trim() ?? '')) }],
+    ['/api/why', { answer: (query) => json(() => why(store, query.get('id')?.trim() ?? '')) }],
     ['/', file('index.html', 'text/html')],
     ['/style.css', file('style.css', 'text/css')],
     ...['app', 'chart', 'dom', 'format', 'sections'].map((name): [string, Route] => [

@@ -1,9 +1,12 @@
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
-import { readRoute, type Route } from '../publish/routing.js';
+import type { Draft } from './draft.js';
+import { withDefaults } from '../store/store-settings.js';
 import { definitionOf, type Definitions } from '../store/catalogue.js';
 import { Context } from '../store/context.js';
 import { readMovedTo } from '../store/notes.js';
+import { checkBody } from './message-types.js';
+import { checkDeliverable, readRoute, type Route } from './routing.js';
 
 export interface KnownRoute extends Route {
   readonly type: Definitions['type'] | undefined;
@@ -11,6 +14,19 @@ export interface KnownRoute extends Route {
   /** By `performance.now()`, just before it was read. */
   readonly readAt: number;
   readonly version: number;
+}
+
+/** The checks of a message that need nothing but its route. */
+export function checkAgainst(route: KnownRoute, draft: Draft): void {
+  const [{ type, storeSettings, topicSettings }, { content }] = [route, draft];
+  checkDeliverable(draft, route);
+  content.checkSize(withDefaults(storeSettings).maxMessageSize);
+  if (type) checkBody(content, topicSettings.messageType ?? '', type);
+}
+
+/** The database's time, or a little later. */
+export function timeBy({ now, readAt }: KnownRoute): number {
+  return now + Math.ceil(performance.now() - readAt);
 }
 
 const LONGEST_USE = SECOND;

@@ -1,0 +1,37 @@
+import { useIndex } from '../db/dialect.js';
+import { sql, type Sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { readBacklog } from '../store/backlog.js';
+import { readSubscriptions } from '../store/holder-lists.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
+import { HOLDS_UP_LINE, isReleased, messageIds, releaseReferences } from '../store/references.js';
+import { RELEASE_PAGE, releaseStretches } from './release.js';
+import type { Run } from './run.js';
+
+// An acknowledgement only marks its reference. Here the marked ones are deleted, many with one row in the log.
+
+function hasMarked(only: Sql): Sql {
+  return sql`(SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+    WHERE r.holder_id = h.id AND r.state = 'held' AND ${only} LIMIT 1) IS NOT NULL`;
+}
+
+/** A condition on a subscription `h`: a message waits behind one that has been acknowledged. */
+export const LINE_IS_HELD_UP = hasMarked(sql`r.available_at = ${HOLDS_UP_LINE}`);
+
+/** Passes on the ordering keys of acknowledged deliveries. Whether there may be more. */
+export function* freeLines(tx: Transaction, holderId: number): Work<boolean> {
+  const only = sql`t.available_at = ${HOLDS_UP_LINE}`;
+  const marked = yield* readBacklog(tx, { holderId, state: 'held', only, limit: RELEASE_PAGE });
+  const locked = yield* lockFreeReferences(tx, holderId, messageIds(marked));
+  yield* releaseReferences(tx, locked.filter(isReleased));
+  return locked.length === RELEASE_PAGE;
+}
+
+/** Of these subscriptions, or of all. Says how many there were. */
+export async function releaseAcknowledged(run: Run, among?: readonly number[]): Promise<number> {
+  const holderIds = among ?? (await run.db.read((tx) => readSubscriptions(tx, hasMarked(sql`1 = 1`)))).map(({ id }) => id);
+  if (holderIds.length === 0) return 0;
+  const stretches = holderIds.map((holderId) => ({ holderId, state: 'held' as const }));
+  return (await releaseStretches(run, stretches, { rowsAre: 'acknowledged deliveries', applies: isReleased })).messages;
+}

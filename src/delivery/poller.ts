@@ -1,0 +1,108 @@
+import { LINE_IS_HELD_UP } from '../collector/acknowledged.js';
+import { Alarm } from '../core/alarm.js';
+import { chunked } from '../core/collections.js';
+import { SECOND } from '../core/time.js';
+import * as column from '../db/columns.js';
+import { NOW, useIndex } from '../db/dialect.js';
+import { outsideLoan } from '../db/lender.js';
+import { list, sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { HAS_ARRIVALS } from '../store/arrivals.js';
+import type { Context } from '../store/context.js';
+import { HAS_WAKES } from './turns.js';
+
+/** MariaDB makes a table of a list of 1,000 values. */
+const NAMES_PER_READ = 900;
+const REST_AFTER_FAILURE = 5 * SECOND;
+
+interface Waiter {
+  readonly subscription: string;
+  /** The longest time between two looks, and the time before the first, in milliseconds. */
+  readonly interval: number;
+  readonly after: number;
+  wake(failure?: unknown): void;
+}
+
+/** Those of the subscriptions that exist and have nothing to deliver, and whether anything has arrived. */
+function* readIdle(tx: Transaction, names: readonly string[]): Work<{ idle: Set<string>; hasArrivals: boolean }> {
+  const found = { idle: new Set<string>(), hasArrivals: false };
+  for (const batch of chunked(names, NAMES_PER_READ)) {
+    const rows = yield* tx.rows(
+      { name: column.text, is_idle: column.flag, has_arrivals: column.flag },
+      sql`SELECT h.name, ${HAS_ARRIVALS} AS has_arrivals, h.paused = 1 OR h.replaying = 1 OR NOT (
+            (SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+              WHERE r.holder_id = h.id AND r.state = 'queued' AND r.available_at <= ${NOW} LIMIT 1) IS NOT NULL
+            OR ${HAS_WAKES} OR ${LINE_IS_HELD_UP}) AS is_idle
+          FROM spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
+          WHERE h.live_name IN (${list(batch)}) AND h.kind = 'subscription'`,
+    );
+    for (const { name, is_idle } of rows) if (is_idle) found.idle.add(name);
+    found.hasArrivals ||= rows[0]?.has_arrivals ?? false;
+  }
+  return found;
+}
+
+/** Looks for work for all the idle workers of a store, with one statement. */
+export class Poller {
+  private static readonly all = new WeakMap<Context, Poller>();
+  /** With each, the time from which it is looked for. */
+  private readonly waiters = new Map<Waiter, number>();
+  private readonly alarm = new Alarm();
+  private isRunning = false;
+  private lookAt = Infinity;
+  private routeAt = 0;
+
+  private constructor(private readonly store: Context) {}
+
+  static of(store: Context): Poller {
+    const poller = Poller.all.get(store) ?? new Poller(store);
+    Poller.all.set(store, poller);
+    return poller;
+  }
+
+  /** Returns the function that ends the waiting. */
+  awaitWork(waiter: Waiter): () => void {
+    this.waiters.set(waiter, performance.now() + waiter.after);
+    if (performance.now() + waiter.interval < this.lookAt) this.alarm.ring();
+    if (!this.isRunning) void outsideLoan(() => this.run());
+    return () => {
+      this.waiters.delete(waiter);
+      if (this.waiters.size === 0) this.alarm.ring();
+    };
+  }
+
+  private async run(): Promise<void> {
+    this.isRunning = true;
+    for (let lookedAt = performance.now(); this.waiters.size > 0;) {
+      this.alarm.reset();
+      this.lookAt = lookedAt + [...this.waiters.keys()].reduce((least, { interval }) => Math.min(least, interval), Infinity);
+      await this.alarm.sleep(this.lookAt - performance.now());
+      if (this.alarm.hasRung) continue;
+      lookedAt = performance.now();
+      await this.look([...this.waiters].flatMap(([waiter, from]) => (from <= lookedAt ? waiter : [])));
+    }
+    this.isRunning = false;
+  }
+
+  private async look(waiters: readonly Waiter[]): Promise<void> {
+    if (waiters.length === 0) return;
+    const names = [...new Set(waiters.map(({ subscription }) => subscription))];
+    // After a failure, each worker meets it for itself, and reports it.
+    const found = await this.store.db.read((tx) => readIdle(tx, names)).catch(() => undefined);
+    for (const waiter of waiters) if (!found?.idle.has(waiter.subscription) && this.waiters.has(waiter)) waiter.wake();
+    if (found?.hasArrivals && performance.now() >= this.routeAt) void this.route();
+  }
+
+  private async route(): Promise<void> {
+    this.routeAt = Infinity;
+    try {
+      await this.store.books.catchUp();
+      this.routeAt = 0;
+    } catch (error) {
+      this.routeAt = performance.now() + REST_AFTER_FAILURE;
+      const [first] = this.waiters.keys();
+      first?.wake(error);
+    }
+  }
+}

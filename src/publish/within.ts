@@ -1,0 +1,221 @@
+import { isDeepStrictEqual } from 'node:util';
+import { checkFields, checkName } from '../core/arguments.js';
+import { chunked } from '../core/collections.js';
+import { SpoolgcError } from '../core/errors.js';
+import { idBytes, type Id } from '../core/ids.js';
+import { cannotWait } from '../db/at-once.js';
+import type { Borrowed } from '../db/borrow.js';
+import type { Connection, WriteOptions } from '../db/connection.js';
+import { IDS_PER_LIST } from '../db/key-list.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import { awaited, perform, type Work } from '../db/work.js';
+import { arrivalsOf, type Arrival, type ArrivalKind } from '../store/arrivals.js';
+import type { Context } from '../store/context.js';
+import { withDefaults } from '../store/store-settings.js';
+import type { TicketedTransaction } from '../store/ticket.js';
+import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from './arrive.js';
+import { draftOf, type Draft, type NewMessage } from './draft.js';
+import { claimKeys, findRepeats } from './idempotency.js';
+import { wakeRecipients } from './publish.js';
+import { checkAgainst, timeBy, type KnownRoute, type Routes } from './routes.js';
+import {
+  checkDeliverable,
+  checkHasSubscribers,
+  checkTypes,
+  hasThreshold,
+  isOrdered,
+  readRoute,
+  recipientsOf,
+  type Route,
+} from './routing.js';
+import { BYTES_PER_STEP } from './upload.js';
+import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
+
+/** A known route may say yes. A no is only ever said by one that has just been read. */
+function accepts(route: KnownRoute, drafts: readonly Draft[]): boolean {
+  if (route.isSealed || hasThreshold(route)) return false;
+  try {
+    for (const draft of drafts) checkAgainst(route, draft);
+  } catch {
+    return false;
+  }
+  return drafts.every((draft) => recipientsOf(draft, route).length > 0);
+}
+
+function* relabel(tx: Transaction, drafts: Iterable<Draft>, kind: ArrivalKind): Work<void> {
+  for (const some of chunked([...drafts], IDS_PER_LIST))
+    yield* tx.write(arrivalsOf(some.map(({ id }) => id)).update(tx.db, sql`kind = ${kind}`));
+}
+
+/** A publish in a caller's transaction. It leaves arrivals, which are routed after the commit. */
+class Arriving {
+  /** Undefined if they do not go into one statement. */
+  private readonly opening: Arrival[] | undefined;
+  /** Set if it accepts them all, so that nothing is left to check. */
+  private readonly known: KnownRoute | undefined;
+
+  constructor(
+    private readonly store: Context,
+    private readonly routes: Routes,
+    private readonly borrowed: Borrowed,
+    private readonly topic: string,
+    private readonly drafts: readonly Draft[],
+  ) {
+    const arrivals = drafts.every(fitsInRow) ? drafts.map((draft) => arrivalOf(draft, topic)) : [];
+    const isOneStatement = takeStatement(arrivals, store.db.statementBytes).length === drafts.length;
+    this.opening = isOneStatement ? arrivals : undefined;
+    const known = store.rerouting.has(borrowed.identity) ? undefined : routes.fresh(topic);
+    this.known = this.opening && known && accepts(known, drafts) ? known : undefined;
+  }
+
+  run(): PublishResult[] | Promise<PublishResult[]> {
+    return this.store.join(this.borrowed, {
+      opening: this.opening,
+      isReady: this.known !== undefined,
+      first: () => this.makeWay(),
+      operation: (tx) => this.write(tx),
+    });
+  }
+
+  /** A threshold counts what has been routed. And arrivals are routed by their ids, which follow their publishers' clocks. */
+  private async makeWay(): Promise<void> {
+    const { store, routes, topic, drafts } = this;
+    const route = this.known ?? routes.fresh(topic) ?? (await routes.read(topic));
+    const later = () => sql`SELECT 1 FROM spoolgc_arrivals WHERE id > ${idBytes(drafts[0]?.id ?? '')} AND topic = ${topic} LIMIT 1`;
+    if (hasThreshold(route) || (isOrdered(drafts, route) && (await store.db.read((tx) => tx.row({}, later())))))
+      await store.books.catchUp();
+  }
+
+  private *write(tx: TicketedTransaction): Work<PublishResult[]> {
+    const { known, drafts } = this;
+    const route = known ? { ...known, now: timeBy(known) } : yield* this.readRoute(tx);
+    const repeats = known ? new Map<Draft, Id>() : yield* tx.fresh((own) => findRepeats(own, route, drafts));
+    if (!known) yield* this.checkAndWrite(tx, route, repeats);
+    yield* tx.complete();
+    // Only now, since a key must never be committed without its message.
+    const late = yield* claimKeys(tx, route, drafts.filter((draft) => !repeats.has(draft)));
+    yield* relabel(tx, late.keys(), 'nothing');
+    return drafts.map((draft) => {
+      const first = repeats.get(draft) ?? late.get(draft);
+      return first === undefined ? resultOf(draft.id, recipientsOf(draft, route)) : resultOf(first, [], true);
+    });
+  }
+
+  private *readRoute(tx: Transaction): Work<Route> {
+    const { store, borrowed, topic } = this;
+    const route = yield* readRoute(tx, topic);
+    if (store.rerouting.has(borrowed.identity)) {
+      const routing = ({ holders, storeSettings, topicSettings }: Route) => [holders, storeSettings, topicSettings];
+      const committed = yield* awaited(store.db.read((own) => readRoute(own, topic)));
+      if (isDeepStrictEqual(routing(route), routing(committed))) store.rerouting.delete(borrowed.identity);
+    }
+    return route;
+  }
+
+  private *checkAndWrite(tx: TicketedTransaction, route: Route, repeats: ReadonlyMap<Draft, Id>): Work<void> {
+    const { topic, drafts, opening } = this;
+    // A short stream is read first, and is then like any small message.
+    for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
+    const fresh = drafts.filter((draft) => !repeats.has(draft));
+    if (fresh.length > 0) checkHasSubscribers(route);
+    for (const draft of fresh) checkDeliverable(draft, route);
+    yield* checkTypes(tx, route, drafts);
+    const routed = fresh.map((draft) => ({ draft, recipients: recipientsOf(draft, route) }));
+    const wanted = routed.filter(({ recipients }) => recipients.length > 0);
+    const unwanted = routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : []));
+    yield* checkRoom(tx, route, wanted);
+    if (opening) {
+      yield* relabel(tx, unwanted, 'unwanted');
+      yield* relabel(tx, repeats.keys(), 'nothing');
+      return;
+    }
+    const { maxMessageSize } = withDefaults(route.storeSettings);
+    for (const { content } of [...unwanted, ...repeats.keys()]) yield* content.skip(maxMessageSize);
+    const counted = (draft: Draft): Arrival => ({ ...arrivalOf(draft, topic), kind: 'unwanted', data: undefined });
+    yield* followAll(tx, unwanted.map(counted));
+    // A few at a time, since each row is a copy of its message's bytes.
+    for (const some of chunked(wanted.filter(({ draft }) => fitsInRow(draft)), 250))
+      yield* followAll(tx, some.map(({ draft }) => arrivalOf(draft, topic)));
+    for (const { draft } of wanted.filter(({ draft }) => !fitsInRow(draft)))
+      yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), route.now, () => checkRoom(tx, route, wanted));
+  }
+}
+
+function* writeWithin(
+  store: Context,
+  routes: Routes,
+  topic: string,
+  drafts: Draft[],
+  connection: Connection,
+): Work<PublishResult[]> {
+  const borrowed = store.borrow(connection);
+  const { handle, reachHandle } = borrowed;
+  if (reachHandle) return yield* writeWithin(store, routes, topic, drafts, (yield* awaited(reachHandle())) as Connection);
+  const hasStream = drafts.some(({ content }) => content.hasStream);
+  if (hasStream && cannotWait(connection)) {
+    throw new SpoolgcError(
+      'INVALID_CONNECTION',
+      'A stream cannot be read before db.transaction(() => ...) commits. Nothing was written.',
+      'Read it first and pass the bytes, or run BEGIN and COMMIT yourself and await the call between them.',
+    );
+  }
+  for (const { content } of drafts) if (!content.hasStream) yield* content.buffer(Infinity);
+  if (handle) {
+    // Without a pause nothing can come between its statements, so it need put nothing off.
+    const write = function* (tx: Transaction) {
+      return hasStream ? undefined : yield* writeMessages(tx, topic, drafts);
+    };
+    const results = yield* awaited(store.write({ connection }, write, { needsBooks: true }));
+    store.books.noteLogged();
+    if (results) return wakeRecipients(store, results);
+  }
+  return yield* awaited(new Arriving(store, routes, borrowed, topic, drafts).run());
+}
+
+/**
+ * Publishes in the caller's transaction, whatever the topic's level. It returns a promise only if it had to
+ * wait: not on a better-sqlite3 connection, unless for a stream.
+ */
+export function publishWithin(
+  store: Context,
+  routes: Routes,
+  topic: string,
+  drafts: Draft[],
+  connection: Connection,
+): PublishResult[] | Promise<PublishResult[]> {
+  function* publish(): Work<PublishResult[]> {
+    try {
+      const lower = drafts.find(({ reliability = 'assured' }) => reliability !== 'assured')?.reliability;
+      if (!lower) return yield* writeWithin(store, routes, topic, drafts, connection);
+      throw new SpoolgcError(
+        'RELIABILITY_REFUSED',
+        `A message in the caller's transaction commits or rolls back with it, so it cannot be ${lower}.`,
+        'Leave out reliability, or publish without the connection.',
+      );
+    } finally {
+      for (const { content } of drafts) if (!content.isRead) content.discard();
+    }
+  }
+  return perform(publish());
+}
+
+export function publishSync(
+  store: Context,
+  routes: Routes,
+  topic: string,
+  message: NewMessage,
+  options: WriteOptions,
+): PublishResult[] {
+  checkName(topic, "The topic's name");
+  const draft = draftOf(message);
+  const { connection } = checkFields(options, 'The options', ['connection']);
+  if (draft.content.hasStream || !connection || !('inTransaction' in Object(connection))) {
+    throw new SpoolgcError(
+      'INVALID_ARGUMENT',
+      'publishSync needs a better-sqlite3 database as its connection, and a message without streams.',
+      'Otherwise use publish.',
+    );
+  }
+  return publishWithin(store, routes, topic, [draft], connection) as PublishResult[];
+}

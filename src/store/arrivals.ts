@@ -1,0 +1,85 @@
+import { idBytes, newId, type Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { NOW } from '../db/dialect.js';
+import { byIds, type KeyList } from '../db/key-list.js';
+import { list, sql, type Sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import type { PartEntry } from './spool.js';
+
+// An arrival is what a call leaves in an application's transaction. Whoever needs the result deals with it after
+// the commit, in the order of the ids.
+
+/** Of a message. `isInPlace` says that its bytes are in spoolgc_parts, under an upload that is in no usage figure. */
+export interface Envelope {
+  readonly parts: readonly PartEntry[];
+  readonly isInPlace?: true | undefined;
+  readonly orderingKey?: string | undefined;
+  readonly delay?: number | undefined;
+  readonly ttl?: number | undefined;
+  readonly idempotencyKey?: string | undefined;
+}
+
+export interface Headers {
+  message: Envelope;
+  /** No filter wanted it, so it is only counted. */
+  unwanted: Envelope;
+  /** What one side says in a conversation. */
+  said: Envelope & { readonly handle: Id; readonly type: string };
+  /** These references have changed. With each id stands the end that it had before. */
+  references: { readonly holderId: number; readonly changed: readonly (readonly [Id, number | null])[] };
+  replay: { readonly holderId: number };
+  /** A bare ticket, or a message that its call took back. */
+  nothing: Partial<Envelope>;
+}
+
+export type ArrivalKind = keyof Headers;
+
+export type Arrival<Kinds extends ArrivalKind = ArrivalKind> = {
+  [Kind in Kinds]: {
+    readonly id: Id;
+    readonly kind: Kind;
+    readonly header: Headers[Kind];
+    readonly topic?: string;
+    readonly properties?: string;
+    readonly data?: Uint8Array;
+  };
+}[Kinds];
+
+const NO_DATA = Buffer.alloc(0);
+const COLUMNS = sql`id, kind, ticket, created_at, topic, row_size, header, properties, data`;
+
+/** For a SELECT list. */
+export const HAS_ARRIVALS = sql`(SELECT 1 FROM spoolgc_arrivals LIMIT 1) IS NOT NULL`;
+
+export function arrivalsOf(ids: readonly Id[]): KeyList {
+  return byIds('spoolgc_arrivals', 'id', ids);
+}
+
+export function bareTicket(): Arrival {
+  return { id: newId(), kind: 'nothing', header: {} };
+}
+
+/** At most how long it is in a statement, written out in hex. */
+export function statementBytesOf({ header, properties = '', data = NO_DATA }: Arrival): number {
+  return 2 * (Buffer.byteLength(JSON.stringify(header) + properties) + data.length) + 1_000;
+}
+
+/** `ticketOf` gives each its `ticket`. */
+export function insertArrivals(arrivals: readonly Arrival[], ticketOf: (id: Id) => Sql): Sql {
+  const rows = arrivals.map(({ id, kind, topic = '', header, properties = '{}', data = NO_DATA }) => {
+    const json = JSON.stringify(header);
+    const size = json.length + properties.length + data.length;
+    return sql`(${idBytes(id)}, ${kind}, ${ticketOf(id)}, ${NOW}, ${topic}, ${size}, ${json}, ${properties}, ${data})`;
+  });
+  return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) VALUES ${list(rows)}`;
+}
+
+/** The messages whose rows may be out of step for now, since their books are not yet done. */
+export function* readUnbookedIds(tx: Transaction): Work<Set<Id>> {
+  const rows = yield* tx.rows(
+    { id: column.id, header: column.nullable(column.json<Headers['references']>()) },
+    sql`SELECT id, CASE WHEN kind = 'references' THEN header END AS header FROM spoolgc_arrivals`,
+  );
+  return new Set(rows.flatMap(({ id, header }) => header?.changed.map(([changed]) => changed) ?? id));
+}

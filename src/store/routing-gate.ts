@@ -1,0 +1,32 @@
+import { FOR_SHARE, FOR_UPDATE } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Transaction } from '../db/transaction.js';
+import type { Work } from '../db/work.js';
+import { UPLOADS } from './holders.js';
+
+// The store's own transactions pass a gate before they read a route. Whoever closes it has waited for all that went
+// by an older one. No application's transaction ever takes part, so the gate is never in use for long.
+
+/** Its lock is that of a row which every store has, and which nothing else changes. */
+const GATE = sql`spoolgc_holders WHERE id = ${UPLOADS}`;
+
+/** Galera shares no locks between its nodes, so there only two changes of the row conflict. */
+function swing(tx: Transaction): Work<void> {
+  return tx.write(sql`UPDATE spoolgc_holders SET revision = (revision + 1) % 1000000 WHERE id = ${UPLOADS}`);
+}
+
+/** Reads a route that stays current until the transaction ends. On Galera that is only so if it `mustHold`. */
+export function* throughGate<T>(tx: Transaction, read: () => Work<T>, mustHold: (route: T) => boolean): Work<T> {
+  if (tx.db.isGalera) {
+    const route = yield* read();
+    if (!mustHold(route)) return route;
+    yield* swing(tx);
+  } else if (tx.db.engine === 'mysql') yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_SHARE}`);
+  return yield* read();
+}
+
+/** It stays closed until the transaction ends. */
+export function* closeGate(tx: Transaction): Work<void> {
+  if (tx.db.isGalera) yield* swing(tx);
+  else if (tx.db.engine === 'mysql') yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_UPDATE}`);
+}

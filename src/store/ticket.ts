@@ -1,0 +1,146 @@
+import { SpoolgcError } from '../core/errors.js';
+import { idBytes, newId, type Id } from '../core/ids.js';
+import { asElsewhere } from '../db/check-connection.js';
+import * as column from '../db/columns.js';
+import type { Database, Link } from '../db/database.js';
+import { FOR_UPDATE } from '../db/dialect.js';
+import { list, sql, type Sql, type Value } from '../db/sql.js';
+import { Transaction } from '../db/transaction.js';
+import { awaited, type Work } from '../db/work.js';
+import { arrivalsOf, insertArrivals, type Arrival, type Headers } from './arrivals.js';
+
+export function transactionEnded(): SpoolgcError {
+  return new SpoolgcError(
+    'INVALID_CONNECTION',
+    'The transaction ended before the call did.',
+    'Await the call before you commit or roll back.',
+  );
+}
+
+/**
+ * One call in a caller's transaction, which may commit or roll back between any two statements.
+ *
+ * The call's first statement inserts its ticket, a row of spoolgc_arrivals, and every later write takes effect only
+ * while that row is there. So after a rollback nothing more is written, neither by itself nor in the next transaction.
+ * A ticket that others can see tells of a commit, and they discard what depends on it unless it is complete.
+ */
+export class TicketedTransaction extends Transaction {
+  override readonly isInterruptible = true;
+  /** For rows of spoolgc_arrivals, which do no harm by themselves. */
+  readonly unguarded: Transaction;
+  readonly ticket: Id;
+  isComplete = false;
+  private readonly stands: Sql;
+  private readonly undoing: { statement: Sql; isGuarded: boolean }[] = [];
+  private lastWriteTook = false;
+
+  /** The last of `opening` is the ticket, and the others depend on it. */
+  constructor(
+    db: Database,
+    link: Link,
+    private readonly opening: readonly Arrival[],
+  ) {
+    super(db, link, db.engine === 'mysql');
+    this.unguarded = new Transaction(db, link, this.mayBeRepeatableRead);
+    this.ticket = (opening.at(-1) as Arrival).id;
+    this.stands = sql`(SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)} ${FOR_UPDATE})`;
+  }
+
+  /** Inserts the ticket, and says whether `isSound` held. If so, a call that `isReady` is complete already. */
+  *open(isSound: Sql | undefined, isReady: boolean): Work<boolean> {
+    const ticket = sql`${idBytes(this.ticket)}`;
+    const atOnce = isReady && isSound && sql`CASE WHEN ${isSound} THEN NULL ELSE ${ticket} END`;
+    const insert = insertArrivals(this.opening, (id) => (id === this.ticket && atOnce) || ticket);
+    let held = false;
+    try {
+      if (!isSound) yield* this.unguarded.write(insert);
+      else {
+        const statement = sql`${insert} RETURNING ${atOnce ? sql`ticket IS NULL` : isSound} AS held`;
+        held = (yield* this.rows({ held: column.flag }, statement)).some((row) => row.held);
+      }
+    } catch (error) {
+      throw asElsewhere(this.db, error);
+    }
+    this.isComplete = held && isReady;
+    return held;
+  }
+
+  /** Whether others can see the ticket, as they can after a commit. */
+  *hasCommitted(): Work<boolean> {
+    const statement = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)}`;
+    return (yield* awaited(this.db.read((own) => own.row({}, statement)))) !== undefined;
+  }
+
+  /** The statement must end in a condition to which another can be added with AND. */
+  override *change(statement: Sql): Work<number> {
+    // A commit has ended the locks that the statement relies on.
+    if (!this.isComplete && (yield* this.hasCommitted())) throw transactionEnded();
+    return yield* this.guarded(sql`${statement} AND ${this.stands} = 1`);
+  }
+
+  override *write(statement: Sql): Work<void> {
+    yield* this.change(statement);
+  }
+
+  /** Fails if the last write found the ticket gone, or the transaction has been committed. */
+  *confirm(): Work<void> {
+    if (!this.lastWriteTook || (yield* this.hasCommitted())) throw transactionEnded();
+  }
+
+  /** Inserts arrivals that count only once the ticket is complete. */
+  *follow(arrivals: readonly Arrival[]): Work<void> {
+    yield* this.unguarded.write(insertArrivals(arrivals, () => sql`${idBytes(this.ticket)}`));
+    this.undoing.push({ statement: arrivalsOf(arrivals.map(({ id }) => id)).remove, isGuarded: false });
+  }
+
+  /** Leaves work for after the commit. It comes before the write that it is about, and must be harmless without it. */
+  putOff<Kind extends 'references' | 'replay'>(kind: Kind, header: Headers[Kind]): Work<void> {
+    return this.unguarded.write(insertArrivals([{ id: newId(), kind, header } as Arrival], () => sql`NULL`));
+  }
+
+  /** The one statement that makes the ticket, and all that depends on it, count. */
+  *complete(): Work<void> {
+    if (this.isComplete) return;
+    const completion = sql`UPDATE spoolgc_arrivals SET ticket = NULL WHERE id = ${idBytes(this.ticket)}`;
+    if ((yield* this.hasCommitted()) || (yield* this.unguarded.change(completion)) === 0) throw transactionEnded();
+    this.isComplete = true;
+  }
+
+  /** Ends a call that has not completed its ticket, and so needs it no longer. */
+  *close(): Work<void> {
+    if (this.isComplete) return;
+    const wasThere = (yield* this.unguarded.change(arrivalsOf([this.ticket]).remove)) > 0;
+    if (!wasThere && !this.lastWriteTook) throw transactionEnded();
+  }
+
+  /** `statement` takes back what has just been written, should the call fail. It ends as for `change`. */
+  onFailure(statement: Sql): void {
+    this.undoing.push({ statement, isGuarded: true });
+  }
+
+  /** Takes back the call's own rows, the newest first. No savepoint could: it would take the caller's along. */
+  *undo(): Work<void> {
+    try {
+      for (const { statement, isGuarded } of this.undoing.toReversed())
+        yield* this.unguarded.write(isGuarded ? sql`${statement} AND ${this.stands} = 1` : statement);
+      yield* this.unguarded.write(arrivalsOf(this.opening.map(({ id }) => id)).remove);
+    } catch {
+      // What is left has no complete ticket, so it is discarded after the commit.
+    }
+  }
+
+  protected override *insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Work<void> {
+    const selects = rows.map((row) => sql`SELECT ${list(row)} FROM ${this.stands} k WHERE 1 = 1`);
+    yield* this.guarded(sql`INSERT INTO ${target} ${list(selects, ' UNION ALL ')} ${ending}`);
+  }
+
+  private *guarded(statement: Sql): Work<number> {
+    const changed = yield* this.unguarded.change(statement);
+    this.lastWriteTook = changed > 0;
+    return changed;
+  }
+}
+
+export function isTicketed(tx: Transaction): tx is TicketedTransaction {
+  return tx.isInterruptible;
+}
