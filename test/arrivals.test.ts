@@ -1,0 +1,145 @@
+import { describe, expect, test } from 'vitest';
+import { kysely } from './support/builders.js';
+import { consumeAll, holderReport, textsOf } from './support/consume.js';
+import { engines, freshStore, mysql } from './support/engines.js';
+import { leftoverRows } from './support/leftovers.js';
+
+/** A publisher that does no books of its own, as if it were killed right after each commit. */
+async function publisherOn(db) {
+  const publisher = await db.open();
+  publisher.context.books.expectArrivals = () => {};
+  const app = await kysely.open(db.address);
+  return (message, topic = 'orders') =>
+    app.transaction((trx) => publisher.publish(topic, message, { connection: kysely.adapt(trx) }));
+}
+
+async function shop(engine, settings = {}) {
+  const { store, db } = await freshStore(engine);
+  await store.subscribe('billing', { topic: 'orders', ...settings });
+  return { store, db, publish: await publisherOn(db) };
+}
+
+const SIGHTS = {
+  receive: async (store, id) => (await store.receive('billing'))[0].id === id,
+  get: async (store, id) => (await (await store.get(id)).text()) === 'a',
+  hold: (store, id) => store.hold(id, 'audit'),
+  why: async (store, id) => (await store.why(id)).holders[0].name === 'billing',
+  list: async (store, id) => (await store.list()).messages[0].id === id,
+  report: async (store) => (await store.report()).messages.held === 1,
+  drop: async (store) => (await store.drop('billing', { all: true, force: true })).messages === 1,
+  work: (store, id) => new Promise((resolve) => store.work('billing', (delivery) => resolve(delivery.id === id))),
+  async copy(store, _, engine) {
+    return (await store.copyTo((await engine.create()).address)).messages === 1;
+  },
+};
+
+describe.each(engines)('$name', (engine) => {
+  test.each(Object.keys(SIGHTS))('%s sees a message that nobody has routed', async (call) => {
+    const { store, db, publish } = await shop(engine);
+    const { id } = await publish({ body: 'a' });
+    expect([await db.count('arrivals'), await db.count('spool')]).toEqual([1, 0]);
+    expect(await SIGHTS[call](store, id, engine)).toBe(true);
+  });
+
+  test('unsubscribe counts what has arrived', async () => {
+    const { store, publish } = await shop(engine);
+    await publish({ body: 'a' });
+    await expect(store.unsubscribe('billing')).rejects.toMatchObject({ code: 'WOULD_DROP_MESSAGES' });
+  });
+
+  test('a new subscription does not get what had arrived before it', async () => {
+    const { store, publish } = await shop(engine);
+    await publish({ body: 'a' });
+    await store.subscribe('late', { topic: 'orders' });
+    expect([await consumeAll(store, 'late'), await consumeAll(store, 'billing')]).toEqual([[], ['a']]);
+  });
+
+  test('a plain publish stays behind an arrival with its ordering key', async () => {
+    const { store, publish } = await shop(engine);
+    await publish({ body: 'first', orderingKey: 'k' });
+    await store.publish('orders', { body: 'second', orderingKey: 'k' });
+    expect(await consumeAll(store, 'billing')).toEqual(['first', 'second']);
+  });
+
+  test('an arrival stays behind an earlier one whose publisher has a fast clock', async () => {
+    const { store, db, publish } = await shop(engine);
+    await publish({ body: 'first', orderingKey: 'k' });
+    await db.query(`UPDATE spoolgc_arrivals SET id = X'${'7'.repeat(32)}'`);
+    await publish({ body: 'second', orderingKey: 'k' });
+    expect(await consumeAll(store, 'billing')).toEqual(['first', 'second']);
+  });
+
+  test('a threshold counts arrivals, and not what has been acknowledged', async () => {
+    const { store, publish } = await shop(engine, { highThreshold: { messages: 1 } });
+    await publish({ body: 'a' });
+    await expect(store.publish('orders', {})).rejects.toMatchObject({ code: 'THRESHOLD_REACHED' });
+    await store.ack(await store.receive('billing'));
+    expect(await publish({ body: 'b' })).toMatchObject({ stored: true });
+    await expect(publish({ body: 'c' })).rejects.toMatchObject({ code: 'THRESHOLD_REACHED' });
+  });
+
+  test('an arrival that cannot be read stays, is reported, and holds up no other', async () => {
+    const { store, db, publish } = await shop(engine);
+    await publish({ body: 'damaged' });
+    await db.query("UPDATE spoolgc_arrivals SET header = '{'");
+    await publish({ body: 'whole' });
+    expect(await consumeAll(store, 'billing')).toEqual(['whole']);
+    await expect(store.runJob('tidy')).rejects.toThrow('cannot be routed');
+    expect((await store.report()).pipeline.arrivals).toBe(1);
+  });
+
+  test('lone acknowledgements share their rows in the logs', async () => {
+    const { store, db, publish } = await shop(engine);
+    await store.subscribe('shipping', { topic: 'orders' });
+    store.context.books.expectReleases = () => {};
+    for (let n = 0; n < 20; n++) await publish({ body: String(n) });
+    for (const name of ['billing', 'shipping']) await consumeAll(store, name, 1);
+    expect((await store.report()).messages).toEqual({ stored: 20, held: 0, collectable: 20 });
+    expect((await db.count('refcount_log_1')) + (await db.count('refcount_log_2'))).toBe(2);
+    expect(await store.purge()).toMatchObject({ messages: 20, complete: true });
+    expect(await leftoverRows(db)).toEqual({});
+  });
+
+  test('a subscription from what is retained has no hole beside plain publishes', async () => {
+    const { store, db } = await freshStore(engine);
+    await store.topic('orders', { retention: { age: '1h' } });
+    const publisher = await db.open();
+    const names = Array.from({ length: 8 }, (_, n) => `late-${n}`);
+    let [published, isDone] = [0, false];
+    const publishing = (async () => {
+      for (; !isDone; published += 20) await publisher.publishMany('orders', Array(20).fill({}));
+    })();
+    for (const name of names) await store.subscribe(name, { topic: 'orders', from: 'retained' });
+    isDone = true;
+    await publishing;
+    for (const name of names) expect((await holderReport(store, name)).messages, name).toBe(published);
+  });
+
+  test('a publish that races an unsubscribe is refused, counted or set aside', async () => {
+    const { store, db } = await freshStore(engine);
+    const publisher = await db.open();
+    for (let race = 0; race < 15; race++) {
+      await store.subscribe('billing', { topic: 'orders' });
+      const [published] = await Promise.allSettled([publisher.publish('orders', {}), store.unsubscribe('billing')]);
+      await store.purge();
+      if (published.status === 'fulfilled') expect(await store.get(published.value.id)).toBeDefined();
+      else expect(published.reason).toMatchObject({ code: 'NO_SUBSCRIBERS' });
+      await store.drop('billing', { all: true, force: true }).catch(() => {});
+    }
+  });
+});
+
+test('an open transaction misses no new subscription, and what has lost its last is set aside', async () => {
+  const { store, db } = await freshStore(mysql);
+  await store.topic('orders', { retention: { age: '1h' } });
+  await store.subscribe('leaving', { topic: 'notes' });
+  const { connection, commit } = await db.begin();
+  await store.publish('orders', { body: 'order' }, { connection });
+  const { id } = await store.publish('notes', { body: 'note' }, { connection });
+  await store.subscribe('late', { topic: 'orders', from: 'retained' });
+  expect(await store.unsubscribe('leaving')).toMatchObject({ dropped: 0 });
+  await commit();
+  expect(await textsOf(await store.receive('late'))).toEqual(['order']);
+  await store.purge();
+  expect((await store.why(id)).holders).toMatchObject([{ name: 'spoolgc:set-aside' }]);
+});
