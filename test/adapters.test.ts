@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { builders, knex, kysely, prisma, typeOrm } from './support/builders.js';
-import { consumeAll, textsOf } from './support/consume.js';
+import { consumeAll, doBooks, textsOf } from './support/consume.js';
 import { contentsOf } from './support/contents.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -38,6 +38,7 @@ describe.each(engines)('on $name', (engine) => {
         await order(1, joined, trx);
         expect(await db.count('spool')).toBe(0);
       });
+      await doBooks(store);
       const committed = await contentsOf(db);
       const abandoned = within(async (joined, trx) => {
         await order(2, joined, trx);
@@ -56,11 +57,9 @@ describe.each(engines)('on $name', (engine) => {
       const properties = { note: `? :name $1 \\ ' " 🧵` };
       const contentType = '2030-01-02T03:04:05.000Z';
 
-      const received = await within(async (joined) => {
-        const messages = bodies.map((body) => ({ body, properties, contentType }));
-        await store.publishMany('orders', messages, joined);
-        return store.receive('billing', { max: 10 }, joined);
-      });
+      const messages = bodies.map((body) => ({ body, properties, contentType }));
+      await within((joined) => store.publishMany('orders', messages, joined));
+      const received = await within((joined) => store.receive('billing', { max: 10 }, joined));
 
       const digests = await Promise.all(received.map(async (delivery) => digest(await delivery.bytes())));
       expect(digests.sort()).toEqual(bodies.map(digest).sort());
@@ -125,7 +124,7 @@ describe.each(engines)('on $name', (engine) => {
 
       const error = await within(async (joined, trx) => {
         await app.run(trx, 'INSERT INTO orders VALUES (1)');
-        const message = { body: secret, parts: [{ name: 'copy', data: secret }] };
+        const message = { body: noise(300_000), parts: [{ name: 'copy', data: secret }] };
         const failure = await store.publish('orders', message, joined).catch((thrown) => thrown);
         await expect(store.hold(UNKNOWN_ID, 'audit', {}, joined)).rejects.toMatchObject({
           code: 'MESSAGE_GONE',
@@ -134,6 +133,7 @@ describe.each(engines)('on $name', (engine) => {
         return failure;
       });
 
+      await doBooks(store);
       expect(error).toMatchObject({
         code: 'DATABASE_ERROR',
         message: expect.stringContaining('no second part'),
@@ -218,26 +218,21 @@ describe('on mysql', () => {
   test('a Kysely typeCast that would corrupt bytes is refused', async () => {
     const { store, db, within } = await setUp(mysql, kysely, everythingAsText);
 
-    const publishing = within((joined) => store.publish('orders', { body: EVERY_BYTE }, joined));
+    await store.publish('orders', { body: EVERY_BYTE });
 
-    await expect(publishing).rejects.toMatchObject({ ...REFUSED, hint: expect.stringContaining('typeCast') });
-    expect(await db.count('spool')).toBe(0);
+    const receiving = within((joined) => store.receive('billing', {}, joined));
+
+    await expect(receiving).rejects.toMatchObject({ ...REFUSED, hint: expect.stringContaining('typeCast') });
+    expect(await db.query('SELECT attempts FROM spoolgc_refs')).toEqual([{ attempts: 0 }]);
   });
 
-  test("Prisma's prepared statements work on MariaDB, and on MySQL the error names the option", async () => {
-    const { store, db, within } = await setUp(mysql, prisma, { useTextProtocol: false });
-    const [{ version }] = await db.query('SELECT VERSION() AS version');
+  test("Prisma's prepared statements work", async () => {
+    const { store, within } = await setUp(mysql, prisma, { useTextProtocol: false });
 
-    const outcome = await within(async (joined) => {
-      await store.publish('orders', { body: EVERY_BYTE }, joined);
-      const [delivery] = await store.receive('billing', {}, joined);
-      return { body: await delivery.bytes() };
-    }).catch((error) => error);
+    await within((joined) => store.publish('orders', { body: EVERY_BYTE }, joined));
+    const [delivery] = await within((joined) => store.receive('billing', {}, joined));
 
-    expect(outcome).toMatchObject(
-      version.includes('MariaDB')
-        ? { body: EVERY_BYTE }
-        : { ...REFUSED, hint: expect.stringContaining('useTextProtocol') },
-    );
+    expect(await within((joined) => store.ack(delivery, joined))).toEqual({ acknowledged: 1 });
+    expect(await delivery.bytes()).toEqual(EVERY_BYTE);
   });
 });

@@ -47,6 +47,28 @@ describe.each(engines)('$name', (engine) => {
     await expect(store.unsubscribe('billing')).rejects.toMatchObject({ code: 'WOULD_DROP_MESSAGES' });
   });
 
+  test("unsubscribe counts what its own transaction has published", async () => {
+    const { store, db } = await shop(engine, { filter: { wanted: true } });
+    await store.subscribe('other', { topic: 'orders' });
+    const app = await kysely.open(db.address);
+    await app.transaction(async (trx) => {
+      const joined = { connection: kysely.adapt(trx) };
+      await store.publishMany('orders', [{ properties: { wanted: true } }, {}], joined);
+      await expect(store.unsubscribe('billing', joined)).rejects.toThrow('would drop 1 undelivered message');
+    });
+  });
+
+  test('a move takes arrivals along, and can be run again', async () => {
+    const { store, publish } = await shop(engine);
+    await publish({ body: 'a' });
+    // As if it had committed just before the seal.
+    store.context.books.tryCatchUp = async () => {};
+    const target = await engine.create();
+    for (const run of ['first', 'second'])
+      expect(await store.copyTo(target.address, { move: true }), run).toMatchObject({ messages: 1, bytes: 1 });
+    expect(await consumeAll(await target.open(), 'billing')).toEqual(['a']);
+  });
+
   test('a new subscription does not get what had arrived before it', async () => {
     const { store, publish } = await shop(engine);
     await publish({ body: 'a' });
@@ -78,14 +100,19 @@ describe.each(engines)('$name', (engine) => {
     await expect(publish({ body: 'c' })).rejects.toMatchObject({ code: 'THRESHOLD_REACHED' });
   });
 
-  test('an arrival that cannot be read stays, is reported, and holds up no other', async () => {
+  test('an arrival that cannot be read stays, is reported, and holds up only its own topic', async () => {
     const { store, db, publish } = await shop(engine);
     await publish({ body: 'damaged' });
     await db.query("UPDATE spoolgc_arrivals SET header = '{'");
-    await publish({ body: 'whole' });
-    expect(await consumeAll(store, 'billing')).toEqual(['whole']);
+    await store.subscribe('other', { topic: 'notes' });
+    await publish({ body: 'later' });
+    await publish({ body: 'note' }, 'notes');
+    expect([await consumeAll(store, 'billing'), await consumeAll(store, 'other')]).toEqual([[], ['note']]);
+    await expect(store.publish('orders', { orderingKey: 'k' })).rejects.toThrow('holds up topic "orders"');
     await expect(store.runJob('tidy')).rejects.toThrow('cannot be routed');
-    expect((await store.report()).pipeline.arrivals).toBe(1);
+    expect((await store.report()).pipeline.arrivals).toBe(2);
+    await db.query(`UPDATE spoolgc_arrivals SET header = '{"parts":[[7]]}' WHERE header = '{'`);
+    await expect.poll(() => consumeAll(store, 'billing')).toEqual(['damaged', 'later']);
   });
 
   test('lone acknowledgements share their rows in the logs', async () => {
@@ -142,4 +169,48 @@ test('an open transaction misses no new subscription, and what has lost its last
   expect(await textsOf(await store.receive('late'))).toEqual(['order']);
   await store.purge();
   expect((await store.why(id)).holders).toMatchObject([{ name: 'spoolgc:set-aside' }]);
+});
+
+test('what a transaction says in a conversation arrives whole, over many batches', async () => {
+  const { store, db } = await freshStore(mysql);
+  const { broker } = store;
+  await broker.messageType('Order');
+  await broker.contract('Ordering', { Order: 'initiator' });
+  await broker.service('shop');
+  await broker.service('warehouse', { contracts: ['Ordering'] });
+  const { connection, commit } = await db.begin();
+  const handle = await broker.begin({ from: 'shop', to: 'warehouse', contract: 'Ordering', connection });
+  const bodies = Array.from({ length: 40 }, (_, n) => String(n).padEnd(n === 7 ? 600_000 : 250_000));
+  for (const body of bodies) await broker.send(handle, { type: 'Order', body }, { connection });
+  await commit();
+  expect((await consumeAll(store, 'warehouse')).map((body) => [Number(body), body.length])).toEqual(
+    bodies.map((body, n) => [n, body.length]),
+  );
+});
+
+test('a publish that fails among its idempotency keys leaves none of them', async () => {
+  const { store, db } = await shop(mysql);
+  const messages = Array.from({ length: 501 }, (_, n) => ({ idempotencyKey: String(n).padStart(3, '0') }));
+  const rival = await db.begin();
+  await store.publish('orders', messages.at(-1), { connection: rival.connection });
+  const { connection, query, commit } = await db.begin();
+  await query('SET innodb_lock_wait_timeout = 1');
+  await expect(store.publishMany('orders', messages, { connection })).rejects.toMatchObject({ code: 'LOCK_TIMEOUT' });
+  await commit();
+  await rival.rollback();
+  expect([await db.count('idempotency_keys'), await db.count('arrivals')]).toEqual([0, 0]);
+});
+
+test('a replay that waits for an open hold holds up no other topic', async () => {
+  const { store, db, publish } = await shop(mysql);
+  await store.topic('notes', { retention: { age: '1h' } });
+  const { id } = await store.publish('notes', { body: 'note' });
+  const [holding, subscribing] = [await db.begin(), await db.begin()];
+  await store.hold(id, 'audit', { connection: holding.connection });
+  await store.subscribe('late', { topic: 'notes', from: 'retained', connection: subscribing.connection });
+  await subscribing.commit();
+  await publish({ body: 'order' });
+  expect(await consumeAll(store, 'billing')).toEqual(['order']);
+  await holding.commit();
+  expect(await consumeAll(store, 'late')).toEqual(['note']);
 });

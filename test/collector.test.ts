@@ -9,6 +9,7 @@ import { parseId } from '../src/core/ids.js';
 import { FRAGMENT_BYTES } from '../src/core/limits.js';
 import { appendToLog, nominate } from '../src/store/logs.js';
 import { countErrors, nominatedIds, runOn, storedIds } from './support/collecting.js';
+import { doBooks } from './support/consume.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 
@@ -23,6 +24,7 @@ async function setUp(engine) {
   }
   async function consume(...names) {
     for (const name of names) await store.ack(await store.receive(name, { max: 100_000 }));
+    await doBooks(store);
   }
   return {
     store,
@@ -59,10 +61,10 @@ describe.each(engines)('$name', (engine) => {
     test('writers append to the active log, and a fold takes only the log that it is given', async () => {
       const { store, publish, consume, depths, totals } = await setUp(engine);
       await publish('shared', 3);
-      expect(await depths()).toEqual({ activeLog: 1, log1: 3, log2: 0, totals: 0, zeroSum: 0 });
+      expect(await depths()).toEqual({ arrivals: 0, activeLog: 1, log1: 3, log2: 0, totals: 0, zeroSum: 0 });
       await swapLogs(runOn(store), 2);
       await consume('a');
-      expect(await depths()).toEqual({ activeLog: 2, log1: 3, log2: 3, totals: 0, zeroSum: 0 });
+      expect(await depths()).toEqual({ arrivals: 0, activeLog: 2, log1: 3, log2: 3, totals: 0, zeroSum: 0 });
 
       await fold(runOn(store), 1);
       expect(await depths()).toMatchObject({ log1: 0, log2: 3 });
@@ -325,7 +327,7 @@ describe.each(engines)('$name', (engine) => {
 });
 
 describe("mysql, beside a caller's open transaction", () => {
-  test('a late commit into the inactive log is folded by the next pass', async () => {
+  test('an acknowledgement that commits late is collected by the passes after it', async () => {
     const { store, db, publish, consume, pass, depths } = await setUp(mysql);
     await publish('shared');
     await consume('a');
@@ -335,8 +337,9 @@ describe("mysql, beside a caller's open transaction", () => {
     expect(await pass()).toEqual({ messages: 0, bytes: 0 });
     await caller.commit();
 
-    expect(await depths()).toMatchObject({ activeLog: 2, log1: 1, log2: 0 });
     expect(await countErrors(db)).toEqual({});
+    expect(await pass()).toEqual({ messages: 0, bytes: 0 });
+    expect(await depths()).toMatchObject({ log1: 0, log2: 0, totals: 1 });
     expect(await pass()).toEqual({ messages: 1, bytes: 5 });
     expect(await leftoverRows(db)).toEqual({});
   });
@@ -365,19 +368,22 @@ describe("mysql, beside a caller's open transaction", () => {
     expect(await leftoverRows(db)).toEqual({});
   });
 
-  test('a publish in flight across an unsubscribe is released by a later pass', async () => {
-    const { store, db, pass } = await setUp(mysql);
-    const caller = await db.begin();
-    await store.publish('single', { body: 'late' }, { connection: caller.connection });
-    await store.unsubscribe('solo');
-    await pass();
-    await caller.commit();
+  test.each([true, false])(
+    'a delivery that reaches a removed subscription goes only if that was forced (%s)',
+    async (force) => {
+      const { store, db, pass } = await setUp(mysql);
+      const caller = await db.begin();
+      await store.unsubscribe('solo', { force, connection: caller.connection });
+      const { id } = await store.publish('single', { body: 'late' });
+      await caller.commit();
 
-    expect(await db.count('refs')).toBe(1);
-    expect(await store.purge({ dryRun: true })).toMatchObject({ messages: 1, bytes: 4 });
-    expect(await pass()).toEqual({ messages: 1, bytes: 4 });
-    expect(await leftoverRows(db)).toEqual({});
-  });
+      expect(await store.purge({ dryRun: true })).toMatchObject({ messages: Number(force) });
+      expect(await pass()).toMatchObject({ messages: Number(force) });
+      expect(await store.release(id, 'spoolgc:set-aside')).toBe(!force);
+      await store.purge();
+      expect(await leftoverRows(db)).toEqual({});
+    },
+  );
 
   test('a locked message stays nominated, and purge says that it is incomplete and why', async () => {
     const { store, db, garbage } = await setUp(mysql);

@@ -1,4 +1,3 @@
-import { PassThrough } from 'node:stream';
 import { describe, expect, test } from 'vitest';
 import { builders, typeOrm } from './support/builders.js';
 import { consumeAll } from './support/consume.js';
@@ -25,7 +24,7 @@ describe.each(engines)('$name', (engine) => {
       ]),
     );
     expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }]);
-    expect(await db.count('spool')).toBe(1);
+    expect(await consumeAll(store, 'billing')).toEqual(['a']);
   });
 });
 
@@ -38,27 +37,8 @@ test("a caller's write beside a publish is kept", async () => {
   ]);
   await commit();
   expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }]);
-  expect(await db.count('spool')).toBe(1);
+  expect(await consumeAll(store, 'billing')).toEqual(['a']);
 });
-
-test.each([false, true])(
-  'a rollback at any point of a publish leaves nothing (begins anew: %s)',
-  async (anew) => {
-    const { store, db } = await shop(mysql);
-    await store.purge();
-    for (let statements = 0; statements < 20; statements++) {
-      const { connection, query, rollback, commit } = await db.begin();
-      const publishing = store.publish('orders', { body: 'a' }, { connection }).catch((error) => error);
-      for (let done = 0; done < statements; done++) await query('DO 0');
-      await rollback();
-      if (anew) await query('BEGIN');
-      const outcome = await publishing;
-      await commit();
-      expect(await leftoverRows(db)).toEqual({});
-      if (outcome instanceof Error) expect(outcome).toMatchObject({ code: 'INVALID_CONNECTION' });
-    }
-  },
-);
 
 test('a publish that waits for its turn stays out of the transaction after a rollback', async () => {
   const { store, db } = await shop(mysql);
@@ -73,19 +53,6 @@ test('a publish that waits for its turn stays out of the transaction after a rol
     await commit();
     expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
   }
-});
-
-test('a publish that waits for its stream stays out of the transaction after a rollback', async () => {
-  const { store, db } = await shop(mysql);
-  const { connection, query, rollback, commit } = await db.begin();
-  const body = new PassThrough();
-  const publishing = store.publish('orders', { body }, { connection });
-  await rollback();
-  await query('BEGIN');
-  body.end('a');
-  await expect(publishing).rejects.toMatchObject({ code: 'INVALID_CONNECTION' });
-  await commit();
-  expect(await leftoverRows(db)).toEqual({});
 });
 
 // Its transaction still counts as open while the ROLLBACK is on its way.

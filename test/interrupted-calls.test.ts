@@ -13,7 +13,7 @@ function endingBefore(caller, at: number, ending: string[]) {
   let sent = 0;
   const run = async (text: string, values: unknown[]) => {
     if (sent++ === at) for (const statement of ending) await caller.query(statement);
-    if (!caller.connection.prepare) return (await caller.connection.query(text))[0];
+    if (!caller.connection.pragma) return (await caller.connection.query(text))[0];
     const statement = caller.connection.prepare(text);
     return statement.reader ? statement.all(values) : { affectedRows: statement.run(values).changes };
   };
@@ -176,7 +176,7 @@ describe.each(engines)('$name', (engine) => {
     await commit();
     expect(await db.query('SELECT id FROM orders ORDER BY id')).toEqual([{ id: 1 }, { id: 2 }, { id: 3 }]);
     expect(await textsOf(await store.receive('billing', { max: 10 }))).toEqual(['before']);
-    expect([await db.count('spool'), await db.count('parts')]).toEqual([1, 1]);
+    expect([await db.count('spool'), await db.count('parts'), await db.count('arrivals')]).toEqual([1, 1, 0]);
   });
 
   test.each(['COMMIT', 'ROLLBACK'])('a stream stays out of the transaction after a %s', async (ending) => {

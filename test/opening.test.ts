@@ -291,6 +291,7 @@ describe('a MySQL server', () => {
       for (const name of ['a', 'b']) await store.subscribe(name, { topic: 't' }, options);
       const [{ id }] = await store.publishMany('t', [...bodies(2), { body: noise(600_000) }], options);
       await store.hold(id, 'audit', options);
+      await connection.query('COMMIT AND CHAIN');
       expect(await store.ack(await store.receive('a', { max: 9 }, options), options)).toEqual({
         acknowledged: 3,
       });

@@ -162,7 +162,7 @@ describe('mysql', () => {
     expect(await textsOf(first)).toEqual(['a-early']);
     expect(await store.receive('s')).toEqual([]);
     await store.ack(first);
-    expect(await consumeAll(store, 's')).toEqual(['a-late', 'a-last']);
+    expect(await consumeAll(store, 's')).toEqual(['a-last', 'a-late']);
   });
 
   test('an open acknowledgement with an old snapshot blocks no publisher, and passes the key on', async () => {

@@ -5,7 +5,7 @@ import { Tally } from '../src/collector/tally.js';
 import { HIGHEST_ID, LOWEST_ID, newId } from '../src/core/ids.js';
 import { pack } from '../src/store/packed.js';
 import { countErrors, nominatedIds, runOn, storedIds } from './support/collecting.js';
-import { consumeAll } from './support/consume.js';
+import { consumeAll, doBooks } from './support/consume.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 
@@ -86,7 +86,8 @@ describe('mysql', () => {
     const open = await db.begin();
     for (let n = 0; n < 5; n++) {
       await store.publishMany('t', many(100));
-      await store.publish('u', { body: 'open' }, { connection: open.connection });
+      // Large, so that it is written to the spool before the commit.
+      await store.publish('u', { body: Buffer.alloc(300_000) }, { connection: open.connection });
       await store.publish('u', { body: 'in between' });
     }
     await store.purge();
@@ -95,7 +96,8 @@ describe('mysql', () => {
 
     expect(await store.purge()).toMatchObject({ messages: 500, bytes: 500, complete: true });
     await open.commit();
-    expect([await db.count('spool'), await db.count('parts')]).toEqual([10, 10]);
+    await doBooks(store);
+    expect([await db.count('spool'), await db.count('parts')]).toEqual([10, 15]);
     expect(await countErrors(db)).toEqual({});
   });
 

@@ -3,6 +3,7 @@
 import { createConnection } from 'mysql2/promise';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { LIMITS, openStore } from '../src/index.js';
+import { doBooks } from './support/consume.js';
 import { freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from './support/mariadb.js';
@@ -129,7 +130,8 @@ test("a key list that names nearly every row never waits on another's row", asyn
   const { store, db } = await scene();
   await store.publishMany('t', bodies(3));
   const { connection, commit } = await db.begin();
-  await store.publish('t', {}, { connection });
+  // Large, so that it is written to the spool before the commit.
+  await store.publish('t', { body: noise(300_000) }, { connection });
   await store.publishMany('t', bodies(3));
   for (const name of ['a', 'b']) expect(await consume(store, name)).toHaveLength(7);
   expect(await store.purge()).toMatchObject({ messages: 7, complete: true });
@@ -192,6 +194,7 @@ describe('under REPEATABLE READ no gap is locked by', () => {
   test('a second acknowledgement', async () => {
     const { store, db } = await scene();
     const deliveries = await consume(store, 'b');
+    await doBooks(store);
     const { connection, commit } = await db.begin();
     expect(await store.ack(deliveries, { connection })).toEqual({ acknowledged: 0 });
     await expectOthersUnblocked(store);
@@ -495,7 +498,8 @@ describe('on a server of its own', () => {
     await store.receive('a', { connection: (await db.begin()).connection });
     const { connection, commit } = await db.begin({ isolation: 'READ COMMITTED' });
     const { id } = await store.publish('t', {}, { connection });
-    expect(await store.receive('a', { max: 9, connection })).toMatchObject([{ id }]);
+    const due = await store.publish('t', {});
+    expect(await store.receive('a', { max: 9, connection })).toMatchObject([{ id: due.id }]);
     await commit();
     expect(await store.get(id)).toBeDefined();
   });

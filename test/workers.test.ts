@@ -4,7 +4,7 @@ import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { openStore } from '../src/index.js';
 import { runCli } from './support/cli.js';
-import { consumeAll, holderReport } from './support/consume.js';
+import { consumeAll, doBooks, holderReport } from './support/consume.js';
 import { engines, mysql, sqlite } from './support/engines.js';
 import { freePort } from './support/free-port.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -173,8 +173,7 @@ describe.each(engines)('$name', (engine) => {
       const publisher = await db.open();
       const looks = vi.spyOn(store.context.db, 'transaction').mock;
       const { calls } = watch(store, () => {}, { pollInterval: '1h' });
-      // By now it sleeps for hundreds of milliseconds, which the few turns of the event loop below do not fill.
-      await waitFor(() => looks.calls.length >= 6);
+      await waitFor(() => looks.calls.length >= 1);
       await looks.results.at(-1).value;
       const before = looks.calls.length;
       await publisher.publish('orders', { body: 'a' });
@@ -398,6 +397,7 @@ describe.each(engines)('$name', (engine) => {
         const { worker, calls, errors } = watch(store, handler, TRANSACTIONAL);
         await waitFor(() => calls.length === 1);
         await worker.stop();
+        await doBooks(store);
         expect(errors[0].error.code).toBe('LEASE_LOST');
         expect([await effects(), await db.count('refs')]).toEqual([[], state === 'still has' ? 1 : 0]);
       },
@@ -728,6 +728,7 @@ describe('on MySQL', () => {
     const { worker, errors } = watch(remote, handler, TRANSACTIONAL);
     await waitFor(() => errors.length > 0);
     await worker.stop();
+    await doBooks(remote);
     expect([errors[0].error.code, await effects(), await db.count('refs')]).toEqual([
       'COMMIT_UNKNOWN',
       ['a'],

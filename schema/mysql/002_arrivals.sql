@@ -15,6 +15,6 @@ CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
--- a size of -1 says that it was added and is in no usage figure yet;
+-- a size of -2 says that it was added and is in no usage figure yet;
 -- a lease_token of -2, with the state held, says that its holder has let go of it.
 INSERT IGNORE INTO spoolgc_migrations (version, breaking) VALUES (2, 1);

@@ -58,7 +58,6 @@ const HOLDING = {
 
 function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings): string {
   if (held.kind === undefined) return 'has no row in spoolgc_holders: run check --repair';
-  if (isReleased(held)) return 'has let go of it, and the next pass releases it';
   if (held.removed) return 'was removed, and the next pass releases it';
   if (held.kind === 'upload') return 'must finish writing it';
   if (held.kind === 'retention') {
@@ -123,7 +122,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
           sql`SELECT settings FROM spoolgc_topics WHERE name = ${message.topic}`,
         )
       : undefined;
-  const holders = references.map((held) => ({
+  const holders = references.filter((held) => !isReleased(held)).map((held) => ({
     name: held.name ?? `holder ${held.holder_id}`,
     kind: held.kind,
     state: held.standing,
@@ -149,7 +148,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   }
 
   const isCountRight = (count.folded ?? 0) + count.pending === references.length - count.uncounted;
-  const isKnown = holders.length > 0 || count.nominated || total !== undefined || deltas.length > 0;
+  const isKnown = references.length > 0 || count.nominated || total !== undefined || deltas.length > 0;
   const isStuck = !(isCountRight && isKnown) && !(count.nominated && holders.length === 0);
   const movedTo = yield* readMovedTo(tx);
   const problem =

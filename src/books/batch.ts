@@ -106,7 +106,7 @@ function* say(tx: Transaction, row: Row<'said'>): Work<string | undefined> {
 
 /**
  * Does what these arrivals ask, and deletes them. A message is waited for if another process has locked it, so that
- * all are routed in their order, and are once this commits. Replays are not for it.
+ * all are routed in their order, and are once this commits. Of a replay it only deletes the row.
  */
 export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers = false): Work<Booked> {
   const sorted = yield* sortByTickets(tx, listed, isCallers);

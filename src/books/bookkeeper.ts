@@ -1,7 +1,6 @@
 import { releaseAcknowledged } from '../collector/acknowledged.js';
 import { foldUsage } from '../collector/fold-usage.js';
 import { Run } from '../collector/run.js';
-import { messageOf, SpoolgcError } from '../core/errors.js';
 import { SECOND, settlesWithin } from '../core/time.js';
 import { isLent, outsideLoan } from '../db/lender.js';
 import type { Transaction } from '../db/transaction.js';
@@ -41,22 +40,28 @@ export class Bookkeeper implements Books {
     this.folding = new Chore(0, () => foldUsage(new Run(db), { keepsOldest: true }).then(() => false));
   }
 
-  get failure(): SpoolgcError | undefined {
-    const { ids, cause } = this.router.stuck ?? {};
-    if (!ids) return undefined;
-    const message = `A row of spoolgc_arrivals cannot be routed: ${messageOf(cause)}`;
-    return new SpoolgcError('DATABASE_ERROR', message, 'It stays there, and is tried again.', { cause });
+  get failure(): Error | undefined {
+    return this.router.stuck[0]?.failure;
   }
 
-  async catchUp(): Promise<void> {
+  async catchUp(topic?: string): Promise<void> {
     // A handler that has SQLite's write lock would wait for itself.
-    if (!isLent(this.store.db.name)) await this.arrivals.run();
+    if (isLent(this.store.db.name)) return;
+    await this.arrivals.run();
+    const stuck = this.router.stuck.find(({ arrival }) => arrival.topic === topic);
+    if (stuck) throw stuck.failure;
+  }
+
+  async awaitReplays(): Promise<void> {
+    const { replays } = this.router;
+    if (replays.size > 0) await settlesWithin(Promise.all(replays.values()), READER_PATIENCE);
   }
 
   async tryCatchUp(): Promise<void> {
     const { db } = this.store;
     if (isLent(db.name)) return;
-    await settlesWithin(this.arrivals.run().then(() => releaseAcknowledged(new Run(db))), READER_PATIENCE);
+    await settlesWithin(this.arrivals.run().then(() => this.awaitReplays()), READER_PATIENCE);
+    await settlesWithin(releaseAcknowledged(new Run(db)), SECOND);
   }
 
   catchUpWithin(tx: Transaction): Work<void> {
@@ -79,6 +84,6 @@ export class Bookkeeper implements Books {
   /** What it does not get to is left for whoever needs it. */
   async close(): Promise<void> {
     this.folding.cancel();
-    await settlesWithin(Promise.allSettled([this.arrivals.finish(), this.releases.finish()]), CLOSE_PATIENCE);
+    await settlesWithin(Promise.allSettled([this.arrivals.finish().then(() => this.awaitReplays()), this.releases.finish()]), CLOSE_PATIENCE);
   }
 }

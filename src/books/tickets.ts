@@ -4,27 +4,37 @@ import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import { arrivalsOf, type ArrivalKind } from '../store/arrivals.js';
+import { arrivalsOf, FIRST_BARE_TICKET, type ArrivalKind } from '../store/arrivals.js';
 
 const LISTED = {
   id: column.id,
   kind: column.oneOf<ArrivalKind>(),
   ticket: column.nullable(column.id),
+  topic: column.text,
   row_size: column.int,
 };
 
 export type Listed = column.Row<typeof LISTED>;
 
 /**
- * The oldest arrivals, but for those in `left`. It always reads from the start: a ticket has a higher id than the
- * rows that depend on it, so it is then never listed, and deleted, before them.
+ * The oldest arrivals that meet `condition`, but for those in `left`. It always reads from the start: a ticket has a
+ * higher id than the rows that depend on it, so it is then never listed, and deleted, before them.
  */
-export function* listArrivals(tx: Transaction, left: ReadonlySet<Id>, limit: number): Work<Listed[]> {
+export function* listArrivals(tx: Transaction, left: ReadonlySet<Id>, limit: number, condition = sql`1 = 1`): Work<Listed[]> {
   const rows = yield* tx.rows(
     LISTED,
-    sql`SELECT id, kind, ticket, row_size FROM ${onPrimaryKey('spoolgc_arrivals')} ORDER BY id LIMIT ${limit + left.size}`,
+    sql`SELECT id, kind, ticket, topic, row_size FROM ${onPrimaryKey('spoolgc_arrivals')} WHERE ${condition}
+        ORDER BY id LIMIT ${limit + left.size}`,
   );
   return rows.filter(({ id }) => !left.has(id)).slice(0, limit);
+}
+
+export function* readNewestId(tx: Transaction): Work<Id> {
+  const newest = yield* tx.row(
+    { id: column.id },
+    sql`SELECT id FROM spoolgc_arrivals WHERE id < ${idBytes(FIRST_BARE_TICKET)} ORDER BY id DESC LIMIT 1`,
+  );
+  return newest?.id ?? FIRST_BARE_TICKET;
 }
 
 export function* isArrival(tx: Transaction, id: Id): Work<boolean> {

@@ -28,9 +28,14 @@ export function* freeLines(tx: Transaction, holderId: number): Work<boolean> {
   return locked.length === RELEASE_PAGE;
 }
 
+/** The subscriptions that have marked references. */
+export function* readAcknowledging(tx: Transaction): Work<number[]> {
+  return (yield* readSubscriptions(tx, hasMarked(sql`1 = 1`))).map(({ id }) => id);
+}
+
 /** Of these subscriptions, or of all. Says how many there were. */
 export async function releaseAcknowledged(run: Run, among?: readonly number[]): Promise<number> {
-  const holderIds = among ?? (await run.db.read((tx) => readSubscriptions(tx, hasMarked(sql`1 = 1`)))).map(({ id }) => id);
+  const holderIds = among ?? (await run.db.read(readAcknowledging));
   if (holderIds.length === 0) return 0;
   const stretches = holderIds.map((holderId) => ({ holderId, state: 'held' as const }));
   return (await releaseStretches(run, stretches, { rowsAre: 'acknowledged deliveries', applies: isReleased })).messages;

@@ -10,6 +10,7 @@ import { visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { REFERENCE_STATES } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
+import { readAcknowledging } from './acknowledged.js';
 import { referencedAmong } from './delete-messages.js';
 import { countKeptByLapsed, readDueDeadlines, type Deadline } from './lapsed.js';
 import { visitPending, type Pending } from './pending.js';
@@ -75,6 +76,9 @@ function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) 
   for (const holderId of removed) {
     for (const state of REFERENCE_STATES) yield* visitBacklog(tx, { holderId, state }, count);
   }
+  // One that also has a deadline which is due is counted with those.
+  const only = sql`(t.expires_at IS NULL OR t.expires_at > ${now})`;
+  for (const holderId of yield* readAcknowledging(tx)) yield* visitBacklog(tx, { holderId, state: 'held', only }, count);
   let after: Deadline | undefined;
   do {
     const page: Deadline[] = yield* readDueDeadlines(tx, now, after);

@@ -8,6 +8,10 @@ import { GOODBYE_TIMEOUT, MysqlSession } from './mysql-session.js';
 import { socketOf, withOwnSockets } from './mysql-socket.js';
 import { sql } from './sql.js';
 
+const RELEASE_MARK = sql`RELEASE ${MARK_LOAN}`;
+/** In milliseconds. */
+const MARK_LASTS = 50;
+
 /** Rolls back, and fails the queries that are pending or still to come. */
 function cut(connection: Connection): void {
   socketOf(connection).destroy(new Error("The worker has ended the handler's connection."));
@@ -21,47 +25,55 @@ function cut(connection: Connection): void {
  */
 export class MysqlLender implements Lender {
   private readonly open = new Set<Connection>();
-  private readonly idle = new Set<Connection>();
+  /** With each, when its next transaction was marked. */
+  private readonly idle = new Map<Connection, number>();
 
   constructor(
     private readonly address: MysqlAddress,
     private readonly mostIdle: number,
-    /** Whether two statements can be sent as one. Galera would run the second after aborting the transaction. */
+    /** Whether statements can be sent as a block. Galera would run the rest after aborting the transaction. */
     private readonly takesBlocks: boolean,
   ) {}
 
   async lend(loan: Loan): Promise<void> {
-    const [used] = this.idle;
+    const [used, markedAt = -Infinity] = [...this.idle].at(-1) ?? [];
     const connection = used ?? this.connect();
     this.idle.delete(connection);
     const session = new MysqlSession(connection, this.address.name);
+    let isMarked = false;
+    const run = async () => {
+      // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
+      if (loan.needsCleanSession || performance.now() - markedAt > MARK_LASTS) await this.begin(connection, session, !used, loan);
+      loan.abandon.throwIfAborted();
+      await loan.use(connection);
+      loan.abandon.throwIfAborted();
+      if (this.takesBlocks) isMarked = await this.concludeAndCommit(session, loan);
+      else await whileLent(() => session.run(RELEASE_MARK));
+      if (!isMarked && (this.takesBlocks || (await session.run(loan.conclusion)).affected === 0)) await loan.finish(connection);
+    };
     try {
-      await unlessAborted(this.begin(connection, session, !used, loan), loan.abandon);
-      await unlessAborted(loan.use(connection), loan.abandon);
-      await unlessAborted(this.conclude(connection, session, loan), loan.abandon);
-      await session.commit();
+      await unlessAborted(run(), loan.abandon);
+      if (!isMarked) await session.commit();
     } catch (error) {
       // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
       if (!loan.abandon.aborted) await session.rollBack();
       cut(connection);
       throw error;
     }
-    if (this.open.has(connection) && this.idle.size < this.mostIdle) this.idle.add(connection);
+    if (this.open.has(connection) && this.idle.size < this.mostIdle) this.idle.set(connection, isMarked ? performance.now() : -Infinity);
     else cut(connection);
   }
 
   async close(): Promise<void> {
-    const goodbyes = [...this.idle].map((connection) => connection.end());
+    const goodbyes = [...this.idle.keys()].map((connection) => connection.end());
     await settlesWithin(Promise.allSettled(goodbyes), GOODBYE_TIMEOUT);
     for (const connection of this.open) cut(connection);
   }
 
-  private async conclude(connection: Connection, session: MysqlSession, loan: Loan): Promise<void> {
-    const release = sql`RELEASE ${MARK_LOAN}`;
-    const first = this.takesBlocks ? sql`BEGIN NOT ATOMIC ${release}; ${loan.conclusion}; END` : release;
-    const outcome = await whileLent(() => session.run(first));
-    const { affected } = this.takesBlocks ? outcome : await session.run(loan.conclusion);
-    if (affected === 0) await loan.finish(connection);
+  /** In one round trip, which also marks the next transaction. False, without a commit, if the conclusion changed no row. */
+  private async concludeAndCommit(session: MysqlSession, { conclusion }: Loan): Promise<boolean> {
+    const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_LOAN}; END IF; END`;
+    return (await whileLent(() => session.commit(block))).affected > 0;
   }
 
   private connect(): Connection {

@@ -5,7 +5,7 @@ import type { Link, Outcome } from './database.js';
 import { databaseFailure, errnoOf } from './failures.js';
 import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './mysql-link.js';
 import { socketOf } from './mysql-socket.js';
-import type { Sql } from './sql.js';
+import { sql, type Sql } from './sql.js';
 
 /** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */
 export const SILENCE_LIMIT = 20_000;
@@ -52,9 +52,10 @@ export class MysqlSession implements Link {
     return undefined;
   }
 
-  async commit(): Promise<void> {
+  /** `statement` is one that commits. */
+  async commit(statement = sql`COMMIT`): Promise<Outcome> {
     try {
-      await this.runPacket({ text: 'COMMIT' });
+      return await this.run(statement);
     } catch (error) {
       // 1180 is how Galera ends a commit that was under way when its node lost the quorum.
       if (!hasCode(error, 'UNREACHABLE') && !(hasCode(error, 'DATABASE_ERROR') && errnoOf(error) === 1180))

@@ -63,6 +63,7 @@ export interface Claimed {
   /** Deliveries that it suspended, since the lease of their last attempt had run out. */
   readonly wornOut?: readonly Id[];
   readonly hasArrivals?: boolean | undefined;
+  readonly isReplaying?: boolean;
 }
 
 /** How many expired or worn-out deliveries one transaction clears out of the way. */
@@ -151,7 +152,7 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
   const { id: holderId, now, settings, has_arrivals: hasArrivals } = queue;
   // A new message must not overtake a retained one that is still to come.
   if (queue.replaying || queue.paused || (request.mustYield && hasArrivals))
-    return { deliveries: [], more: false, hasArrivals };
+    return { deliveries: [], more: false, hasArrivals, isReplaying: queue.replaying };
   let more = queue.is_held_up === true && (yield* freeLines(tx, holderId));
   if ((queue.has_wakes === true || queue.is_held_up) && (yield* grantTurns(tx, holderId))) more = true;
 
@@ -224,6 +225,7 @@ async function tend(store: Context, request: Request): Promise<void> {
   }
   await store.books.catchUp();
   try {
+    if ((await store.db.read((tx) => readQueue(tx, request.subscription))).replaying) await store.books.awaitReplays();
     for (let more = true; more && (await store.db.read(needsTending));)
       ({ more } = await store.db.transaction((tx) => claim(store, tx, { ...request, onlyTends: true })));
   } catch (error) {
@@ -246,10 +248,14 @@ export const receive = atOnce(function* (
   const plan = { first: () => tend(store, request) };
   for (let mustYield = options.connection === undefined; ; mustYield = false) {
     // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.
-    const { deliveries, more, hasArrivals } = yield* awaited(
+    const { deliveries, more, hasArrivals, isReplaying } = yield* awaited(
       store.write(options, (tx) => claim(store, tx, { ...request, mustYield }), plan),
     );
-    if (mustYield && hasArrivals) yield* awaited(store.books.catchUp());
-    else if (deliveries.length > 0 || !more) return deliveries;
+    if (!mustYield || !hasArrivals) {
+      if (deliveries.length > 0 || !more) return deliveries;
+      continue;
+    }
+    yield* awaited(store.books.catchUp());
+    if (isReplaying) yield* awaited(store.books.awaitReplays());
   }
 });

@@ -12,7 +12,8 @@ import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { findDefinition } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
-import { markRemoved, subscriptionNamed } from '../store/holders.js';
+import { matches } from '../store/filter.js';
+import { markRemoved, subscriptionNamed, type Holder } from '../store/holders.js';
 import { closeGate } from '../store/routing-gate.js';
 
 export interface UnsubscribeOptions extends WriteOptions {
@@ -35,6 +36,15 @@ function* countBacklog(tx: Transaction, holderId: number): Work<number> {
   return count;
 }
 
+/** Those that are not routed yet, such as this transaction's own. */
+function* countArrivals(tx: Transaction, { topic = '', settings: { filter } }: Holder): Work<number> {
+  const arrivals = yield* tx.rows(
+    { properties: column.json<Record<string, unknown>>() },
+    sql`SELECT ${filter ? sql`properties` : '{}'} AS properties FROM spoolgc_arrivals WHERE topic = ${topic} AND kind = 'message'`,
+  );
+  return arrivals.filter(({ properties }) => !filter || matches(filter, properties)).length;
+}
+
 export const unsubscribe = atOnce(function* (
   store: Context,
   subscription: string,
@@ -47,7 +57,8 @@ export const unsubscribe = atOnce(function* (
   const { holderId, dropped } = yield* awaited(
     store.reroute(options, function* (tx) {
       if (!tx.isInterruptible) yield* closeGate(tx);
-      const { id } = yield* subscriptionNamed(tx, name);
+      const holder = yield* subscriptionNamed(tx, name);
+      const { id } = holder;
       // It would otherwise consume any later subscription of that name, and out of sequence.
       if (yield* findDefinition(tx, 'activation', name)) {
         throw new SpoolgcError(
@@ -56,7 +67,7 @@ export const unsubscribe = atOnce(function* (
           'Remove that first, with `spoolgc broker remove activation NAME`.',
         );
       }
-      const here = yield* countBacklog(tx, id);
+      const here = (yield* countArrivals(tx, holder)) + (yield* countBacklog(tx, id));
       // An old snapshot misses newer messages.
       const stored = tx.mayBeRepeatableRead
         ? Math.max(here, yield* tx.fresh((own) => countBacklog(own, id)))

@@ -4,7 +4,7 @@ import { Alarm } from '../core/alarm.js';
 import { emitError } from '../core/emit-error.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
-import { backoff, letOthersRun, SECOND, settlesWithin, sleep } from '../core/time.js';
+import { backoff, letOthersRun, LONGEST_TIMER, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
 import { leaseLost } from './acknowledge.js';
 import { Cancellation } from './cancellation.js';
@@ -168,7 +168,8 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     };
     const cancel = this.#freeHandlers > 0 ? this.#plan.awaitWork(pause, wake) : undefined;
     const wait = Math.min(this.#settleAt, this.#ahead.lookAt) - performance.now();
-    await (wait < Infinity ? this.#alarm.sleep(wait) : this.#alarm.rung());
+    // The timer keeps the process alive. Between messages in memory it would cost too much.
+    await (this.#wasInMemory && wait === Infinity ? this.#alarm.rung() : this.#alarm.sleep(Math.min(wait, LONGEST_TIMER)));
     cancel?.();
   }
 

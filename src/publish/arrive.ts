@@ -76,5 +76,5 @@ export function* arriveInPlace(
     yield* tx.confirm();
   } while (!content.isRead);
   const whole = JSON.stringify({ ...header, parts: content.entries });
-  yield* tx.write(arrivalsOf([id]).update(tx.db, sql`header = ${whole}`));
+  yield* tx.unguarded.write(arrivalsOf([id]).update(tx.db, sql`header = ${whole}`));
 }

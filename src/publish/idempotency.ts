@@ -4,13 +4,14 @@ import { DAY } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database, Operation } from '../db/database.js';
 import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed, useIndex } from '../db/dialect.js';
-import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
+import { byKeys, isAmong, KEYS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { whenFree } from '../db/when-free.js';
 import type { Work } from '../db/work.js';
 import type { Run } from '../collector/run.js';
 import { readClock } from '../store/clock.js';
+import { isTicketed } from '../store/ticket.js';
 import type { Draft } from './draft.js';
 import type { Route } from './routing.js';
 
@@ -69,6 +70,7 @@ function* unclaimedAmong(tx: Transaction, route: Route, drafts: readonly Draft[]
 /** Claims the drafts' idempotency keys. Returns, for each draft that came second, the id of the first. */
 export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[]): Work<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
+  if (all.every(({ idempotencyKey }) => idempotencyKey === undefined)) return repeats;
   const drafts = yield* unclaimedAmong(tx, route, all, repeats);
   const claims = new Map<string, Id>();
   for (const { idempotencyKey: key, id } of drafts)
@@ -88,6 +90,10 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
       batch.map(([key, id]) => [route.topic, key, idBytes(id), expiresAt]),
       onConflictUpdate(sql`${ifLapsed('message_id')}, ${ifLapsed('expires_at')}`),
     );
+    if (isTicketed(tx)) {
+      const keys = byKeys('spoolgc_idempotency_keys', KEY, batch.map(([key]) => [route.topic, key]));
+      tx.onFailure(keys.removeIf(isAmong('message_id', batch.map(([, id]) => id))));
+    }
     const owners = yield* readClaims(tx, route.topic, batch.map(([key]) => key), FOR_UPDATE);
     for (const { idempotency_key, message_id } of owners.values()) firsts.set(idempotency_key, message_id);
   }

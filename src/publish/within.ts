@@ -32,6 +32,9 @@ import {
 import { BYTES_PER_STEP } from './upload.js';
 import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
 
+/** Each row is a copy of its message's bytes. */
+const ROWS_AT_ONCE = 250;
+
 /** A known route may say yes. A no is only ever said by one that has just been read. */
 function accepts(route: KnownRoute, drafts: readonly Draft[]): boolean {
   if (route.isSealed || hasThreshold(route)) return false;
@@ -43,9 +46,9 @@ function accepts(route: KnownRoute, drafts: readonly Draft[]): boolean {
   return drafts.every((draft) => recipientsOf(draft, route).length > 0);
 }
 
-function* relabel(tx: Transaction, drafts: Iterable<Draft>, kind: ArrivalKind): Work<void> {
+function* relabel(tx: TicketedTransaction, drafts: Iterable<Draft>, kind: ArrivalKind): Work<void> {
   for (const some of chunked([...drafts], IDS_PER_LIST))
-    yield* tx.write(arrivalsOf(some.map(({ id }) => id)).update(tx.db, sql`kind = ${kind}`));
+    yield* tx.unguarded.write(arrivalsOf(some.map(({ id }) => id)).update(tx.db, sql`kind = ${kind}`));
 }
 
 /** A publish in a caller's transaction. It leaves arrivals, which are routed after the commit. */
@@ -53,7 +56,7 @@ class Arriving {
   /** Undefined if they do not go into one statement. */
   private readonly opening: Arrival[] | undefined;
   /** Set if it accepts them all, so that nothing is left to check. */
-  private readonly known: KnownRoute | undefined;
+  private known: KnownRoute | undefined;
 
   constructor(
     private readonly store: Context,
@@ -65,15 +68,19 @@ class Arriving {
     const arrivals = drafts.every(fitsInRow) ? drafts.map((draft) => arrivalOf(draft, topic)) : [];
     const isOneStatement = takeStatement(arrivals, store.db.statementBytes).length === drafts.length;
     this.opening = isOneStatement ? arrivals : undefined;
-    const known = store.rerouting.has(borrowed.identity) ? undefined : routes.fresh(topic);
-    this.known = this.opening && known && accepts(known, drafts) ? known : undefined;
+    this.consider(routes.fresh(topic));
+  }
+
+  private consider(route: KnownRoute | undefined): void {
+    const mayDecide = route && this.opening && !this.store.rerouting.has(this.borrowed.identity);
+    if (mayDecide && accepts(route, this.drafts)) this.known = route;
   }
 
   run(): PublishResult[] | Promise<PublishResult[]> {
     return this.store.join(this.borrowed, {
       opening: this.opening,
       isReady: this.known !== undefined,
-      first: () => this.makeWay(),
+      first: this.known && !isOrdered(this.drafts, this.known) ? undefined : () => this.makeWay(),
       operation: (tx) => this.write(tx),
     });
   }
@@ -81,10 +88,12 @@ class Arriving {
   /** A threshold counts what has been routed. And arrivals are routed by their ids, which follow their publishers' clocks. */
   private async makeWay(): Promise<void> {
     const { store, routes, topic, drafts } = this;
-    const route = this.known ?? routes.fresh(topic) ?? (await routes.read(topic));
+    const fresh = this.known ?? routes.fresh(topic);
+    const route = fresh ?? (await routes.read(topic));
+    if (!fresh) this.consider(route);
     const later = () => sql`SELECT 1 FROM spoolgc_arrivals WHERE id > ${idBytes(drafts[0]?.id ?? '')} AND topic = ${topic} LIMIT 1`;
     if (hasThreshold(route) || (isOrdered(drafts, route) && (await store.db.read((tx) => tx.row({}, later())))))
-      await store.books.catchUp();
+      await store.books.catchUp(topic);
   }
 
   private *write(tx: TicketedTransaction): Work<PublishResult[]> {
@@ -134,11 +143,15 @@ class Arriving {
     for (const { content } of [...unwanted, ...repeats.keys()]) yield* content.skip(maxMessageSize);
     const counted = (draft: Draft): Arrival => ({ ...arrivalOf(draft, topic), kind: 'unwanted', data: undefined });
     yield* followAll(tx, unwanted.map(counted));
-    // A few at a time, since each row is a copy of its message's bytes.
-    for (const some of chunked(wanted.filter(({ draft }) => fitsInRow(draft)), 250))
-      yield* followAll(tx, some.map(({ draft }) => arrivalOf(draft, topic)));
-    for (const { draft } of wanted.filter(({ draft }) => !fitsInRow(draft)))
-      yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), route.now, () => checkRoom(tx, route, wanted));
+    // In their order, which their times of arrival then have too.
+    const waiting: Arrival[] = [];
+    for (const { draft } of wanted) {
+      if (fitsInRow(draft)) waiting.push(arrivalOf(draft, topic));
+      if (!fitsInRow(draft) || waiting.length === ROWS_AT_ONCE) yield* followAll(tx, waiting.splice(0));
+      if (!fitsInRow(draft))
+        yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), route.now, () => checkRoom(tx, route, wanted));
+    }
+    yield* followAll(tx, waiting);
   }
 }
 

@@ -109,13 +109,17 @@ export interface WriteExtras {
   readonly mustYield?: boolean;
 }
 
-const ARRIVALS_FIRST = new Error('What has arrived must be routed first.');
+class ArrivalsFirst extends Error {
+  constructor(readonly topic: string) {
+    super('What has arrived must be routed first.');
+  }
+}
 
 /** Runs a transaction that publishes. If its order or a threshold depends on arrivals, it runs again after them. */
 export async function afterArrivals<T>({ books }: Context, write: (mustYield: boolean) => Promise<T>): Promise<T> {
   const result = await write(true).catch(async (error: unknown) => {
-    if (error !== ARRIVALS_FIRST) throw error;
-    await books.catchUp();
+    if (!(error instanceof ArrivalsFirst)) throw error;
+    await books.catchUp(error.topic);
     return write(false);
   });
   books.noteLogged();
@@ -131,7 +135,7 @@ export function* writeMessages(
 ): Work<PublishResult[]> {
   const isRetained = ({ holders }: Route) => holders.some(({ kind }) => kind === 'retention');
   const route = yield* throughGate(tx, () => readRoute(tx, topic), isRetained);
-  if (mustYield && route.hasArrivals && (isOrdered(drafts, route) || hasThreshold(route))) throw ARRIVALS_FIRST;
+  if (mustYield && route.hasArrivals && (isOrdered(drafts, route) || hasThreshold(route))) throw new ArrivalsFirst(topic);
   const repeats = yield* claimKeys(tx, route, drafts);
   const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
   if (unchecked.length > 0) checkHasSubscribers(route);

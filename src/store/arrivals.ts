@@ -56,8 +56,11 @@ export function arrivalsOf(ids: readonly Id[]): KeyList {
   return byIds('spoolgc_arrivals', 'id', ids);
 }
 
+/** A ticket must sort after the rows that depend on it, so these have ids from here on, beyond any time. */
+export const FIRST_BARE_TICKET: Id = 'f'.padEnd(32, '0');
+
 export function bareTicket(): Arrival {
-  return { id: newId(), kind: 'nothing', header: {} };
+  return { id: `f${newId().slice(1)}`, kind: 'nothing', header: {} };
 }
 
 /** At most how long it is in a statement, written out in hex. */

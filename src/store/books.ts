@@ -3,10 +3,12 @@ import type { Work } from '../db/work.js';
 
 /** The bookkeeping that calls put off, as the operations that depend on it see it. */
 export interface Books {
-  /** Set while an arrival fails by itself, and is passed over. */
+  /** Set while an arrival fails by itself, and holds up its topic. */
   readonly failure?: Error | undefined;
-  /** Deals with all that has arrived and committed, or fails as a write would. */
-  catchUp(): Promise<void>;
+  /** Deals with all that has arrived and committed, or fails as a write would, or if `topic` is held up. */
+  catchUp(topic?: string): Promise<void>;
+  /** Waits a while for the replays that catching up has begun. */
+  awaitReplays(): Promise<void>;
   /** The same, and what was acknowledged, for a reader: who may lack the right to write, and must not wait long. */
   tryCatchUp(): Promise<void>;
   /** The same within a SQLite transaction that has the write lock. */
@@ -22,6 +24,7 @@ export interface Books {
 /** For a store that is opened only to be handed a message. */
 export const NO_BOOKS: Books = {
   catchUp: () => Promise.resolve(),
+  awaitReplays: () => Promise.resolve(),
   tryCatchUp: () => Promise.resolve(),
   *catchUpWithin() {},
   expectArrivals() {},

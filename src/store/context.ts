@@ -129,9 +129,11 @@ export class Context {
     const { db, identity, books } = this;
     return perform(
       (function* () {
-        const result = yield* joinWithTicket(db, identity, borrowed, call);
-        books.expectArrivals();
-        return result;
+        try {
+          return yield* joinWithTicket(db, identity, borrowed, call);
+        } finally {
+          books.expectArrivals();
+        }
       })(),
     );
   }
@@ -142,11 +144,11 @@ export class Context {
   }
 
   /** Like `write`, for what decides where a publish goes. What has arrived before is routed the old way. */
-  reroute<T>(options: WriteOptions, operation: Operation<T>): T | Promise<T> {
+  reroute<T>(options: WriteOptions, operation: Operation<T>, plan: WritePlan = { needsBooks: true }): T | Promise<T> {
     if (options.connection !== undefined) this.rerouting.add(this.borrow(options.connection).identity);
     // No store of this process uses an earlier route from then on.
     const outdate = () => Context.routingVersion++;
-    const result = this.write(options, operation, { needsBooks: true });
+    const result = this.write(options, operation, plan);
     if (result instanceof Promise) return result.finally(outdate);
     outdate();
     return result;

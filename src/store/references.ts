@@ -41,8 +41,8 @@ export type NewReference = Pick<
 > &
   Partial<Pick<Reference, 'expires_at' | 'ordering_key' | 'line_position'>> & { readonly created_at?: number };
 
-/** The size of a row that a caller's transaction has added, and that no usage figure counts yet. */
-export const UNBOOKED = -1;
+/** The size of a row that a caller's transaction has added, and that no usage figure counts yet. 0.1.0 deletes rows with -1. */
+export const UNBOOKED = -2;
 
 export function isReleased({ lease_token }: Pick<Reference, 'lease_token'>): boolean {
   return lease_token === RELEASED;

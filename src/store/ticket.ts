@@ -90,7 +90,9 @@ export class TicketedTransaction extends Transaction {
   /** Inserts arrivals that count only once the ticket is complete. */
   *follow(arrivals: readonly Arrival[]): Work<void> {
     yield* this.unguarded.write(insertArrivals(arrivals, () => sql`${idBytes(this.ticket)}`));
-    this.undoing.push({ statement: arrivalsOf(arrivals.map(({ id }) => id)).remove, isGuarded: false });
+    // That of a large message stays, to lead to whatever of it the undoing does not reach.
+    const ids = arrivals.flatMap(({ id, header }) => ('isInPlace' in header ? [] : id));
+    this.undoing.push({ statement: arrivalsOf(ids).remove, isGuarded: false });
   }
 
   /** Leaves work for after the commit. It comes before the write that it is about, and must be harmless without it. */

@@ -16,3 +16,8 @@ export function textsOf(deliveries): Promise<string[]> {
 export async function holderReport(store, name: string) {
   return (await store.report()).holders.find((holder) => holder.name === name);
 }
+
+/** Does what the calls so far have put off, for a test that goes on to look at the tables. */
+export function doBooks(store): Promise<void> {
+  return store.context.books.tryCatchUp();
+}

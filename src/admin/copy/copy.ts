@@ -2,7 +2,9 @@ import { checkFields, checkFlag, invalid } from '../../core/arguments.js';
 import { sumOf } from '../../core/collections.js';
 import { hasCode, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
+import * as column from '../../db/columns.js';
 import { openDatabase } from '../../db/open.js';
+import { sql } from '../../db/sql.js';
 import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { inOneSnapshot, type Runner } from './held-open.js';
@@ -81,7 +83,14 @@ async function copyTables(
   to: readonly Table[],
   onProgress: CopyOptions['onProgress'],
 ) {
-  const { messages, bytes: totalBytes } = (await read(readUsage)).usage.of(WHOLE_STORE);
+  const arrived = await read((tx) =>
+    tx.onlyRow(
+      { messages: column.int, bytes: column.int },
+      sql`SELECT COUNT(*) AS messages, SUM(LENGTH(data)) AS bytes FROM spoolgc_arrivals WHERE kind = 'message'`,
+    ),
+  );
+  const { usage } = await read(readUsage);
+  const { messages, bytes: totalBytes } = usage.add(WHOLE_STORE, arrived.messages, arrived.bytes).of(WHOLE_STORE);
   let [rows, bytes] = [0, 0];
   const checksums: Checksums = {};
   for (const [index, table] of from.entries()) {

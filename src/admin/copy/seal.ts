@@ -39,7 +39,7 @@ async function presentTriggers(db: Database): Promise<Set<string>> {
 async function remove(store: Context, triggers: readonly { name: string }[]): Promise<void> {
   for (const { name } of triggers)
     await store.db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
-  await store.reroute({}, (tx) => MOVED.write(tx, {}));
+  await store.reroute({}, (tx) => MOVED.write(tx, {}), { needsBooks: false });
 }
 
 /** Whether there was a seal. */
@@ -78,7 +78,7 @@ export class Seal {
     await store.reroute({}, function* (tx) {
       yield* MOVED.write(tx, { to });
       yield* MOVER.write(tx, claim);
-    });
+    }, { needsBooks: false });
     await this.createTriggers().catch((cause: unknown) => {
       if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
       const hint =
