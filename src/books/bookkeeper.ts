@@ -11,7 +11,7 @@ import { Chore } from './chore.js';
 import { Router, routeWithin } from './router.js';
 
 /** How long arrivals wait for company, in milliseconds. Workers that are idle look for them by themselves. */
-const ARRIVALS_DELAY = 25;
+const ARRIVALS_DELAY = 100;
 const RELEASES_DELAY = 250;
 /** How long a reader waits for the books. */
 const READER_PATIENCE = 5 * SECOND;

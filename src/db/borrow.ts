@@ -81,7 +81,7 @@ function recognise(connection: unknown, db: Database): Recognised {
 function onNewestRows(link: Link): Link {
   return {
     run: (statement, returnsRows) =>
-      link.run(sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}`, returnsRows),
+      link.run({ ...statement, ...sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}` }, returnsRows),
   };
 }
 

@@ -19,7 +19,7 @@ export interface Loan {
   /** The last statement. Only if it changes no row is `finish` called. */
   readonly conclusion: Sql;
   finish(connection: Connection): Promise<unknown>;
-  readonly abandon: AbortSignal;
+  readonly abandon: Abandonment;
   /** On MySQL: nothing that an earlier loan left in the session, such as a variable or a temporary table, is there. */
   readonly needsCleanSession?: boolean | undefined;
 }
@@ -42,17 +42,22 @@ export async function whileLent<T>(release: () => T | Promise<T>): Promise<T> {
   }
 }
 
-/** Settles as `work` does, or rejects as soon as the signal aborts. */
-export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+/** Lighter than an AbortSignal, of which each attempt would need one. It has one listener. */
+export interface Abandonment {
+  readonly reason: Error | undefined;
+  onAbort: ((reason: Error) => void) | undefined;
+}
+
+export function throwIfAborted({ reason }: Abandonment): void {
+  if (reason) throw reason;
+}
+
+/** Settles as `work` does, or rejects as soon as it is abandoned. */
+export function unlessAborted<T>(work: Promise<T>, abandon: Abandonment): Promise<T> {
   return new Promise((resolve, reject) => {
-    const abort = () => {
-      reject(signal.reason as Error);
-    };
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort);
-    void work.then(resolve, reject).finally(() => {
-      signal.removeEventListener('abort', abort);
-    });
+    if (abandon.reason) reject(abandon.reason);
+    abandon.onAbort = reject;
+    work.then(resolve, reject);
   });
 }
 

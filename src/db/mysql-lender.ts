@@ -3,10 +3,10 @@ import type { Connection } from 'mysql2/promise';
 import { settlesWithin } from '../core/time.js';
 import type { MysqlAddress } from './address.js';
 import { databaseFailure } from './failures.js';
-import { MARK_LOAN, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
+import { MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
 import { GOODBYE_TIMEOUT, MysqlSession } from './mysql-session.js';
 import { socketOf, withOwnSockets } from './mysql-socket.js';
-import { sql } from './sql.js';
+import { frequent, sql } from './sql.js';
 
 const RELEASE_MARK = sql`RELEASE ${MARK_LOAN}`;
 /** In milliseconds. */
@@ -44,9 +44,9 @@ export class MysqlLender implements Lender {
     const run = async () => {
       // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
       if (loan.needsCleanSession || performance.now() - markedAt > MARK_LASTS) await this.begin(connection, session, !used, loan);
-      loan.abandon.throwIfAborted();
+      throwIfAborted(loan.abandon);
       await loan.use(connection);
-      loan.abandon.throwIfAborted();
+      throwIfAborted(loan.abandon);
       if (this.takesBlocks) isMarked = await this.concludeAndCommit(session, loan);
       else await whileLent(() => session.run(RELEASE_MARK));
       if (!isMarked && (this.takesBlocks || (await session.run(loan.conclusion)).affected === 0)) await loan.finish(connection);
@@ -56,7 +56,7 @@ export class MysqlLender implements Lender {
       if (!isMarked) await session.commit();
     } catch (error) {
       // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
-      if (!loan.abandon.aborted) await session.rollBack();
+      if (!loan.abandon.reason) await session.rollBack();
       cut(connection);
       throw error;
     }
@@ -73,7 +73,7 @@ export class MysqlLender implements Lender {
   /** In one round trip, which also marks the next transaction. False, without a commit, if the conclusion changed no row. */
   private async concludeAndCommit(session: MysqlSession, { conclusion }: Loan): Promise<boolean> {
     const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_LOAN}; END IF; END`;
-    return (await whileLent(() => session.commit(block))).affected > 0;
+    return (await whileLent(() => session.commit(frequent(block)))).affected > 0;
   }
 
   private connect(): Connection {

@@ -34,19 +34,24 @@ export interface Packet {
   readonly values?: (Buffer | number | null)[];
   /** With `values`: the same statement as plain text. */
   readonly spelledOut?: () => string;
+  readonly staysPrepared?: boolean | undefined;
+}
+
+function withValues(statement: Sql): Packet {
+  const { text, values } = withPlaceholders(statement, 'mysql');
+  const asSent = (value: Value) =>
+    typeof value === 'string' ? Buffer.from(value) : value instanceof Uint8Array ? bytes(value) : value;
+  return { text, values: values.map(asSent), spelledOut: () => mysqlText(statement), staysPrepared: statement.isFrequent };
 }
 
 export function mysqlPacket(statement: Sql): Packet {
+  if (statement.isFrequent) return withValues(statement);
   let binary = 0;
   const asText = statement.render('mysql', (value) => {
     if (value instanceof Uint8Array && value.length > ID_BYTES) binary += value.length;
     return binary > PREPARE_ABOVE ? '' : literal(value);
   });
-  if (binary <= PREPARE_ABOVE) return { text: asText };
-  const { text, values } = withPlaceholders(statement, 'mysql');
-  const asSent = (value: Value) =>
-    typeof value === 'string' ? Buffer.from(value) : value instanceof Uint8Array ? bytes(value) : value;
-  return { text, values: values.map(asSent), spelledOut: () => mysqlText(statement) };
+  return binary <= PREPARE_ABOVE ? { text: asText } : withValues(statement);
 }
 
 /** Whether the server has reached max_prepared_stmt_count, which may be 0. The statement has not run. */
@@ -72,6 +77,7 @@ export function outcomeOf(result: unknown): Outcome {
 export async function send(connection: Connection, packet: Packet, options: object = {}): Promise<unknown> {
   const query = { ...options, sql: packet.text };
   if (!packet.values) return (await connection.query(query))[0];
+  if (packet.staysPrepared) return (await connection.execute(query, packet.values))[0];
   // The server allows few prepared statements in all, and these differ by their number of rows.
   try {
     const [result] = await connection.execute(query, packet.values);

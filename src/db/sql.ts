@@ -6,7 +6,9 @@ type Piece = Value | Sql;
 /** A statement, or part of one, with its values kept apart from its text. */
 export interface Sql {
   /** The text for `engine`, with whatever `bind` returns in the place of each value. */
-  render(engine: Engine, bind: (value: Value) => string): string;
+  readonly render: (engine: Engine, bind: (value: Value) => string) => string;
+  /** True if it is sent for every message, so that a connection had better keep it prepared. */
+  readonly isFrequent?: boolean | undefined;
 }
 
 function isSql(piece: Piece): piece is Sql {
@@ -27,6 +29,10 @@ export function sql(texts: TemplateStringsArray, ...pieces: Piece[]): Sql {
 /** Text that is part of the program, such as a table's name. Never a caller's. */
 export function raw(text: string): Sql {
   return { render: () => text };
+}
+
+export function frequent(statement: Sql): Sql {
+  return { render: statement.render, isFrequent: true };
 }
 
 export function byEngine(choices: Record<Engine, Sql>): Sql {

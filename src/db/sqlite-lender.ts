@@ -1,6 +1,6 @@
 import type { Database as Handle } from 'better-sqlite3';
 import { DEFAULT_PATIENCE } from './database.js';
-import { lentFile, MARK_LOAN, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
+import { lentFile, MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
 import { retrying } from './retry.js';
 import { sql, type Sql } from './sql.js';
 import type { SqliteFile } from './sqlite-file.js';
@@ -18,7 +18,7 @@ export class SqliteLender implements Lender {
 
   lend(loan: Loan): Promise<void> {
     return this.inTurn(async () => {
-      loan.abandon.throwIfAborted();
+      throwIfAborted(loan.abandon);
       const handle = await retrying(() => (this.handle ??= this.connect()), DEFAULT_PATIENCE);
       const run = (statement: Sql) => sqliteLink(handle, this.file.path).run(statement, false);
       const lent = { path: this.file.path, isOpen: true };

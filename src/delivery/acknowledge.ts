@@ -4,8 +4,7 @@ import { hasCode, SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes } from '../core/ids.js';
 import { counted } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
-import { asElsewhere } from '../db/check-connection.js';
-import type { Connection, WriteOptions } from '../db/connection.js';
+import type { WriteOptions } from '../db/connection.js';
 import { list, raw, sql, type Sql } from '../db/sql.js';
 import { RELEASED, standsInLine } from '../store/lines.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
@@ -105,17 +104,6 @@ function markDoneIf(isSound: Sql, { messageId, holderId, token, reference }: Lea
     FROM DUAL WHERE ${isSound} ON DUPLICATE KEY UPDATE ${list(assignments)}`;
 }
 
-/** One delivery, in time, in a caller's transaction. False if it is not that case. */
-function* acknowledgeWithin(store: Context, lease: Lease, connection: Connection): Work<boolean> {
-  const [{ db, isSound }, { link }] = [store, store.borrow(connection)];
-  if (!isSound) return false;
-  try {
-    return (yield* awaited(link.run(markDoneIf(isSound, lease), false))).affected === 2;
-  } catch (error) {
-    throw asElsewhere(db, error);
-  }
-}
-
 /** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */
 export async function acknowledgeAtOnce({ db, books }: Context, leases: readonly Lease[]): Promise<boolean> {
   const [first] = leases as [Lease];
@@ -156,7 +144,7 @@ export const acknowledge = atOnce(function* (
     return { acknowledged: ended + leases.length };
   const [lone] = !isOwn && leases.length === 1 ? leases : [];
   if (lone) store.books.expectReleases(lone.holderId);
-  if (lone && connection && (yield* acknowledgeWithin(store, lone, connection))) {
+  if (lone && (yield* awaited(store.runAlone(store.borrow(connection), (isSound) => markDoneIf(isSound, lone)))) === 2) {
     lone.mayBeAcknowledged = true;
     return { acknowledged: 1 };
   }

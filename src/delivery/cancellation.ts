@@ -1,17 +1,13 @@
 /** Ends one attempt early. A signal is costly to make, so none is made until somebody asks for it. */
 export class Cancellation {
-  private readonly whole = new AbortController();
-  private handler: AbortController | undefined;
-  private reason: Error | undefined;
-
+  reason: Error | undefined;
   /** Of the whole attempt, its acknowledgement included. */
-  get signal(): AbortSignal {
-    return this.whole.signal;
-  }
+  onAbort: ((reason: Error) => void) | undefined;
+  private handler: AbortController | undefined;
 
   abort(reason: Error): void {
     this.reason ??= reason;
-    this.whole.abort(reason);
+    this.onAbort?.(reason);
     this.handler?.abort(reason);
   }
 

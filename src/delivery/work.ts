@@ -2,6 +2,7 @@ import { checkCount, checkFields, checkFlag, checkName, invalid, optional } from
 import { LONGEST_TIMER, SECOND } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
+import { throwIfAborted } from '../db/lender.js';
 import type { Context } from '../store/context.js';
 import { acknowledge, markDone } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
@@ -76,12 +77,12 @@ function transactionalAttempts(
     renewsLeases: !isAlone,
     async attempt(delivery, cancellation, begun) {
       await lender.lend({
-        abandon: cancellation.signal,
+        abandon: cancellation,
         needsCleanSession,
         async use(connection) {
-          cancellation.signal.throwIfAborted();
+          throwIfAborted(cancellation);
           begun();
-          await cancellation.runHandler((context) => handler(delivery, { ...context, connection }));
+          await cancellation.runHandler((context) => handler(delivery, Object.assign(context, { connection })));
         },
         conclusion: markDone(delivery.lease),
         finish: (connection) => acknowledge(store, delivery, { connection }),

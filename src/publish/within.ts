@@ -10,7 +10,7 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, perform, type Work } from '../db/work.js';
-import { arrivalsOf, type Arrival, type ArrivalKind } from '../store/arrivals.js';
+import { arrivalsOf, insertArrivalIf, type Arrival, type ArrivalKind } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import type { TicketedTransaction } from '../store/ticket.js';
@@ -182,6 +182,14 @@ function* writeWithin(
     const results = yield* awaited(store.write({ connection }, write, { needsBooks: true }));
     store.books.noteLogged();
     if (results) return wakeRecipients(store, results);
+  }
+  const [[draft], route] = [drafts as [Draft], routes.fresh(topic)];
+  const isPlain = drafts.length === 1 && draft.idempotencyKey === undefined && fitsInRow(draft);
+  if (isPlain && route && !isOrdered(drafts, route) && !store.rerouting.has(borrowed.identity) && accepts(route, drafts)) {
+    if (yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))) {
+      store.books.expectArrivals();
+      return [resultOf(draft.id, recipientsOf(draft, route))];
+    }
   }
   return yield* awaited(new Arriving(store, routes, borrowed, topic, drafts).run());
 }

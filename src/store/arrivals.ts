@@ -68,14 +68,21 @@ export function statementBytesOf({ header, properties = '', data = NO_DATA }: Ar
   return 2 * (Buffer.byteLength(JSON.stringify(header) + properties) + data.length) + 1_000;
 }
 
+function valuesOf({ id, kind, topic = '', header, properties = '{}', data = NO_DATA }: Arrival, ticket: Sql | null): Sql {
+  const json = JSON.stringify(header);
+  const size = json.length + properties.length + data.length;
+  return sql`${idBytes(id)}, ${kind}, ${ticket}, ${NOW}, ${topic}, ${size}, ${json}, ${properties}, ${data}`;
+}
+
 /** `ticketOf` gives each its `ticket`. */
 export function insertArrivals(arrivals: readonly Arrival[], ticketOf: (id: Id) => Sql): Sql {
-  const rows = arrivals.map(({ id, kind, topic = '', header, properties = '{}', data = NO_DATA }) => {
-    const json = JSON.stringify(header);
-    const size = json.length + properties.length + data.length;
-    return sql`(${idBytes(id)}, ${kind}, ${ticketOf(id)}, ${NOW}, ${topic}, ${size}, ${json}, ${properties}, ${data})`;
-  });
+  const rows = arrivals.map((arrival) => sql`(${valuesOf(arrival, ticketOf(arrival.id))})`);
   return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) VALUES ${list(rows)}`;
+}
+
+/** One that needs no ticket, since its call has no other statement. */
+export function insertArrivalIf(condition: Sql, arrival: Arrival): Sql {
+  return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) SELECT ${valuesOf(arrival, null)} FROM DUAL WHERE ${condition}`;
 }
 
 /** The messages whose rows may be out of step for now, since their books are not yet done. */

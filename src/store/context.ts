@@ -1,7 +1,7 @@
 import { SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import { borrow, type Borrowed } from '../db/borrow.js';
-import { isSound } from '../db/check-connection.js';
+import { asElsewhere, isSound } from '../db/check-connection.js';
 import * as column from '../db/columns.js';
 import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Database, Operation } from '../db/database.js';
@@ -9,7 +9,7 @@ import { storeClosed } from '../db/failures.js';
 import { StoreIdentity } from '../db/identity.js';
 import { joinWithoutPause } from '../db/join.js';
 import { type MysqlPool, openDatabase } from '../db/open.js';
-import { sql, type Sql } from '../db/sql.js';
+import { frequent, sql, type Sql } from '../db/sql.js';
 import { Transaction } from '../db/transaction.js';
 import { perform, type Work } from '../db/work.js';
 import { NO_BOOKS, type Books } from './books.js';
@@ -138,9 +138,19 @@ export class Context {
     );
   }
 
-  /** A condition under which a lone statement may run in a caller's transaction, if the server can test one. */
-  get isSound(): Sql | undefined {
-    return isSound(this.db, this.identity);
+  /**
+   * Runs the one statement of a usual call in a caller's transaction, and says how many rows it changed. The statement
+   * does nothing unless the condition that it is given holds. Undefined if the server cannot test that condition.
+   */
+  runAlone({ link }: Borrowed, statement: (isSound: Sql) => Sql): Promise<number> | undefined {
+    const condition = isSound(this.db, this.identity);
+    if (!condition) return undefined;
+    return Promise.resolve(link.run(frequent(statement(condition)), false)).then(
+      ({ affected }) => affected,
+      (error: unknown) => {
+        throw asElsewhere(this.db, error);
+      },
+    );
   }
 
   /** Like `write`, for what decides where a publish goes. What has arrived before is routed the old way. */
