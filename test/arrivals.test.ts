@@ -27,7 +27,8 @@ const SIGHTS = {
   list: async (store, id) => (await store.list()).messages[0].id === id,
   report: async (store) => (await store.report()).messages.held === 1,
   drop: async (store) => (await store.drop('billing', { all: true, force: true })).messages === 1,
-  work: (store, id) => new Promise((resolve) => store.work('billing', (delivery) => resolve(delivery.id === id))),
+  work: (store, id) =>
+    new Promise((resolve) => store.work('billing', (delivery) => resolve(delivery.id === id))),
   async copy(store, _, engine) {
     return (await store.copyTo((await engine.create()).address)).messages === 1;
   },
@@ -47,7 +48,7 @@ describe.each(engines)('$name', (engine) => {
     await expect(store.unsubscribe('billing')).rejects.toMatchObject({ code: 'WOULD_DROP_MESSAGES' });
   });
 
-  test("unsubscribe counts what its own transaction has published", async () => {
+  test('unsubscribe counts what its own transaction has published', async () => {
     const { store, db } = await shop(engine, { filter: { wanted: true } });
     await store.subscribe('other', { topic: 'orders' });
     const app = await kysely.open(db.address);
@@ -65,7 +66,10 @@ describe.each(engines)('$name', (engine) => {
     store.context.books.tryCatchUp = async () => {};
     const target = await engine.create();
     for (const run of ['first', 'second'])
-      expect(await store.copyTo(target.address, { move: true }), run).toMatchObject({ messages: 1, bytes: 1 });
+      expect(await store.copyTo(target.address, { move: true }), run).toMatchObject({
+        messages: 1,
+        bytes: 1,
+      });
     expect(await consumeAll(await target.open(), 'billing')).toEqual(['a']);
   });
 
@@ -147,7 +151,10 @@ describe.each(engines)('$name', (engine) => {
     const publisher = await db.open();
     for (let race = 0; race < 15; race++) {
       await store.subscribe('billing', { topic: 'orders' });
-      const [published] = await Promise.allSettled([publisher.publish('orders', {}), store.unsubscribe('billing')]);
+      const [published] = await Promise.allSettled([
+        publisher.publish('orders', {}),
+        store.unsubscribe('billing'),
+      ]);
       await store.purge();
       if (published.status === 'fulfilled') expect(await store.get(published.value.id)).toBeDefined();
       else expect(published.reason).toMatchObject({ code: 'NO_SUBSCRIBERS' });
@@ -195,7 +202,9 @@ test('a publish that fails among its idempotency keys leaves none of them', asyn
   await store.publish('orders', messages.at(-1), { connection: rival.connection });
   const { connection, query, commit } = await db.begin();
   await query('SET innodb_lock_wait_timeout = 1');
-  await expect(store.publishMany('orders', messages, { connection })).rejects.toMatchObject({ code: 'LOCK_TIMEOUT' });
+  await expect(store.publishMany('orders', messages, { connection })).rejects.toMatchObject({
+    code: 'LOCK_TIMEOUT',
+  });
   await commit();
   await rival.rollback();
   expect([await db.count('idempotency_keys'), await db.count('arrivals')]).toEqual([0, 0]);

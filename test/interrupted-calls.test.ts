@@ -75,25 +75,40 @@ const CALLS = {
   renew: { given: leased, call: (store, options, deliveries) => store.renew(deliveries, options) },
   resume: { given: suspended, call: (store, options) => store.resume({ all: true }, options) },
   discard: { given: suspended, call: (store, options, id) => store.discard({ id }, options) },
-  drop: { given: leased, call: (store, options) => store.drop('billing', { all: true, force: true }, options) },
+  drop: {
+    given: leased,
+    call: (store, options) => store.drop('billing', { all: true, force: true }, options),
+  },
   hold: {
     given: (store) => store.publish('orders', {}),
     call: (store, options, { id }) => store.hold(id, 'audit', { for: '1h' }, options),
   },
-  'hold again': { given: held, call: (store, options, id) => store.hold(id, 'audit', { for: '2h' }, options) },
+  'hold again': {
+    given: held,
+    call: (store, options, id) => store.hold(id, 'audit', { for: '2h' }, options),
+  },
   release: { given: held, call: (store, options, id) => store.release(id, 'audit', options) },
   subscribe: {
     given: retained,
     call: (store, options) => store.subscribe('late', { topic: 'orders', from: 'retained' }, options),
   },
-  unsubscribe: { given: leased, call: (store, options) => store.unsubscribe('billing', { force: true }, options) },
-  'topic with retention': { call: (store, options) => store.topic('orders', { retention: { age: 1e6 } }, options) },
-  'topic without': { given: retained, call: (store, options) => store.topic('orders', { retention: null }, options) },
+  unsubscribe: {
+    given: leased,
+    call: (store, options) => store.unsubscribe('billing', { force: true }, options),
+  },
+  'topic with retention': {
+    call: (store, options) => store.topic('orders', { retention: { age: 1e6 } }, options),
+  },
+  'topic without': {
+    given: retained,
+    call: (store, options) => store.topic('orders', { retention: null }, options),
+  },
   configure: { call: (store, options) => store.configure({ sizeMark: '1 GB' }, options) },
   pause: { call: (store, options) => store.broker.pause('billing', options) },
   begin: {
     given: conversation,
-    call: (store, options) => store.broker.begin({ from: 'shop', to: 'warehouse', contract: 'Ordering' }, options),
+    call: (store, options) =>
+      store.broker.begin({ from: 'shop', to: 'warehouse', contract: 'Ordering' }, options),
   },
   send: {
     given: conversation,
@@ -131,7 +146,9 @@ describe.each(engines)('$name', (engine) => {
         const prepared = await given?.(store);
         await caller.query('BEGIN');
         const cutter = endingBefore(caller, at, ending);
-        const outcome = await call(store, { connection: cutter.connection }, prepared).catch((error) => error);
+        const outcome = await call(store, { connection: cutter.connection }, prepared).catch(
+          (error) => error,
+        );
         wasCut = cutter.wasCut();
         cuts += Number(wasCut);
         if (!wasCut || ending.includes('BEGIN')) await caller.commit();
@@ -142,8 +159,13 @@ describe.each(engines)('$name', (engine) => {
         if (sizes) {
           const bodies = await consumeAll(store, 'billing');
           const isPublished = !hasFailed && !(wasCut && ending[0] === 'ROLLBACK');
-          expect(bodies.map(({ length }) => length), where).toEqual(isPublished ? sizes : []);
-          expect(await db.count('idempotency_keys'), where).toBe(Number(isPublished && name.includes('keys')));
+          expect(
+            bodies.map(({ length }) => length),
+            where,
+          ).toEqual(isPublished ? sizes : []);
+          expect(await db.count('idempotency_keys'), where).toBe(
+            Number(isPublished && name.includes('keys')),
+          );
         }
         if (name === 'ack of two' && !hasFailed && ending[0] === 'COMMIT')
           expect((await store.report()).messages.held, where).toBe(0);

@@ -59,7 +59,7 @@ export const wideCycle: Scenario = async ({ runs, scaled }) => {
     [COPY]: cycle(work, copyPerSubscriber, (bytes) => (disk.copies = bytes)),
   });
   ratio(`times as fast as ${COPY}`, ms[COPY] / ms.spoolgc, { atLeast: 3 });
-  ratio('the same, with no shared cache', ms[COPY] / ms[APART]);
+  ratio('the same, with no shared cache', ms[COPY] / ms[APART], { atLeast: 2 });
   ratio(
     `times less disk (${number(disk.ours / 1e6)} MB, ${number(disk.copies / 1e6)} MB)`,
     disk.copies / disk.ours,

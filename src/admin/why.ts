@@ -122,20 +122,29 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
           sql`SELECT settings FROM spoolgc_topics WHERE name = ${message.topic}`,
         )
       : undefined;
-  const holders = references.filter((held) => !isReleased(held)).map((held) => ({
-    name: held.name ?? `holder ${held.holder_id}`,
-    kind: held.kind,
-    state: held.standing,
-    since: isoTime(held.created_at),
-    attempts: held.attempts,
-    lastError: held.last_error,
-    until: whatEnds(held, declared?.settings ?? {}),
-  }));
+  const holders = references
+    .filter((held) => !isReleased(held))
+    .map((held) => ({
+      name: held.name ?? `holder ${held.holder_id}`,
+      kind: held.kind,
+      state: held.standing,
+      since: isoTime(held.created_at),
+      attempts: held.attempts,
+      lastError: held.last_error,
+      until: whatEnds(held, declared?.settings ?? {}),
+    }));
   const known = { id: formatId(id), holders, count };
   const arrival = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${key} AND kind = 'message'`;
   if (!message && (yield* tx.row({}, arrival))) {
-    const steps = ['A consumer, a purge or the daemon must route it. This call could not write to the store.'];
-    return { ...known, stored: true, verdict: `${known.id} has been published, and is not yet routed.`, steps };
+    const steps = [
+      'A consumer, a purge or the daemon must route it. This call could not write to the store.',
+    ];
+    return {
+      ...known,
+      stored: true,
+      verdict: `${known.id} has been published, and is not yet routed.`,
+      steps,
+    };
   }
   if (!message) {
     const verdict = `${known.id} is not stored: it was purged, or never published.`;

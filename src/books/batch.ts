@@ -111,7 +111,11 @@ function* say(tx: Transaction, row: Row<'said'>): Work<string | undefined> {
 export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers = false): Work<Booked> {
   const sorted = yield* sortByTickets(tx, listed, isCallers);
   const isChange = ({ kind }: Listed) => kind === 'references';
-  const rows = yield* lockRows(tx, [...sorted.valid.filter((one) => !isChange(one)), ...sorted.void], FOR_UPDATE);
+  const rows = yield* lockRows(
+    tx,
+    [...sorted.valid.filter((one) => !isChange(one)), ...sorted.void],
+    FOR_UPDATE,
+  );
   const isVoid = new Set(sorted.void.map(({ id }) => id));
   const valid = rows.filter(({ id }) => !isVoid.has(id));
   const woken = new Set<string>();
@@ -127,7 +131,13 @@ export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers
   if (rows.length > 0) yield* tx.write(arrivalsOf(rows.map(({ id }) => id)).remove);
 
   const changes = sorted.valid.filter(isChange);
-  const booked = yield* bookReferences(tx, ofKind(yield* lockRows(tx, changes, FOR_UPDATE_SKIP_LOCKED), 'references'));
+  const booked = yield* bookReferences(
+    tx,
+    ofKind(yield* lockRows(tx, changes, FOR_UPDATE_SKIP_LOCKED), 'references'),
+  );
   if (booked.size > 0) yield* tx.write(arrivalsOf([...booked]).remove);
-  return { left: [...sorted.left, ...changes.filter(({ id }) => !booked.has(id))].map(({ id }) => id), woken };
+  return {
+    left: [...sorted.left, ...changes.filter(({ id }) => !booked.has(id))].map(({ id }) => id),
+    woken,
+  };
 }

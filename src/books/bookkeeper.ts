@@ -60,7 +60,10 @@ export class Bookkeeper implements Books {
   async tryCatchUp(): Promise<void> {
     const { db } = this.store;
     if (isLent(db.name)) return;
-    await settlesWithin(this.arrivals.run().then(() => this.awaitReplays()), READER_PATIENCE);
+    await settlesWithin(
+      this.arrivals.run().then(() => this.awaitReplays()),
+      READER_PATIENCE,
+    );
     await settlesWithin(releaseAcknowledged(new Run(db)), SECOND);
   }
 
@@ -84,6 +87,9 @@ export class Bookkeeper implements Books {
   /** What it does not get to is left for whoever needs it. */
   async close(): Promise<void> {
     this.folding.cancel();
-    await settlesWithin(Promise.allSettled([this.arrivals.finish().then(() => this.awaitReplays()), this.releases.finish()]), CLOSE_PATIENCE);
+    await settlesWithin(
+      Promise.allSettled([this.arrivals.finish().then(() => this.awaitReplays()), this.releases.finish()]),
+      CLOSE_PATIENCE,
+    );
   }
 }

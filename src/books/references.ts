@@ -32,7 +32,8 @@ function* bookHolds(tx: Transaction, holderId: number, added: readonly Reference
   const sizes = new Map<Id, number>();
   for (const ids of chunked(messageIds(added), IDS_PER_LIST)) {
     const statement = sql`SELECT t.id, t.size FROM ${spoolOf(ids).rows} WHERE t.state = 'stored'`;
-    for (const { id, size } of yield* tx.rows({ id: column.id, size: column.int }, statement)) sizes.set(id, size);
+    for (const { id, size } of yield* tx.rows({ id: column.id, size: column.int }, statement))
+      sizes.set(id, size);
   }
   const usage = new UsageSums();
   for (const [size, alike] of groupBy(sizes.keys(), (id) => sizes.get(id) ?? 0)) {
@@ -44,29 +45,52 @@ function* bookHolds(tx: Transaction, holderId: number, added: readonly Reference
 }
 
 /** Returns the messages whose references have to wait. */
-function* bookHolder(tx: Transaction, holderId: number, changed: Headers['references']['changed']): Work<Set<Id>> {
+function* bookHolder(
+  tx: Transaction,
+  holderId: number,
+  changed: Headers['references']['changed'],
+): Work<Set<Id>> {
   const ids = [...new Set(changed.map(([id]) => id))].sort();
   const locked = yield* lockFreeReferences(tx, holderId, ids);
   const mine = new Set(messageIds(locked));
   const waiting = new Set<Id>();
-  for (const missed of chunked(ids.filter((id) => !mine.has(id)), IDS_PER_LIST)) {
+  for (const missed of chunked(
+    ids.filter((id) => !mine.has(id)),
+    IDS_PER_LIST,
+  )) {
     const statement = sql`SELECT t.message_id FROM ${referencesOf(holderId, missed).rows}`;
-    for (const { message_id } of yield* tx.rows({ message_id: column.id }, statement)) waiting.add(message_id);
+    for (const { message_id } of yield* tx.rows({ message_id: column.id }, statement))
+      waiting.add(message_id);
   }
 
   const earlier = changed.filter(([id]) => !waiting.has(id));
-  yield* removeDeadlines(tx, earlier.map(([message_id, end]) => ({ message_id, holder_id: holderId, expires_at: end ?? undefined })));
+  yield* removeDeadlines(
+    tx,
+    earlier.map(([message_id, end]) => ({ message_id, holder_id: holderId, expires_at: end ?? undefined })),
+  );
   const kept = locked.filter((reference) => !isReleased(reference));
   yield* addDeadlines(tx, kept, onConflictKeep('holder_id'));
   const released = locked.filter(isReleased);
-  for (const hold of yield* bookHolds(tx, holderId, kept.filter(({ size }) => size === UNBOOKED))) {
+  for (const hold of yield* bookHolds(
+    tx,
+    holderId,
+    kept.filter(({ size }) => size === UNBOOKED),
+  )) {
     if (yield* isArrival(tx, hold.message_id)) waiting.add(hold.message_id);
     // Its message's own call was cut short.
     else released.push(hold);
   }
   yield* releaseReferences(tx, released);
-  yield* leaveSequence(tx, holderId, kept.filter(({ state }) => state === 'suspended'));
-  yield* returnToLines(tx, holderId, kept.filter(({ state }) => state === 'queued' || state === 'parked'));
+  yield* leaveSequence(
+    tx,
+    holderId,
+    kept.filter(({ state }) => state === 'suspended'),
+  );
+  yield* returnToLines(
+    tx,
+    holderId,
+    kept.filter(({ state }) => state === 'queued' || state === 'parked'),
+  );
   return waiting;
 }
 
@@ -77,8 +101,13 @@ export function* bookReferences(
 ): Work<Set<Id>> {
   const booked = new Set<Id>();
   for (const [holderId, own] of groupBy(arrivals, ({ header }) => header.holderId)) {
-    const waiting = yield* bookHolder(tx, holderId, own.flatMap(({ header }) => header.changed));
-    for (const { id, header } of own) if (!header.changed.some(([changed]) => waiting.has(changed))) booked.add(id);
+    const waiting = yield* bookHolder(
+      tx,
+      holderId,
+      own.flatMap(({ header }) => header.changed),
+    );
+    for (const { id, header } of own)
+      if (!header.changed.some(([changed]) => waiting.has(changed))) booked.add(id);
   }
   return booked;
 }

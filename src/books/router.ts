@@ -51,7 +51,8 @@ interface Stuck {
 
 function stuckWith(arrival: Listed, cause: unknown): Stuck {
   const message = `Arrival ${formatId(arrival.id)} cannot be routed, and holds up topic ${quoted(arrival.topic)}: ${messageOf(cause)}`;
-  const hint = 'It is tried again. Remove the cause, or delete that row of spoolgc_arrivals to give the message up.';
+  const hint =
+    'It is tried again. Remove the cause, or delete that row of spoolgc_arrivals to give the message up.';
   const failure = new SpoolgcError('DATABASE_ERROR', message, hint, { cause });
   return { arrival, failure, until: performance.now() + REST_AFTER_FAILURE };
 }
@@ -79,7 +80,8 @@ export class Router {
       const batch = nextBatch(listed);
       if (batch.length === limit || batch.length < listed.length) newest ??= await db.read(readNewestId);
       const done = await this.bookAround(batch, left);
-      if (done === listed.length && done < limit && !batch.some(({ id, ticket }) => ticket === id)) return true;
+      if (done === listed.length && done < limit && !batch.some(({ id, ticket }) => ticket === id))
+        return true;
     }
   }
 
@@ -109,7 +111,8 @@ export class Router {
   private async book(batch: readonly Listed[]): Promise<Id[]> {
     const others = batch.filter((arrival) => !isReplay(arrival));
     const start = performance.now();
-    const booked = others.length > 0 ? await this.store.db.transaction((tx) => bookBatch(tx, others)) : undefined;
+    const booked =
+      others.length > 0 ? await this.store.db.transaction((tx) => bookBatch(tx, others)) : undefined;
     this.pace.succeeded(performance.now() - start);
     this.store.wakeups.wake(booked?.woken ?? []);
     const replays = batch.filter(isReplay).map(({ id }) => id);

@@ -20,7 +20,12 @@ export type Listed = column.Row<typeof LISTED>;
  * The oldest arrivals that meet `condition`, but for those in `left`. It always reads from the start: a ticket has a
  * higher id than the rows that depend on it, so it is then never listed, and deleted, before them.
  */
-export function* listArrivals(tx: Transaction, left: ReadonlySet<Id>, limit: number, condition = sql`1 = 1`): Work<Listed[]> {
+export function* listArrivals(
+  tx: Transaction,
+  left: ReadonlySet<Id>,
+  limit: number,
+  condition = sql`1 = 1`,
+): Work<Listed[]> {
   const rows = yield* tx.rows(
     LISTED,
     sql`SELECT id, kind, ticket, topic, row_size FROM ${onPrimaryKey('spoolgc_arrivals')} WHERE ${condition}

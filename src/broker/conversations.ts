@@ -95,7 +95,13 @@ export const begin = atOnce(function* (store: Context, options: BeginOptions): W
       const now = yield* readClock(tx);
       const common = { contract, is_remote, created_at: now };
       const initiator = { ...common, handle, service: from, far_service: to, expires_at: now + lifetime };
-      const target = { ...common, handle: farHandle(handle), service: to, far_service: from, expires_at: NEVER };
+      const target = {
+        ...common,
+        handle: farHandle(handle),
+        service: to,
+        far_service: from,
+        expires_at: NEVER,
+      };
       yield* insertEndpoints(tx, is_remote ? [initiator] : [initiator, target]);
     }),
   );
@@ -154,7 +160,8 @@ export function* sendWithin(
 /** For what a caller's transaction has said, once it has committed. Returns the subscription that now has work. */
 export function* sayLate(tx: Transaction, handle: Id, said: Said): Work<string | undefined> {
   const { type, body, contentType, properties } = said;
-  if (isEnding(type)) return yield* endWithin(tx, handle, type === END ? undefined : Buffer.from(body).toString());
+  if (isEnding(type))
+    return yield* endWithin(tx, handle, type === END ? undefined : Buffer.from(body).toString());
   const endpoint = yield* lockEndpoint(tx, handle);
   // The other side's end would have dropped it, had it come first.
   if (endpoint?.far_closed) return undefined;
@@ -185,7 +192,9 @@ export const send = atOnce(function* (
     ? undefined
     : yield* awaited(store.db.read((tx) => findDefinition(tx, 'type', said.type)));
   const verdict = definition && verdictOn(draftOf({ body }).content, said.type, definition);
-  const queue = yield* awaited(store.write(options, (tx) => sendWithin(tx, handle, said, verdict), { needsBooks: true }));
+  const queue = yield* awaited(
+    store.write(options, (tx) => sendWithin(tx, handle, said, verdict), { needsBooks: true }),
+  );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return { sent: queue !== undefined };
 });
@@ -199,8 +208,8 @@ export function* readUnread(
   const holderId =
     (yield* holdersNamed(tx, endpoint.service)).find(({ kind }) => kind === 'subscription')?.id ?? 0;
   const rows = yield* tx.rows(
-      { message_id: column.id },
-      sql`SELECT message_id FROM ${onPrimaryKey('spoolgc_order_lines')}
+    { message_id: column.id },
+    sql`SELECT message_id FROM ${onPrimaryKey('spoolgc_order_lines')}
           WHERE holder_id = ${holderId} AND ordering_key = ${formatId(endpoint.handle)} LIMIT ${limit}`,
   );
   return { holderId, ids: messageIds(rows) };
@@ -231,7 +240,9 @@ export const end = atOnce(function* (
   const handle = parseHandle(conversation);
   const { error } = checkFields(options, 'The options', ['error', 'connection']);
   const queue = yield* awaited(
-    store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error)), { needsBooks: true }),
+    store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error)), {
+      needsBooks: true,
+    }),
   );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return queue !== undefined;

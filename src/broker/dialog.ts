@@ -59,13 +59,18 @@ export function* handOver(
 ): Work<void> {
   const conversation = formatId(endpoint.handle);
   const write = () =>
-    enqueue(tx, serviceTopic(endpoint.service), {
-      body,
-      contentType,
-      properties: { ...properties, conversation, messageType: type, from: endpoint.far_service },
-      orderingKey: conversation,
-      ttl: isEnding(type) ? NOTICE_TTL : undefined,
-    }, isChecked);
+    enqueue(
+      tx,
+      serviceTopic(endpoint.service),
+      {
+        body,
+        contentType,
+        properties: { ...properties, conversation, messageType: type, from: endpoint.far_service },
+        orderingKey: conversation,
+        ttl: isEnding(type) ? NOTICE_TTL : undefined,
+      },
+      isChecked,
+    );
   // A conversation must be able to end even if the queue is full or gone.
   yield* isEnding(type) ? refusalOf(tx, write) : write();
 }
@@ -97,11 +102,16 @@ export function* transmit(tx: Transaction, endpoint: Endpoint, said: Said): Work
     contract: endpoint.contract,
     type,
   };
-  yield* enqueue(tx, routeQueue(endpoint.far_service), {
-    body,
-    contentType,
-    properties: { envelope, properties },
-    orderingKey: handle,
-  }, said.isChecked);
+  yield* enqueue(
+    tx,
+    routeQueue(endpoint.far_service),
+    {
+      body,
+      contentType,
+      properties: { envelope, properties },
+      orderingKey: handle,
+    },
+    said.isChecked,
+  );
   return routeQueue(endpoint.far_service);
 }

@@ -77,7 +77,14 @@ export function insertEndpoints(tx: Transaction, endpoints: readonly NewEndpoint
   return tx.insert(
     'spoolgc_conversations (handle, service, far_service, contract, is_remote, created_at, expires_at, due_at)',
     endpoints.map(({ handle, service, far_service, contract, is_remote, created_at, expires_at }) => [
-      idBytes(handle), service, far_service, contract, Number(is_remote), created_at, expires_at, expires_at,
+      idBytes(handle),
+      service,
+      far_service,
+      contract,
+      Number(is_remote),
+      created_at,
+      expires_at,
+      expires_at,
     ]),
   );
 }

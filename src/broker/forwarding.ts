@@ -46,15 +46,17 @@ function* accept(
     // Without a way back, the conversation could never end.
     yield* definitionOf(tx, 'route', from);
     const created_at = yield* readClock(tx);
-    yield* insertEndpoints(tx, [{
-      handle,
-      service: to,
-      far_service: from,
-      contract,
-      is_remote: true,
-      created_at,
-      expires_at: NEVER,
-    }]);
+    yield* insertEndpoints(tx, [
+      {
+        handle,
+        service: to,
+        far_service: from,
+        contract,
+        is_remote: true,
+        created_at,
+        expires_at: NEVER,
+      },
+    ]);
     // A forwarder that was frozen may wake after the whole conversation has come and gone.
     yield* awaited(confirmFirst());
     endpoint = (yield* lock()).get(handle);

@@ -38,5 +38,6 @@ export async function releaseAcknowledged(run: Run, among?: readonly number[]): 
   const holderIds = among ?? (await run.db.read(readAcknowledging));
   if (holderIds.length === 0) return 0;
   const stretches = holderIds.map((holderId) => ({ holderId, state: 'held' as const }));
-  return (await releaseStretches(run, stretches, { rowsAre: 'acknowledged deliveries', applies: isReleased })).messages;
+  return (await releaseStretches(run, stretches, { rowsAre: 'acknowledged deliveries', applies: isReleased }))
+    .messages;
 }

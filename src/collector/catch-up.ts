@@ -11,7 +11,11 @@ const LOOK_INTERVAL = 50;
 /** Has the arrivals routed, as a part of a run. The routing itself goes on if the run is stopped. */
 export async function catchUpFor(run: Run, books: Books): Promise<void> {
   const oldest = async () =>
-    (await run.db.read((tx) => tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_arrivals ORDER BY id LIMIT 1`)))?.id;
+    (
+      await run.db.read((tx) =>
+        tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_arrivals ORDER BY id LIMIT 1`),
+      )
+    )?.id;
   let seen = await oldest();
   if (seen === undefined || run.isOver()) return;
   const routed = books.catchUp();

@@ -39,7 +39,14 @@ export function countStage(tx: Transaction, stage: Stage, mostRows?: number) {
 
 /** `capped` names the stages where counting stopped at `mostRows`. */
 export function* readDepths(tx: Transaction, mostRows?: number): Work<{ depths: Depths; capped: Stage[] }> {
-  const depths: Depths = { arrivals: 0, activeLog: yield* readActiveLog(tx), log1: 0, log2: 0, totals: 0, zeroSum: 0 };
+  const depths: Depths = {
+    arrivals: 0,
+    activeLog: yield* readActiveLog(tx),
+    log1: 0,
+    log2: 0,
+    totals: 0,
+    zeroSum: 0,
+  };
   const capped: Stage[] = [];
   for (const stage of Object.keys(STAGES) as Stage[]) {
     const { depth, counted } = yield* countStage(tx, stage, mostRows);

@@ -78,7 +78,8 @@ function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) 
   }
   // One that also has a deadline which is due is counted with those.
   const only = sql`(t.expires_at IS NULL OR t.expires_at > ${now})`;
-  for (const holderId of yield* readAcknowledging(tx)) yield* visitBacklog(tx, { holderId, state: 'held', only }, count);
+  for (const holderId of yield* readAcknowledging(tx))
+    yield* visitBacklog(tx, { holderId, state: 'held', only }, count);
   let after: Deadline | undefined;
   do {
     const page: Deadline[] = yield* readDueDeadlines(tx, now, after);

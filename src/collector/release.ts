@@ -89,7 +89,11 @@ export async function releaseInBatches<Key extends ReferenceKey>(
 }
 
 /** Releases one stretch each of many holders. They share batches, so a holder costs no commit of its own. */
-export function releaseStretches(run: Run, stretches: readonly Stretch[], rule: Omit<ReleaseRule<Reference>, 'page'> = {}): Promise<Released> {
+export function releaseStretches(
+  run: Run,
+  stretches: readonly Stretch[],
+  rule: Omit<ReleaseRule<Reference>, 'page'> = {},
+): Promise<Released> {
   const positions = new Map(stretches.map(({ holderId }, index) => [holderId, index]));
   return releaseInBatches<Reference>(run, {
     ...rule,

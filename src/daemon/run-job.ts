@@ -46,7 +46,11 @@ export async function runAndRecord(
 }
 
 /** One job, once, whoever holds the lease. */
-export async function runJobOnce({ db, books }: Context, name: string, signal?: AbortSignal): Promise<SingleRun> {
+export async function runJobOnce(
+  { db, books }: Context,
+  name: string,
+  signal?: AbortSignal,
+): Promise<SingleRun> {
   const job = jobNamed(name);
   await books.tryCatchUp();
   const { depths: before } = await db.read(readDepths);

@@ -67,7 +67,8 @@ function notOpen(builder: string, example: string): SpoolgcError {
 function onDriver(transaction: unknown, reach: () => Promise<unknown>): ConnectionAdapter {
   async function driver(): Promise<unknown> {
     const connection = await reach();
-    if (has(connection, 'inTransaction') || (has(connection, 'unprepare') && has(connection, 'promise'))) return connection;
+    if (has(connection, 'inTransaction') || (has(connection, 'unprepare') && has(connection, 'promise')))
+      return connection;
     throw new SpoolgcError(
       'INVALID_CONNECTION',
       "The query builder's driver is not supported. Nothing was written.",

@@ -70,7 +70,9 @@ export function settingsInQuery(query: string, isMariaDbUrl: boolean): QuerySett
   const shown = options
     .filter(({ key }) => key !== 'user' && key !== 'password')
     // A name starts with mysql://, under which useSsl would ask for less.
-    .map((option) => (isMariaDbUrl && option.key === 'usessl' ? `tls=${String(isTrue(option))}` : option.text));
+    .map((option) =>
+      isMariaDbUrl && option.key === 'usessl' ? `tls=${String(isTrue(option))}` : option.text,
+    );
   return {
     user: find('user')?.value,
     password: find('password')?.value,

@@ -23,12 +23,18 @@ export interface Borrowed {
 type Recognised = Borrowed & { readonly engine: Engine };
 
 function borrowMysql(given: object, store: string): Recognised {
-  const connection = ('promise' in given ? (given as { promise(): unknown }).promise() : given) as MysqlConnection;
+  const connection = (
+    'promise' in given ? (given as { promise(): unknown }).promise() : given
+  ) as MysqlConnection;
   const run: Link['run'] = (statement) =>
     sendBorrowed(connection, mysqlPacket(statement)).catch((error: unknown) => {
       throw databaseFailure(error, store);
     });
-  return { engine: 'mysql', identity: (connection as { connection?: object }).connection ?? given, link: { run } };
+  return {
+    engine: 'mysql',
+    identity: (connection as { connection?: object }).connection ?? given,
+    link: { run },
+  };
 }
 
 function borrowAdapter(adapter: ConnectionAdapter, { engine, name }: Database): Recognised {
@@ -81,7 +87,10 @@ function recognise(connection: unknown, db: Database): Recognised {
 function onNewestRows(link: Link): Link {
   return {
     run: (statement, returnsRows) =>
-      link.run({ ...statement, ...sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}` }, returnsRows),
+      link.run(
+        { ...statement, ...sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}` },
+        returnsRows,
+      ),
   };
 }
 

@@ -43,13 +43,15 @@ export class MysqlLender implements Lender {
     let isMarked = false;
     const run = async () => {
       // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
-      if (loan.needsCleanSession || performance.now() - markedAt > MARK_LASTS) await this.begin(connection, session, !used, loan);
+      if (loan.needsCleanSession || performance.now() - markedAt > MARK_LASTS)
+        await this.begin(connection, session, !used, loan);
       throwIfAborted(loan.abandon);
       await loan.use(connection);
       throwIfAborted(loan.abandon);
       if (this.takesBlocks) isMarked = await this.concludeAndCommit(session, loan);
       else await whileLent(() => session.run(RELEASE_MARK));
-      if (!isMarked && (this.takesBlocks || (await session.run(loan.conclusion)).affected === 0)) await loan.finish(connection);
+      if (!isMarked && (this.takesBlocks || (await session.run(loan.conclusion)).affected === 0))
+        await loan.finish(connection);
     };
     try {
       await unlessAborted(run(), loan.abandon);
@@ -60,7 +62,8 @@ export class MysqlLender implements Lender {
       cut(connection);
       throw error;
     }
-    if (this.open.has(connection) && this.idle.size < this.mostIdle) this.idle.set(connection, isMarked ? performance.now() : -Infinity);
+    if (this.open.has(connection) && this.idle.size < this.mostIdle)
+      this.idle.set(connection, isMarked ? performance.now() : -Infinity);
     else cut(connection);
   }
 

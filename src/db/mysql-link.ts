@@ -6,7 +6,7 @@ import type { Outcome } from './database.js';
 import { withPlaceholders, type Sql, type Value } from './sql.js';
 
 /** Past this many bytes of binary values, a prepared statement is cheaper than hex in the text. */
-const PREPARE_ABOVE = 128 * KiB;
+const PREPARE_ABOVE = 32 * KiB;
 
 const TOO_MANY_PREPARED_STATEMENTS = 1461;
 
@@ -41,7 +41,12 @@ function withValues(statement: Sql): Packet {
   const { text, values } = withPlaceholders(statement, 'mysql');
   const asSent = (value: Value) =>
     typeof value === 'string' ? Buffer.from(value) : value instanceof Uint8Array ? bytes(value) : value;
-  return { text, values: values.map(asSent), spelledOut: () => mysqlText(statement), staysPrepared: statement.isFrequent };
+  return {
+    text,
+    values: values.map(asSent),
+    spelledOut: () => mysqlText(statement),
+    staysPrepared: statement.isFrequent,
+  };
 }
 
 export function mysqlPacket(statement: Sql): Packet {

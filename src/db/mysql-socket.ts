@@ -12,7 +12,10 @@ function openSocket({ host, port = 3306, socketPath, localAddress }: ConnectionO
 }
 
 /** The options, with sockets that are opened here rather than by the driver, so that one can be ended at any time. */
-export function withOwnSockets(options: ConnectionOptions, onOpen?: (socket: Socket) => void): ConnectionOptions {
+export function withOwnSockets(
+  options: ConnectionOptions,
+  onOpen?: (socket: Socket) => void,
+): ConnectionOptions {
   const given = options.stream as Socket | ((request: object) => Socket) | undefined;
   function stream(request: { config: object }): Socket {
     const socket = typeof given === 'function' ? given(request) : (given ?? openSocket(options));

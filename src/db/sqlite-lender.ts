@@ -1,6 +1,14 @@
 import type { Database as Handle } from 'better-sqlite3';
 import { DEFAULT_PATIENCE } from './database.js';
-import { lentFile, MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from './lender.js';
+import {
+  lentFile,
+  MARK_LOAN,
+  throwIfAborted,
+  unlessAborted,
+  whileLent,
+  type Lender,
+  type Loan,
+} from './lender.js';
 import { retrying } from './retry.js';
 import { sql, type Sql } from './sql.js';
 import type { SqliteFile } from './sqlite-file.js';

@@ -13,7 +13,17 @@ import { awaited, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { HOLDS_UP_LINE, isLeased, markReleased, releasedValues, releaseLeased, releaseReferences, UNBOOKED, updateReferences, type Reference } from '../store/references.js';
+import {
+  HOLDS_UP_LINE,
+  isLeased,
+  markReleased,
+  releasedValues,
+  releaseLeased,
+  releaseReferences,
+  UNBOOKED,
+  updateReferences,
+  type Reference,
+} from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
 export interface Standing {
@@ -144,7 +154,10 @@ export const acknowledge = atOnce(function* (
     return { acknowledged: ended + leases.length };
   const [lone] = !isOwn && leases.length === 1 ? leases : [];
   if (lone) store.books.expectReleases(lone.holderId);
-  if (lone && (yield* awaited(store.runAlone(store.borrow(connection), (isSound) => markDoneIf(isSound, lone)))) === 2) {
+  if (
+    lone &&
+    (yield* awaited(store.runAlone(store.borrow(connection), (isSound) => markDoneIf(isSound, lone)))) === 2
+  ) {
     lone.mayBeAcknowledged = true;
     return { acknowledged: 1 };
   }

@@ -25,7 +25,12 @@ export const inBatches = atOnce(function* <T>(
   choose: Operation<readonly Stretch[]>,
   act: (tx: Transaction, references: Reference[], holderId: number) => Work<T>,
 ): Work<T[]> {
-  function* batches(tx: Transaction, stretches: readonly Stretch[], start: Position, most: number): Work<{ results: T[]; next: Position }> {
+  function* batches(
+    tx: Transaction,
+    stretches: readonly Stretch[],
+    start: Position,
+    most: number,
+  ): Work<{ results: T[]; next: Position }> {
     const results: T[] = [];
     let next = start;
     for (
@@ -55,9 +60,7 @@ export const inBatches = atOnce(function* <T>(
   const all: T[] = [];
   for (let position: Position = { stretch: 0 }; position.stretch < stretches.length;) {
     const start = position;
-    const { results, next } = yield* awaited(
-      store.db.transaction((tx) => batches(tx, stretches, start, 1)),
-    );
+    const { results, next } = yield* awaited(store.db.transaction((tx) => batches(tx, stretches, start, 1)));
     all.push(...results);
     position = next;
   }

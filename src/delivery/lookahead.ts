@@ -24,7 +24,9 @@ export const SHORTEST_LEASE_AHEAD = 2 * SECOND;
 export function mayWait(reference: Reference, settings: SubscriptionSettings, now: number): boolean {
   const { lease_token, attempts, size, expires_at = Infinity } = reference;
   const hasAttemptToSpare = attempts + 1 < retryPolicy(settings).attempts;
-  return lease_token === 0 && hasAttemptToSpare && size <= LARGEST_AHEAD && expires_at > now + SHORTEST_LEASE_AHEAD;
+  return (
+    lease_token === 0 && hasAttemptToSpare && size <= LARGEST_AHEAD && expires_at > now + SHORTEST_LEASE_AHEAD
+  );
 }
 
 /** The deliveries that a worker has taken ahead, and how many more its handlers' speed allows. */
@@ -78,7 +80,9 @@ export class Lookahead {
   }
 
   takeUncounted(): Delivery[] {
-    const due = [...this.uncounted].filter((one) => (this.beganAt.get(one) ?? 0) + COUNT_AFTER <= performance.now());
+    const due = [...this.uncounted].filter(
+      (one) => (this.beganAt.get(one) ?? 0) + COUNT_AFTER <= performance.now(),
+    );
     for (const delivery of due) this.uncounted.delete(delivery);
     return due;
   }

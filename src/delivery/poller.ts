@@ -25,7 +25,10 @@ interface Waiter {
 }
 
 /** Those of the subscriptions that exist and have nothing to deliver, and whether anything has arrived. */
-function* readIdle(tx: Transaction, names: readonly string[]): Work<{ idle: Set<string>; hasArrivals: boolean }> {
+function* readIdle(
+  tx: Transaction,
+  names: readonly string[],
+): Work<{ idle: Set<string>; hasArrivals: boolean }> {
   const found = { idle: new Set<string>(), hasArrivals: false };
   for (const batch of chunked(names, NAMES_PER_READ)) {
     const rows = yield* tx.rows(
@@ -76,7 +79,9 @@ export class Poller {
     this.isRunning = true;
     for (let lookedAt = performance.now(); this.waiters.size > 0;) {
       this.alarm.reset();
-      this.lookAt = lookedAt + [...this.waiters.keys()].reduce((least, { interval }) => Math.min(least, interval), Infinity);
+      this.lookAt =
+        lookedAt +
+        [...this.waiters.keys()].reduce((least, { interval }) => Math.min(least, interval), Infinity);
       await this.alarm.sleep(this.lookAt - performance.now());
       if (this.alarm.hasRung) continue;
       lookedAt = performance.now();
@@ -90,7 +95,8 @@ export class Poller {
     const names = [...new Set(waiters.map(({ subscription }) => subscription))];
     // After a failure, each worker meets it for itself, and reports it.
     const found = await this.store.db.read((tx) => readIdle(tx, names)).catch(() => undefined);
-    for (const waiter of waiters) if (!found?.idle.has(waiter.subscription) && this.waiters.has(waiter)) waiter.wake();
+    for (const waiter of waiters)
+      if (!found?.idle.has(waiter.subscription) && this.waiters.has(waiter)) waiter.wake();
     if (found?.hasArrivals && performance.now() >= this.routeAt) void this.route();
   }
 

@@ -74,7 +74,10 @@ const ROW_BYTES_PER_BATCH = 16 * MiB;
 const NEEDS = { has_arrivals: column.flag, has_wakes: column.flag, is_held_up: column.flag };
 
 /** The subscription, the time, and what needs a look before a delivery is taken, in one statement where it can be. */
-function* readQueue(tx: Transaction, name: string): Work<Holder & { now: number } & Partial<column.Row<typeof NEEDS>>> {
+function* readQueue(
+  tx: Transaction,
+  name: string,
+): Work<Holder & { now: number } & Partial<column.Row<typeof NEEDS>>> {
   if (tx.isInterruptible) return { ...(yield* subscriptionNamed(tx, name)), now: yield* readClock(tx) };
   const queue = yield* tx.row(
     { ...HOLDER, ...NEEDS, now: column.int },
@@ -189,7 +192,7 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
   yield* updateReferences(tx, holderId, ids.slice(0, max), sql`${leased}, attempts = attempts + 1`);
   yield* updateReferences(tx, holderId, ids.slice(max), leased);
   const shared = new Set(messageIds(taken.filter(({ is_local }) => !is_local)));
-  const messages = yield* tx.fresh((own) => store.cache.find(own, ids, shared));
+  const messages = yield* tx.fresh((own) => store.cache.find(own, holderId, ids, shared));
   const missing = taken.filter(({ message_id }) => !messages.has(message_id));
   yield* suspend(tx, holderId, missing, 'Its message is missing from the spool. Run `spoolgc check`.');
 
@@ -225,7 +228,8 @@ async function tend(store: Context, request: Request): Promise<void> {
   }
   await store.books.catchUp();
   try {
-    if ((await store.db.read((tx) => readQueue(tx, request.subscription))).replaying) await store.books.awaitReplays();
+    if ((await store.db.read((tx) => readQueue(tx, request.subscription))).replaying)
+      await store.books.awaitReplays();
     for (let more = true; more && (await store.db.read(needsTending));)
       ({ more } = await store.db.transaction((tx) => claim(store, tx, { ...request, onlyTends: true })));
   } catch (error) {

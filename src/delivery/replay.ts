@@ -21,11 +21,7 @@ import type { TicketedTransaction } from '../store/ticket.js';
 
 const MESSAGES_PER_BATCH = 500;
 
-function* matching(
-  tx: Transaction,
-  { settings: { filter } }: Holder,
-  page: Reference[],
-): Work<Reference[]> {
+function* matching(tx: Transaction, { settings: { filter } }: Holder, page: Reference[]): Work<Reference[]> {
   const retained = page.filter((reference) => !isReleased(reference));
   if (!filter) return retained;
   const rows = yield* tx.rows(

@@ -47,7 +47,8 @@ function* fail(
   failure: Failure,
 ): Work<void> {
   const attempts = Math.max(reference.attempts, leased.attempts + 1);
-  if (attempts > reference.attempts) yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
+  if (attempts > reference.attempts)
+    yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
   const wait = retryDelay(settings, attempts, failure);
   yield* wait === undefined
     ? suspend(tx, holderId, [reference], failure.error)

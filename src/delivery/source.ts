@@ -64,7 +64,9 @@ export function storedSource(
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
           const take = (max: number) => claim(store, tx, { subscription, max, ahead, lease, admits });
-          const { deliveries, more, wornOut, hasArrivals } = yield* gate ? gate(tx, wanted, take) : take(wanted);
+          const { deliveries, more, wornOut, hasArrivals } = yield* gate
+            ? gate(tx, wanted, take)
+            : take(wanted);
           // The claim has used up the wakes that settling left, before others could see these turns as free.
           yield* wakeLines(tx, [...held.values()].filter(standsInLine));
           taken = deliveries;
@@ -93,7 +95,13 @@ export function storedSource(
       endWatch(source);
       return Promise.resolve();
     },
-    count: (deliveries) => store.db.transaction((tx) => countAttempts(tx, deliveries.map((delivery) => delivery.lease))),
+    count: (deliveries) =>
+      store.db.transaction((tx) =>
+        countAttempts(
+          tx,
+          deliveries.map((delivery) => delivery.lease),
+        ),
+      ),
     async renew(deliveries) {
       const lost = new Set(
         await renewLeases(

@@ -36,7 +36,11 @@ export function* suspend(
   if (!isTicketed(tx)) yield* leaveSequence(tx, holderId, references);
 }
 
-export function* leaveSequence(tx: Transaction, holderId: number, suspended: readonly Reference[]): Work<void> {
+export function* leaveSequence(
+  tx: Transaction,
+  holderId: number,
+  suspended: readonly Reference[],
+): Work<void> {
   const inSequence = suspended.filter(isInSequence);
   yield* leaveLines(tx, inSequence);
   yield* updateReferences(tx, holderId, messageIds(inSequence), sql`ordering_key = NULL`);

@@ -149,7 +149,12 @@ export function* returnToLines(tx: Transaction, holderId: number, resumed: reado
 
 function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Work<void> {
   const restart = (references: Reference[], state: ReferenceState) =>
-    updateReferences(tx, holderId, messageIds(references), sql`state = ${state}, available_at = ${NOW}, attempts = 0`);
+    updateReferences(
+      tx,
+      holderId,
+      messageIds(references),
+      sql`state = ${state}, available_at = ${NOW}, attempts = 0`,
+    );
   if (!isTicketed(tx)) {
     yield* restart(suspended, 'queued');
     yield* returnToLines(tx, holderId, suspended);
@@ -160,7 +165,10 @@ function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Wo
   const [holder] = yield* findHolders(tx, sql`h.id = ${holderId}`);
   const mustWait = (reference: Reference) => holder?.in_sequence && standsInNoLine(reference);
   yield* restart(suspended.filter(mustWait), 'parked');
-  yield* restart(suspended.filter((reference) => !mustWait(reference)), 'queued');
+  yield* restart(
+    suspended.filter((reference) => !mustWait(reference)),
+    'queued',
+  );
 }
 
 /** Makes them due at once, with all their attempts again. */

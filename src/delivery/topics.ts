@@ -58,7 +58,11 @@ function checkRetention(value: unknown, what: string): TopicSettings['retention'
 function checkCompatible(name: string, { retention, reliability }: TopicSettings): void {
   if (!retention || reliability !== 'best-effort') return;
   const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
-  throw new SpoolgcError('RELIABILITY_REFUSED', message, 'Use express or a higher level, or switch retention off.');
+  throw new SpoolgcError(
+    'RELIABILITY_REFUSED',
+    message,
+    'Use express or a higher level, or switch retention off.',
+  );
 }
 
 function topicOf(name: string, settings: TopicSettings | undefined, holders: readonly Holder[] = []): Topic {

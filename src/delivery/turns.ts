@@ -95,10 +95,7 @@ export function* grantTurns(tx: Transaction, holderId: number): Work<boolean> {
 /** Keeps wakes from piling up while nobody receives. */
 export async function grantAllTurns(run: Run): Promise<void> {
   const waking = await run.db.read((tx) =>
-    readTopicHolders(
-      tx,
-      sql`h.kind = 'subscription' AND h.replaying = 0 AND ${HAS_WAKES}`,
-    ),
+    readTopicHolders(tx, sql`h.kind = 'subscription' AND h.replaying = 0 AND ${HAS_WAKES}`),
   );
   for (const { id } of waking) while (await run.batch((tx) => grantTurns(tx, id)));
 }

@@ -82,7 +82,9 @@ function transactionalAttempts(
         async use(connection) {
           throwIfAborted(cancellation);
           begun();
-          await cancellation.runHandler((context) => handler(delivery, Object.assign(context, { connection })));
+          await cancellation.runHandler((context) =>
+            handler(delivery, Object.assign(context, { connection })),
+          );
         },
         conclusion: markDone(delivery.lease),
         finish: (connection) => acknowledge(store, delivery, { connection }),
@@ -113,7 +115,10 @@ export function work(
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
   const isTransactional = checkFlag(options.transactional, 'transactional');
   const stored = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
-  const pollInterval = Math.min(LONGEST_TIMER, parseDuration(options.pollInterval ?? DEFAULT_POLL_INTERVAL, 'pollInterval'));
+  const pollInterval = Math.min(
+    LONGEST_TIMER,
+    parseDuration(options.pollInterval ?? DEFAULT_POLL_INTERVAL, 'pollInterval'),
+  );
   const stopTimeout = Math.min(
     LONGEST_TIMER,
     parseDuration(options.stopTimeout ?? 15 * SECOND, 'stopTimeout', 0),
@@ -132,7 +137,8 @@ export function work(
       subscription,
       source: extend && !isTransactional ? extend(stored) : stored,
       looksAhead: !gate,
-      awaitWork: (after, wake) => Poller.of(store).awaitWork({ subscription, interval: pollInterval, after, wake }),
+      awaitWork: (after, wake) =>
+        Poller.of(store).awaitWork({ subscription, interval: pollInterval, after, wake }),
       stopTimeout,
       cleanUp,
     });

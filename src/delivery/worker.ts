@@ -140,11 +140,13 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
 
   /** Begins what was taken ahead, or gives it back if it has waited too long. */
   #beginAhead(): void {
-    for (const delivery of this.#ahead.takeBack(this.#state !== 'working')) this.#end(delivery, { kind: 'not begun' });
+    for (const delivery of this.#ahead.takeBack(this.#state !== 'working'))
+      this.#end(delivery, { kind: 'not begun' });
     for (const delivery of this.#ahead.take(this.#freeHandlers)) this.#begin(delivery);
     const uncounted = this.#ahead.takeUncounted();
     // If this fails, the attempt is counted when it fails in turn, or not at all.
-    if (uncounted.length > 0 && this.#plan.renewsLeases) this.#plan.source.count(uncounted).catch(() => undefined);
+    if (uncounted.length > 0 && this.#plan.renewsLeases)
+      this.#plan.source.count(uncounted).catch(() => undefined);
   }
 
   /** When the endings must go to the source. They wait for company only while there is more to begin. */
@@ -169,7 +171,9 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     const cancel = this.#freeHandlers > 0 ? this.#plan.awaitWork(pause, wake) : undefined;
     const wait = Math.min(this.#settleAt, this.#ahead.lookAt) - performance.now();
     // The timer keeps the process alive. Between messages in memory it would cost too much.
-    await (this.#wasInMemory && wait === Infinity ? this.#alarm.rung() : this.#alarm.sleep(Math.min(wait, LONGEST_TIMER)));
+    await (this.#wasInMemory && wait === Infinity
+      ? this.#alarm.rung()
+      : this.#alarm.sleep(Math.min(wait, LONGEST_TIMER)));
     cancel?.();
   }
 
@@ -197,7 +201,9 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       this.#failures = this.#couldNotBegin && this.#state === 'working' ? this.#failures + 1 : 0;
       this.#couldNotBegin = false;
       for (const delivery of ended.keys()) this.#leases.forget(delivery);
-      for (const delivery of lost.filter((one) => one.lease.isCounted || ended.get(one)?.kind !== 'not begun'))
+      for (const delivery of lost.filter(
+        (one) => one.lease.isCounted || ended.get(one)?.kind !== 'not begun',
+      ))
         this.#report(leaseLost([delivery.lease], 'Its outcome was not recorded.'), delivery);
       for (const id of wornOut)
         this.#report(

@@ -24,7 +24,13 @@ export function fitsInRow({ content }: Draft): boolean {
 
 export function arrivalOf(draft: Draft, topic: string): Arrival<'message'> {
   const { id, properties, content, orderingKey, delay, ttl, idempotencyKey } = draft;
-  const header: Envelope = { parts: content.entries, orderingKey, delay: delay || undefined, ttl, idempotencyKey };
+  const header: Envelope = {
+    parts: content.entries,
+    orderingKey,
+    delay: delay || undefined,
+    ttl,
+    idempotencyKey,
+  };
   const data = fitsInRow(draft) ? Buffer.concat(content.buffered.map((piece) => piece.data)) : undefined;
   return { id, kind: 'message', topic, header, properties, data };
 }

@@ -54,15 +54,25 @@ function* readClaims(tx: Transaction, topic: string, keys: readonly (string | un
  * Those whose keys are yet to be claimed. An arrival's call has done that, unless a commit cut it short, and claiming
  * again would wait for whoever is repeating it now. Adds to `repeats` the arrivals that came second.
  */
-function* unclaimedAmong(tx: Transaction, route: Route, drafts: readonly Draft[], repeats: Map<Draft, Id>): Work<Draft[]> {
+function* unclaimedAmong(
+  tx: Transaction,
+  route: Route,
+  drafts: readonly Draft[],
+  repeats: Map<Draft, Id>,
+): Work<Draft[]> {
   const arrived = drafts.filter(({ arrivedAt }) => arrivedAt !== undefined);
-  const claims = yield* readClaims(tx, route.topic, arrived.map(({ idempotencyKey }) => idempotencyKey));
+  const claims = yield* readClaims(
+    tx,
+    route.topic,
+    arrived.map(({ idempotencyKey }) => idempotencyKey),
+  );
   return drafts.filter((draft) => {
     const [{ arrivedAt }, claim] = [draft, claims.get(draft.idempotencyKey)];
     if (arrivedAt === undefined || !claim || claim.expires_at <= arrivedAt) return true;
     // Another message may have taken the key after this one's own window.
     const claimedAt = claim.expires_at - windowOf(route);
-    if (claim.message_id !== draft.id && claimedAt < arrivedAt + windowOf(route)) repeats.set(draft, claim.message_id);
+    if (claim.message_id !== draft.id && claimedAt < arrivedAt + windowOf(route))
+      repeats.set(draft, claim.message_id);
     return false;
   });
 }
@@ -91,10 +101,26 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
       onConflictUpdate(sql`${ifLapsed('message_id')}, ${ifLapsed('expires_at')}`),
     );
     if (isTicketed(tx)) {
-      const keys = byKeys('spoolgc_idempotency_keys', KEY, batch.map(([key]) => [route.topic, key]));
-      tx.onFailure(keys.removeIf(isAmong('message_id', batch.map(([, id]) => id))));
+      const keys = byKeys(
+        'spoolgc_idempotency_keys',
+        KEY,
+        batch.map(([key]) => [route.topic, key]),
+      );
+      tx.onFailure(
+        keys.removeIf(
+          isAmong(
+            'message_id',
+            batch.map(([, id]) => id),
+          ),
+        ),
+      );
     }
-    const owners = yield* readClaims(tx, route.topic, batch.map(([key]) => key), FOR_UPDATE);
+    const owners = yield* readClaims(
+      tx,
+      route.topic,
+      batch.map(([key]) => key),
+      FOR_UPDATE,
+    );
     for (const { idempotency_key, message_id } of owners.values()) firsts.set(idempotency_key, message_id);
   }
 
@@ -108,7 +134,11 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
 /** For each draft whose key a committed publish has claimed, the id of that message. It takes no lock. */
 export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
-  const claims = yield* readClaims(tx, route.topic, drafts.map(({ idempotencyKey }) => idempotencyKey));
+  const claims = yield* readClaims(
+    tx,
+    route.topic,
+    drafts.map(({ idempotencyKey }) => idempotencyKey),
+  );
   for (const draft of drafts) {
     const claim = claims.get(draft.idempotencyKey);
     if (claim && claim.expires_at > route.now) repeats.set(draft, claim.message_id);

@@ -15,7 +15,14 @@ import {
   type Route,
 } from './routing.js';
 import { Upload } from './upload.js';
-import { afterArrivals, checkRoom, resultOf, writeMessages, type PublishResult, type WriteExtras } from './write.js';
+import {
+  afterArrivals,
+  checkRoom,
+  resultOf,
+  writeMessages,
+  type PublishResult,
+  type WriteExtras,
+} from './write.js';
 
 const isLarge = ({ content }: Draft) => !content.isRead;
 
@@ -23,9 +30,16 @@ function skipContent({ content }: Draft, route: Route): Work<void> {
   return content.skip(withDefaults(route.storeSettings).maxMessageSize);
 }
 
-function commit(store: Context, topic: string, drafts: Draft[], extras?: WriteExtras): Promise<PublishResult[]> {
+function commit(
+  store: Context,
+  topic: string,
+  drafts: Draft[],
+  extras?: WriteExtras,
+): Promise<PublishResult[]> {
   return afterArrivals(store, (mustYield) =>
-    onceKeysAreFree(store.db, topic, drafts, (tx) => writeMessages(tx, topic, drafts, { ...extras, mustYield })),
+    onceKeysAreFree(store.db, topic, drafts, (tx) =>
+      writeMessages(tx, topic, drafts, { ...extras, mustYield }),
+    ),
   );
 }
 
@@ -112,4 +126,3 @@ export function draftsOf(topic: string, messages: Iterable<NewMessage>, options:
   }
   return drafts;
 }
-

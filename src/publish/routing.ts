@@ -116,11 +116,16 @@ export function lineOf(draft: Draft, recipient: Recipient): string | undefined {
 }
 
 export function isOrdered(drafts: readonly Draft[], { holders }: Route): boolean {
-  return drafts.some(({ orderingKey }) => orderingKey !== undefined) || holders.some(({ in_sequence }) => in_sequence);
+  return (
+    drafts.some(({ orderingKey }) => orderingKey !== undefined) ||
+    holders.some(({ in_sequence }) => in_sequence)
+  );
 }
 
 export function hasThreshold({ storeSettings, holders }: Route): boolean {
-  return [storeSettings, ...holders.map(({ settings }) => settings)].some(({ highThreshold }) => highThreshold);
+  return [storeSettings, ...holders.map(({ settings }) => settings)].some(
+    ({ highThreshold }) => highThreshold,
+  );
 }
 
 export function* checkTypes(

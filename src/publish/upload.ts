@@ -114,7 +114,6 @@ export class Upload {
     const [hold] = yield* lockReferences(tx, UPLOADS, [this.draft.id]);
     if (hold) yield* setExpiry(tx, hold, (yield* readClock(tx)) + HOLD_DURATION);
   }
-
 }
 
 export function* letGoOfUpload(tx: Transaction, id: Id): Work<void> {

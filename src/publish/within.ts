@@ -91,8 +91,12 @@ class Arriving {
     const fresh = this.known ?? routes.fresh(topic);
     const route = fresh ?? (await routes.read(topic));
     if (!fresh) this.consider(route);
-    const later = () => sql`SELECT 1 FROM spoolgc_arrivals WHERE id > ${idBytes(drafts[0]?.id ?? '')} AND topic = ${topic} LIMIT 1`;
-    if (hasThreshold(route) || (isOrdered(drafts, route) && (await store.db.read((tx) => tx.row({}, later())))))
+    const later = () =>
+      sql`SELECT 1 FROM spoolgc_arrivals WHERE id > ${idBytes(drafts[0]?.id ?? '')} AND topic = ${topic} LIMIT 1`;
+    if (
+      hasThreshold(route) ||
+      (isOrdered(drafts, route) && (await store.db.read((tx) => tx.row({}, later()))))
+    )
       await store.books.catchUp(topic);
   }
 
@@ -103,7 +107,11 @@ class Arriving {
     if (!known) yield* this.checkAndWrite(tx, route, repeats);
     yield* tx.complete();
     // Only now, since a key must never be committed without its message.
-    const late = yield* claimKeys(tx, route, drafts.filter((draft) => !repeats.has(draft)));
+    const late = yield* claimKeys(
+      tx,
+      route,
+      drafts.filter((draft) => !repeats.has(draft)),
+    );
     yield* relabel(tx, late.keys(), 'nothing');
     return drafts.map((draft) => {
       const first = repeats.get(draft) ?? late.get(draft);
@@ -115,7 +123,11 @@ class Arriving {
     const { store, borrowed, topic } = this;
     const route = yield* readRoute(tx, topic);
     if (store.rerouting.has(borrowed.identity)) {
-      const routing = ({ holders, storeSettings, topicSettings }: Route) => [holders, storeSettings, topicSettings];
+      const routing = ({ holders, storeSettings, topicSettings }: Route) => [
+        holders,
+        storeSettings,
+        topicSettings,
+      ];
       const committed = yield* awaited(store.db.read((own) => readRoute(own, topic)));
       if (isDeepStrictEqual(routing(route), routing(committed))) store.rerouting.delete(borrowed.identity);
     }
@@ -141,7 +153,11 @@ class Arriving {
     }
     const { maxMessageSize } = withDefaults(route.storeSettings);
     for (const { content } of [...unwanted, ...repeats.keys()]) yield* content.skip(maxMessageSize);
-    const counted = (draft: Draft): Arrival => ({ ...arrivalOf(draft, topic), kind: 'unwanted', data: undefined });
+    const counted = (draft: Draft): Arrival => ({
+      ...arrivalOf(draft, topic),
+      kind: 'unwanted',
+      data: undefined,
+    });
     yield* followAll(tx, unwanted.map(counted));
     // In their order, which their times of arrival then have too.
     const waiting: Arrival[] = [];
@@ -149,7 +165,9 @@ class Arriving {
       if (fitsInRow(draft)) waiting.push(arrivalOf(draft, topic));
       if (!fitsInRow(draft) || waiting.length === ROWS_AT_ONCE) yield* followAll(tx, waiting.splice(0));
       if (!fitsInRow(draft))
-        yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), route.now, () => checkRoom(tx, route, wanted));
+        yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), route.now, () =>
+          checkRoom(tx, route, wanted),
+        );
     }
     yield* followAll(tx, waiting);
   }
@@ -164,7 +182,8 @@ function* writeWithin(
 ): Work<PublishResult[]> {
   const borrowed = store.borrow(connection);
   const { handle, reachHandle } = borrowed;
-  if (reachHandle) return yield* writeWithin(store, routes, topic, drafts, (yield* awaited(reachHandle())) as Connection);
+  if (reachHandle)
+    return yield* writeWithin(store, routes, topic, drafts, (yield* awaited(reachHandle())) as Connection);
   const hasStream = drafts.some(({ content }) => content.hasStream);
   if (hasStream && cannotWait(connection)) {
     throw new SpoolgcError(
@@ -185,8 +204,16 @@ function* writeWithin(
   }
   const [[draft], route] = [drafts as [Draft], routes.fresh(topic)];
   const isPlain = drafts.length === 1 && draft.idempotencyKey === undefined && fitsInRow(draft);
-  if (isPlain && route && !isOrdered(drafts, route) && !store.rerouting.has(borrowed.identity) && accepts(route, drafts)) {
-    if (yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))) {
+  if (
+    isPlain &&
+    route &&
+    !isOrdered(drafts, route) &&
+    !store.rerouting.has(borrowed.identity) &&
+    accepts(route, drafts)
+  ) {
+    if (
+      yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))
+    ) {
       store.books.expectArrivals();
       return [resultOf(draft.id, recipientsOf(draft, route))];
     }

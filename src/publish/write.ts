@@ -116,7 +116,10 @@ class ArrivalsFirst extends Error {
 }
 
 /** Runs a transaction that publishes. If its order or a threshold depends on arrivals, it runs again after them. */
-export async function afterArrivals<T>({ books }: Context, write: (mustYield: boolean) => Promise<T>): Promise<T> {
+export async function afterArrivals<T>(
+  { books }: Context,
+  write: (mustYield: boolean) => Promise<T>,
+): Promise<T> {
   const result = await write(true).catch(async (error: unknown) => {
     if (!(error instanceof ArrivalsFirst)) throw error;
     await books.catchUp(error.topic);
@@ -135,7 +138,8 @@ export function* writeMessages(
 ): Work<PublishResult[]> {
   const isRetained = ({ holders }: Route) => holders.some(({ kind }) => kind === 'retention');
   const route = yield* throughGate(tx, () => readRoute(tx, topic), isRetained);
-  if (mustYield && route.hasArrivals && (isOrdered(drafts, route) || hasThreshold(route))) throw new ArrivalsFirst(topic);
+  if (mustYield && route.hasArrivals && (isOrdered(drafts, route) || hasThreshold(route)))
+    throw new ArrivalsFirst(topic);
   const repeats = yield* claimKeys(tx, route, drafts);
   const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
   if (unchecked.length > 0) checkHasSubscribers(route);
@@ -154,7 +158,8 @@ export function* writeMessages(
   }));
   // Their publishers were told that they are stored.
   const orphans = all.filter(
-    ({ draft, recipients }) => draft.isChecked && recipients.length === 0 && !repeats.has(draft) && !unwanted.has(draft),
+    ({ draft, recipients }) =>
+      draft.isChecked && recipients.length === 0 && !repeats.has(draft) && !unwanted.has(draft),
   );
   const aside = orphans.length > 0 ? [yield* setAsideHolder(tx)] : [];
   for (const routed of orphans) routed.recipients = aside;
@@ -170,7 +175,10 @@ export function* writeMessages(
     if (recipients.length === 0 && !repeats.has(draft)) usage.add(EVER_UNWANTED, 1, draft.content.size);
   const inline = wanted.flatMap(({ draft, upload }) => (upload ? [] : draft));
   // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
-  yield* insertSpoolRows(tx, inline.map((draft) => spoolRowOf(draft, topic, draft.arrivedAt ?? route.now)));
+  yield* insertSpoolRows(
+    tx,
+    inline.map((draft) => spoolRowOf(draft, topic, draft.arrivedAt ?? route.now)),
+  );
   yield* insertFragments(tx, inline.flatMap(bufferedFragments));
   for (const { draft, upload } of wanted) {
     if (upload) yield* upload.finish(tx, draft.arrivedAt ?? route.now);

@@ -23,7 +23,11 @@ export interface Write {
 }
 
 /** The transaction of a group commit. Each write gets the results of its own messages. */
-export function* writeGroup(tx: Transaction, writes: readonly Write[], mustYield: boolean): Work<Map<Write, PublishResult[]>> {
+export function* writeGroup(
+  tx: Transaction,
+  writes: readonly Write[],
+  mustYield: boolean,
+): Work<Map<Write, PublishResult[]>> {
   const doubtful = writes.flatMap(({ mayBeWritten, drafts }) =>
     mayBeWritten ? drafts.map(({ id }) => id) : [],
   );

@@ -138,7 +138,11 @@ export class MemorySource implements Source {
     for (const claim of this.queue.takeAll()) spill(this.store, this.writer, claim);
   }
 
-  private async askStored(ended: ReadonlyMap<Delivery, Ending>, wanted: number, ahead: number): Promise<Exchanged> {
+  private async askStored(
+    ended: ReadonlyMap<Delivery, Ending>,
+    wanted: number,
+    ahead: number,
+  ): Promise<Exchanged> {
     if (wanted === 0) return this.stored.exchange(ended, 0);
     const asked = performance.now();
     let exchanged = NOTHING;

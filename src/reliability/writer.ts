@@ -170,7 +170,9 @@ export class Writer {
 
   private async attempt(writes: readonly Write[]): Promise<void> {
     const results = writes.some((write) => countOf(write) > 0)
-      ? await afterArrivals(this.store, (mustYield) => this.store.db.transaction((tx) => writeGroup(tx, writes, mustYield)))
+      ? await afterArrivals(this.store, (mustYield) =>
+          this.store.db.transaction((tx) => writeGroup(tx, writes, mustYield)),
+        )
       : undefined;
     if (results) this.buffers.counts.groupCommits++;
     const reached = new Set<string>();

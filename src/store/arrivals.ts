@@ -68,7 +68,10 @@ export function statementBytesOf({ header, properties = '', data = NO_DATA }: Ar
   return 2 * (Buffer.byteLength(JSON.stringify(header) + properties) + data.length) + 1_000;
 }
 
-function valuesOf({ id, kind, topic = '', header, properties = '{}', data = NO_DATA }: Arrival, ticket: Sql | null): Sql {
+function valuesOf(
+  { id, kind, topic = '', header, properties = '{}', data = NO_DATA }: Arrival,
+  ticket: Sql | null,
+): Sql {
   const json = JSON.stringify(header);
   const size = json.length + properties.length + data.length;
   return sql`${idBytes(id)}, ${kind}, ${ticket}, ${NOW}, ${topic}, ${size}, ${json}, ${properties}, ${data}`;

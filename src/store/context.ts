@@ -99,11 +99,15 @@ export class Context {
   write<T>({ connection }: WriteOptions, operation: Operation<T>, plan: WritePlan = {}): T | Promise<T> {
     const { db, books } = this;
     if (connection === undefined)
-      return plan.needsBooks ? books.catchUp().then(() => db.transaction(operation)) : db.transaction(operation);
+      return plan.needsBooks
+        ? books.catchUp().then(() => db.transaction(operation))
+        : db.transaction(operation);
     const borrowed = this.borrow(connection);
     const { link, identity, handle, reachHandle } = borrowed;
     if (reachHandle)
-      return reachHandle().then((reached) => this.write({ connection: reached as Connection }, operation, plan));
+      return reachHandle().then((reached) =>
+        this.write({ connection: reached as Connection }, operation, plan),
+      );
     if (handle) {
       return perform(
         joinWithoutPause(new Transaction(db, link), this.identity, handle, function* (tx) {
@@ -115,7 +119,10 @@ export class Context {
     const first = plan.first ?? (plan.needsBooks ? () => books.catchUp() : undefined);
     const turn = this.turns.get(identity);
     const result = Promise.resolve(this.join(borrowed, { operation, first, turn }));
-    this.turns.set(identity, Promise.allSettled([turn, result]).then(() => undefined));
+    this.turns.set(
+      identity,
+      Promise.allSettled([turn, result]).then(() => undefined),
+    );
     return result;
   }
 
@@ -154,7 +161,11 @@ export class Context {
   }
 
   /** Like `write`, for what decides where a publish goes. What has arrived before is routed the old way. */
-  reroute<T>(options: WriteOptions, operation: Operation<T>, plan: WritePlan = { needsBooks: true }): T | Promise<T> {
+  reroute<T>(
+    options: WriteOptions,
+    operation: Operation<T>,
+    plan: WritePlan = { needsBooks: true },
+  ): T | Promise<T> {
     if (options.connection !== undefined) this.rerouting.add(this.borrow(options.connection).identity);
     // No store of this process uses an earlier route from then on.
     const outdate = () => Context.routingVersion++;

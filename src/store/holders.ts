@@ -169,7 +169,11 @@ export const SETS_ASIDE = '{"setsAside":true}';
 
 /** Its references stay until they are released or set aside: a publish in flight can still add one. */
 export function markRemoved(tx: Transaction, holderId: number, { setsAside = false } = {}): Work<void> {
-  return updateHolder(tx, holderId, sql`live_name = NULL, topic = NULL, settings = ${setsAside ? SETS_ASIDE : '{}'}`);
+  return updateHolder(
+    tx,
+    holderId,
+    sql`live_name = NULL, topic = NULL, settings = ${setsAside ? SETS_ASIDE : '{}'}`,
+  );
 }
 
 /** A condition on a holder `h`: it keeps at least one message. */

@@ -13,7 +13,16 @@ import type { Context } from './context.js';
 import { checkHolderName, ensureHolder, holdersNamed, SET_ASIDE } from './holders.js';
 import { readActiveLog } from './logs.js';
 import { lockReferenceRows, lockReferences } from './reference-locks.js';
-import { addReferences, bookLater, insertReferences, isReleased, releaseReferences, setExpiry, UNBOOKED, updateReferences } from './references.js';
+import {
+  addReferences,
+  bookLater,
+  insertReferences,
+  isReleased,
+  releaseReferences,
+  setExpiry,
+  UNBOOKED,
+  updateReferences,
+} from './references.js';
 import { messageGone, touchMessages } from './spool.js';
 import { isTicketed } from './ticket.js';
 
@@ -43,7 +52,8 @@ function* lockIfArrival(tx: Transaction, id: Id): Work<boolean> {
 function* secure(tx: Transaction, id: Id): Work<number> {
   if (tx.isInterruptible && (yield* lockIfArrival(tx, id))) return UNBOOKED;
   const size = (yield* touchMessages(tx, [id])).get(id);
-  if (size === undefined) throw messageGone(id, 'It was purged, or never published. Hold it before it is acknowledged.');
+  if (size === undefined)
+    throw messageGone(id, 'It was purged, or never published. Hold it before it is acknowledged.');
   return size;
 }
 
@@ -67,23 +77,38 @@ export const hold = atOnce(function* (
     if (named.some(({ kind }) => kind === 'subscription')) throw isSubscription(name);
     const size = yield* secure(tx, id);
     // Made apart, or the first open transaction to use a name would block all others that use it.
-    const { id: holderId } = named[0] ?? (yield* tx.apart((own) => ensureHolder(own, { kind: 'hold', name })));
+    const { id: holderId } =
+      named[0] ?? (yield* tx.apart((own) => ensureHolder(own, { kind: 'hold', name })));
     const [existing] = yield* lockReferenceRows(tx, holderId, [id]);
     const now = yield* readClock(tx);
     const expires_at = duration === undefined ? undefined : now + duration;
     if (existing) {
       yield* setExpiry(tx, existing, expires_at);
       if (isReleased(existing))
-        yield* updateReferences(tx, holderId, [id], sql`lease_token = 0, available_at = ${now}, created_at = ${now}`);
+        yield* updateReferences(
+          tx,
+          holderId,
+          [id],
+          sql`lease_token = 0, available_at = ${now}, created_at = ${now}`,
+        );
       return isReleased(existing);
     }
-    const reference = { message_id: id, holder_id: holderId, state: 'held', available_at: now, expires_at } as const;
+    const reference = {
+      message_id: id,
+      holder_id: holderId,
+      state: 'held',
+      available_at: now,
+      expires_at,
+    } as const;
     if (isTicketed(tx)) {
       yield* bookLater(tx, [reference]);
       // The logs need not count it: its release nominates the message, and the purge looks at the references.
       yield* insertReferences(tx, [{ ...reference, is_local: true, size: UNBOOKED }], now);
     } else {
-      yield* addReferences(tx, [{ ...reference, is_local: false, size }], { log: yield* readActiveLog(tx), now });
+      yield* addReferences(tx, [{ ...reference, is_local: false, size }], {
+        log: yield* readActiveLog(tx),
+        now,
+      });
     }
     return true;
   }
@@ -103,9 +128,12 @@ export const release = atOnce(function* (
     const named = yield* holdersNamed(tx, name);
     const owner = named.find(({ kind }) => kind === 'hold');
     const references = owner ? yield* lockReferences(tx, owner.id, [id]) : [];
-    if (references.length === 0 && named.some(({ kind }) => kind === 'subscription')) throw isSubscription(name);
+    if (references.length === 0 && named.some(({ kind }) => kind === 'subscription'))
+      throw isSubscription(name);
     yield* releaseReferences(tx, references);
     return references.length > 0;
   }
-  return yield* awaited(store.write(checkFields(options, 'The options', ['connection']), letGo, { needsBooks: true }));
+  return yield* awaited(
+    store.write(checkFields(options, 'The options', ['connection']), letGo, { needsBooks: true }),
+  );
 });

@@ -31,7 +31,9 @@ type Ordered = MaybeOrdered & { readonly ordering_key: string; readonly line_pos
 
 /** A topic's retention remembers key and position for a replay, but stands in no line. */
 export function standsInLine<T extends MaybeOrdered>(reference: T): reference is T & Ordered {
-  return reference.ordering_key !== undefined && (reference.state !== 'held' || reference.lease_token === RELEASED);
+  return (
+    reference.ordering_key !== undefined && (reference.state !== 'held' || reference.lease_token === RELEASED)
+  );
 }
 
 export function wakesOf(holderId: number, wakes: readonly { id: Id }[]): KeyList {
@@ -91,7 +93,8 @@ export function* leaveLines(tx: Transaction, references: readonly MaybeOrdered[]
     const turns = ordered
       .filter(({ state }) => state !== 'parked')
       .map((left) => [left.holder_id, left.ordering_key, left.message_id]);
-    if (turns.length > 0) yield* tx.write(byKeys('spoolgc_order_turns', { ...line, message_id: 'id' }, turns).remove);
+    if (turns.length > 0)
+      yield* tx.write(byKeys('spoolgc_order_turns', { ...line, message_id: 'id' }, turns).remove);
     yield* wakeLines(tx, ordered);
   }
 }

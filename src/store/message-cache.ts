@@ -1,7 +1,11 @@
 import type { Id } from '../core/ids.js';
+import { MiB } from '../core/limits.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { findMessages, type Found } from './reading.js';
+
+/** Most processes have one subscription, and there the cache would only make work for the garbage collector. */
+const KEPT_FOR_A_LONE_READER = 4 * MiB;
 
 /**
  * Recently delivered messages, so that several subscriptions in one process read a body once.
@@ -15,13 +19,21 @@ export class MessageCache {
   bytes = 0;
   /** What the cached buffer has to spare. */
   room = (): number => 0;
+  private firstReader: number | undefined;
+  private hasSecondReader = false;
   /** Oldest first. */
   private readonly entries = new Map<Id, Found>();
   /** Subscribers of one topic tend to ask for the same messages at the same moment. */
   private readonly reading = new Map<Id, Promise<void>>();
 
-  /** Like `findMessages`. Only those in `shared` are worth keeping. */
-  *find(tx: Transaction, ids: readonly Id[], shared: ReadonlySet<Id>): Work<Map<Id, Found>> {
+  /** Like `findMessages`, for a subscription. Only those in `shared` are worth keeping. */
+  *find(
+    tx: Transaction,
+    holderId: number,
+    ids: readonly Id[],
+    shared: ReadonlySet<Id>,
+  ): Work<Map<Id, Found>> {
+    this.hasSecondReader ||= (this.firstReader ??= holderId) !== holderId;
     const found = new Map<Id, Found>();
     const takeCached = (wanted: readonly Id[]) =>
       wanted.filter((id) => {
@@ -66,7 +78,7 @@ export class MessageCache {
   }
 
   private keep(id: Id, message: Found): void {
-    if (this.entries.has(id)) return;
+    if (this.entries.has(id) || (!this.hasSecondReader && this.bytes > KEPT_FOR_A_LONE_READER)) return;
     this.entries.set(id, message);
     this.bytes += message.weight;
   }

@@ -98,7 +98,11 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id,
   return found;
 }
 
-export async function getMessage(db: Database, books: Books, messageId: string): Promise<Message | undefined> {
+export async function getMessage(
+  db: Database,
+  books: Books,
+  messageId: string,
+): Promise<Message | undefined> {
   const id = parseId(messageId);
   const find = async () => (await db.read((tx) => findMessages(tx, [id]))).get(id);
   const found = (await find()) ?? (await books.tryCatchUp().then(find));

@@ -35,7 +35,9 @@ function* selectReferences(
 
 /** Those of the ids that have a reference: by what is committed now, or because this transaction has added one. */
 function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Id[]> {
-  const committed = new Set(messageIds(yield* tx.fresh((own) => selectReferences(own, holderId, ids, NOTHING))));
+  const committed = new Set(
+    messageIds(yield* tx.fresh((own) => selectReferences(own, holderId, ids, NOTHING))),
+  );
   const others = ids.filter((id) => !committed.has(id));
   for (const { message_id, size } of yield* selectReferences(tx, holderId, others, NOTHING))
     if (size === UNBOOKED) committed.add(message_id);

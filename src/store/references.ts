@@ -39,7 +39,9 @@ export type NewReference = Pick<
   Reference,
   'message_id' | 'holder_id' | 'state' | 'available_at' | 'is_local' | 'size'
 > &
-  Partial<Pick<Reference, 'expires_at' | 'ordering_key' | 'line_position'>> & { readonly created_at?: number };
+  Partial<Pick<Reference, 'expires_at' | 'ordering_key' | 'line_position'>> & {
+    readonly created_at?: number;
+  };
 
 /** The size of a row that a caller's transaction has added, and that no usage figure counts yet. 0.1.0 deletes rows with -1. */
 export const UNBOOKED = -2;
@@ -57,7 +59,11 @@ export function messageIds(references: readonly { message_id: Id }[]): Id[] {
 }
 
 /** Only the rows, without their books. */
-export function insertReferences(tx: Transaction, references: readonly NewReference[], now: number): Work<void> {
+export function insertReferences(
+  tx: Transaction,
+  references: readonly NewReference[],
+  now: number,
+): Work<void> {
   return tx.insert(
     `spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at,
        expires_at, ordering_key, line_position)`,
@@ -137,7 +143,8 @@ function keyListOf(references: readonly Reference[]): KeyList {
 /** Has the books of these references done after the commit, as they then are. It comes before their change. */
 export function* bookLater(
   tx: TicketedTransaction,
-  references: readonly (Pick<Reference, 'message_id' | 'holder_id'> & Partial<Pick<Reference, 'expires_at'>>)[],
+  references: readonly (Pick<Reference, 'message_id' | 'holder_id'> &
+    Partial<Pick<Reference, 'expires_at'>>)[],
 ): Work<void> {
   for (const [holderId, own] of groupBy(references, (reference) => reference.holder_id)) {
     for (const batch of chunked(own, KEYS_PER_LIST)) {

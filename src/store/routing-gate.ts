@@ -16,7 +16,11 @@ function swing(tx: Transaction): Work<void> {
 }
 
 /** Reads a route that stays current until the transaction ends. On Galera that is only so if it `mustHold`. */
-export function* throughGate<T>(tx: Transaction, read: () => Work<T>, mustHold: (route: T) => boolean): Work<T> {
+export function* throughGate<T>(
+  tx: Transaction,
+  read: () => Work<T>,
+  mustHold: (route: T) => boolean,
+): Work<T> {
   if (tx.db.isGalera) {
     const route = yield* read();
     if (!mustHold(route)) return route;

@@ -104,7 +104,8 @@ export class TicketedTransaction extends Transaction {
   *complete(): Work<void> {
     if (this.isComplete) return;
     const completion = sql`UPDATE spoolgc_arrivals SET ticket = NULL WHERE id = ${idBytes(this.ticket)}`;
-    if ((yield* this.hasCommitted()) || (yield* this.unguarded.change(completion)) === 0) throw transactionEnded();
+    if ((yield* this.hasCommitted()) || (yield* this.unguarded.change(completion)) === 0)
+      throw transactionEnded();
     this.isComplete = true;
   }
 

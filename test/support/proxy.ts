@@ -129,6 +129,7 @@ function beginsRoundTrip(packet: Buffer): boolean {
 
 function endsInCommit(packet: Buffer): boolean {
   return (
-    packet[HEADER_BYTES] === COM_QUERY && /\bCOMMIT(;.*END)?[\s;]*$/i.test(packet.subarray(-64).toString('latin1'))
+    packet[HEADER_BYTES] === COM_QUERY &&
+    /\bCOMMIT(;.*END)?[\s;]*$/i.test(packet.subarray(-64).toString('latin1'))
   );
 }

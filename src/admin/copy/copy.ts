@@ -90,7 +90,9 @@ async function copyTables(
     ),
   );
   const { usage } = await read(readUsage);
-  const { messages, bytes: totalBytes } = usage.add(WHOLE_STORE, arrived.messages, arrived.bytes).of(WHOLE_STORE);
+  const { messages, bytes: totalBytes } = usage
+    .add(WHOLE_STORE, arrived.messages, arrived.bytes)
+    .of(WHOLE_STORE);
   let [rows, bytes] = [0, 0];
   const checksums: Checksums = {};
   for (const [index, table] of from.entries()) {

@@ -75,10 +75,14 @@ export class Seal {
       );
     }
     this.isNew = earlier === undefined;
-    await store.reroute({}, function* (tx) {
-      yield* MOVED.write(tx, { to });
-      yield* MOVER.write(tx, claim);
-    }, { needsBooks: false });
+    await store.reroute(
+      {},
+      function* (tx) {
+        yield* MOVED.write(tx, { to });
+        yield* MOVER.write(tx, claim);
+      },
+      { needsBooks: false },
+    );
     await this.createTriggers().catch((cause: unknown) => {
       if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;
       const hint =
