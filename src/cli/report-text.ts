@@ -4,6 +4,7 @@ import { shellWord, type Invocation } from './invocation.js';
 import { table } from './table.js';
 
 export const STAGES = [
+  ['arrivals', 'not yet routed'],
   ['log1', 'log 1'],
   ['log2', 'log 2'],
   ['totals', 'totals'],

@@ -23,7 +23,10 @@ export async function catchUpFor(run: Run, books: Books): Promise<void> {
     if (run.isOver()) return;
     if (performance.now() - since < STALL) continue;
     const now = await oldest();
-    if (now === seen) return run.leftLocked('what has arrived');
+    if (now === seen) {
+      run.leftLocked('what has arrived');
+      return;
+    }
     [seen, since] = [now, performance.now()];
   }
   await routed;

@@ -40,21 +40,20 @@ export class MysqlLender implements Lender {
     const connection = used ?? this.connect();
     this.idle.delete(connection);
     const session = new MysqlSession(connection, this.address.name);
-    let isMarked = false;
+    // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
+    const mustBegin = loan.needsCleanSession === true || performance.now() - markedAt > MARK_LASTS;
     const run = async () => {
-      // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
-      if (loan.needsCleanSession || performance.now() - markedAt > MARK_LASTS)
-        await this.begin(connection, session, !used, loan);
+      if (mustBegin) await this.begin(connection, session, !used, loan);
       throwIfAborted(loan.abandon);
       await loan.use(connection);
       throwIfAborted(loan.abandon);
-      if (this.takesBlocks) isMarked = await this.concludeAndCommit(session, loan);
-      else await whileLent(() => session.run(RELEASE_MARK));
-      if (!isMarked && (this.takesBlocks || (await session.run(loan.conclusion)).affected === 0))
-        await loan.finish(connection);
+      const isCommitted = await this.conclude(session, loan);
+      if (isCommitted === undefined) await loan.finish(connection);
+      return isCommitted;
     };
+    let isMarked;
     try {
-      await unlessAborted(run(), loan.abandon);
+      isMarked = await unlessAborted(run(), loan.abandon);
       if (!isMarked) await session.commit();
     } catch (error) {
       // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
@@ -73,10 +72,14 @@ export class MysqlLender implements Lender {
     for (const connection of this.open) cut(connection);
   }
 
-  /** In one round trip, which also marks the next transaction. False, without a commit, if the conclusion changed no row. */
-  private async concludeAndCommit(session: MysqlSession, { conclusion }: Loan): Promise<boolean> {
+  /** Whether it has also committed, and marked the next transaction. Undefined if the conclusion changed no row. */
+  private async conclude(session: MysqlSession, { conclusion }: Loan): Promise<boolean | undefined> {
     const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_LOAN}; END IF; END`;
-    return (await whileLent(() => session.commit(frequent(block)))).affected > 0;
+    const first = await whileLent(() =>
+      this.takesBlocks ? session.commit(frequent(block)) : session.run(RELEASE_MARK),
+    );
+    const { affected } = this.takesBlocks ? first : await session.run(conclusion);
+    return affected > 0 ? this.takesBlocks : undefined;
   }
 
   private connect(): Connection {

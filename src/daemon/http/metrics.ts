@@ -20,6 +20,7 @@ function storeMetrics(report: Report): [string, string, Series][] {
   const byHolder = (valueOf: (holder: Report['holders'][number]) => number | undefined): Series =>
     holders.map((holder) => [{ holder: holder.name, kind: holder.kind }, valueOf(holder)]);
   const stages = {
+    arrivals: pipeline.arrivals,
     log_1: pipeline.log1,
     log_2: pipeline.log2,
     totals: pipeline.totals,
