@@ -1,4 +1,5 @@
 import { readClock } from '../../src/store/clock.js';
+import { MARKED, replayingNames } from './books.js';
 import type { Real } from './command.js';
 import type { Model } from './model.js';
 
@@ -10,9 +11,21 @@ export async function nextMoment(model: Model, { store }: Real) {
 }
 
 /** Makes everything in the store older, as if that much time had passed. */
-export async function letPass(model: Model, { db }: Real, ms: number) {
+export async function letPass(model: Model, real: Real, ms: number) {
+  const { db, store } = real;
+  // A replayed delivery's age counts from the replay.
+  if ((await replayingNames(real)).length > 0) await store.context.books.catchUp();
   const earlier = (...columns: string[]) => columns.map((name) => `${name} = ${name} - ${ms}`).join(', ');
-  await db.query(`UPDATE spoolgc_refs SET ${earlier('available_at', 'created_at', 'expires_at')}`);
+  await db.query(`UPDATE spoolgc_refs SET ${earlier('created_at', 'expires_at')}`);
+  await db.query(`UPDATE spoolgc_refs SET ${earlier('available_at')} WHERE lease_token <> ${MARKED}`);
+  await db.query(`UPDATE spoolgc_arrivals SET ${earlier('created_at')}`);
+  for (const { id, header } of await db.query(
+    "SELECT id, header FROM spoolgc_arrivals WHERE kind = 'references'",
+  )) {
+    const { holderId, changed } = JSON.parse(String(header));
+    const moved = { holderId, changed: changed.map(([message, end]) => [message, end && end - ms]) };
+    await db.query('UPDATE spoolgc_arrivals SET header = ? WHERE id = ?', [JSON.stringify(moved), id]);
+  }
   await db.query(`UPDATE spoolgc_deadlines SET ${earlier('expires_at')}`);
   await db.query(`UPDATE spoolgc_idempotency_keys SET ${earlier('expires_at')}`);
   // A lease carries a copy of its reference.

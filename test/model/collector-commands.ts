@@ -1,14 +1,17 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
+import { releaseAcknowledged } from '../../src/collector/acknowledged.js';
+import { catchUpFor } from '../../src/collector/catch-up.js';
 import { foldUsage } from '../../src/collector/fold-usage.js';
 import { fold } from '../../src/collector/fold.js';
 import { releaseRemovedHolders } from '../../src/collector/lapsed.js';
 import { collectAll, swapLogs } from '../../src/collector/passes.js';
 import { promote } from '../../src/collector/promote.js';
 import { purgeNominated } from '../../src/collector/purge.js';
-import { nominatedIds, runOn, storedIds } from '../support/collecting.js';
+import { nominatedIds, runOn } from '../support/collecting.js';
+import { presentIds } from './books.js';
 import { command, type Real } from './command.js';
-import { expectHeldUnaltered, expectNoChange } from './invariants.js';
+import { expectHeldUnaltered, expectNoChange, readReferences } from './invariants.js';
 import type { Model } from './model.js';
 
 const log = fc.constantFrom(1 as const, 2 as const);
@@ -25,6 +28,12 @@ function stepRun({ store }: Real, args: { limits: object; stopsAfter: number | u
 
 export const foldLog = command('fold', { log, limits, stopsAfter }, (_, real, args) =>
   fold(stepRun(real, args), args.log),
+);
+
+export const routeArrivals = command('routeArrivals', {}, (_, real) => real.store.context.books.catchUp());
+
+export const releaseMarked = command('releaseMarked', { limits, stopsAfter }, (_, real, args) =>
+  releaseAcknowledged(stepRun(real, args)),
 );
 
 export const swap = command('swap', { log }, (_, real, args) => swapLogs(runOn(real.store), args.log));
@@ -49,7 +58,7 @@ export const purgeStep = command('purgeNominated', { limits }, async (model, rea
   const nominated = await nominatedIds(real.db);
   const purged = await purgeNominated(runOn(real.store, args.limits));
   // The model does not know how far the other steps have taken its garbage.
-  const left = await storedIds(real.db);
+  const left = await presentIds(real);
   const gone = model.garbage.filter((id) => !left.includes(id));
   expect(nominated).toEqual(expect.arrayContaining(gone));
   expect(purged).toEqual(model.amountOf(gone));
@@ -76,9 +85,19 @@ export async function purgeEverything(model: Model, real: Real) {
   await noteDeleted(model, real, model.garbage);
 }
 
+/** What a call wrote in place and did not publish is garbage of a size that the model cannot know. */
+export async function purgeAbandoned(model: Model, real: Real) {
+  const referenced = (await readReferences(real)).map(({ id }) => id);
+  if ([...referenced, ...(await presentIds(real))].every((id) => model.messages.has(id))) return;
+  expect(await real.store.purge()).toMatchObject({ complete: true });
+  model.expire();
+  await noteDeleted(model, real, model.garbage);
+}
+
 export const purge = command('purge', {}, purgeEverything);
 
 export const purgeInBatches = command('purgeInBatches', { limits }, async (model, real, args) => {
+  await catchUpFor(runOn(real.store), real.store.context.books);
   expect(await collectAll(runOn(real.store, args.limits))).toEqual(model.amountOf(model.garbage));
   model.expire();
   await noteDeleted(model, real, model.garbage);

@@ -2,33 +2,42 @@ import fc from 'fast-check';
 import type { Store } from '../../src/index.js';
 import type { TestDatabase } from '../support/engines.js';
 import { nextMoment } from './clock.js';
-import { expectInvariants } from './invariants.js';
+import { expectInvariants, expectRows } from './invariants.js';
 import type { Model } from './model.js';
 
 export interface Real {
   store: Store;
+  /** The same store, opened a second time. */
+  other: Store;
   db: TestDatabase;
 }
 
 export type Command = fc.AsyncCommand<Model, Real>;
 
+const setting = fc.record({
+  byOther: fc.constantFrom(false, false, true),
+  looks: fc.constantFrom(false, false, true),
+});
+
 /**
  * Commands with random arguments. `run` acts on the store, checks the result and updates the model; the
- * invariants are checked after it.
+ * rows are checked after it. The other invariants are checked only if it `looks`, since that does the books, and
+ * the next command should often find them undone.
  */
 export function command<Args>(
   name: string,
   args: { [K in keyof Args]: fc.Arbitrary<Args[K]> },
   run: (model: Model, real: Real, args: Args) => Promise<unknown>,
 ): fc.Arbitrary<Command> {
-  return fc.record(args).map((values) => ({
+  return fc.tuple(fc.record(args), setting).map(([values, { byOther, looks }]) => ({
     check: () => true,
     async run(model, real) {
       await nextMoment(model, real);
-      await run(model, real, values as Args);
-      await expectInvariants(model, real);
+      await run(model, byOther ? { ...real, store: real.other, other: real.store } : real, values as Args);
+      await expectRows(model, real);
+      if (looks) await expectInvariants(model, real);
     },
-    toString: () => `${name}(${JSON.stringify(values)})`,
+    toString: () => `${name}(${JSON.stringify({ ...values, byOther, looks })})`,
   }));
 }
 

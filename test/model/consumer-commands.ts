@@ -1,13 +1,12 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
-import { grantAllTurns } from '../../src/delivery/turns.js';
-import { runOn } from '../support/collecting.js';
 import { hours, onceIn, topic } from './arguments.js';
+import { arrivedIds } from './books.js';
 import { choice, command, pick, type Real } from './command.js';
 import { nextMoment } from './clock.js';
 import { expectUnaltered, readReferences } from './invariants.js';
 import { ATTEMPTS, HOUR, type Model, type ModelDelivery, type ModelReference } from './model.js';
-import { expectCode, via, write } from './transactions.js';
+import { expectCode, via, write, type Via } from './transactions.js';
 
 const max = fc.integer({ min: 1, max: 8 });
 
@@ -25,36 +24,64 @@ function clear(model: Model, references: ModelReference[]) {
   references.filter((one) => model.exists(one)).forEach(suspend);
 }
 
-async function receiveFrom(model: Model, real: Real, name: string, { max, via = 'store', lease = HOUR }) {
+/** Follows the store in clearing those that it was free to clear or leave, and says whether there were any. */
+async function followClearing(model: Model, real: Real, name: string, candidates: ModelReference[]) {
+  const undeliverable = candidates.filter((one) => !isDeliverable(model, one));
+  if (undeliverable.length === 0) return false;
+  const [actual, arrived] = [await readReferences(real), await arrivedIds(real)];
+  const isUntouched = ({ id }: ModelReference) =>
+    arrived.includes(id) || actual.some((row) => row.holder === name && row.id === id && !row.suspended);
+  const cleared = undeliverable.filter((one) => !isUntouched(one));
+  clear(model, cleared);
+  return cleared.length > 0;
+}
+
+async function receiveFrom(
+  model: Model,
+  real: Real,
+  name: string,
+  { max, via = 'store' as Via, lease = HOUR },
+) {
   const isBlocked = () =>
     model.due(name).length > 0 && !model.due(name).some((one) => isDeliverable(model, one));
   if (via === 'store') while (isBlocked()) clear(model, model.due(name));
-  // On MySQL turns are granted outside the caller's transaction, which neither sees nor undoes that.
   else if (isBlocked()) return [];
-  else await grantAllTurns(runOn(real.store));
 
-  const due = model.due(name);
-  const expected = due.filter((one) => isDeliverable(model, one)).slice(0, max);
+  // With a ticket, turns are granted and expired deliveries are cleared first, outside the caller's transaction.
+  const isTicketed = via !== 'store' && (via.adapted !== false || real.store.context.db.engine === 'mysql');
+  const worksApart =
+    isTicketed &&
+    (model.due(name).some((one) => model.hasExpired(one)) || (await real.db.count('order_wakes')) > 0);
+  const followTending = async () => {
+    while (isTicketed && (await followClearing(model, real, name, model.due(name))));
+  };
+  let due: ModelReference[] = [];
   let taken: ModelDelivery[] = [];
-  const lasted = await write(real, via, async (options) => {
-    const deliveries = await real.store.receive(name, { max, lease, ...options });
-    expect(deliveries.map(({ id, attempt }) => [id, attempt])).toEqual(
-      expected.map(({ id, attempts }) => [id, attempts + 1]),
-    );
-    for (const delivery of deliveries) await expectUnaltered(model, delivery.id, delivery);
-    taken = deliveries.map((delivery, index) => ({ delivery, reference: expected[index] }));
-  });
-  if (!lasted) return [];
+  const lasted = await write(
+    real,
+    via,
+    async (options) => {
+      const deliveries = await real.store.receive(name, { max, lease, ...options });
+      await followTending();
+      due = model.due(name);
+      const expected = due.filter((one) => isDeliverable(model, one)).slice(0, max);
+      expect(deliveries.map(({ id, attempt }) => [id, attempt])).toEqual(
+        expected.map(({ id, attempts }) => [id, attempts + 1]),
+      );
+      for (const delivery of deliveries) await expectUnaltered(model, delivery.id, delivery);
+      taken = deliveries.map((delivery, index) => ({ delivery, reference: expected[index] }));
+    },
+    { worksApart },
+  );
+  if (!lasted) return followTending().then(() => []);
 
   // It must clear those that it passed, and may have looked further.
-  const passed = expected.length < max ? due : due.slice(0, due.indexOf(expected[max - 1]));
-  const actual = await readReferences(real);
-  const isUntouched = ({ id }: ModelReference) =>
-    actual.some((row) => row.holder === name && row.id === id && !row.suspended);
-  clear(
-    model,
-    due.filter((one) => !isDeliverable(model, one) && (passed.includes(one) || !isUntouched(one))),
-  );
+  const passed = taken.length < max ? due : due.slice(0, due.indexOf(taken[max - 1].reference));
+  const mustClear = (one: ModelReference) =>
+    passed.includes(one) && !isDeliverable(model, one) && !(isTicketed && model.hasExpired(one));
+  const others = due.filter((one) => !mustClear(one));
+  clear(model, due.filter(mustClear));
+  await followClearing(model, real, name, others);
   for (const one of taken) {
     one.reference.latest = one;
     one.reference.attempts += 1;
@@ -64,23 +91,34 @@ async function receiveFrom(model: Model, real: Real, name: string, { max, via = 
   return taken;
 }
 
-async function acknowledge(model: Model, real: Real, taken: ModelDelivery[], how: string) {
+async function acknowledge(model: Model, real: Real, taken: ModelDelivery[], how: Via) {
   // The references of a removed subscription last until the collector gets to them.
   const open = taken.filter(({ orphaned }) => !orphaned);
-  const lasted = await write(real, how, async (options) => {
-    const { acknowledged } = await real.store.ack(
-      taken.map(({ delivery }) => delivery),
-      options,
-    );
-    expect(acknowledged).toBeGreaterThanOrEqual(open.length);
-    expect(acknowledged).toBeLessThanOrEqual(taken.length);
-  });
+  const deliveries = taken.map(({ delivery }) => delivery);
+  const repeat = taken.length > 1 ? () => real.store.ack(deliveries) : undefined;
+  const lasted = await write(
+    real,
+    how,
+    async (options) => {
+      const { acknowledged } = await real.store.ack(deliveries, options);
+      expect(acknowledged).toBeGreaterThanOrEqual(open.length);
+      expect(acknowledged).toBeLessThanOrEqual(taken.length);
+    },
+    { repeat },
+  );
   if (lasted) model.release(open.map(({ reference }) => reference));
 }
 
-async function fail(model: Model, real: Real, taken: ModelDelivery, { via = 'store', delay = undefined }) {
-  const lasted = await write(real, via, (options) => real.store.nack(taken.delivery, { delay, ...options }));
-  taken.nacked = true;
+async function fail(
+  model: Model,
+  real: Real,
+  taken: ModelDelivery,
+  { via = 'store' as Via, delay = undefined },
+) {
+  const lasted = await write(real, via, async (options) => {
+    await real.store.nack(taken.delivery, { delay, ...options });
+    taken.nacked = true;
+  });
   if (!lasted || !model.canSettle(taken)) return;
   taken.reference.latest = undefined;
   taken.reference.dueAt = model.now + (delay ?? 0);
@@ -96,11 +134,15 @@ export const receive = command(
   },
 );
 
-export const ack = command('ack', { choice, max, via }, (model, real, args) => {
-  const unsettled = model.deliveries.filter((one) => (one.orphaned ? !one.nacked : model.canSettle(one)));
-  const start = args.choice % unsettled.length;
-  return acknowledge(model, real, unsettled.slice(start, start + args.max), args.via);
-});
+export const ack = command(
+  'ack',
+  { choice, max: fc.oneof(fc.constant(1), max), via },
+  (model, real, args) => {
+    const unsettled = model.deliveries.filter((one) => (one.orphaned ? !one.nacked : model.canSettle(one)));
+    const start = args.choice % unsettled.length;
+    return acknowledge(model, real, unsettled.slice(start, start + args.max), args.via);
+  },
+);
 
 /** Of a delivery that was settled, dropped, expired or given to another. */
 export const lateAck = command('lateAck', { choice, via }, async (model, real, args) => {
@@ -132,11 +174,17 @@ export const nack = command(
 );
 
 /** Every subscription of a topic receives and acknowledges. Single acks alone would seldom make garbage. */
-export const consume = command('consume', { topic, max }, async (model, real, args) => {
-  for (const name of model.subscribersOf(args.topic)) {
-    await acknowledge(model, real, await receiveFrom(model, real, name, args), 'store');
-  }
-});
+export const consume = command(
+  'consume',
+  { topic, max, singly: onceIn(2, via) },
+  async (model, real, args) => {
+    for (const name of model.subscribersOf(args.topic)) {
+      const taken = await receiveFrom(model, real, name, args);
+      if (!args.singly) await acknowledge(model, real, taken, 'store');
+      else for (const one of taken) await acknowledge(model, real, [one], args.singly);
+    }
+  },
+);
 
 /** A handler that always throws. Single nacks alone would seldom suspend anything. */
 export const keepFailing = command('keepFailing', { choice, max }, async (model, real, args) => {
@@ -170,11 +218,16 @@ export const dealWithSuspended = command(
     const chosen = suspended.filter(
       (one) => one.id === (id ?? one.id) && one.holder === (subscription ?? one.holder),
     );
-    const lasted = await write(real, args.via, async (options) => {
-      expect(await real.store[action]({ id, subscription, all: !id, ...options })).toEqual({
-        [action === 'resume' ? 'resumed' : 'discarded']: chosen.length,
-      });
-    });
+    const lasted = await write(
+      real,
+      args.via,
+      async (options) => {
+        expect(await real.store[action]({ id, subscription, all: !id, ...options })).toEqual({
+          [action === 'resume' ? 'resumed' : 'discarded']: chosen.length,
+        });
+      },
+      { repeat: () => real.store[action]({ id, subscription, all: !id }) },
+    );
     if (!lasted) return;
     if (action === 'discard') model.release(chosen);
     else for (const one of chosen) Object.assign(one, { suspended: false, attempts: 0, dueAt: model.now });

@@ -3,7 +3,7 @@ import { expect } from 'vitest';
 import { hours, onceIn, threshold, topic } from './arguments.js';
 import { choice, command, pick } from './command.js';
 import { filterName, FILTERS } from './filters.js';
-import { expectNoChange } from './invariants.js';
+import { expectNoChange, expectUnaltered } from './invariants.js';
 import { ATTEMPTS, retentionOf } from './model.js';
 import { expectCode, via, write } from './transactions.js';
 
@@ -18,14 +18,17 @@ export const hold = command(
   {
     name: holdName,
     choice,
-    aim: fc.constantFrom('garbage', 'garbage', 'any', 'any', 'own'),
+    aim: fc.constantFrom('garbage', 'garbage', 'any', 'newest', 'newest', 'own'),
     duration: onceIn(2, hours(1, 3)),
     via,
   },
   async (model, real, { name, duration, ...args }) => {
-    const ids = { garbage: model.garbage, any: [...model.messages.keys()], own: model.heldBy(name) }[
-      args.aim
-    ];
+    const ids = {
+      garbage: model.garbage,
+      any: [...model.messages.keys()],
+      newest: model.stored.slice(-2),
+      own: model.heldBy(name),
+    }[args.aim];
     const id = pick(ids, args.choice);
     if (!id) return;
     const { stored, holders } = model.message(id);
@@ -41,6 +44,12 @@ export const hold = command(
     else model.keep(id, name, { endsAt });
   },
 );
+
+export const get = command('get', { choice }, async (model, real, args) => {
+  // Mostly the newest, which may not be routed yet.
+  const id = pick(model.held.slice(-4), args.choice);
+  if (id) await expectUnaltered(model, id, await real.store.get(id));
+});
 
 export const release = command(
   'release',
@@ -100,7 +109,7 @@ export const unsubscribe = command(
 
 export const drop = command(
   'drop',
-  { choice, olderThan: fc.option(hours(1, 2, 4), { nil: undefined, freq: 3 }), via },
+  { choice, olderThan: fc.option(hours(1, 2, 4), { nil: undefined, freq: 3 }), previews: fc.boolean(), via },
   async (model, real, { olderThan, ...args }) => {
     const holder = pick(model.holderNames, args.choice);
     if (!holder) return;
@@ -111,13 +120,20 @@ export const drop = command(
       freed: model.amountOf(going.filter((one) => model.isKeptByNoOther(one)).map(({ id }) => id)),
     };
     const which = { olderThan, all: !olderThan };
-    await expectNoChange(real, async () => {
-      expect(await real.store.drop(holder, which)).toEqual({ ...figures, dropped: false });
-    });
-    const lasted = await write(real, args.via, async (options) => {
-      const result = await real.store.drop(holder, { ...which, force: true, ...options });
-      expect(result).toEqual({ ...figures, dropped: true });
-    });
+    // The preview does the books.
+    if (args.previews)
+      await expectNoChange(real, async () => {
+        expect(await real.store.drop(holder, which)).toEqual({ ...figures, dropped: false });
+      });
+    const lasted = await write(
+      real,
+      args.via,
+      async (options) => {
+        const result = await real.store.drop(holder, { ...which, force: true, ...options });
+        expect(result).toEqual({ ...figures, dropped: true });
+      },
+      { repeat: () => real.store.drop(holder, { ...which, force: true }) },
+    );
     if (!lasted) return;
     for (const one of going) {
       const hasTurn = model.message(one.id).orderingKey && one.latest && one.dueAt > model.now;

@@ -1,22 +1,31 @@
+import { createHash } from 'node:crypto';
 import { expect } from 'vitest';
 import type { Message } from '../../src/index.js';
-import { countErrors, idsIn, storedIds } from '../support/collecting.js';
+import { countErrors, idsIn } from '../support/collecting.js';
+import { areBooksBehind, arrivedIds, MARKED, presentIds, replayingNames } from './books.js';
 import type { Real } from './command.js';
 import type { Model } from './model.js';
 
-/** What must be true after every command. */
-export async function expectInvariants(model: Model, real: Real) {
-  expect(await storedIds(real.db), 'the stored messages').toEqual(model.stored.sort());
+/** What must be true after every command, whether or not the books are done. It does not do them. */
+export async function expectRows(model: Model, real: Real) {
+  expect(await presentIds(real), 'the stored messages').toEqual(model.stored.sort());
   expect(await countErrors(real.db), 'counts that differ from the references').toEqual({});
   await expectReferences(model, real);
+}
+
+/** What a user sees. */
+export async function expectInvariants(model: Model, real: Real) {
+  const wereBehind = await areBooksBehind(real);
   await expectReport(model, real);
+  expect(await areBooksBehind(real), 'books left undone by a report').toBe(false);
+  if (wereBehind) await expectRows(model, real);
   expect((await real.store.check()).findings, 'what check finds').toEqual([]);
 }
 
 export async function readReferences({ db }: Real) {
   const rows = await db.query(
     `SELECT r.message_id, r.state, r.attempts, h.name FROM spoolgc_refs r
-     JOIN spoolgc_holders h ON h.id = r.holder_id WHERE h.live_name IS NOT NULL`,
+     JOIN spoolgc_holders h ON h.id = r.holder_id WHERE h.live_name IS NOT NULL AND r.lease_token <> ${MARKED}`,
   );
   return rows.map(({ name, message_id, state, attempts }) => ({
     holder: String(name),
@@ -29,8 +38,10 @@ export async function readReferences({ db }: Real) {
 async function expectReferences(model: Model, real: Real) {
   const inWords = ({ holder, id, attempts, suspended }) =>
     `${holder} ${id} attempts=${attempts} suspended=${suspended}`;
-  expect((await readReferences(real)).map(inWords).sort(), 'the references').toEqual(
-    model.references.map(inWords).sort(),
+  const [arrived, replaying] = [await arrivedIds(real), await replayingNames(real)];
+  const isRouted = ({ holder, id }) => !arrived.includes(id) && !replaying.includes(holder);
+  expect((await readReferences(real)).filter(isRouted).map(inWords).sort(), 'the references').toEqual(
+    model.references.filter(isRouted).map(inWords).sort(),
   );
 }
 
@@ -60,7 +71,7 @@ async function expectReport(model: Model, { store }: Real) {
 
 export async function expectUnaltered(model: Model, id: string, message: Message | undefined) {
   const { body, attachment } = model.message(id);
-  expect(await message?.bytes(), `the body of ${id}`).toEqual(body);
+  expect((await message?.bytes())?.equals(body), `the body of ${id} is unaltered`).toBe(true);
   if (attachment) expect(await message?.part('attachment').bytes()).toEqual(attachment);
 }
 
@@ -68,15 +79,22 @@ export async function expectHeldUnaltered(model: Model, { store }: Real) {
   await Promise.all(model.held.map(async (id) => expectUnaltered(model, id, await store.get(id))));
 }
 
+const digestOf = (bytes: Buffer) => createHash('sha1').update(bytes).digest('hex');
+
 const TABLES = [
-  ...['spool', 'parts', 'refs', 'refcount_log_1', 'refcount_log_2', 'active_refcount_log'],
+  ...['arrivals', 'spool', 'parts', 'refs', 'refcount_log_1', 'refcount_log_2', 'active_refcount_log'],
   ...['refcount_totals', 'zero_sum', 'usage_log', 'usage_totals'],
   ...['deadlines', 'order_lines', 'order_turns', 'order_wakes', 'idempotency_keys', 'topics', 'store'],
 ];
 
-export async function expectNoChange({ db }: Real, action: () => Promise<unknown>) {
-  const dump = async () =>
-    JSON.stringify(await Promise.all(TABLES.map((table) => db.query(`SELECT * FROM spoolgc_${table}`))));
+/** Any call may do books that are behind. Then the invariants alone tell that it changed nothing else. */
+export async function expectNoChange(real: Real, action: () => Promise<unknown>) {
+  if (await areBooksBehind(real)) return void (await action());
+  const inWords = (row: object) =>
+    Object.values(row).map((value) => (Buffer.isBuffer(value) ? digestOf(value) : value));
+  const rowsOf = async (table: string) =>
+    (await real.db.query(`SELECT * FROM spoolgc_${table}`)).map(inWords);
+  const dump = async () => JSON.stringify(await Promise.all(TABLES.map(rowsOf)));
   const before = await dump();
   await action();
   expect(await dump(), 'the rows of the store').toBe(before);

@@ -6,16 +6,17 @@ import { expect, test } from 'vitest';
 import { engines, freshStore } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { seed } from '../support/seed.js';
+import { withoutBackground } from './books.js';
 import * as collector from './collector-commands.js';
 import type { Command, Real } from './command.js';
 import * as consumer from './consumer-commands.js';
 import * as holder from './holder-commands.js';
-import { expectHeldUnaltered, expectInvariants } from './invariants.js';
+import { expectHeldUnaltered, expectInvariants, expectRows } from './invariants.js';
 import { HOUR, Model, retentionOf } from './model.js';
 import * as policy from './policy-commands.js';
 import * as publisher from './publisher-commands.js';
 
-const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 3);
+const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 5);
 /** A server that the suite did not start may be far away, or emulated. */
 const TIME_LIMIT = 30_000 + numRuns * (process.env.SPOOLGC_TEST_MYSQL ? 200_000 : 15_000);
 
@@ -30,6 +31,7 @@ const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
   [consumer.keepFailing, 2],
   [consumer.dealWithSuspended, 3],
   [holder.hold, 6],
+  [holder.get, 2],
   [holder.release, 4],
   [holder.subscribe, 4],
   [holder.unsubscribe, 2],
@@ -41,6 +43,8 @@ const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
   [policy.sizeMarkJob, 3],
   [policy.expireJob, 1],
   [policy.tidyJob, 1],
+  [collector.routeArrivals, 2],
+  [collector.releaseMarked, 1],
   [collector.rollupJob, 1],
   [collector.foldLog, 6],
   [collector.swap, 3],
@@ -85,12 +89,15 @@ test.each(engines)(
   { timeout: 2 * TIME_LIMIT },
   async (engine) => {
     const property = fc.asyncProperty(commands, async (sequence) => {
-      const [model, real] = [new Model(), await freshStore(engine)];
+      const { store, db } = await freshStore(engine);
+      const real = { db, store: withoutBackground(store), other: withoutBackground(await db.open()) };
+      const model = new Model();
       try {
         await subscribeSome(model, real);
         await fc.asyncModelRun(() => ({ model, real }), sequence);
         await expectHeldUnaltered(model, real);
         await drain(model, real);
+        await expectRows(model, real);
         await expectInvariants(model, real);
         expect(await leftoverRows(real.db)).toEqual({});
         expect(await real.db.count('order_wakes')).toBe(0);

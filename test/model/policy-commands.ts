@@ -26,8 +26,8 @@ export const changeTopic = command(
   'topic',
   { topic, changes: topicChanges, via },
   async (model, real, args) => {
-    if (!(await write(real, args.via, (options) => real.store.topic(args.topic, args.changes, options))))
-      return;
+    const change = (options = {}) => real.store.topic(args.topic, args.changes, options);
+    if (!(await write(real, args.via, change, { repeat: change }))) return;
     const { retention } = Object.assign(model.topics[args.topic], args.changes);
     if (!retention) model.release(model.referencesOf(retentionOf(args.topic)));
   },

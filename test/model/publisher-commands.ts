@@ -1,17 +1,24 @@
+import { Readable } from 'node:stream';
 import fc from 'fast-check';
 import { expect } from 'vitest';
 import { foldUsage } from '../../src/collector/fold-usage.js';
+import { FRAGMENT_BYTES } from '../../src/core/limits.js';
 import { MOST_UNFOLDED_ROWS } from '../../src/publish/thresholds.js';
+import { BYTES_PER_STEP } from '../../src/publish/upload.js';
 import { runOn } from '../support/collecting.js';
 import { hours, onceIn, topic } from './arguments.js';
+import { purgeAbandoned } from './collector-commands.js';
 import { command, type Real } from './command.js';
 import { properties } from './filters.js';
 import { expectNoChange } from './invariants.js';
 import { HOUR, retentionOf, type Amount, type Model } from './model.js';
-import { expectCode, via, write } from './transactions.js';
+import { expectCode, publishVia as via, write } from './transactions.js';
 
 const content = fc.record({
   size: fc.nat(40),
+  /** In a caller's transaction: too large for an arrival's row, or for one step of a stream. */
+  largeSize: onceIn(12, fc.constantFrom(...Array(7).fill(FRAGMENT_BYTES + 1), BYTES_PER_STEP + 100)),
+  isStreamed: onceIn(8, fc.constant(true)),
   attachmentSize: onceIn(2, fc.nat(40)),
   properties,
   orderingKey: onceIn(2, fc.constantFrom('a', 'a', 'A', 'b')),
@@ -20,13 +27,19 @@ const content = fc.record({
   idempotencyKey: onceIn(5, fc.constantFrom('k', 'K')),
 });
 
-function draft(serial: number, { size, attachmentSize, ...fields }) {
+function draft(
+  serial: number,
+  { size: smallSize, largeSize, isStreamed, attachmentSize, ...fields },
+  isCallers: boolean,
+) {
+  const size = (isCallers && largeSize) || smallSize;
   const attachment =
     attachmentSize === undefined ? undefined : Buffer.alloc(attachmentSize, `${serial} part `);
   const body = Buffer.alloc(size, `${serial} body `);
   return {
     message: { ...fields, body, parts: attachment ? [{ name: 'attachment', data: attachment }] : [] },
     attachment,
+    isStreamed: isStreamed || size > BYTES_PER_STEP,
     size: size + (attachmentSize ?? 0),
   };
 }
@@ -99,18 +112,22 @@ async function publishContents(model: Model, real: Real, { topic, via, contents 
   const routed = route(
     model,
     topic,
-    contents.map((one, index) => draft(model.messages.size + index, one)),
+    contents.map((one, index) => draft(model.messages.size + index, one, via !== 'store')),
   );
-  const messages = routed.map(({ message }) => message);
+  const messages = routed.map(({ message, isStreamed }) =>
+    isStreamed ? { ...message, body: Readable.from([message.body]) } : message,
+  );
   const refusal = refusalOf(model, topic, routed);
   if (refusal) {
-    return expectNoChange(real, () =>
-      write(real, via, (options) => expectCode((async () => call(messages, options))(), refusal)),
-    );
+    const refuse = () =>
+      write(real, via, (options) => expectCode((async () => call(messages, options))(), refusal));
+    await (via.cutAfter ? refuse() : expectNoChange(real, refuse));
+    return purgeAbandoned(model, real);
   }
 
   let results;
   const lasted = await write(real, via, async (options) => (results = await call(messages, options)));
+  if (!results) return purgeAbandoned(model, real);
   const keys = new Map(model.idempotencyKeys);
   const endsAt = model.now + (model.topics[topic].idempotencyWindow ?? 24 * HOUR);
   for (const [index, one] of routed.entries()) {
@@ -126,6 +143,8 @@ async function publishContents(model: Model, real: Real, { topic, via, contents 
     if (lasted && stored) noteStored(model, topic, id, one);
   }
   if (lasted) model.idempotencyKeys = keys;
+  // The routing claims the keys of a call that could not.
+  if (via.next === 'refusal') await real.other.context.books.catchUp();
 }
 
 export const publish = command('publish', { topic, content, via }, (model, real, args) =>

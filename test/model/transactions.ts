@@ -1,25 +1,105 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
-import type { WriteOptions } from '../../src/index.js';
+import { SpoolgcError, type WriteOptions } from '../../src/index.js';
+import type { CallerTransaction } from '../support/engines.js';
 import type { Real } from './command.js';
 import { expectNoChange } from './invariants.js';
 
-/** Whose transaction a call runs in, and how a caller's ends. */
-export const via = fc.constantFrom('store', 'store', 'store', 'commit', 'rollback');
-
-/** Makes a call, which checks its own result. Says whether it lasted, so that the model should follow. */
-export async function write(real: Real, how: string, call: (options: WriteOptions) => Promise<unknown>) {
-  const inCallersTransaction = async (end: 'commit' | 'rollback') => {
-    const caller = await real.db.begin();
-    await call({ connection: caller.connection });
-    await caller[end]();
-  };
-  if (how === 'store') await call({});
-  else if (how === 'commit') await inCallersTransaction('commit');
-  else await expectNoChange(real, () => inCallersTransaction('rollback'));
-  return how !== 'rollback';
+interface CallersWay {
+  end: 'commit' | 'rollback';
+  /** On SQLite only a call through an adapter leaves arrivals. */
+  adapted?: boolean;
+  /** It ends once the call has run this many statements, if it runs more. */
+  cutAfter?: number;
+  /** What happens between that end and the call's next statement. */
+  next?: 'nothing' | 'books' | 'begin' | 'refusal';
 }
 
-export function expectCode(call: Promise<unknown>, code: string) {
-  return expect(call).rejects.toMatchObject({ code });
+/** Whose transaction a call runs in, and how a caller's ends. */
+export type Via = 'store' | CallersWay;
+
+const cutAfter = fc.oneof(fc.integer({ min: 1, max: 5 }), fc.integer({ min: 1, max: 14 }));
+const way = (end: CallersWay['end'], fields: object) => fc.record({ end: fc.constant(end), ...fields });
+
+export const via: fc.Arbitrary<Via> = fc.oneof(
+  { weight: 6, arbitrary: fc.constant('store') },
+  { weight: 7, arbitrary: way('commit', { adapted: fc.constantFrom(true, true, false) }) },
+  { weight: 2, arbitrary: way('rollback', { adapted: fc.boolean() }) },
+  { weight: 2, arbitrary: way('commit', { cutAfter, next: fc.constantFrom('nothing', 'books') }) },
+  { weight: 1, arbitrary: way('rollback', { cutAfter, next: fc.constantFrom('nothing', 'begin') }) },
+);
+
+/** Also as Kysely and Prisma do it, which run no statement after the end. The call then cannot tidy up. */
+export const publishVia: fc.Arbitrary<Via> = fc.oneof(
+  { weight: 7, arbitrary: via },
+  { weight: 1, arbitrary: way('commit', { cutAfter, next: fc.constant('refusal') }) },
+);
+
+function adapterOn({ connection, query }: CallerTransaction, beforeStatement: () => Promise<void>) {
+  return {
+    transaction: connection,
+    select: (text, values) => beforeStatement().then(() => query(text, values)),
+    async change(text, values) {
+      await beforeStatement();
+      if ('inTransaction' in connection) return connection.prepare(text).run(values).changes;
+      return (await connection.query(text))[0].affectedRows;
+    },
+  };
+}
+
+type Call = (options: WriteOptions) => Promise<unknown>;
+
+/** Says whether the call came to its end. Only one whose transaction ends under it may fail. */
+async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }: CallersWay, call: Call) {
+  const { books, db } = real.store.context;
+  const isAdapted = adapted ?? true;
+  const mustLeaveLockFree = isAdapted && db.engine === 'sqlite';
+  // There a call waits only a moment for the books, which would leave its result to the machine's speed.
+  if (mustLeaveLockFree) await books.catchUp();
+  const caller = await real.db.begin();
+  if (mustLeaveLockFree) await caller.rollback().then(() => caller.query('BEGIN'));
+
+  let [statements, isCut] = [0, false];
+  async function cutIfDue() {
+    if (statements++ === cutAfter) await cut();
+    if (isCut && next === 'refusal')
+      throw new SpoolgcError('INVALID_CONNECTION', 'The transaction is over.', '');
+  }
+  async function cut() {
+    isCut = true;
+    await caller[end]();
+    if (next === 'books') await real.other.context.books.tryCatchUp();
+    if (next === 'begin') await caller.query('BEGIN');
+  }
+  const isFinished = await call({
+    connection: isAdapted ? adapterOn(caller, cutIfDue) : caller.connection,
+  }).then(
+    () => true,
+    (error) => (isCut && error.code === 'INVALID_CONNECTION' ? false : Promise.reject(error)),
+  );
+  if (!isCut) await caller[end]();
+  else if (next === 'begin') await caller.commit();
+  return isFinished;
+}
+
+interface Extras {
+  /** For a call with several writes, of which a commit may keep the first few. Repeating it must do the rest. */
+  repeat?: () => Promise<unknown>;
+  /** True if it has work to do outside the caller's transaction, which no rollback undoes. */
+  worksApart?: boolean;
+}
+
+/** Makes a call, which checks its own result. Says whether it lasted, so that the model should follow. */
+export async function write(real: Real, how: Via, call: Call, { repeat, worksApart }: Extras = {}) {
+  if (how === 'store') return call({}).then(() => true);
+  const run = () => inCallersTransaction(real, how, call);
+  if (how.end === 'commit') return (await run()) || (repeat !== undefined && repeat().then(() => true));
+  await (worksApart || how.cutAfter ? run() : expectNoChange(real, run));
+  return false;
+}
+
+export async function expectCode(call: Promise<unknown>, code: string) {
+  // Whether the transaction's end may be the cause is for `write` to judge.
+  await call.catch((error) => error.code === 'INVALID_CONNECTION' && Promise.reject(error));
+  await expect(call).rejects.toMatchObject({ code });
 }
