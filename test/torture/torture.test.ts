@@ -13,5 +13,7 @@ test.each([
     expect(wrongs, JSON.stringify(figures)).toEqual({});
     expect(Object.values(faults)).not.toContain(0);
     expect(figures.confirmed).toBeGreaterThan(20);
+    for (const figure of ['sentInTransactions', 'settledInTransactions', 'callsCutShort', 'leasedAhead'])
+      expect(figures[figure], figure).toBeGreaterThan(0);
   },
 );

@@ -9,7 +9,7 @@ import { seeded } from './random.mjs';
 import { STAGES, type Fault, type Stage } from './stages.js';
 import { startTroupe, SUBSCRIPTIONS, type Actor } from './troupe.js';
 
-const ROLES = ['publisher', 'worker', 'daemon', 'purger'];
+const ROLES = ['publisher', 'sender', 'worker', 'receiver', 'daemon', 'purger'];
 /** An upload whose publisher was killed is kept for a minute. */
 const DRAIN = { timeout: 120_000, interval: 250 };
 
@@ -80,6 +80,8 @@ async function audit(store: Store, stage: Stage, dir: string) {
     () => {},
   );
 
+  const seen = new Set(entries('seen').map(String));
+  const settled = entries('settled').map(String).sort();
   const failures = {};
   for (const [code] of entries('failure')) failures[code] = (failures[code] ?? 0) + 1;
   const owed = entries('confirmed').flatMap(([id, ...subscriptions]) =>
@@ -91,11 +93,17 @@ async function audit(store: Store, stage: Stage, dir: string) {
       deliveries: delivered.size,
       repeats: entries('delivered').length - delivered.size,
       holds: entries('held').length,
+      sentInTransactions: entries('sent').length,
+      settledInTransactions: settled.length,
+      callsCutShort: entries('cut').length,
+      leasedAhead: entries('ahead').length,
       failures,
     },
     wrongs: {
       undelivered: owed.filter((delivery) => !delivered.has(delivery)),
       damaged: entries('damaged'),
+      deliveredThoughUndone: entries('undone').filter(([mark]) => seen.has(mark)),
+      settledTwice: settled.filter((delivery, index) => delivery === settled[index - 1]),
       lostHolds,
       stuck,
       findings: [...findings, ...(await store.check()).findings],
@@ -124,7 +132,9 @@ export async function torture(engine: keyof typeof STAGES, faultCount: number, s
     actors = startTroupe(stage.addresses, join(dir, 'ledger'), seed, (crash) => crashes.push(crash));
     await waitFor(() => readLedger(dir)('delivered').length > 20, DRAIN);
     const faults = await causeFaults(stage, actors, faultCount, seed);
-    await Promise.all(actors.filter(({ role }) => role === 'publisher').map((actor) => actor.end()));
+    await Promise.all(
+      actors.filter(({ role }) => role === 'publisher' || role === 'sender').map((actor) => actor.end()),
+    );
     const { figures, wrongs } = await audit(store, stage, dir);
     return {
       faults,

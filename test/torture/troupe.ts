@@ -5,7 +5,23 @@ import { fileURLToPath } from 'node:url';
 const ACTOR = fileURLToPath(new URL('actor.mjs', import.meta.url));
 const CLI = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 
-export const SUBSCRIPTIONS = { billing: 'shared', shipping: 'shared', mailer: 'single' };
+export const SUBSCRIPTIONS = { billing: 'shared', shipping: 'shared', mailer: 'single', archive: 'single' };
+
+/** Each role with its further arguments. */
+const CAST = [
+  ['publisher'],
+  ['publisher'],
+  ['sender'],
+  ['purger'],
+  ['daemon'],
+  ['daemon'],
+  ['worker', 'billing', 'wide'],
+  ['worker', 'billing', 'quick'],
+  ['worker', 'shipping', 'quick'],
+  ['worker', 'mailer', 'transactional'],
+  ['receiver', 'archive'],
+  ['receiver', 'billing'],
+];
 
 /** A process that is started again whenever it ends, as a supervisor would. */
 export class Actor {
@@ -46,23 +62,19 @@ export class Actor {
   }
 }
 
-/** Two publishers, a worker for each subscription and one more, two daemons, and a loop of manual purges. */
 export function startTroupe(
   addresses: string[],
   ledger: string,
   seed: number,
   onCrash: (description: string) => void,
 ): Actor[] {
-  const cast = [['publisher'], ['publisher'], ['purger'], ['daemon'], ['daemon'], ['worker', 'billing']];
   let starts = 0;
-  return [...cast, ...Object.keys(SUBSCRIPTIONS).map((name) => ['worker', name])].map(
-    ([role, ...more], index) => {
-      const address = addresses[index % addresses.length];
-      const argsOf = () =>
-        role === 'daemon'
-          ? [CLI, 'daemon', '--schedule', '* * * * * *', '--store', address]
-          : [ACTOR, role, address, ledger, String(seed + ++starts), ...more];
-      return new Actor(role, argsOf, onCrash);
-    },
-  );
+  return CAST.map(([role, ...more], index) => {
+    const address = addresses[index % addresses.length];
+    const argsOf = () =>
+      role === 'daemon'
+        ? [CLI, 'daemon', '--schedule', '* * * * * *', '--store', address]
+        : [ACTOR, role, address, ledger, String(seed + ++starts), ...more];
+    return new Actor(role, argsOf, onCrash);
+  });
 }
