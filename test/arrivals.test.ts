@@ -104,6 +104,16 @@ describe.each(engines)('$name', (engine) => {
     await expect(publish({ body: 'c' })).rejects.toMatchObject({ code: 'THRESHOLD_REACHED' });
   });
 
+  test('a key that one call repeats counts once against a threshold', async () => {
+    const { store, db } = await shop(engine, { highThreshold: { messages: 1 } });
+    const app = await kysely.open(db.address);
+    const [first, second] = await app.transaction((trx) =>
+      store.publishMany('orders', Array(2).fill({ idempotencyKey: 'k' }), { connection: kysely.adapt(trx) }),
+    );
+    expect(second).toMatchObject({ id: first.id, duplicate: true });
+    expect(await store.receive('billing', { max: 9 })).toHaveLength(1);
+  });
+
   test('an arrival that cannot be read stays, is reported, and holds up only its own topic', async () => {
     const { store, db, publish } = await shop(engine);
     await publish({ body: 'damaged' });

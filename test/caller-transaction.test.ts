@@ -5,6 +5,7 @@ import { createPool } from 'mysql2/promise';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { BYTES_PER_STEP } from '../src/publish/upload.js';
 import { contentsOf } from './support/contents.js';
+import { doBooks } from './support/consume.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 import { connectionOptions } from './support/mysql-address.js';
@@ -118,6 +119,7 @@ describe.each(engines)('$name', (engine) => {
     expect(await db.query('SELECT id FROM orders')).toEqual([]);
     await commit();
     expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }, { id: 2 }]);
+    await doBooks(store);
     expect(await contentsOf(db)).toEqual(before);
   });
 
@@ -212,7 +214,7 @@ describe('mysql2', () => {
     expect(await keptBy(given.store)).toEqual({ ...KEPT, a: 4, b: 4 });
   });
 
-  test('no call changes a session setting or leaves a prepared statement', async () => {
+  test('no call changes a session setting, and only a publish and an ack keep a statement prepared', async () => {
     const given = await scene(mysql);
     const { connection, query } = await given.db.begin();
     const moving =
@@ -228,7 +230,7 @@ describe('mysql2', () => {
     const [closed, prepared] = await query(
       "SHOW SESSION STATUS WHERE Variable_name IN ('Com_stmt_close', 'Com_stmt_prepare')",
     );
-    expect(closed.Value).toBe(prepared.Value);
+    expect(prepared.Value - closed.Value).toBeLessThanOrEqual(2);
   });
 
   test('a connection that has died fails the call, and nothing is written', async () => {

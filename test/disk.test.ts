@@ -132,7 +132,7 @@ describe('mysql', () => {
   test('compact gives up rather than keep writers queued behind an open transaction', async () => {
     const { store, db, cli } = await afterALargePurge();
     const caller = await db.begin();
-    await store.publish('t', { body: 'open' }, { connection: caller.connection });
+    await store.publish('t', { body: Buffer.alloc(300_000) }, { connection: caller.connection });
     expect(await cli(['compact'])).toMatchObject({
       code: 1,
       stderr: expect.stringMatching(/Gave up on spoolgc_parts.* an open transaction/),

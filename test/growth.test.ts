@@ -11,7 +11,7 @@ import { runOn } from './support/collecting.js';
 import * as crowds from './support/crowds.js';
 import { engines, freshStore, mysql, sqlite, type Engine } from './support/engines.js';
 
-const runJob = (store, job: string) => jobNamed(job).run(runOn(store), {});
+const runJob = (store, job: string) => jobNamed(job).run(runOn(store), store.context);
 
 /** With one connection, whose counters see every statement. */
 async function filled(engine: Engine, fill: (query) => Promise<unknown>) {

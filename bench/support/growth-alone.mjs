@@ -10,7 +10,9 @@ const stores = await Promise.all(process.argv.slice(2).map((address) => openStor
 
 const OPERATIONS = {
   // As the daemon runs them.
-  ...Object.fromEntries(JOBS.map((job) => [job.name, (store) => job.run(new Run(store.context.db), {})])),
+  ...Object.fromEntries(
+    JOBS.map((job) => [job.name, (store) => job.run(new Run(store.context.db), store.context)]),
+  ),
   report: (store) => store.report(),
   'report --exact': (store) => store.report({ exact: true }),
   '/metrics': async (store) => new Metrics().render('owner', await store.report()),

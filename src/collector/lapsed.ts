@@ -91,7 +91,8 @@ export function countKeptByLapsed(tx: Transaction, references: readonly Referenc
   const isBeforeOrKeeps = sql`o.holder_id < t.holder_id OR ${stillKeeps('o', now)}`;
   return tx.onlyRow(
     { messages: column.int, bytes: column.int },
-    sql`SELECT COUNT(*) AS messages, SUM(t.size) AS bytes FROM ${referenceRows(references)}
+    sql`SELECT COUNT(*) AS messages, SUM(s.size) AS bytes FROM ${referenceRows(references)}
+        JOIN ${onPrimaryKey('spoolgc_spool', 's')} ON s.id = t.message_id
         WHERE NOT ${stillKeeps('t', now)} AND NOT (${hasOtherReference(isBeforeOrKeeps)})`,
   );
 }

@@ -69,8 +69,8 @@ function* unclaimedAmong(
   return drafts.filter((draft) => {
     const [{ arrivedAt }, claim] = [draft, claims.get(draft.idempotencyKey)];
     if (arrivedAt === undefined || !claim || claim.expires_at <= arrivedAt) return true;
-    // Another message may have taken the key after this one's own window.
-    const claimedAt = claim.expires_at - windowOf(route);
+    // Another message may have taken the key after this one's own window, which may have been longer then.
+    const claimedAt = Math.min(claim.expires_at - windowOf(route), route.now);
     if (claim.message_id !== draft.id && claimedAt < arrivedAt + windowOf(route))
       repeats.set(draft, claim.message_id);
     return false;
@@ -131,7 +131,7 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
   return repeats;
 }
 
-/** For each draft whose key a committed publish has claimed, the id of that message. It takes no lock. */
+/** For each draft whose key a committed publish or an earlier draft has, the id of that message. It takes no lock. */
 export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
   const claims = yield* readClaims(
@@ -139,9 +139,12 @@ export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Dra
     route.topic,
     drafts.map(({ idempotencyKey }) => idempotencyKey),
   );
+  const firsts = new Map<string | undefined, Id>();
+  for (const [key, claim] of claims) if (claim.expires_at > route.now) firsts.set(key, claim.message_id);
   for (const draft of drafts) {
-    const claim = claims.get(draft.idempotencyKey);
-    if (claim && claim.expires_at > route.now) repeats.set(draft, claim.message_id);
+    const first = firsts.get(draft.idempotencyKey);
+    if (first !== undefined) repeats.set(draft, first);
+    else if (draft.idempotencyKey !== undefined) firsts.set(draft.idempotencyKey, draft.id);
   }
   return repeats;
 }

@@ -1,4 +1,5 @@
 import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js';
+import { formatId } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
 import { perform, type Work } from '../db/work.js';
@@ -55,7 +56,12 @@ async function publishLarge(store: Context, topic: string, drafts: Draft[]): Pro
   let next = 0;
   return drafts.map((draft) => {
     const first = repeats.get(draft);
-    return first === undefined ? (results[next++] as PublishResult) : resultOf(first, [], true);
+    if (first === undefined) return results[next++] as PublishResult;
+    // The first may be of this call, and have come second itself.
+    return {
+      ...resultOf(first, [], true),
+      id: results[others.findIndex(({ id }) => id === first)]?.id ?? formatId(first),
+    };
   });
 }
 

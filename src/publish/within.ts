@@ -51,6 +51,26 @@ function* relabel(tx: TicketedTransaction, drafts: Iterable<Draft>, kind: Arriva
     yield* tx.unguarded.write(arrivalsOf(some.map(({ id }) => id)).update(tx.db, sql`kind = ${kind}`));
 }
 
+/** Returns the drafts that came second. After a commit the messages stand, so the call must not fail. */
+function* claimAfterwards(
+  tx: TicketedTransaction,
+  route: Route,
+  drafts: readonly Draft[],
+): Work<Map<Draft, Id>> {
+  try {
+    const late = yield* claimKeys(tx, route, drafts);
+    yield* relabel(tx, late.keys(), 'nothing');
+    return late;
+  } catch (error) {
+    // The routing claims the keys, if it has not already.
+    const isWaiting = yield* tx.hasCommitted();
+    const claimed = [...(yield* awaited(tx.db.read((own) => findRepeats(own, route, drafts))))];
+    const late = claimed.filter(([{ id }, first]) => first !== id);
+    if (!isWaiting && late.length === claimed.length) throw error;
+    return new Map(late);
+  }
+}
+
 /** A publish in a caller's transaction. It leaves arrivals, which are routed after the commit. */
 class Arriving {
   /** Undefined if they do not go into one statement. */
@@ -107,14 +127,15 @@ class Arriving {
     if (!known) yield* this.checkAndWrite(tx, route, repeats);
     yield* tx.complete();
     // Only now, since a key must never be committed without its message.
-    const late = yield* claimKeys(
+    const late = yield* claimAfterwards(
       tx,
       route,
       drafts.filter((draft) => !repeats.has(draft)),
     );
-    yield* relabel(tx, late.keys(), 'nothing');
+    // A draft may repeat another of this call, which has itself come second.
+    const winners = new Map([...late].map(([{ id }, first]) => [id, first]));
     return drafts.map((draft) => {
-      const first = repeats.get(draft) ?? late.get(draft);
+      const first = winners.get(repeats.get(draft) ?? draft.id) ?? repeats.get(draft);
       return first === undefined ? resultOf(draft.id, recipientsOf(draft, route)) : resultOf(first, [], true);
     });
   }

@@ -1,3 +1,4 @@
+import { SpoolgcError } from '../core/errors.js';
 import { settlesWithin } from '../core/time.js';
 import type { Borrowed } from '../db/borrow.js';
 import { checkConnection, isSound, outsideTransaction } from '../db/check-connection.js';
@@ -6,7 +7,7 @@ import type { StoreIdentity } from '../db/identity.js';
 import { SqliteDatabase } from '../db/sqlite.js';
 import { awaited, type Work } from '../db/work.js';
 import { bareTicket, type Arrival } from './arrivals.js';
-import { TicketedTransaction } from './ticket.js';
+import { TicketedTransaction, transactionEnded } from './ticket.js';
 
 export interface TicketedCall<T> {
   /** What the first statement inserts. By default that is a bare ticket. */
@@ -48,7 +49,8 @@ export function* joinWithTicket<T>(
     yield* tx.close();
     return result;
   } catch (error) {
-    yield* tx.undo();
-    throw error;
+    const hasEnded = yield* tx.undo();
+    // Without its ticket the call's writes changed nothing, so what it concluded from them is not true.
+    throw hasEnded && error instanceof SpoolgcError && !error.cause ? transactionEnded() : error;
   }
 }

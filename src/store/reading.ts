@@ -1,4 +1,4 @@
-import { chunked } from '../core/collections.js';
+import { chunked, sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../core/limits.js';
@@ -9,6 +9,7 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import type { Envelope } from './arrivals.js';
 import type { Books } from './books.js';
 import { Message, type PartReader } from './message.js';
 import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js';
@@ -38,9 +39,20 @@ async function whyUnreadable(db: Database, id: Id): Promise<SpoolgcError> {
   );
 }
 
+/** A receive in a caller's SQLite transaction may have routed it there, so that others still see the arrival. */
+function* readArrivedPart(tx: Transaction, id: Id, partNo: number): Work<Buffer | undefined> {
+  const arrival = yield* tx.row(
+    { header: column.json<Envelope>(), data: column.bytes },
+    sql`SELECT header, data FROM spoolgc_arrivals WHERE id = ${idBytes(id)} AND kind = 'message'`,
+  );
+  if (!arrival || arrival.header.isInPlace) return undefined;
+  const endOf = (count: number) => sumOf(arrival.header.parts.slice(0, count), ([size]) => size);
+  return arrival.data.subarray(endOf(partNo), endOf(partNo + 1));
+}
+
 /** Each read is a statement of its own, so a paused stream pins no snapshot and no connection. */
 async function* readPart(db: Database, id: Id, partNo: number, size: number): AsyncIterable<Buffer> {
-  for (let offset = 0; offset < size;) {
+  for (let offset = 0, mayBeArrival = true; offset < size; mayBeArrival = false) {
     const first = offset / FRAGMENT_BYTES;
     const fragments = await db.read((tx) =>
       tx.rows(
@@ -50,6 +62,13 @@ async function* readPart(db: Database, id: Id, partNo: number, size: number): As
             ORDER BY fragment_no LIMIT ${FRAGMENTS_PER_READ}`,
       ),
     );
+    if (fragments.length === 0 && mayBeArrival) {
+      const data = await db.read((tx) => readArrivedPart(tx, id, partNo));
+      // Otherwise its routing may just have committed.
+      if (!data) continue;
+      yield data;
+      return;
+    }
     if (fragments.length === 0) throw await whyUnreadable(db, id);
     for (const { fragment_no, data } of fragments) {
       const isNext = fragment_no * FRAGMENT_BYTES === offset;

@@ -121,14 +121,18 @@ export class TicketedTransaction extends Transaction {
     this.undoing.push({ statement, isGuarded: true });
   }
 
-  /** Takes back the call's own rows, the newest first. No savepoint could: it would take the caller's along. */
-  *undo(): Work<void> {
+  /**
+   * Takes back the call's own rows, the newest first. No savepoint could: it would take the caller's along.
+   * Says whether the ticket was gone already.
+   */
+  *undo(): Work<boolean> {
     try {
       for (const { statement, isGuarded } of this.undoing.toReversed())
         yield* this.unguarded.write(isGuarded ? sql`${statement} AND ${this.stands} = 1` : statement);
-      yield* this.unguarded.write(arrivalsOf(this.opening.map(({ id }) => id)).remove);
+      return (yield* this.unguarded.change(arrivalsOf(this.opening.map(({ id }) => id)).remove)) === 0;
     } catch {
       // What is left has no complete ticket, so it is discarded after the commit.
+      return false;
     }
   }
 

@@ -74,7 +74,7 @@ test('a prepared statement that fails is closed', async () => {
   );
   const caller = await db.begin();
   for (const options of [{}, { connection: caller.connection }])
-    await expect(store.publish('t', { body: noise(200_000) }, options)).rejects.toThrow(/no parts/);
+    await expect(store.publish('t', { body: noise(300_000) }, options)).rejects.toThrow(/no parts/);
   await expect
     .poll(() => db.query("SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'"))
     .toMatchObject([{ Value: '0' }]);
