@@ -19,6 +19,8 @@ const layers = [
   'src/delivery/',
   'src/collector/',
   'src/store/',
+  'src/batch/',
+  'src/engines/',
   'src/db/',
   'src/core/',
   'schema/',

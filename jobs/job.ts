@@ -1,5 +1,5 @@
 import type { Volume } from '../src/admin/volume.js';
-import type { Run } from '../src/collector/run.js';
+import type { Run } from '../src/batch/run.js';
 import type { Books } from '../src/store/books.js';
 import type { Figures } from '../src/store/job-runs.js';
 

@@ -1,14 +1,15 @@
+
 // What the package exports.
 
 export { SpoolgcError } from './core/errors.js';
 export { LIMITS } from './core/limits.js';
-export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './db/adapters.js';
-export { PermanentFailure } from './delivery/settle.js';
+export { PermanentFailure } from './core/permanent-failure.js';
+export * from './engines/public.js';
 export { openStore } from './open-store.js';
 
 export type { CheckOptions, CheckResult } from './admin/check/check.js';
 export type { Finding, FindingKind } from './admin/check/findings.js';
-export type { CompactOptions, CompactPlan, CompactResult } from './admin/compact.js';
+export type { CompactOptions, CompactResult } from './admin/compact.js';
 export type { CopyOptions, CopyResult } from './admin/copy/copy.js';
 export type { Figures, HolderReport } from './admin/holder-figures.js';
 export type { Listing, ListOptions } from './admin/list.js';
@@ -23,14 +24,14 @@ export type { RejectedRow } from './broker/rejects.js';
 export type { BrokerStatus } from './broker/status.js';
 export type { Depths } from './collector/depths.js';
 export type { PurgeOptions, PurgeResult } from './collector/manual-purge.js';
-export type { PacingOptions } from './collector/pacing.js';
+export type { PacingOptions } from './batch/pacing.js';
 export type { ErrorCode } from './core/errors.js';
 export type { Duration, Size } from './core/units.js';
 export type { Collector, CollectorOptions } from './daemon/collector.js';
 export type { Logger } from './daemon/logger.js';
 export type { SingleRun } from './daemon/run-job.js';
 export type { Connection, ConnectionAdapter, WriteOptions } from './db/connection.js';
-export type { MysqlPool } from './db/open.js';
+export type { CompactPlan } from './db/maintenance.js';
 export type { Delivery } from './delivery/delivery.js';
 export type { DropOptions, DropResult } from './delivery/drop.js';
 export type { ReceiveOptions } from './delivery/receive.js';

@@ -10,33 +10,25 @@ import { why, type Explanation } from './admin/why.js';
 import { Bookkeeper } from './books/bookkeeper.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
-import { checkCount, checkFields, checkFlag, optional, withoutEffect } from './core/arguments.js';
+import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
 import type { SpoolgcError } from './core/errors.js';
 import { guarded, guardMethods } from './core/public-methods.js';
 import { Collector, type CollectorOptions } from './daemon/collector.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
-import { parseAddress } from './db/address.js';
 import { joined, type Connection, type WriteOptions } from './db/connection.js';
-import { type MysqlPool } from './db/open.js';
 import { acknowledge } from './delivery/acknowledge.js';
 import type { Delivery } from './delivery/delivery.js';
 import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
 import { receive, type ReceiveOptions } from './delivery/receive.js';
 import { nack, renew, type NackOptions } from './delivery/settle.js';
 import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
-import {
-  discard,
-  listSuspended,
-  resume,
-  type SuspendedDelivery,
-  type SuspendedQuery,
-  type SuspendedSelection,
-} from './delivery/suspended.js';
+import { discard, listSuspended, resume, type SuspendedDelivery, type SuspendedQuery, type SuspendedSelection } from './delivery/suspended.js';
 import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
+import type { StoreAddress } from './engines/open.js';
 import type { NewMessage } from './publish/draft.js';
 import { draftsOf } from './publish/publish.js';
 import { publishSync, publishWithin } from './publish/within.js';
@@ -47,12 +39,7 @@ import { Context } from './store/context.js';
 import { hold, release, type HoldOptions } from './store/holds.js';
 import { Message, Part } from './store/message.js';
 import { getMessage } from './store/reading.js';
-import {
-  configureStore,
-  currentSettings,
-  type EffectiveSettings,
-  type StoreChanges,
-} from './store/store-settings.js';
+import { configureStore, currentSettings, type EffectiveSettings, type StoreChanges } from './store/store-settings.js';
 
 export type { Store };
 
@@ -65,13 +52,11 @@ export interface OpenOptions {
   buffers?: BufferOptions;
 }
 
-async function open(address: string | MysqlPool, options: OpenOptions = {}): Promise<Store> {
+async function open(address: StoreAddress, options: OpenOptions = {}): Promise<Store> {
   checkFields(options, 'The options', ['migrate', 'connections', 'buffers']);
   const limits = bufferLimits(options.buffers);
   const migrate = checkFlag(options.migrate, 'migrate');
   const connections = optional(options.connections, 'connections', checkCount);
-  if (connections && typeof address === 'string' && parseAddress(address).engine === 'sqlite')
-    throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for MySQL.');
   const context = await Context.open(address, { migrate, connections });
   return new Store(context, limits);
 }

@@ -2,7 +2,8 @@
 import { mkdirSync, readdirSync, realpathSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { mysqlAddress, parseAddress, parseServerAddress } from '../src/db/address.js';
+import { mysqlAddress, parseServerAddress } from '../src/engines/mysql/address.js';
+import { parseAddress } from '../src/engines/open.js';
 import { runCli } from './support/cli.js';
 import { tempDir } from './support/temp-dir.js';
 

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'better-sqlite3';
 import { describe, expect, test } from 'vitest';
-import { IDLE_TIMEOUT } from '../src/db/mysql-server.js';
+import { IDLE_TIMEOUT } from '../src/db/database.js';
 import { openStore } from '../src/index.js';
 import { expectRefusal, succeeded } from './cli/support.js';
 import { runCli, startCli } from './support/cli.js';

@@ -6,7 +6,7 @@ import { createPool as createCallbackPool } from 'mysql2';
 import { createConnection, createPool, escapeId } from 'mysql2/promise';
 import { describe, expect, inject, onTestFinished, test } from 'vitest';
 import * as column from '../src/db/columns.js';
-import { checkVersion } from '../src/db/mysql-server.js';
+import { checkVersion } from '../src/engines/mysql/server.js';
 import { sql } from '../src/db/sql.js';
 import { openStore, SpoolgcError } from '../src/index.js';
 import { contentsOf, tableNames } from './support/contents.js';

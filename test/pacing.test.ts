@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Pace } from '../src/collector/pace.js';
+import { Pace } from '../src/batch/batch-size.js';
 import { openStore } from '../src/index.js';
 import { storeWithCli, succeeded } from './cli/support.js';
 import { runCli } from './support/cli.js';

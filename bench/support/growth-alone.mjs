@@ -1,7 +1,7 @@
 // Times operations on a small and a large store, in a process of its own whose heap is limited.
 import { openStore } from 'spoolgc';
 import { JOBS } from '../../dist/jobs/index.js';
-import { Run } from '../../dist/src/collector/run.js';
+import { Run } from '../../dist/src/batch/run.js';
 import { Metrics } from '../../dist/src/daemon/http/metrics.js';
 import { raw } from '../../dist/src/db/sql.js';
 import { peakMegabytes } from './peak-memory.mjs';

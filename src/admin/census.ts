@@ -1,4 +1,4 @@
-import type { Run } from '../collector/run.js';
+import type { Run } from '../batch/run.js';
 import type { Id } from '../core/ids.js';
 import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';

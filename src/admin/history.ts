@@ -1,3 +1,4 @@
+import type { Run } from '../batch/run.js';
 import { DAY, isoTime, SECOND } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
@@ -5,7 +6,6 @@ import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import type { Run } from '../collector/run.js';
 import { readClock } from '../store/clock.js';
 import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
 

@@ -5,7 +5,7 @@ import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { readUsage, WHOLE_STORE } from '../store/usage.js';
-import { readReusableBytes } from './disk.js';
+import { contentsOf } from './disk.js';
 
 export interface VolumeOptions {
   /** Any path on the disk that the database is on. */
@@ -67,7 +67,7 @@ export async function sizeMarkOf(db: Database, { path, fill }: Volume): Promise<
   return db.snapshot(function* (tx) {
     const { usage } = yield* readUsage(tx);
     // Room inside the files counts as free. MySQL's never shrink, so otherwise all that is retained would go.
-    const reusableBytes = yield* readReusableBytes(tx, usage);
+    const { reusableBytes } = yield* db.maintenance.readDisk(tx, contentsOf(usage));
     return usage.of(WHOLE_STORE).bytes - (excess - reusableBytes);
   });
 }

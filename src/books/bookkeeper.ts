@@ -1,8 +1,8 @@
+import { Run } from '../batch/run.js';
 import { releaseAcknowledged } from '../collector/acknowledged.js';
 import { foldUsage } from '../collector/fold-usage.js';
-import { Run } from '../collector/run.js';
 import { SECOND, settlesWithin } from '../core/time.js';
-import { isLent, outsideLoan } from '../db/lender.js';
+import { isLent, outsideLoan } from '../db/handler-transactions.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Books } from '../store/books.js';

@@ -1,4 +1,4 @@
-import { Pace } from '../collector/pace.js';
+import { Pace } from '../batch/batch-size.js';
 import { takeWithin } from '../core/collections.js';
 import { hasCode, mayComeFromData, messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes, type Id } from '../core/ids.js';

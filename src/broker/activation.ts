@@ -1,17 +1,15 @@
-import { checkCount, checkFields, checkName, invalid, optional } from '../core/arguments.js';
-import { messageOf, SpoolgcError } from '../core/errors.js';
+import { checkCount, checkFields, checkName } from '../core/arguments.js';
 import { SECOND } from '../core/time.js';
 import type { Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { onConflictKeep } from '../db/dialect.js';
-import { raw, sql } from '../db/sql.js';
+import { sql } from '../db/sql.js';
 import { subscribe, type RetryOptions } from '../delivery/subscribe.js';
-import { define, findDefinition, undefine, type Definitions } from '../store/catalogue.js';
+import { define, findDefinition, readCatalogue, undefine, type Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed } from '../store/holders.js';
 import { CALL_TOPIC } from './calls.js';
 import { serviceTopic } from './dialog.js';
-import { dropWrapper, installWrapper, nameWrapper, readParameters, type Wrapped } from './routines.js';
 import { setSequence } from './sequence.js';
 
 export interface ActivateOptions {
@@ -28,54 +26,9 @@ export interface ActivateOptions {
   lease?: Duration;
 }
 
-export type Activation = Definitions['activation'] & { name: string; topic: string };
+export type Activation = Omit<Definitions['activation'], 'wrapper'> & { name: string; topic: string };
 
 const MOST_READERS = 100;
-
-async function checkStatement(db: Database, statement: unknown): Promise<string> {
-  if (
-    typeof statement !== 'string' ||
-    !/^(\s|--.*\n|\/\*[^]*?\*\/)*(INSERT|REPLACE|UPDATE|DELETE|WITH)\b/i.test(statement)
-  ) {
-    throw invalid('On SQLite, statement', statement, 'one INSERT, UPDATE or DELETE');
-  }
-  await db
-    .read((tx) => tx.rows({}, raw(`EXPLAIN ${statement}`)))
-    .catch((error: unknown) => {
-      // It compiled, and only lacks its values.
-      if (/Missing named parameter|Too few parameter/.test(messageOf(error))) return;
-      throw new SpoolgcError(
-        'INVALID_ARGUMENT',
-        `The statement does not compile: ${messageOf((error as Error).cause ?? error)}.`,
-        'Correct it.',
-      );
-    });
-  return statement;
-}
-
-async function targetOf(
-  db: Database,
-  name: string,
-  { procedure, statement, runAs }: ActivateOptions,
-  earlier: Definitions['activation'] | undefined,
-) {
-  if (db.engine === 'sqlite') {
-    if ((procedure ?? runAs) !== undefined)
-      throw invalid(
-        'On SQLite, the target',
-        procedure ?? runAs,
-        'a statement: it has no procedures and no users',
-      );
-    return { statement: await checkStatement(db, statement ?? earlier?.statement) };
-  }
-  if (statement !== undefined) throw invalid('On MySQL, the target', statement, 'a stored procedure');
-  const checked = checkName(procedure ?? earlier?.procedure ?? name, 'procedure');
-  return {
-    procedure: checked,
-    parameters: await db.read((tx) => readParameters(tx, checked)),
-    runAs: optional(runAs, 'runAs', checkName) ?? earlier?.runAs,
-  };
-}
 
 /** What is left out stays as the subscription has it. */
 function changedRetry(current: RetryOptions | undefined, changes: RetryOptions): RetryOptions {
@@ -103,23 +56,16 @@ export async function activate(
     'retry',
     'lease',
   ]);
-  // What is left out stays, or a procedure would silently pass from its user's rights to the daemon's.
-  const earlier: Wrapped | undefined = await db.read((tx) => findDefinition(tx, 'activation', name));
-  const definition = {
-    ...(await targetOf(db, name, options, earlier)),
-    maxReaders: checkCount(options.maxReaders ?? earlier?.maxReaders ?? 1, 'maxReaders', MOST_READERS),
-  };
-
+  const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
+  const maxReaders = checkCount(options.maxReaders ?? earlier?.maxReaders ?? 1, 'maxReaders', MOST_READERS);
   const existing = (await db.read((tx) => holdersNamed(tx, name))).find(
     ({ kind }) => kind === 'subscription',
   );
   const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
 
-  const wrapper = definition.runAs === undefined ? undefined : nameWrapper(name, definition);
-  const changesWrapper = wrapper !== undefined && wrapper !== (earlier && nameWrapper(name, earlier));
-  const stored: Wrapped = { ...definition, wrapper: changesWrapper ? wrapper : earlier?.wrapper };
+  const prepared = await db.procedures.prepare(name, options, earlier);
+  const definition = { ...prepared.target, maxReaders };
   try {
-    if (changesWrapper) await db.autocommit((tx) => installWrapper(tx, name, stored));
     await subscribe(store, name, {
       ...settings,
       topic,
@@ -130,8 +76,7 @@ export async function activate(
     // A service's messages are in line already, one line for each conversation.
     await setSequence(store, name, definition.maxReaders === 1 && !topic.startsWith(serviceTopic('')));
   } catch (error) {
-    // Nothing calls it yet, so one that is left does no harm.
-    if (changesWrapper) await dropWrapper(db, name, stored).catch(() => undefined);
+    await prepared.undo();
     throw error;
   }
   await db.transaction(function* (tx) {
@@ -143,9 +88,10 @@ export async function activate(
       slots.slice(present.length),
       onConflictKeep('slot'),
     );
-    yield* define(tx, 'activation', name, stored);
+    yield* define(tx, 'activation', name, definition);
   });
-  if (changesWrapper && earlier) await dropWrapper(db, name, earlier);
+  await prepared.dropEarlier();
+  delete definition.wrapper;
   return { name, topic, ...definition };
 }
 
@@ -155,6 +101,14 @@ export async function deactivate(store: Context, name: string): Promise<boolean>
   const definition = await db.read((tx) => findDefinition(tx, 'activation', name));
   await setSequence(store, name, false);
   await db.transaction((tx) => undefine(tx, 'activation', name));
-  if (definition) await dropWrapper(db, name, definition);
+  if (definition) await db.procedures.drop(name, definition);
   return definition !== undefined;
+}
+
+/** Installs whichever routines are missing, and has the daemons look at the inbox often. */
+export async function enable(db: Database): Promise<void> {
+  const entries = await db.read((tx) => readCatalogue(tx));
+  const activations = entries.flatMap((entry) => (entry.kind === 'activation' ? [[entry.name, entry.definition] as const] : []));
+  await db.procedures.install(new Map(activations));
+  await db.transaction((tx) => define(tx, 'switch', 'enabled', {}));
 }

@@ -2,28 +2,11 @@ import { joined, type WriteOptions } from '../db/connection.js';
 import { setPaused } from '../delivery/pause.js';
 import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
-import { activate, type ActivateOptions, type Activation } from './activation.js';
-import {
-  begin,
-  end,
-  listConversations,
-  send,
-  type BeginOptions,
-  type Conversation,
-  type ConversationMessage,
-  type EndOptions,
-} from './conversations.js';
-import {
-  declareContract,
-  declareRoute,
-  declareService,
-  declareType,
-  removeDeclaration,
-  type REMOVABLE,
-} from './declarations.js';
+import { activate, enable, type ActivateOptions, type Activation } from './activation.js';
+import { begin, end, listConversations, send, type BeginOptions, type Conversation, type ConversationMessage, type EndOptions } from './conversations.js';
+import { declareContract, declareRoute, declareService, declareType, removeDeclaration, type REMOVABLE } from './declarations.js';
 import { listEvents, type BrokerEvent } from './events.js';
 import { listRejected, takeRejected, type RejectedRow, type RejectedSelection } from './rejects.js';
-import { enable } from './routines.js';
 import { readBrokerStatus, type BrokerStatus } from './status.js';
 
 /** `store.broker`. The moving, calling and forwarding are done by the daemon, or by `startCollector`. */

@@ -1,3 +1,5 @@
+import type { Run } from '../batch/run.js';
+import { sweep } from '../batch/sweep.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';
@@ -5,8 +7,6 @@ import { FOR_UPDATE_SKIP_LOCKED, sortsAfter, useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import type { Run } from '../collector/run.js';
-import { sweep } from '../collector/sweep.js';
 import { readClock } from '../store/clock.js';
 import { readUnread } from './conversations.js';
 import { END, ERROR, handOver, transmit } from './dialog.js';

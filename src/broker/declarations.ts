@@ -2,22 +2,12 @@ import { checkChoice, checkFields, checkName, invalid, isPlainObject, pastLimit 
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
-import { parseAddress } from '../db/address.js';
 import { sql } from '../db/sql.js';
 import { subscribe } from '../delivery/subscribe.js';
 import { readTopicSettings } from '../delivery/topics.js';
+import { parseAddress } from '../engines/open.js';
 import { compileSchema } from '../publish/schema/compile.js';
-import {
-  define,
-  definitionOf,
-  readCatalogue,
-  SENDERS,
-  undefine,
-  VALIDATIONS,
-  type Definitions,
-  type Entry,
-  type Kind,
-} from '../store/catalogue.js';
+import { define, definitionOf, readCatalogue, SENDERS, undefine, VALIDATIONS, type Definitions, type Entry, type Kind } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { checkHolderName, holdersNamed } from '../store/holders.js';
 import { deactivate } from './activation.js';
@@ -105,7 +95,7 @@ export async function declareRoute(store: Context, service: string, given: strin
   const name = checkName(service, "The service's name");
   if (typeof given !== 'string') throw invalid("The route's address", given, 'a URL or a path');
   const parsed = parseAddress(given);
-  if (parsed.engine === 'mysql' && parsed.holdsPassword) {
+  if (parsed.holdsPassword) {
     throw new SpoolgcError(
       'INVALID_ADDRESS',
       "A route's address is stored, so it must not hold a password.",

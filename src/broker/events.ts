@@ -10,6 +10,7 @@ import { byKeys } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
+import { driverErrorIn } from '../engines/driver-error.js';
 
 export const EVENTS_KEPT = 1_000;
 
@@ -23,19 +24,6 @@ export interface BrokerEvent {
   /** On SQLite, its result code. */
   sqlState?: string | undefined;
   text: string;
-}
-
-/** The database's own error, at whatever depth of causes. */
-function driverErrorIn(error: unknown): { errno?: number; sqlState?: string } {
-  const { errno, sqlState, code, cause } = Object(error) as {
-    errno?: number;
-    sqlState?: string;
-    code?: unknown;
-    cause?: unknown;
-  };
-  if (sqlState !== undefined) return { errno, sqlState };
-  if (typeof code === 'string' && code.startsWith('SQLITE_')) return { sqlState: code };
-  return cause === undefined ? {} : driverErrorIn(cause);
 }
 
 export function* recordEvent(

@@ -1,4 +1,5 @@
 import { idBytes } from '../core/ids.js';
+import { PermanentFailure } from '../core/permanent-failure.js';
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
@@ -7,7 +8,6 @@ import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { leaseLost } from '../delivery/acknowledge.js';
 import type { Delivery } from '../delivery/delivery.js';
-import { PermanentFailure } from '../delivery/settle.js';
 import { work } from '../delivery/work.js';
 import type { Worker } from '../delivery/worker.js';
 import { definitionOf } from '../store/catalogue.js';

@@ -8,8 +8,9 @@ import { LIMITS, MiB, SMALLEST_PACKET } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
+import { asBytes, binaryColumn } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
-import { byEngine, list, NOTHING, raw, sql } from '../db/sql.js';
+import { list, NOTHING, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { draftOf } from '../publish/draft.js';
@@ -96,8 +97,7 @@ export function* readHeads(tx: Transaction, passedOver: readonly number[]): Work
 
 function* readRows(tx: Transaction, heads: readonly Head[]): Work<Map<number, Row>> {
   if (heads.length === 0) return new Map();
-  // On SQLite a body may have been inserted as text or as a number.
-  const body = byEngine({ mysql: raw('t.body'), sqlite: raw('CAST(t.body AS BLOB)') });
+  const body = binaryColumn('t.body');
   const texts = raw(TEXTS.map((name) => `t.${name}`).join(', '));
   const rows = yield* tx.rows(
     ROW,
@@ -109,10 +109,9 @@ function* readRows(tx: Transaction, heads: readonly Head[]): Work<Map<number, Ro
 /** A driver puts U+FFFD in the place of bytes that are not UTF-8, which would make two keys into one. */
 function* findGarbled(tx: Transaction, row: Row): Work<string | undefined> {
   for (const name of TEXTS.filter((other) => row[other]?.includes('\ufffd'))) {
-    const type = byEngine({ mysql: raw('BINARY'), sqlite: raw('BLOB') });
     const found = yield* tx.row(
       { bytes: column.nullable(column.bytes) },
-      sql`SELECT CAST(${raw(name)} AS ${type}) AS bytes FROM spoolgc_inbox WHERE id = ${row.id}`,
+      sql`SELECT ${asBytes(name)} AS bytes FROM spoolgc_inbox WHERE id = ${row.id}`,
     );
     if (found?.bytes && !isUtf8(found.bytes)) return name;
   }

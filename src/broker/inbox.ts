@@ -15,17 +15,7 @@ import { CALL_TOPIC } from './calls.js';
 import { endWithin, sendWithin } from './conversations.js';
 import { END, isEnding } from './dialog.js';
 import { recordEvent } from './events.js';
-import {
-  checkRows,
-  inboxRows,
-  readHeads,
-  SENT_COLUMNS,
-  stillWaiting,
-  type Checked,
-  type Head,
-  type Refused,
-  type Sendable,
-} from './inbox-rows.js';
+import { checkRows, inboxRows, readHeads, SENT_COLUMNS, stillWaiting, type Checked, type Head, type Refused, type Sendable } from './inbox-rows.js';
 import { refusalOf } from './refusals.js';
 
 const LONGEST_PROCEDURE_NAME = 64;

@@ -1,12 +1,9 @@
-import type { Database as SqliteHandle } from 'better-sqlite3';
-import type { Connection as MysqlConnection } from 'mysql2/promise';
 import { idBytes } from '../core/ids.js';
 import { SECOND } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, NOW, onPrimaryKey } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
-import { mysqlText } from '../db/mysql-link.js';
-import { END_WHEN_IDLE } from '../db/mysql-server.js';
+import type { Query } from '../db/procedures.js';
 import { sql } from '../db/sql.js';
 import { leaseLost } from '../delivery/acknowledge.js';
 import type { Delivery } from '../delivery/delivery.js';
@@ -15,7 +12,7 @@ import { work, type TransactionalHandler } from '../delivery/work.js';
 import type { Worker } from '../delivery/worker.js';
 import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
-import { callProcedure, runStatement } from './calls.js';
+import { callOf } from './calls.js';
 
 // An activation has a row for each reader that it may have. A slot is taken while the delivery that it names is
 // leased, which holds across Galera nodes, and also while its row is locked: the call's own transaction locks it,
@@ -60,16 +57,10 @@ function slotGate(activation: string, maxReaders: number): Gate {
 
 /** Returns the activation as it is now, unless it has been removed: a change may have dropped the wrapper that it had. */
 async function lockSlot(
-  connection: MysqlConnection,
+  query: Query,
   activation: string,
   { lease }: Delivery,
 ): Promise<Definitions['activation'] | undefined> {
-  // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
-  await connection.query(
-    `SET SESSION ${END_WHEN_IDLE}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
-  );
-  const query = async (statement: Parameters<typeof mysqlText>[0]) =>
-    (await connection.query(mysqlText(statement)))[0] as { slot: number; definition?: unknown }[];
   const isOurs = sql`activation = ${activation} AND message_id = ${idBytes(lease.messageId)} AND lease_token = ${lease.token}`;
   // Found first and then locked by its key, or it would wait for the other readers' slots.
   const [found] = await query(
@@ -79,7 +70,7 @@ async function lockSlot(
   const locked =
     found &&
     (await query(
-      sql`SELECT slot FROM spoolgc_reader_slots WHERE slot = ${found.slot} AND ${isOurs} FOR UPDATE`,
+      sql`SELECT slot FROM spoolgc_reader_slots WHERE slot = ${column.int(found.slot)} AND ${isOurs} FOR UPDATE`,
     ));
   if (!locked?.length) throw leaseLost([lease], 'Its reader slot has gone to another.');
   return column.nullable(column.json<Definitions['activation']>())(found?.definition);
@@ -88,15 +79,8 @@ async function lockSlot(
 /** Calls the activation's procedure or statement for each message, in the transaction that acknowledges it. */
 export function startReaders(store: Context, name: string, activation: Definitions['activation']): Worker {
   const handler: TransactionalHandler = async (delivery, { connection }) => {
-    if (store.db.engine === 'sqlite') {
-      if (activation.statement === undefined)
-        throw new Error('It names a procedure, and SQLite has none. Activate it again with a statement.');
-      return runStatement(connection as SqliteHandle, activation.statement, delivery);
-    }
-    if (activation.procedure === undefined)
-      throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
-    const current = await lockSlot(connection as MysqlConnection, name, delivery);
-    return callProcedure(connection as MysqlConnection, name, current ?? activation, delivery);
+    const lock = (query: Query) => lockSlot(query, name, delivery);
+    await store.db.procedures.call(connection, { name, target: activation }, await callOf(delivery), lock);
   };
   const options = {
     transactional: true,

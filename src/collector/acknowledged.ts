@@ -1,3 +1,4 @@
+import type { Run } from '../batch/run.js';
 import { useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -7,7 +8,6 @@ import { readSubscriptions } from '../store/holder-lists.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { HOLDS_UP_LINE, isReleased, messageIds, releaseReferences } from '../store/references.js';
 import { RELEASE_PAGE, releaseStretches } from './release.js';
-import type { Run } from './run.js';
 
 // An acknowledgement only marks its reference. Here the marked ones are deleted, many with one row in the log.
 

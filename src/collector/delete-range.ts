@@ -60,7 +60,7 @@ export function* deleteRange(
   try {
     // The limit ends the scan at our last row, before it reaches a neighbour that someone has locked.
     const mine =
-      tx.db.engine === 'sqlite' ? seen : yield* survey(tx, exact, seen.messages, FOR_UPDATE_NOWAIT);
+      tx.db.engine.hasOneWriter ? seen : yield* survey(tx, exact, seen.messages, FOR_UPDATE_NOWAIT);
     if (mine.last !== seen.last) throw doubt();
     // The guard, in a new statement after the locks.
     const referenced = yield* tx.row(

@@ -1,3 +1,5 @@
+import type { Run } from '../batch/run.js';
+import { sweep } from '../batch/sweep.js';
 import { takeWithin } from '../core/collections.js';
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
@@ -5,17 +7,7 @@ import { FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed } from '../db/dialec
 import { byIds } from '../db/key-list.js';
 import { list, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import {
-  readUsageLogKeys,
-  USAGE_LOG_BYTES_AT_ONCE,
-  USAGE_LOG_PAGE,
-  usageChanges,
-  UsageSums,
-  usageTotalsOf,
-  type UsageLogKey,
-} from '../store/usage.js';
-import type { Run } from './run.js';
-import { sweep } from './sweep.js';
+import { readUsageLogKeys, USAGE_LOG_BYTES_AT_ONCE, USAGE_LOG_PAGE, usageChanges, UsageSums, usageTotalsOf, type UsageLogKey } from '../store/usage.js';
 
 const ADD_FIGURES = list(
   ['messages', 'bytes', 'expired'].map((name) => sql`${raw(name)} = ${raw(name)} + ${proposed(name)}`),

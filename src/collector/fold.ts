@@ -1,3 +1,4 @@
+import type { Run } from '../batch/run.js';
 import { groupBy, sumOf } from '../core/collections.js';
 import { ID_BYTES, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
@@ -7,18 +8,9 @@ import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { logTable, type LogNumber } from '../store/logs.js';
-import {
-  keyOf,
-  pack,
-  PACKED_COLUMNS,
-  packedByKeys,
-  rowsOfPacked,
-  type PackedKey,
-  type PackedRow,
-} from '../store/packed.js';
+import { keyOf, pack, PACKED_COLUMNS, packedByKeys, rowsOfPacked, type PackedKey, type PackedRow } from '../store/packed.js';
 import { messageIds } from '../store/references.js';
 import { TOTAL, totalsOf } from './promote.js';
-import type { Run } from './run.js';
 import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
 import { Tally } from './tally.js';
 

@@ -1,6 +1,7 @@
+import type { Run } from '../batch/run.js';
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { sortsAfter, onPrimaryKey } from '../db/dialect.js';
+import { onPrimaryKey, sortsAfter } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
@@ -10,17 +11,10 @@ import { setAsideHolder, SETS_ASIDE } from '../store/holders.js';
 import { RELEASED, wakesOf } from '../store/lines.js';
 import { readActiveLog } from '../store/logs.js';
 import { lockReferenceRows } from '../store/reference-locks.js';
-import { touchMessages } from '../store/spool.js';
 import { addReferences, isLeased, isReleased, messageIds, type Reference } from '../store/references.js';
-import {
-  referenceRows,
-  RELEASE_PAGE,
-  releaseBacklog,
-  releaseInBatches,
-  type ReferenceKey,
-} from './release.js';
+import { touchMessages } from '../store/spool.js';
+import { referenceRows, RELEASE_PAGE, releaseBacklog, releaseInBatches, type ReferenceKey } from './release.js';
 import { readRemovedHolders } from './removed-holders.js';
-import type { Run } from './run.js';
 
 // References that nobody will release but the collector: those of removed holders, and those past their end.
 

@@ -1,14 +1,13 @@
+import { PACING_FIELDS, pacingOf, type PacingOptions } from '../batch/pacing.js';
+import { Run, type Shortfall } from '../batch/run.js';
 import { checkFields, checkFlag, optional, withoutEffect } from '../core/arguments.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
-import { logsDeletedRows } from '../db/mysql.js';
 import type { Context } from '../store/context.js';
 import { catchUpFor } from './catch-up.js';
 import { countCollectable } from './dry-run.js';
-import { PACING_FIELDS, pacingOf, type PacingOptions } from './pacing.js';
 import { collectAll, type Progress } from './passes.js';
 import type { Purged } from './purge.js';
-import { Run, type Shortfall } from './run.js';
 
 export interface PurgeOptions extends PacingOptions {
   /** Change nothing, and say what a purge would delete. */
@@ -37,7 +36,7 @@ const LANES = 3;
 const BINLOG_BYTES_PER_MESSAGE = 200;
 
 export function binlogBytesFor(db: Database, { messages, bytes }: Purged): { binlogBytes?: number } {
-  return logsDeletedRows(db) ? { binlogBytes: bytes + messages * BINLOG_BYTES_PER_MESSAGE } : {};
+  return db.logsDeletedRows ? { binlogBytes: bytes + messages * BINLOG_BYTES_PER_MESSAGE } : {};
 }
 
 export async function purge({ db, books }: Context, options: PurgeOptions): Promise<PurgeResult> {

@@ -1,14 +1,13 @@
+import type { Run } from '../batch/run.js';
 import { sql } from '../db/sql.js';
 import { LOG_NUMBERS, otherLog, readActiveLog, type LogNumber } from '../store/logs.js';
 import { releaseAcknowledged } from './acknowledged.js';
 import { countStage } from './depths.js';
-import { fold } from './fold.js';
 import { foldUsage } from './fold-usage.js';
+import { fold } from './fold.js';
 import { releaseExpired, releaseRemovedHolders } from './lapsed.js';
 import { promote } from './promote.js';
 import { purgeNominated, type Purged } from './purge.js';
-import type { Run } from './run.js';
-import { shrinkFile } from './shrink.js';
 
 export interface RolledUp {
   /** References of removed holders that were released. */
@@ -52,7 +51,7 @@ export async function rollUp(run: Run): Promise<RolledUp> {
 export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
   const purged = await purgeNominated(run, onProgress);
   await foldUsage(run);
-  await shrinkFile(run);
+  await run.db.maintenance.shrink(run, { keepsSpare: true });
   return purged;
 }
 

@@ -1,3 +1,5 @@
+import type { Run } from '../batch/run.js';
+import { sweep } from '../batch/sweep.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, useIndex } from '../db/dialect.js';
@@ -7,8 +9,6 @@ import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import { nominate, type LogNumber } from '../store/logs.js';
 import { messageIds } from '../store/references.js';
-import type { Run } from './run.js';
-import { sweep } from './sweep.js';
 
 export const TOTAL = { message_id: column.id, total: column.int };
 

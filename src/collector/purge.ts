@@ -1,3 +1,4 @@
+import type { Run } from '../batch/run.js';
 import { sumOf, takeWithin } from '../core/collections.js';
 import { HIGHEST_ID, LOWEST_ID, type Id } from '../core/ids.js';
 import { sql } from '../db/sql.js';
@@ -5,7 +6,6 @@ import type { Transaction } from '../db/transaction.js';
 import { keyOf, pack, packedByKeys, unpack, type PackedKey } from '../store/packed.js';
 import { deleteUnreferenced } from './delete-messages.js';
 import { deleteRange } from './delete-range.js';
-import type { Run } from './run.js';
 import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
 
 export interface Purged {

@@ -1,3 +1,5 @@
+import type { Run } from '../batch/run.js';
+import { sweep } from '../batch/sweep.js';
 import { sumOf } from '../core/collections.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
@@ -6,8 +8,6 @@ import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
-import type { Run } from './run.js';
-import { sweep } from './sweep.js';
 
 export const RELEASE_PAGE = 2_000;
 

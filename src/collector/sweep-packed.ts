@@ -1,23 +1,14 @@
+import type { Run } from '../batch/run.js';
+import { sweep, type Step, type Sweep } from '../batch/sweep.js';
 import { sumOf } from '../core/collections.js';
-import type { Columns, Row } from '../db/columns.js';
 import * as column from '../db/columns.js';
+import type { Columns, Row } from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { KEYS_PER_LIST } from '../db/key-list.js';
 import { raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import {
-  existingPackedKeys,
-  keyText,
-  PACKED_KEY,
-  packedByKeys,
-  readPackedEnd,
-  readPackedKeys,
-  type PackedKey,
-  type PackedTable,
-} from '../store/packed.js';
-import type { Run } from './run.js';
-import { sweep, type Step, type Sweep } from './sweep.js';
+import { existingPackedKeys, keyText, PACKED_KEY, packedByKeys, readPackedEnd, readPackedKeys, type PackedKey, type PackedTable } from '../store/packed.js';
 
 /** Sweeps a log or zero_sum in the order of the ids, as far as it reaches now. */
 export async function sweepPacked<Result extends Step<PackedKey>>(

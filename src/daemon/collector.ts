@@ -1,10 +1,9 @@
 import { hostname } from 'node:os';
 import { destination, pino } from 'pino';
+import { checkVolume, type VolumeOptions } from '../admin/volume.js';
+import { PACING_FIELDS, pacingOf, type Pacing, type PacingOptions } from '../batch/pacing.js';
 import { checkFields, checkKey, checkName, optional } from '../core/arguments.js';
 import { SECOND, settlesWithin } from '../core/time.js';
-import { logsDeletedRows } from '../db/mysql.js';
-import { checkVolume, type VolumeOptions } from '../admin/volume.js';
-import { PACING_FIELDS, pacingOf, type Pacing, type PacingOptions } from '../collector/pacing.js';
 import type { Context } from '../store/context.js';
 import { BrokerLoop } from './broker-loop.js';
 import { parseEndpoint } from './http/access.js';
@@ -66,7 +65,7 @@ export class Collector {
     const volume = optional(options.volume, 'volume', checkVolume);
     this.logger = logger;
     this.pacing = pacingOf(store.db, options);
-    if (logsDeletedRows(store.db)) {
+    if (store.db.logsDeletedRows) {
       logger.warn(
         {},
         'this user may not set binlog_row_image, so each purge writes the deleted bodies to the binary log',

@@ -1,4 +1,3 @@
-import { isSqliteHandle } from '../core/arguments.js';
 import { perform, type Work } from './work.js';
 
 /**
@@ -12,15 +11,3 @@ export function atOnce<Args extends unknown[], T>(
   return (...args) => Promise.resolve(perform(call(...args)));
 }
 
-/**
- * Whether this runs inside better-sqlite3's `db.transaction(() => ...)`, which commits as soon as the function
- * returns. The database does not tell that from a BEGIN that will wait for us; only the stack does.
- */
-export function cannotWait(connection: unknown): boolean {
-  if (!isSqliteHandle(connection)) return false;
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = Infinity;
-  const { stack = '' } = new Error();
-  Error.stackTraceLimit = stackTraceLimit;
-  return /\bsqliteTransaction\b/.test(stack);
-}

@@ -1,6 +1,11 @@
-import type { Lender } from './lender.js';
-import type { Engine, Sql } from './sql.js';
-import type { Transaction } from './transaction.js';
+import type { ErrorCode } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
+import type { Lender } from './handler-transactions.js';
+import type { Joining } from './joining.js';
+import type { Maintenance } from './maintenance.js';
+import type { Procedures } from './procedures.js';
+import type { Dialect, Sql } from './sql.js';
+import type { Isolation, Transaction } from './transaction.js';
 import type { Work } from './work.js';
 
 export type Operation<T> = (tx: Transaction) => Work<T>;
@@ -22,11 +27,45 @@ export interface TransactionOptions {
   readonly patience?: number;
 }
 
-/** A store's own connections. */
+/** What is the same for every store on one kind of database. */
+export interface Engine {
+  /** Also that of its folder in `schema/`. */
+  readonly name: string;
+  readonly dialect: Dialect;
+  /** True if a transaction that writes has the whole database to itself, so that there are no row locks. */
+  readonly hasOneWriter: boolean;
+  /** The worst that a caller's transaction may have. */
+  readonly callersIsolation: Isolation;
+  /** Whether the broker keeps stored routines in the database, which a copy lacks. */
+  readonly hasRoutines: boolean;
+  /** What a script must run before the migrations. */
+  readonly schemaPreamble: string;
+  /** The error for a database that has none of the store's tables. */
+  readonly withoutStore: ErrorCode;
+}
+
+/** An address that has been read. */
+export interface Address {
+  readonly engine: Engine;
+  /** Without the password. With that put back, it is an address of the same database. */
+  readonly name: string;
+  /** Whether the text that was parsed must be kept secret. */
+  readonly holdsPassword?: boolean;
+  /** `mayCreate` allows it to make the database, but not its tables. */
+  open(options: { mayCreate: boolean; connections?: number | undefined }): Promise<Database>;
+}
+
+/** A store's own connections. An engine implements this, and through it all else that it has to. */
 export interface Database {
   readonly engine: Engine;
-  readonly isMariaDb: boolean;
-  readonly isGalera: boolean;
+  /** True if several nodes take writes. They share no locks, so only two changes of a row conflict. */
+  readonly isCluster: boolean;
+  /** Whether deleting a message writes it once more, to a binary log or to other nodes. */
+  readonly logsDeletedRows: boolean;
+  /** Whether a DELETE with a plain list of keys is faster than a key list, and is sure not to scan. */
+  readonly prefersPlainLists: boolean;
+  readonly maintenance: Maintenance;
+  readonly procedures: Procedures;
   /** The address, without its password. */
   readonly name: string;
   /** The most bytes of text in one statement. */
@@ -39,6 +78,8 @@ export interface Database {
   read<T>(operation: Operation<T>): Promise<T>;
   /** Reads without locks that all see the same instant. */
   snapshot<T>(operation: Operation<T>): Promise<T>;
+  /** For callers' transactions. `storedId` is the store's. */
+  joining(storedId: Id): Promise<Joining>;
   /** For up to `concurrency` transactions at once that run an application's code. */
   lender(concurrency: number): Lender;
   /** Lets running operations finish for a short while, then cuts them off. */
@@ -47,5 +88,7 @@ export interface Database {
 
 /** How long a write waits for a lock unless told otherwise, in milliseconds. */
 export const DEFAULT_PATIENCE = 60_000;
+/** A server may end a session that is idle this long, and with it the locks of a frozen process. Seconds. */
+export const IDLE_TIMEOUT = 15;
 /** How long `close` waits for running operations, in milliseconds. */
 export const CLOSE_GRACE = 3_000;

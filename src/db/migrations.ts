@@ -1,19 +1,19 @@
 import { readdirSync, readFileSync } from 'node:fs';
-import { hasCode, SpoolgcError } from '../core/errors.js';
+import { SpoolgcError } from '../core/errors.js';
 import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
-import type { Database } from './database.js';
-import { byEngine, list, raw, sql, type Engine } from './sql.js';
+import type { Database, Engine } from './database.js';
+import { list, sql } from './sql.js';
 import type { Transaction } from './transaction.js';
 import type { Work } from './work.js';
 
 export interface Migration {
   readonly version: number;
-  /** Its last statement records it. Every statement may run twice, since MySQL commits each by itself. */
+  /** Its last statement records it. Every statement may run twice, since an engine may commit each by itself. */
   readonly text: string;
 }
 
-export function knownMigrations(engine: Engine): Migration[] {
+export function knownMigrations(engine: string): Migration[] {
   return readdirSync(packageFile(`schema/${engine}`))
     .filter((file) => file.endsWith('.sql'))
     .sort()
@@ -25,11 +25,7 @@ export function knownMigrations(engine: Engine): Migration[] {
 
 /** All migrations as one script, for a team's own migration tool. */
 export function schemaScript(engine: Engine): string {
-  const pragmas =
-    '-- Outside any transaction, and before the first table.\nPRAGMA auto_vacuum = INCREMENTAL;\nPRAGMA journal_mode = WAL;\n';
-  return [...(engine === 'sqlite' ? [pragmas] : []), ...knownMigrations(engine).map(({ text }) => text)].join(
-    '\n',
-  );
+  return engine.schemaPreamble + knownMigrations(engine.name).map(({ text }) => text).join('\n');
 }
 
 export function statementsOf({ text }: Migration): string[] {
@@ -40,47 +36,12 @@ export function statementsOf({ text }: Migration): string[] {
 }
 
 function* appliedMigrations(tx: Transaction): Work<{ version: number; breaking: boolean }[]> {
-  const table = yield* tx.row(
-    {},
-    byEngine({
-      mysql: sql`SELECT 1 FROM information_schema.tables
-                 WHERE table_schema = DATABASE() AND table_name = 'spoolgc_migrations'`,
-      sqlite: sql`SELECT 1 FROM sqlite_master WHERE name = 'spoolgc_migrations'`,
-    }),
-  );
+  const table = yield* tx.row({}, tx.db.engine.dialect.findTable('spoolgc_migrations'));
   if (!table) return [];
   return yield* tx.rows(
     { version: column.int, breaking: column.flag },
     sql`SELECT version, breaking FROM spoolgc_migrations`,
   );
-}
-
-function* prepareFile(tx: Transaction): Work<void> {
-  const { page_count } = yield* tx.onlyRow({ page_count: column.int }, sql`PRAGMA page_count`);
-  // Only for a new file, and first: once the journal mode has written the header, auto_vacuum is ignored.
-  if (page_count === 0) yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
-  yield* tx.write(sql`PRAGMA journal_mode = WAL`);
-}
-
-/** A backup by VACUUM INTO or .dump has lost the WAL mode, and without it any reader blocks every commit. */
-async function restoreWal(db: Database): Promise<void> {
-  const { journal_mode } = await db.read((tx) =>
-    tx.onlyRow({ journal_mode: column.text }, sql`PRAGMA journal_mode`),
-  );
-  if (journal_mode === 'wal') return;
-  // A backup that is read-only or in use can still be read.
-  await db.autocommit(prepareFile, { patience: 1_000 }).catch((error: unknown) => {
-    if (!hasCode(error, 'READ_ONLY', 'ACCESS_DENIED', 'LOCK_TIMEOUT')) throw error;
-  });
-}
-
-async function apply(db: Database, migration: Migration): Promise<void> {
-  const runStatements = function* (tx: Transaction) {
-    for (const statement of statementsOf(migration)) yield* tx.write(raw(statement));
-  };
-  if (db.engine === 'mysql') return db.autocommit(runStatements);
-  await db.autocommit(prepareFile);
-  await db.transaction(runStatements);
 }
 
 /**
@@ -98,7 +59,7 @@ async function forgetIfEmptied(db: Database, known: readonly Migration[]): Promi
 
 /** Makes sure that this version can use the store, creating or upgrading it only if `migrate` says so. */
 export async function ensureSchema(db: Database, migrate: boolean): Promise<void> {
-  const known = knownMigrations(db.engine);
+  const known = knownMigrations(db.engine.name);
   let applied = await db.read(appliedMigrations);
   const unknown = applied.find(
     (done) => done.breaking && !known.some(({ version }) => version === done.version),
@@ -117,10 +78,10 @@ export async function ensureSchema(db: Database, migrate: boolean): Promise<void
   }
   const missing = known.filter(({ version }) => !applied.some((done) => done.version === version));
   if (migrate) {
-    for (const migration of missing) await apply(db, migration);
+    for (const migration of missing) await db.maintenance.migrate(statementsOf(migration));
   } else if (applied.length === 0) {
     throw new SpoolgcError(
-      db.engine === 'sqlite' ? 'NOT_A_STORE' : 'STORE_NOT_FOUND',
+      db.engine.withoutStore,
       `There is no spoolgc store in ${db.name}.`,
       'Check the address, or create the store with `spoolgc init`.',
     );
@@ -131,5 +92,5 @@ export async function ensureSchema(db: Database, migrate: boolean): Promise<void
       'Upgrade it with `spoolgc init`.',
     );
   }
-  if (db.engine === 'sqlite') await restoreWal(db);
+  await db.maintenance.afterOpening();
 }

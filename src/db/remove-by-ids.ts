@@ -9,7 +9,7 @@ import type { Work } from './work.js';
 /** Below this many ids, a further round trip would cost more than the plain list saves. */
 const FEWEST_FOR_PLAIN_LIST = 200;
 
-/** MariaDB takes a third less time for a plain list than for a join. Undefined if it is left to the join. */
+/** Undefined if it is left to the join. */
 function* removeByPlainList(
   tx: Transaction,
   table: string,
@@ -17,7 +17,7 @@ function* removeByPlainList(
   ids: readonly Id[],
   condition: Sql = sql`1 = 1`,
 ): Work<number | undefined> {
-  if (!tx.db.isMariaDb || ids.length < FEWEST_FOR_PLAIN_LIST) return undefined;
+  if (!tx.db.prefersPlainLists || ids.length < FEWEST_FOR_PLAIN_LIST) return undefined;
   try {
     return yield* tx.change(sql`${deleteByRange(table)} WHERE ${isAmong(column, ids)} AND ${condition}`);
   } catch (error) {

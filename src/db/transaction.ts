@@ -1,10 +1,7 @@
 import type { Columns, Row } from './columns.js';
 import type { Database, Link, Operation } from './database.js';
-import { NOTHING, raw, sql, tuples, type Engine, type Sql, type Value } from './sql.js';
+import { NOTHING, raw, sql, tuples, type Sql, type Value } from './sql.js';
 import { awaited, type Work } from './work.js';
-
-/** SQLite compiles a statement once per text, so there short inserts that repeat are the fastest. */
-const ROWS_PER_INSERT: Record<Engine, number> = { mysql: 4_000, sqlite: 32 };
 
 /** At most how long a value is when written out as hex. */
 function literalBytes(value: Value): number {
@@ -12,8 +9,21 @@ function literalBytes(value: Value): number {
   return value instanceof Uint8Array ? 2 * value.length + 4 : 20;
 }
 
+/** What an operation has to allow for in a transaction. */
+export interface Isolation {
+  /** Plain reads may miss what has been committed since the transaction began. */
+  readonly hasOldSnapshot: boolean;
+  /** Locking a key that is missing locks the gap around it, which blocks publishers. */
+  readonly locksGaps: boolean;
+}
+
+/** Of the store's own transactions, and of any that has the database to itself. */
+export const OWN_ISOLATION: Isolation = { hasOldSnapshot: false, locksGaps: false };
+
 /** What an operation runs its statements on. */
-export class Transaction {
+export class Transaction implements Isolation {
+  readonly hasOldSnapshot: boolean;
+  readonly locksGaps: boolean;
   /**
    * True in a caller's transaction that can end between two statements. An operation must then leave a valid store
    * after each of its writes, and put the bookkeeping off until after the commit.
@@ -23,12 +33,11 @@ export class Transaction {
   constructor(
     readonly db: Database,
     protected readonly link: Link,
-    /**
-     * True in a caller's MySQL transaction, which may be REPEATABLE READ: plain reads may be stale there, and
-     * locking a missing key locks a gap, which blocks publishers.
-     */
-    readonly mayBeRepeatableRead = false,
-  ) {}
+    { hasOldSnapshot, locksGaps }: Isolation = OWN_ISOLATION,
+  ) {
+    this.hasOldSnapshot = hasOldSnapshot;
+    this.locksGaps = locksGaps;
+  }
 
   *rows<C extends Columns>(columns: C, statement: Sql): Work<Row<C>[]> {
     const { rows } = yield* awaited(this.link.run(statement, true));
@@ -63,7 +72,7 @@ export class Transaction {
 
   /** Inserts any number of rows. `target` is the table with its column list. */
   *insert(target: string, rows: readonly (readonly Value[])[], ending: Sql = NOTHING): Work<void> {
-    const mostRows = ROWS_PER_INSERT[this.db.engine];
+    const mostRows = this.db.engine.dialect.rowsPerInsert;
     for (let start = 0, end = 0; start < rows.length; start = end) {
       for (let bytes = 0; end < rows.length && end - start < mostRows; end++) {
         for (const value of rows[end] ?? []) bytes += literalBytes(value);
@@ -79,11 +88,12 @@ export class Transaction {
 
   /** Reads what is committed now: here, unless this transaction's snapshot may be old. */
   *fresh<T>(read: Operation<T>): Work<T> {
-    return this.mayBeRepeatableRead ? yield* awaited(this.db.read(read)) : yield* read(this);
+    return this.hasOldSnapshot ? yield* awaited(this.db.read(read)) : yield* read(this);
   }
 
-  /** Bookkeeping that needs no caller's commit, kept out of a caller's MySQL transaction and its locks. */
+  /** Bookkeeping that needs no caller's commit, kept out of a caller's transaction and its row locks. */
   *apart<T>(operation: Operation<T>): Work<T> {
-    return this.mayBeRepeatableRead ? yield* awaited(this.db.transaction(operation)) : yield* operation(this);
+    const mustStay = !this.isInterruptible || this.db.engine.hasOneWriter;
+    return mustStay ? yield* operation(this) : yield* awaited(this.db.transaction(operation));
   }
 }

@@ -14,7 +14,7 @@ export async function whenFree<T>(
   needed: readonly KeyList[],
   operation: Operation<T>,
 ): Promise<T> {
-  if (db.engine === 'sqlite' || needed.length === 0) return db.transaction(operation);
+  if (db.engine.hasOneWriter || needed.length === 0) return db.transaction(operation);
   const deadline = performance.now() + DEFAULT_PATIENCE;
   for (let waits = 1; ; waits++) {
     try {

@@ -5,25 +5,16 @@ import { formatId, idBytes } from '../core/ids.js';
 import { counted } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
-import { list, raw, sql, type Sql } from '../db/sql.js';
-import { RELEASED, standsInLine } from '../store/lines.js';
+import { onConflictUpdate, onlyIf } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
+import { list, raw, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
+import { RELEASED, standsInLine } from '../store/lines.js';
 import { lockReferences } from '../store/reference-locks.js';
-import {
-  HOLDS_UP_LINE,
-  isLeased,
-  markReleased,
-  releasedValues,
-  releaseLeased,
-  releaseReferences,
-  UNBOOKED,
-  updateReferences,
-  type Reference,
-} from '../store/references.js';
+import { HOLDS_UP_LINE, isLeased, markReleased, releasedValues, releaseLeased, releaseReferences, UNBOOKED, updateReferences, type Reference } from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
 export interface Standing {
@@ -102,16 +93,16 @@ export function markDone({ messageId, holderId, token, reference }: Lease): Sql 
 }
 
 /**
- * The same as the one statement of a call on MariaDB, where it changes 2 rows if it succeeds. An UPDATE of a row that
+ * The same as the one statement of a call in a caller's transaction. It changes 2 rows if it succeeds. An UPDATE of a row that
  * is gone would lock the gap where publishers insert. This inserts a row instead, which counts for nothing.
  */
 function markDoneIf(isSound: Sql, { messageId, holderId, token, reference }: Lease): Sql {
   const assignments = Object.entries(releasedValues(reference)).map(
-    ([name, value]) => sql`${raw(name)} = IF(lease_token = ${token}, ${value}, ${raw(name)})`,
+    ([name, value]) => sql`${raw(name)} = CASE WHEN lease_token = ${token} THEN ${value} ELSE ${raw(name)} END`,
   );
   return sql`INSERT INTO spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at, lease_token)
     SELECT ${idBytes(messageId)}, ${holderId}, 'held', ${HOLDS_UP_LINE + 1}, 1, ${UNBOOKED}, 0, ${RELEASED}
-    FROM DUAL WHERE ${isSound} ON DUPLICATE KEY UPDATE ${list(assignments)}`;
+    ${onlyIf(isSound)} ${onConflictUpdate(list(assignments))}`;
 }
 
 /** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */

@@ -4,7 +4,7 @@ import { chunked } from '../core/collections.js';
 import { SECOND } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { NOW, useIndex } from '../db/dialect.js';
-import { outsideLoan } from '../db/lender.js';
+import { outsideLoan } from '../db/handler-transactions.js';
 import { list, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';

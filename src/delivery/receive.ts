@@ -1,10 +1,8 @@
 import { freeLines, LINE_IS_HELD_UP } from '../collector/acknowledged.js';
-import { hasCode } from '../core/errors.js';
-import { HAS_ARRIVALS } from '../store/arrivals.js';
-import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { hasExpired } from '../collector/lapsed.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
+import { hasCode } from '../core/errors.js';
 import { newNonce, type Id } from '../core/ids.js';
 import { LIMITS, MiB } from '../core/limits.js';
 import { parseDuration, type Duration } from '../core/units.js';
@@ -16,20 +14,16 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
+import { HAS_ARRIVALS } from '../store/arrivals.js';
 import { readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import {
-  HOLDER,
-  HOLDER_COLUMNS,
-  subscriptionNamed,
-  unknownSubscription,
-  type Holder,
-} from '../store/holders.js';
+import { HOLDER, HOLDER_COLUMNS, subscriptionNamed, unknownSubscription, type Holder } from '../store/holders.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { Delivery } from './delivery.js';
+import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
 import { isSuspect } from './suspects.js';
 import { LEASE_RAN_OUT, suspend } from './suspend.js';

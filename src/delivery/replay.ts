@@ -1,4 +1,4 @@
-import type { Run } from '../collector/run.js';
+import type { Run } from '../batch/run.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';

@@ -1,10 +1,10 @@
+import type { Run } from '../batch/run.js';
+import { RELEASE_PAGE, releaseStretches } from '../collector/release.js';
 import { idBytes } from '../core/ids.js';
 import { sortsAfter } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
-import { RELEASE_PAGE, releaseStretches } from '../collector/release.js';
-import type { Run } from '../collector/run.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { readRetentions } from '../store/holder-lists.js';

@@ -1,5 +1,6 @@
 import { checkFields, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
+import { PermanentFailure } from '../core/permanent-failure.js';
 import { backoff } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
@@ -18,11 +19,6 @@ import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from '
 import { errorText } from './error-text.js';
 import { retryPolicy } from './policy.js';
 import { failedWith, suspend } from './suspend.js';
-
-/** Thrown by a handler, it suspends the delivery at once: trying again would not help. */
-export class PermanentFailure extends Error {
-  override readonly name = 'PermanentFailure';
-}
 
 export function failureOf(error: unknown, delay?: number): Failure {
   return { kind: 'failed', error: errorText(error), delay, isPermanent: error instanceof PermanentFailure };

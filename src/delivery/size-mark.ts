@@ -1,7 +1,7 @@
+import type { Run } from '../batch/run.js';
 import { countCollectable } from '../collector/dry-run.js';
 import { keptByNoOther } from '../collector/lapsed.js';
 import { RELEASE_PAGE, releaseInBatches } from '../collector/release.js';
-import type { Run } from '../collector/run.js';
 import { firstIndexWhere } from '../core/search.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';

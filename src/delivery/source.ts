@@ -3,7 +3,7 @@ import type { Id } from '../core/ids.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
-import { wakeLines, standsInLine } from '../store/lines.js';
+import { standsInLine, wakeLines } from '../store/lines.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
 import { claim, type Claimed } from './receive.js';

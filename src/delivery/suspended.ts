@@ -59,7 +59,7 @@ export interface SuspendedSelection extends WriteOptions {
 function* subscriptions(tx: Transaction, name: string | undefined): Work<Holder[]> {
   if (name !== undefined) return [yield* subscriptionNamed(tx, name)];
   // An old snapshot misses deliveries that were suspended since.
-  return yield* tx.mayBeRepeatableRead
+  return yield* tx.hasOldSnapshot
     ? findHolders(tx, sql`h.kind = 'subscription'`)
     : readSubscriptions(tx, HAS_SUSPENDED);
 }

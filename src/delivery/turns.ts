@@ -1,4 +1,4 @@
-import type { Run } from '../collector/run.js';
+import type { Run } from '../batch/run.js';
 import { chunked, takeWithin } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';

@@ -1,5 +1,5 @@
+import { Run } from '../batch/run.js';
 import { releaseRemovedHolder } from '../collector/lapsed.js';
-import { Run } from '../collector/run.js';
 import { checkFields, checkFlag, checkName } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted } from '../core/units.js';
@@ -69,7 +69,7 @@ export const unsubscribe = atOnce(function* (
       }
       const here = (yield* countArrivals(tx, holder)) + (yield* countBacklog(tx, id));
       // An old snapshot misses newer messages.
-      const stored = tx.mayBeRepeatableRead
+      const stored = tx.hasOldSnapshot
         ? Math.max(here, yield* tx.fresh((own) => countBacklog(own, id)))
         : here;
       const backlog = stored + inMemory;

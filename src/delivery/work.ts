@@ -2,7 +2,7 @@ import { checkCount, checkFields, checkFlag, checkName, invalid, optional } from
 import { LONGEST_TIMER, SECOND } from '../core/time.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
-import { throwIfAborted } from '../db/lender.js';
+import { throwIfAborted } from '../db/handler-transactions.js';
 import type { Context } from '../store/context.js';
 import { acknowledge, markDone } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
@@ -71,7 +71,7 @@ function transactionalAttempts(
 ): Attempts {
   const lender = store.db.lender(concurrency);
   // On SQLite the handler has the only write lock, so nobody else can run, renew or take anything.
-  const isAlone = store.db.engine === 'sqlite';
+  const isAlone = store.db.engine.hasOneWriter;
   return {
     concurrency: isAlone ? 1 : concurrency,
     renewsLeases: !isAlone,

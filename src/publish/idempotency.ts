@@ -1,3 +1,4 @@
+import type { Run } from '../batch/run.js';
 import { chunked } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { DAY } from '../core/time.js';
@@ -9,7 +10,6 @@ import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { whenFree } from '../db/when-free.js';
 import type { Work } from '../db/work.js';
-import type { Run } from '../collector/run.js';
 import { readClock } from '../store/clock.js';
 import { isTicketed } from '../store/ticket.js';
 import type { Draft } from './draft.js';

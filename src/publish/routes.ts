@@ -1,10 +1,10 @@
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
-import type { Draft } from './draft.js';
-import { withDefaults } from '../store/store-settings.js';
 import { definitionOf, type Definitions } from '../store/catalogue.js';
 import { Context } from '../store/context.js';
 import { readMovedTo } from '../store/notes.js';
+import { withDefaults } from '../store/store-settings.js';
+import type { Draft } from './draft.js';
 import { checkBody } from './message-types.js';
 import { checkDeliverable, readRoute, type Route } from './routing.js';
 

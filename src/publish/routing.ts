@@ -48,7 +48,7 @@ const ROUTE = {
 function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
   const rows = yield* tx.rows(
     ROUTE,
-    sql`SELECT ${NOW} AS now, ${tx.mayBeRepeatableRead ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
+    sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
           h.paused, h.in_sequence, ${HAS_ARRIVALS} AS has_arrivals
         FROM spoolgc_store s
@@ -76,7 +76,7 @@ function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
 
 export function* readRoute(tx: Transaction, topic: string): Work<Route> {
   const here = yield* readRouteHere(tx, topic);
-  if (!tx.mayBeRepeatableRead) return here;
+  if (!tx.hasOldSnapshot) return here;
   // The caller's snapshot may be old, and the store's own connection cannot see what the caller has changed.
   const committed = yield* tx.fresh((own) => readRouteHere(own, topic));
   const describe = ({ holders }: Route) =>

@@ -1,7 +1,7 @@
+import { Run } from '../batch/run.js';
+import { foldUsage } from '../collector/fold-usage.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted, formatSize } from '../core/units.js';
-import { foldUsage } from '../collector/fold-usage.js';
-import { Run } from '../collector/run.js';
 import type { Database } from '../db/database.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';

@@ -3,9 +3,8 @@ import { checkFields, checkName } from '../core/arguments.js';
 import { chunked } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { idBytes, type Id } from '../core/ids.js';
-import { cannotWait } from '../db/at-once.js';
-import type { Borrowed } from '../db/borrow.js';
 import type { Connection, WriteOptions } from '../db/connection.js';
+import type { Borrowed } from '../db/joining.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -19,16 +18,7 @@ import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
 import { wakeRecipients } from './publish.js';
 import { checkAgainst, timeBy, type KnownRoute, type Routes } from './routes.js';
-import {
-  checkDeliverable,
-  checkHasSubscribers,
-  checkTypes,
-  hasThreshold,
-  isOrdered,
-  readRoute,
-  recipientsOf,
-  type Route,
-} from './routing.js';
+import { checkDeliverable, checkHasSubscribers, checkTypes, hasThreshold, isOrdered, readRoute, recipientsOf, type Route } from './routing.js';
 import { BYTES_PER_STEP } from './upload.js';
 import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
 
@@ -202,11 +192,11 @@ function* writeWithin(
   connection: Connection,
 ): Work<PublishResult[]> {
   const borrowed = store.borrow(connection);
-  const { handle, reachHandle } = borrowed;
-  if (reachHandle)
-    return yield* writeWithin(store, routes, topic, drafts, (yield* awaited(reachHandle())) as Connection);
+  const { synchronous, reachSynchronous } = borrowed;
+  if (reachSynchronous)
+    return yield* writeWithin(store, routes, topic, drafts, (yield* awaited(reachSynchronous())) as Connection);
   const hasStream = drafts.some(({ content }) => content.hasStream);
-  if (hasStream && cannotWait(connection)) {
+  if (hasStream && synchronous?.cannotWait()) {
     throw new SpoolgcError(
       'INVALID_CONNECTION',
       'A stream cannot be read before db.transaction(() => ...) commits. Nothing was written.',
@@ -214,7 +204,7 @@ function* writeWithin(
     );
   }
   for (const { content } of drafts) if (!content.hasStream) yield* content.buffer(Infinity);
-  if (handle) {
+  if (synchronous) {
     // Without a pause nothing can come between its statements, so it need put nothing off.
     const write = function* (tx: Transaction) {
       return hasStream ? undefined : yield* writeMessages(tx, topic, drafts);

@@ -1,4 +1,4 @@
-import { LinkedList, type Link } from '../core/linked-list.js';
+import { LinkedList, type ListNode } from '../core/linked-list.js';
 import type { Recipient } from '../publish/routing.js';
 import type { Found } from '../store/reading.js';
 import type { SpoolRow } from '../store/spool.js';
@@ -34,7 +34,7 @@ export class MemoryMessage implements Found {
   /** True once it no longer counts against its buffer. */
   isFreed = false;
   private unsettled: number;
-  private readonly age: Link<MemoryMessage> | undefined;
+  private readonly age: ListNode<MemoryMessage> | undefined;
 
   constructor(
     readonly admitted: Admitted,

@@ -2,11 +2,11 @@ import { pastLimit } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import type { Draft } from '../publish/draft.js';
+import type { KnownRoute } from '../publish/routes.js';
 import { recipientsOf, type Recipient, type Route } from '../publish/routing.js';
 import type { Reliability } from '../store/reliability.js';
 import { weightOf, type Buffers } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
-import type { KnownRoute } from '../publish/routes.js';
 
 /** Where one message goes: to memory, to the database behind its caller's back, or there before the call returns. */
 export interface Placement {

@@ -4,7 +4,7 @@ import { hasCode, messageOf, SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted } from '../core/units.js';
-import { outsideLoan, refuseIfLent } from '../db/lender.js';
+import { outsideLoan, refuseIfLent } from '../db/handler-transactions.js';
 import { afterArrivals } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { recordUnwanted } from '../store/usage.js';

@@ -1,6 +1,6 @@
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { NOW } from '../db/dialect.js';
+import { NOW, onlyIf } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
@@ -85,7 +85,7 @@ export function insertArrivals(arrivals: readonly Arrival[], ticketOf: (id: Id) 
 
 /** One that needs no ticket, since its call has no other statement. */
 export function insertArrivalIf(condition: Sql, arrival: Arrival): Sql {
-  return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) SELECT ${valuesOf(arrival, null)} FROM DUAL WHERE ${condition}`;
+  return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) SELECT ${valuesOf(arrival, null)} ${onlyIf(condition)}`;
 }
 
 /** The messages whose rows may be out of step for now, since their books are not yet done. */

@@ -1,22 +1,13 @@
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { onConflictUpdate, proposed } from '../db/dialect.js';
+import type { CallTarget } from '../db/procedures.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
 
 export const VALIDATIONS = ['none', 'empty', 'xml', 'json', 'json-schema'] as const;
 export const SENDERS = ['initiator', 'target', 'any'] as const;
-
-export interface Parameter {
-  name: string;
-  /** As SQL declares it. */
-  type: string;
-  /** OUT: it takes no argument. */
-  isOutput: boolean;
-  /** INOUT: it takes its argument through a variable. */
-  isBothWays?: boolean;
-}
 
 /** What an operator has declared, by kind. */
 export interface Definitions {
@@ -29,15 +20,7 @@ export interface Definitions {
   /** By the name of the service that lives there. */
   route: { address: string };
   /** By the name of the subscription. */
-  activation: {
-    maxReaders: number;
-    /** On MySQL. */
-    procedure?: string | undefined;
-    parameters?: Parameter[] | undefined;
-    runAs?: string | undefined;
-    /** On SQLite. */
-    statement?: string | undefined;
-  };
+  activation: CallTarget & { maxReaders: number };
 }
 
 export type Kind = keyof Definitions;

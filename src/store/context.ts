@@ -1,19 +1,16 @@
 import { SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import { borrow, type Borrowed } from '../db/borrow.js';
-import { asElsewhere, isSound } from '../db/check-connection.js';
 import * as column from '../db/columns.js';
 import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
-import { StoreIdentity } from '../db/identity.js';
-import { joinWithoutPause } from '../db/join.js';
-import { type MysqlPool, openDatabase } from '../db/open.js';
+import { asElsewhere, type Borrowed, type Joining } from '../db/joining.js';
 import { frequent, sql, type Sql } from '../db/sql.js';
 import { Transaction } from '../db/transaction.js';
 import { perform, type Work } from '../db/work.js';
+import { openDatabase, type StoreAddress } from '../engines/open.js';
 import { NO_BOOKS, type Books } from './books.js';
-import { joinWithTicket, type TicketedCall } from './joining.js';
+import { joinWithoutPause, joinWithTicket, type TicketedCall } from './joining.js';
 import { MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
 
@@ -67,28 +64,26 @@ export class Context {
 
   private constructor(
     readonly db: Database,
-    private readonly identity: StoreIdentity,
+    /** As it is stored. A restored dump or a copied file has the same. */
+    readonly id: Id,
+    private readonly joining: Joining,
   ) {
-    this.wakeups = new Wakeups(identity.key);
-  }
-
-  /** As it is stored. A restored dump or a copied file has the same. */
-  get id(): Id {
-    return this.identity.storedId;
+    this.wakeups = new Wakeups(joining.key);
   }
 
   /** Shared by this process's opens of this very store, and by no copy of it. */
   get key(): Id {
-    return this.identity.key;
+    return this.joining.key;
   }
 
   static async open(
-    address: string | MysqlPool,
+    address: StoreAddress,
     options: { migrate: boolean; connections?: number },
   ): Promise<Context> {
     const db = await openDatabase(address, options);
     try {
-      return new Context(db, await StoreIdentity.of(db, await db.read(readStoredId)));
+      const id = await db.read(readStoredId);
+      return new Context(db, id, await db.joining(id));
     } catch (error) {
       await db.close();
       throw error;
@@ -103,14 +98,14 @@ export class Context {
         ? books.catchUp().then(() => db.transaction(operation))
         : db.transaction(operation);
     const borrowed = this.borrow(connection);
-    const { link, identity, handle, reachHandle } = borrowed;
-    if (reachHandle)
-      return reachHandle().then((reached) =>
+    const { link, identity, synchronous, reachSynchronous } = borrowed;
+    if (reachSynchronous)
+      return reachSynchronous().then((reached) =>
         this.write({ connection: reached as Connection }, operation, plan),
       );
-    if (handle) {
+    if (synchronous) {
       return perform(
-        joinWithoutPause(new Transaction(db, link), this.identity, handle, function* (tx) {
+        joinWithoutPause(new Transaction(db, link), this.joining, borrowed, function* (tx) {
           if (plan.needsBooks ?? plan.first) yield* books.catchUpWithin(tx);
           return yield* operation(tx);
         }),
@@ -128,16 +123,16 @@ export class Context {
 
   borrow(connection: unknown): Borrowed {
     if (this.state === 'closed') throw storeClosed();
-    return borrow(connection, this.db);
+    return this.joining.borrow(connection);
   }
 
   /** Runs a call in a caller's transaction, which may end at any point of it. */
   join<T>(borrowed: Borrowed, call: TicketedCall<T>): T | Promise<T> {
-    const { db, identity, books } = this;
+    const { db, joining, books } = this;
     return perform(
       (function* () {
         try {
-          return yield* joinWithTicket(db, identity, borrowed, call);
+          return yield* joinWithTicket(db, joining, borrowed, call);
         } finally {
           books.expectArrivals();
         }
@@ -150,7 +145,7 @@ export class Context {
    * does nothing unless the condition that it is given holds. Undefined if the server cannot test that condition.
    */
   runAlone({ link }: Borrowed, statement: (isSound: Sql) => Sql): Promise<number> | undefined {
-    const condition = isSound(this.db, this.identity);
+    const condition = this.joining.isSound;
     if (!condition) return undefined;
     return Promise.resolve(link.run(frequent(statement(condition)), false)).then(
       ({ affected }) => affected,

@@ -1,7 +1,7 @@
 import { chunked } from '../core/collections.js';
 import * as column from '../db/columns.js';
-import { useIndex } from '../db/dialect.js';
-import { byEngine, list, sql, type Sql } from '../db/sql.js';
+import { onPrimaryKey, useIndex } from '../db/dialect.js';
+import { list, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import { breathe, type Work } from '../db/work.js';
 import { HOLDER, HOLDER_COLUMNS, type Holder } from './holders.js';
@@ -14,10 +14,7 @@ const ANY = sql`1 = 1`;
 const OF_TOPICS = sql`spoolgc_holders h ${useIndex('spoolgc_holders_by_topic')} WHERE h.topic > ''`;
 const RETENTIONS = sql`spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
   WHERE h.live_name > 'retention:' AND h.live_name < 'retention;'`;
-const BY_ID = byEngine({
-  mysql: sql`spoolgc_holders t FORCE INDEX (PRIMARY)`,
-  sqlite: sql`spoolgc_holders t NOT INDEXED`,
-});
+const BY_ID = onPrimaryKey('spoolgc_holders', 't');
 
 const byId = (a: { id: number }, b: { id: number }) => a.id - b.id;
 

@@ -70,7 +70,7 @@ export function readHolders(tx: Transaction, condition: Sql = sql`1 = 1`): Work<
  */
 export function* findHolders(tx: Transaction, condition: Sql): Work<Holder[]> {
   const live = sql`h.live_name IS NOT NULL AND ${condition}`;
-  if (!tx.mayBeRepeatableRead) return yield* readHolders(tx, live);
+  if (!tx.hasOldSnapshot) return yield* readHolders(tx, live);
   // Each side also gives its version of those that the other found, and the newer version decides.
   const versions = (from: Transaction, known: readonly Holder[]) =>
     from.rows(

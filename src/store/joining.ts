@@ -1,10 +1,9 @@
 import { SpoolgcError } from '../core/errors.js';
 import { settlesWithin } from '../core/time.js';
-import type { Borrowed } from '../db/borrow.js';
-import { checkConnection, isSound, outsideTransaction } from '../db/check-connection.js';
-import type { Database } from '../db/database.js';
-import type { StoreIdentity } from '../db/identity.js';
-import { SqliteDatabase } from '../db/sqlite.js';
+import type { Database, Operation } from '../db/database.js';
+import { outsideTransaction, type Borrowed, type Joining } from '../db/joining.js';
+import { sql } from '../db/sql.js';
+import { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
 import { bareTicket, type Arrival } from './arrivals.js';
 import { TicketedTransaction, transactionEnded } from './ticket.js';
@@ -21,36 +20,65 @@ export interface TicketedCall<T> {
   operation(tx: TicketedTransaction): Work<T>;
 }
 
-/** How long `first` is waited for on SQLite, where the caller may have the one write lock. It goes on by itself. */
+/** How long `first` is waited for where the caller may have the one write lock. It goes on by itself. */
 const WRITE_LOCK_PATIENCE = 100;
 
 /** Runs a call in a caller's transaction. The first statement is sent at once, so that no ROLLBACK can overtake it. */
 export function* joinWithTicket<T>(
   db: Database,
-  store: StoreIdentity,
-  { link, identity, handle }: Borrowed,
+  joining: Joining,
+  borrowed: Borrowed,
   call: TicketedCall<T>,
 ): Work<T> {
   const { opening = [bareTicket()], isReady = false, first, turn } = call;
-  const isOnFile = db instanceof SqliteDatabase;
-  if (handle && !handle.inTransaction) throw outsideTransaction();
+  const [{ link, synchronous }, { hasOneWriter }] = [borrowed, db.engine];
+  if (synchronous && !synchronous.isInTransaction()) throw outsideTransaction();
   // The ticket would take the write lock. An adapter refuses by itself a transaction that ends meanwhile.
-  if (first && isOnFile && !handle) yield* awaited(settlesWithin(first(), WRITE_LOCK_PATIENCE));
+  if (first && hasOneWriter && !synchronous) yield* awaited(settlesWithin(first(), WRITE_LOCK_PATIENCE));
 
   const tx = new TicketedTransaction(db, link, opening);
-  const isChecked = yield* tx.open(isSound(db, store), isReady);
+  const isChecked = yield* tx.open(joining.isSound, isReady);
   try {
-    if (!isChecked && !handle && (yield* tx.hasCommitted())) throw outsideTransaction();
-    if (!isChecked) yield* checkConnection(tx, store, identity);
-    if (first && !isOnFile) yield* awaited(first());
+    if (!isChecked && !synchronous && (yield* tx.hasCommitted())) throw outsideTransaction();
+    if (!isChecked) yield* joining.check(tx, borrowed);
+    if (first && !hasOneWriter) yield* awaited(first());
     yield* awaited(turn);
     const result = yield* call.operation(tx);
-    if (isOnFile) db.file.check();
+    joining.confirm();
     yield* tx.close();
     return result;
   } catch (error) {
     const hasEnded = yield* tx.undo();
     // Without its ticket the call's writes changed nothing, so what it concluded from them is not true.
     throw hasEnded && error instanceof SpoolgcError && !error.cause ? transactionEnded() : error;
+  }
+}
+
+/**
+ * Runs `operation` in the open transaction of a synchronous connection. It does not pause, so no statement of the
+ * caller's can come between its own, and a savepoint makes it all or nothing.
+ */
+export function* joinWithoutPause<T>(
+  tx: Transaction,
+  joining: Joining,
+  borrowed: Borrowed,
+  operation: Operation<T>,
+): Work<T> {
+  if (!borrowed.synchronous?.isInTransaction()) throw outsideTransaction();
+  yield* tx.write(sql`SAVEPOINT spoolgc`);
+  try {
+    yield* joining.check(tx, borrowed);
+    const result = yield* operation(tx);
+    joining.confirm();
+    yield* tx.write(sql`RELEASE spoolgc`);
+    return result;
+  } catch (error) {
+    try {
+      yield* tx.write(sql`ROLLBACK TO spoolgc`);
+      yield* tx.write(sql`RELEASE spoolgc`);
+    } catch {
+      // A full disk has undone the whole transaction, and the savepoint with it.
+    }
+    throw error;
   }
 }

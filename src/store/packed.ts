@@ -1,6 +1,6 @@
 import { ID_BYTES, idBytes, newNonce, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { sortsAfter, onPrimaryKey } from '../db/dialect.js';
+import { onPrimaryKey, sortsAfter } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { raw, sql, type Sql, type Value } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';

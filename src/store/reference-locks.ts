@@ -7,15 +7,7 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Work } from '../db/work.js';
-import {
-  referencesOf,
-  REFERENCE,
-  REFERENCE_COLUMNS,
-  isReleased,
-  UNBOOKED,
-  messageIds,
-  type Reference,
-} from './references.js';
+import { isReleased, messageIds, REFERENCE, REFERENCE_COLUMNS, referencesOf, UNBOOKED, type Reference } from './references.js';
 
 // Locks references without ever locking a gap, where publishers insert.
 
@@ -48,7 +40,7 @@ function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): 
 export function* lockReferenceRows(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
   const inKeyOrder = [...new Set(ids)].sort();
   // Locking a missing key would lock the gap around it, where publishers insert.
-  const existing = tx.mayBeRepeatableRead ? yield* existingAmong(tx, holderId, inKeyOrder) : inKeyOrder;
+  const existing = tx.locksGaps ? yield* existingAmong(tx, holderId, inKeyOrder) : inKeyOrder;
   return yield* selectReferences(tx, holderId, existing, FOR_UPDATE);
 }
 
@@ -78,7 +70,7 @@ export function* lockFreeReferences(
   holderId: number,
   ids: readonly Id[],
 ): Work<Reference[]> {
-  if (!tx.mayBeRepeatableRead || (yield* rollsBackOnTimeout(tx))) {
+  if (!tx.locksGaps || (yield* rollsBackOnTimeout(tx))) {
     return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
   }
   // Skipping a row would lock the gap after it, where publishers insert.

@@ -21,16 +21,16 @@ export function* throughGate<T>(
   read: () => Work<T>,
   mustHold: (route: T) => boolean,
 ): Work<T> {
-  if (tx.db.isGalera) {
+  if (tx.db.isCluster) {
     const route = yield* read();
     if (!mustHold(route)) return route;
     yield* swing(tx);
-  } else if (tx.db.engine === 'mysql') yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_SHARE}`);
+  } else if (!tx.db.engine.hasOneWriter) yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_SHARE}`);
   return yield* read();
 }
 
 /** It stays closed until the transaction ends. */
 export function* closeGate(tx: Transaction): Work<void> {
-  if (tx.db.isGalera) yield* swing(tx);
-  else if (tx.db.engine === 'mysql') yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_UPDATE}`);
+  if (tx.db.isCluster) yield* swing(tx);
+  else if (!tx.db.engine.hasOneWriter) yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_UPDATE}`);
 }

@@ -1,6 +1,6 @@
 import { chunked } from '../core/collections.js';
-import { formatId, idBytes, type Id } from '../core/ids.js';
 import { SpoolgcError } from '../core/errors.js';
+import { formatId, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
@@ -88,7 +88,7 @@ export function* storedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>>
  */
 export function* touchMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id, number>> {
   // Updating a missing row would lock the gap around it, where publishers insert.
-  const existing = tx.mayBeRepeatableRead ? yield* tx.fresh((own) => storedAmong(own, ids)) : ids;
+  const existing = tx.locksGaps ? yield* tx.fresh((own) => storedAmong(own, ids)) : ids;
   const spool = spoolOf([...existing].sort());
   yield* tx.write(spool.update(tx.db, sql`revision = revision + 1`));
   const rows = yield* tx.rows(

@@ -1,9 +1,9 @@
 import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
-import { asElsewhere } from '../db/check-connection.js';
 import * as column from '../db/columns.js';
 import type { Database, Link } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
+import { asElsewhere } from '../db/joining.js';
 import { list, sql, type Sql, type Value } from '../db/sql.js';
 import { Transaction } from '../db/transaction.js';
 import { awaited, type Work } from '../db/work.js';
@@ -40,8 +40,8 @@ export class TicketedTransaction extends Transaction {
     link: Link,
     private readonly opening: readonly Arrival[],
   ) {
-    super(db, link, db.engine === 'mysql');
-    this.unguarded = new Transaction(db, link, this.mayBeRepeatableRead);
+    super(db, link, db.engine.callersIsolation);
+    this.unguarded = new Transaction(db, link, db.engine.callersIsolation);
     this.ticket = (opening.at(-1) as Arrival).id;
     this.stands = sql`(SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)} ${FOR_UPDATE})`;
   }

@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
 import { swapLogs } from '../../src/collector/passes.js';
-import { Run } from '../../src/collector/run.js';
+import { Run } from '../../src/batch/run.js';
 import { newId } from '../../src/core/ids.js';
 import { openStore } from '../../src/index.js';
 import { claimLease } from '../../src/store/lease.js';

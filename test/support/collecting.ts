@@ -1,5 +1,5 @@
-import { Pace } from '../../src/collector/pace.js';
-import { Run, type RunOptions } from '../../src/collector/run.js';
+import { Pace } from '../../src/batch/batch-size.js';
+import { Run, type RunOptions } from '../../src/batch/run.js';
 import type { Store } from '../../src/index.js';
 import type { Query } from './driver.js';
 

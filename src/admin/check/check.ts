@@ -1,4 +1,4 @@
-import type { Run } from '../../collector/run.js';
+import type { Run } from '../../batch/run.js';
 import { checkFields, checkFlag } from '../../core/arguments.js';
 import { sumOf } from '../../core/collections.js';
 import * as column from '../../db/columns.js';
@@ -11,7 +11,7 @@ import { PACKED_TABLES, type PackedKey } from '../../store/packed.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
-import { examineTurns, examineLines } from './lines.js';
+import { examineLines, examineTurns } from './lines.js';
 import { examineMessages } from './messages.js';
 import { examineUsage, examineUsageLog } from './usage.js';
 

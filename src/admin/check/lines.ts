@@ -2,7 +2,7 @@ import { groupBy } from '../../core/collections.js';
 import { idBytes } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { Operation } from '../../db/database.js';
-import { onPrimaryKey, onConflictKeep, sortsAfter } from '../../db/dialect.js';
+import { onConflictKeep, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
 import { byKeys } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
@@ -12,7 +12,7 @@ import { addDeadlines } from '../../store/deadlines.js';
 import { joinLines, leaveLines, wakeLines } from '../../store/lines.js';
 import { lockReferences } from '../../store/reference-locks.js';
 import { messageIds } from '../../store/references.js';
-import { type Span, within } from '../id-ranges.js';
+import { within, type Span } from '../id-ranges.js';
 import type { Damage } from './findings.js';
 
 // The lines, the turns and the deadlines repeat what refs says. If they disagree, a message can wait for ever.

@@ -3,21 +3,13 @@ import { sumOf } from '../../core/collections.js';
 import { hasCode, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import * as column from '../../db/columns.js';
-import { openDatabase } from '../../db/open.js';
 import { sql } from '../../db/sql.js';
+import { openDatabase } from '../../engines/open.js';
 import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { inOneSnapshot, type Runner } from './held-open.js';
 import { Seal } from './seal.js';
-import {
-  columnList,
-  readTables,
-  scanTable,
-  valuesFor,
-  type Cells,
-  type Checksums,
-  type Table,
-} from './tables.js';
+import { columnList, readTables, scanTable, valuesFor, type Cells, type Checksums, type Table } from './tables.js';
 import { readState, Target } from './target.js';
 
 export interface CopyProgress {

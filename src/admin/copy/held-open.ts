@@ -1,6 +1,5 @@
 import { SECOND } from '../../core/time.js';
-import type { Database, Operation } from '../../db/database.js';
-import { IDLE_TIMEOUT } from '../../db/mysql-server.js';
+import { IDLE_TIMEOUT, type Database, type Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import { awaited, perform, type Work } from '../../db/work.js';

@@ -1,10 +1,9 @@
 import { hasCode, SpoolgcError } from '../../core/errors.js';
 import { newNonce } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
-import { createUnlessPresent } from '../../db/create.js';
 import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
-import { byEngine, raw, sql } from '../../db/sql.js';
+import { raw, sql } from '../../db/sql.js';
 import type { Context } from '../../store/context.js';
 import { MOVED, Note, readMovedTo } from '../../store/notes.js';
 import { readTables } from './tables.js';
@@ -28,10 +27,7 @@ async function triggersOf(db: Database): Promise<{ name: string; event: string; 
 
 /** Those that this user can see. */
 async function presentTriggers(db: Database): Promise<Set<string>> {
-  const statement = byEngine({
-    mysql: sql`SELECT trigger_name AS name FROM information_schema.triggers WHERE trigger_schema = DATABASE()`,
-    sqlite: sql`SELECT name FROM sqlite_master WHERE type = 'trigger'`,
-  });
+  const statement = db.engine.dialect.listTriggers;
   return new Set((await db.read((tx) => tx.rows({ name: column.text }, statement))).map(({ name }) => name));
 }
 
@@ -128,16 +124,7 @@ export class Seal {
     const text = `${SEALED} ${this.to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
     for (const { name, event, table } of await triggersOf(db)) {
       const trigger = `${name} BEFORE ${event} ON ${table} FOR EACH ROW`;
-      await db.autocommit((tx) =>
-        db.engine === 'mysql'
-          ? createUnlessPresent(
-              tx,
-              `CREATE TRIGGER ${trigger} SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`,
-            )
-          : tx.write(
-              raw(`CREATE TRIGGER IF NOT EXISTS ${trigger} BEGIN SELECT RAISE(ABORT, '${text}'); END`),
-            ),
-      );
+      await db.autocommit((tx) => db.maintenance.createRefusal(tx, trigger, text));
     }
   }
 }

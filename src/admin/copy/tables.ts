@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import * as column from '../../db/columns.js';
-import { onPrimaryKey, sortsAfter } from '../../db/dialect.js';
-import { byEngine, list, raw, sql, type Value } from '../../db/sql.js';
+import { binaryColumn, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
+import { list, raw, sql, type Value } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
 import type { Runner } from './held-open.js';
@@ -26,16 +26,7 @@ export type Cells = (number | Buffer | null)[];
 export function* readTables(tx: Transaction): Work<Table[]> {
   const rows = yield* tx.rows(
     { table_name: column.text, name: column.text, type: column.text, key_place: column.int },
-    byEngine({
-      sqlite: sql`SELECT m.name AS table_name, c.name AS name, c.type AS type, c.pk AS key_place
-                  FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table' AND m.name GLOB 'spoolgc_*'`,
-      mysql: sql`SELECT c.table_name AS table_name, c.column_name AS name, c.data_type AS type, k.seq_in_index AS key_place
-                 FROM information_schema.columns c
-                 LEFT JOIN (SELECT table_name, column_name, MAX(seq_in_index) AS seq_in_index FROM information_schema.statistics
-                            WHERE table_schema = DATABASE() AND index_name = 'PRIMARY' GROUP BY table_name, column_name) k
-                   ON k.table_name = c.table_name AND k.column_name = c.column_name
-                 WHERE c.table_schema = DATABASE() AND LEFT(c.table_name, 8) = 'spoolgc_'`,
-    }),
+    tx.db.engine.dialect.listColumns,
   );
   rows.sort((a, b) => (a.name < b.name ? -1 : 1));
   const names = [...new Set(rows.map((row) => row.table_name))]
@@ -95,16 +86,13 @@ function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Wor
   );
   // On SQLite a key of one INTEGER column may be the rowid, which has no index to name.
   const from = table.key.length > 1 ? onPrimaryKey(table.name) : raw(table.name);
-  // SQLite's inbox takes a body of any type, and the driver would round a number or mend text that is not UTF-8.
   const selected = table.columns.map(({ name, type }) =>
-    tx.db.engine === 'sqlite' && type === 'bytes' && !table.key.includes(name)
-      ? `CAST(${name} AS BLOB) AS ${name}`
-      : name,
+    type === 'bytes' && !table.key.includes(name) ? sql`${binaryColumn(name)} AS ${raw(name)}` : raw(name),
   );
   const rest = after ? sortsAfter(keyOf(table, after)) : sql`1 = 1`;
   const page = yield* tx.rows(
     readers,
-    sql`SELECT ${raw(selected.join(', '))} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
+    sql`SELECT ${list(selected)} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
   );
   return page.map((row) => Object.values(row).map((cell) => cell ?? null));
 }

@@ -5,7 +5,7 @@ import * as column from '../../db/columns.js';
 import { DEFAULT_PATIENCE, type Database } from '../../db/database.js';
 import { FOR_UPDATE } from '../../db/dialect.js';
 import { retrying } from '../../db/retry.js';
-import { byEngine, raw, sql } from '../../db/sql.js';
+import { inDialect, raw, sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Work } from '../../db/work.js';
 import { UPLOADS } from '../../store/holders.js';
@@ -45,11 +45,7 @@ function* holdsData(tx: Transaction): Work<boolean> {
 
 async function emptyInBatches(write: Runner): Promise<void> {
   for (const { name, key } of await write(readTables)) {
-    const [table, columns] = [raw(name), raw(key.join(', '))];
-    const some = byEngine({
-      mysql: sql`DELETE FROM ${table} LIMIT ${ROWS_PER_DELETE}`,
-      sqlite: sql`DELETE FROM ${table} WHERE (${columns}) IN (SELECT ${columns} FROM ${table} LIMIT ${ROWS_PER_DELETE})`,
-    });
+    const some = inDialect((dialect) => dialect.deleteSome(name, key, ROWS_PER_DELETE));
     while ((await write((tx) => tx.change(some))) === ROWS_PER_DELETE);
   }
 }

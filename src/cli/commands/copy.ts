@@ -1,4 +1,5 @@
 import { counted, formatSize } from '../../core/units.js';
+import { parseAddress } from '../../engines/open.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import { flag, text } from '../options.js';
@@ -48,7 +49,7 @@ export const copy = command({
           );
         throw error;
       });
-    const lacksRoutines = result.to.startsWith('mysql:') && (await store.broker.status()).enabled;
+    const lacksRoutines = parseAddress(result.to).engine.hasRoutines && (await store.broker.status()).enabled;
     return invocation.print(result, ({ messages, bytes, moved }) => [
       `${moved ? 'Moved' : 'Copied'} ${counted(messages, 'message')} (${formatSize(bytes)}) to ${result.to}. The checksums agree.`,
       moved

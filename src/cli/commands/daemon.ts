@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { checkReplicas } from '../../collector/brakes.js';
+import { checkReplicas } from '../../batch/throttle.js';
 import { readSecretFile } from '../../core/secret-file.js';
 import { parseEndpoint } from '../../daemon/http/access.js';
 import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';

@@ -1,5 +1,5 @@
-import { parseAddress } from '../../db/address.js';
 import { schemaScript } from '../../db/migrations.js';
+import { parseAddress } from '../../engines/open.js';
 import { command } from '../command.js';
 import { printJson } from '../json-output.js';
 import { flag } from '../options.js';

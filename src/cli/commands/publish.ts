@@ -4,7 +4,6 @@ import { chunked, takeWithin } from '../../core/collections.js';
 import { quoted, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { counted } from '../../core/units.js';
-import { isFileOfStore } from '../../db/sqlite-file.js';
 import type { NewMessage, PublishResult, Store } from '../../index.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
@@ -74,7 +73,7 @@ async function refuseTooLarge(store: Store, inputs: Input[]): Promise<void> {
 
 /** Reading one of these would drop the process's locks on the store. */
 function refuseOwnFiles(store: Store, files: string[]): void {
-  const own = files.find((file) => file !== STDIN && isFileOfStore(file, store.name));
+  const own = files.find((file) => file !== STDIN && store.context.db.maintenance.isOwnFile(file));
   if (own !== undefined) throw usageError(`${quoted(own)} is a file of the store itself.`);
 }
 

@@ -1,0 +1,84 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { hasCode, SpoolgcError } from '../core/errors.js';
+import type { Connection } from './connection.js';
+import { sql, type Sql } from './sql.js';
+
+/** Lends open transactions to an application's code, on connections that the store's own work never uses. */
+export interface Lender {
+  /**
+   * Begins a transaction, lets `use` work in it, concludes it, and commits unless any of that fails.
+   * If `abandon` aborts, the connection is cut, so that nothing `use` still does can take effect.
+   */
+  lend(loan: Loan): Promise<void>;
+  close(): Promise<void>;
+}
+
+export interface Loan {
+  use(connection: Connection): Promise<unknown>;
+  /** The last statement. Only if it changes no row is `finish` called. */
+  readonly conclusion: Sql;
+  finish(connection: Connection): Promise<unknown>;
+  readonly abandon: Abandonment;
+  /** On MySQL: nothing that an earlier loan left in the session, such as a variable or a temporary table, is there. */
+  readonly needsCleanSession?: boolean | undefined;
+}
+
+/** It vanishes with the transaction, even if the borrower then begins another. */
+export const MARK_LOAN = sql`SAVEPOINT spoolgc_loan`;
+
+/** For the statement that releases the mark. */
+export async function whileLent<T>(release: () => T | Promise<T>): Promise<T> {
+  try {
+    return await release();
+  } catch (cause) {
+    if (!hasCode(cause, 'DATABASE_ERROR')) throw cause;
+    throw new SpoolgcError(
+      'INVALID_CONNECTION',
+      "The handler's transaction ended before the handler did, so the message was not acknowledged.",
+      'Do not commit, roll back or run DDL there, and let database errors propagate.',
+      { cause },
+    );
+  }
+}
+
+/** Lighter than an AbortSignal, of which each attempt would need one. It has one listener. */
+export interface Abandonment {
+  readonly reason: Error | undefined;
+  onAbort: ((reason: Error) => void) | undefined;
+}
+
+export function throwIfAborted({ reason }: Abandonment): void {
+  if (reason) throw reason;
+}
+
+/** Settles as `work` does, or rejects as soon as it is abandoned. */
+export function unlessAborted<T>(work: Promise<T>, abandon: Abandonment): Promise<T> {
+  return new Promise((resolve, reject) => {
+    if (abandon.reason) reject(abandon.reason);
+    abandon.onAbort = reject;
+    work.then(resolve, reject);
+  });
+}
+
+/** The one write lock of a database, while the running code is a handler that has it. */
+export const heldWriteLock = new AsyncLocalStorage<{ isOf(store: string): boolean }>();
+
+/** Starts work that a handler may set off, but does not wait for. */
+export function outsideLoan<T>(start: () => T): T {
+  // The first `run` slows every promise of the process, so it is left to those whose handlers have such a lock.
+  return heldWriteLock.getStore() ? heldWriteLock.run({ isOf: () => false }, start) : start();
+}
+
+export function isLent(store: string): boolean {
+  return heldWriteLock.getStore()?.isOf(store) ?? false;
+}
+
+/** A write that would wait for the very handler that makes it. */
+export function refuseIfLent(store: string): void {
+  if (!isLent(store)) return;
+  throw new SpoolgcError(
+    'INVALID_CONNECTION',
+    "A transactional handler has SQLite's one write lock, so a write outside its transaction would wait forever.",
+    "Pass the handler's { connection } to the call.",
+  );
+}

@@ -1,0 +1,57 @@
+import { hasCode, SpoolgcError } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
+import type { Link } from './database.js';
+import type { Sql } from './sql.js';
+import type { Transaction } from './transaction.js';
+import type { Work } from './work.js';
+
+/** A connection that a caller has brought. */
+export interface Borrowed {
+  readonly link: Link;
+  /** The same for every wrapper of one connection. */
+  readonly identity: object;
+  /** Set if statements run on it without a pause, so that none of the caller's can come between them. */
+  readonly synchronous?: {
+    isInTransaction(): boolean;
+    /** Whether the transaction commits as soon as the running function returns. */
+    cannotWait(): boolean;
+  };
+  /** Of a query builder that will hand over a synchronous connection. */
+  readonly reachSynchronous?: (() => Promise<unknown>) | undefined;
+}
+
+/** How one open store takes part in callers' transactions. */
+export interface Joining {
+  /** Equal, within this process, for all opens of one store. The stored id is not: a restored dump has the same. */
+  readonly key: Id;
+  /** Refuses what is no connection of this engine. */
+  borrow(connection: unknown): Borrowed;
+  /** Refuses a connection unless it leads to this very store. With one writer, it takes the write lock. */
+  check(tx: Transaction, borrowed: Borrowed): Work<void>;
+  /** A condition, if the server can test one: the connection is in a transaction, and would pass `check`. */
+  readonly isSound: Sql | undefined;
+  /** Fails if what a call has just written would be lost. */
+  confirm(): void;
+}
+
+export function refused(problem: string, hint: string, cause?: unknown): SpoolgcError {
+  return new SpoolgcError('INVALID_CONNECTION', `The connection ${problem}. Nothing was written.`, hint, {
+    cause,
+  });
+}
+
+export function outsideTransaction(): SpoolgcError {
+  return refused('is not inside a transaction', 'Begin one first, or leave `connection` out.');
+}
+
+const USE_OWN = "Use a connection to the store's own database.";
+
+/** For the failure of a first statement, which is how a database without the store's tables shows. */
+export function asElsewhere(db: { readonly name: string }, error?: unknown): unknown {
+  if (error !== undefined && !hasCode(error, 'DATABASE_ERROR')) return error;
+  return refused(`does not lead to the store at ${db.name}`, USE_OWN, error);
+}
+
+export function asCopy({ name }: { readonly name: string }): SpoolgcError {
+  return refused(`leads to a copy of the store at ${name}, not to the store itself`, USE_OWN);
+}

@@ -1,0 +1,72 @@
+import type { Operation } from './database.js';
+import { Transaction } from './transaction.js';
+import type { Work } from './work.js';
+
+export interface Disk {
+  /** The SQLite file with its WAL, or the store's tables on MySQL. */
+  fileBytes: number;
+  /** About what `compact` would give back. */
+  reclaimableBytes: number;
+  /** True if `fileBytes` comes from the server's statistics, for lack of the PROCESS privilege or of a file for each table. */
+  isEstimate: boolean;
+}
+
+export interface CompactPlan {
+  fileBytes: number;
+  /** About what will be given back. */
+  reclaimableBytes: number;
+  /** About how much free disk it takes, for a while. */
+  roomNeeded: number;
+  /** What is rebuilt, in order. */
+  tables: string[];
+  /** True if writers have to wait: on a SQLite file that was not made by `init`. */
+  blocksWriters: boolean;
+}
+
+/** Why collecting must wait. */
+export interface Pause {
+  readonly reason: string;
+  /** Whether it should end by itself, once the collector leaves off. */
+  readonly isPassing: boolean;
+}
+
+/** What a store holds, by its usage figures. */
+export interface Contents {
+  readonly messages: number;
+  readonly bytes: number;
+  readonly references: number;
+}
+
+/** A run of bounded transactions, as far as an engine needs one. */
+export interface Batches {
+  readonly purged: { readonly messages: number; readonly bytes: number };
+  readonly pace: { readonly rows: number };
+  isOver(): boolean;
+  batch<T>(operation: Operation<T>): Promise<T | undefined>;
+}
+
+/** Watches whatever the collector's writes could overwhelm. */
+export interface LagWatch {
+  look(): Promise<Pause | undefined>[];
+  close(): Promise<unknown>;
+}
+
+/** The schema, the disk and the replicas. */
+export interface Maintenance {
+  /** A path on the database's disk, if that is known. */
+  readonly volume: string | undefined;
+  migrate(statements: readonly string[]): Promise<void>;
+  afterOpening(): Promise<void>;
+  /** `reusableBytes` is the room inside the files, which new messages fill before the disk. */
+  readDisk(tx: Transaction, contents: Contents): Work<Disk & { reusableBytes: number }>;
+  planCompaction(tx: Transaction, contents: Contents): Work<CompactPlan>;
+  rebuild(plan: CompactPlan): Promise<void>;
+  /** Gives free room back to the disk, where that needs no rebuild. */
+  shrink(run: Batches, options: { keepsSpare: boolean }): Promise<void>;
+  /** Makes a trigger that fails with `text`, unless it exists. `trigger` is its name, its event and its table. */
+  createRefusal(tx: Transaction, trigger: string, text: string): Work<void>;
+  /** `maxLag` is in milliseconds. */
+  watchLag(replicas: readonly string[], maxLag: number): LagWatch;
+  /** Whether reading this file in this process would drop the store's locks. */
+  isOwnFile(path: string): boolean;
+}

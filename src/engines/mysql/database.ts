@@ -1,0 +1,219 @@
+import type { Duplex } from 'node:stream';
+import { createConnection, createPool, escapeId, type Pool, type PoolConnection } from 'mysql2/promise';
+import { hasCode } from '../../core/errors.js';
+import type { Id } from '../../core/ids.js';
+import { KiB, MiB, SMALLEST_PACKET } from '../../core/limits.js';
+import { DAY, settlesWithin } from '../../core/time.js';
+import { DEFAULT_PATIENCE, IDLE_TIMEOUT, type Address, type Engine, type Operation, type TransactionOptions } from '../../db/database.js';
+import type { Lender } from '../../db/handler-transactions.js';
+import { InFlight } from '../../db/in-flight.js';
+import type { Joining } from '../../db/joining.js';
+import type { Maintenance } from '../../db/maintenance.js';
+import type { Procedures } from '../../db/procedures.js';
+import { retrying } from '../../db/retry.js';
+import { raw } from '../../db/sql.js';
+import { Transaction } from '../../db/transaction.js';
+import { perform } from '../../db/work.js';
+import type { MysqlAddress } from './address.js';
+import { mysqlDialect } from './dialect.js';
+import { mysqlFailure } from './errors.js';
+import { MysqlLender } from './handler-transactions.js';
+import { MysqlJoining } from './joining.js';
+import { MysqlMaintenance } from './maintenance.js';
+import { readMysqlPlace } from './place.js';
+import { MysqlProcedures } from './procedures.js';
+import { prepareSession, type Server, type ServerDatabase } from './server.js';
+import { GOODBYE_TIMEOUT, MysqlSession } from './session.js';
+import { socketOf, withOwnSockets } from './socket.js';
+
+export const DEFAULT_CONNECTIONS = 10;
+const CONNECT_TIMEOUT = 10_000;
+
+const BEGIN = ['START TRANSACTION'];
+const MAINTAIN: string[] = [];
+const BEGIN_SNAPSHOT = [
+  'SET TRANSACTION ISOLATION LEVEL REPEATABLE READ',
+  'START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY',
+];
+
+export const MYSQL: Engine = {
+  name: 'mysql',
+  dialect: mysqlDialect,
+  hasOneWriter: false,
+  // REPEATABLE READ is the server's default.
+  callersIsolation: { hasOldSnapshot: true, locksGaps: true },
+  hasRoutines: true,
+  schemaPreamble: '',
+  withoutStore: 'STORE_NOT_FOUND',
+};
+
+export class MysqlDatabase implements ServerDatabase {
+  readonly engine = MYSQL;
+  readonly maintenance: Maintenance = new MysqlMaintenance(this, (address) => new MysqlDatabase(address, 2));
+  readonly procedures: Procedures = new MysqlProcedures(this);
+  readonly name: string;
+  /** As the newest connection found it. */
+  server: Server = { isMariaDb: true, isCluster: false, logsDeletedRows: false, packetBytes: SMALLEST_PACKET };
+  private readonly pool: Pool;
+  private readonly inFlight = new InFlight();
+  private readonly sockets = new Set<Duplex>();
+  private readonly prepared = new WeakMap<object, Server>();
+
+  constructor(
+    readonly address: MysqlAddress,
+    private readonly connections = DEFAULT_CONNECTIONS,
+  ) {
+    this.name = address.name;
+    this.pool = createPool({
+      ...withOwnSockets(address.options, (socket) => this.track(socket)),
+      connectTimeout: CONNECT_TIMEOUT,
+      connectionLimit: connections,
+      // The pool closes idle connections only if maxIdle is below its limit. It must, before the server does.
+      maxIdle: connections - 1,
+      gracefulEnd: true,
+      idleTimeout: (IDLE_TIMEOUT - 4) * 1000,
+      multipleStatements: true,
+      flags: ['-LOCAL_FILES'],
+      trace: false,
+    });
+  }
+
+  static async open(address: MysqlAddress, options: Parameters<Address['open']>[0]): Promise<MysqlDatabase> {
+    const db = new MysqlDatabase(address, options.connections ?? address.connections);
+    try {
+      if (options.mayCreate) await db.createIfMissing();
+      return db;
+    } catch (error) {
+      await db.close();
+      throw mysqlFailure(error, db.name);
+    }
+  }
+
+  /** MariaDB takes a third less time for a plain list than for a join. */
+  get prefersPlainLists(): boolean {
+    return this.server.isMariaDb;
+  }
+
+  get logsDeletedRows(): boolean {
+    return this.server.logsDeletedRows;
+  }
+
+  get isCluster(): boolean {
+    return this.server.isCluster;
+  }
+
+  get statementBytes(): number {
+    return Math.min(this.server.packetBytes - 64 * KiB, 4 * MiB);
+  }
+
+  transaction<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
+    return this.use(BEGIN, operation, options.patience);
+  }
+
+  autocommit<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
+    return this.use([], operation, options.patience);
+  }
+
+  maintain<T>(operation: Operation<T>): Promise<T> {
+    return this.inFlight.track(() => this.onLiveConnection(MAINTAIN, operation));
+  }
+
+  read<T>(operation: Operation<T>): Promise<T> {
+    return this.use([], operation);
+  }
+
+  snapshot<T>(operation: Operation<T>): Promise<T> {
+    return this.use(BEGIN_SNAPSHOT, operation);
+  }
+
+  lender(concurrency: number): Lender {
+    return new MysqlLender(this.address, concurrency, this.server.isMariaDb && !this.isCluster);
+  }
+
+  async joining(storedId: Id): Promise<Joining> {
+    // In a transaction, which a proxy sends to the primary.
+    return new MysqlJoining(this, storedId, await this.transaction(readMysqlPlace));
+  }
+
+  private async createIfMissing(): Promise<void> {
+    try {
+      await this.read(function* () {});
+    } catch (error) {
+      if (!hasCode(error, 'STORE_NOT_FOUND')) throw error;
+      const { database, ...server } = this.address.options;
+      const connection = await createConnection(withOwnSockets(server));
+      try {
+        await connection.query(`CREATE DATABASE IF NOT EXISTS ${escapeId(database, true)}`);
+      } finally {
+        await connection.end();
+      }
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.inFlight.close();
+    await settlesWithin(this.pool.end(), GOODBYE_TIMEOUT);
+    // A silent server never closes its end, which would keep the process alive.
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  private track(socket: Duplex): void {
+    this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
+  }
+
+  private use<T>(begin: string[], operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
+    return this.inFlight.track(() => retrying(() => this.onLiveConnection(begin, operation), patience));
+  }
+
+  /** A pooled connection may have died, or lead to a demoted server. Nothing was committed on it: take another. */
+  private async onLiveConnection<T>(begin: string[], operation: Operation<T>): Promise<T> {
+    const start = performance.now();
+    for (let tries = 0; ; tries++) {
+      this.inFlight.refuseIfCutOff();
+      const connection = await this.pool.getConnection().catch((error: unknown) => {
+        this.inFlight.refuseIfCutOff();
+        throw mysqlFailure(error, this.name);
+      });
+      const isNew = !this.prepared.has(connection.connection);
+      try {
+        return await this.attempt(connection, begin, operation);
+      } catch (error) {
+        const soon = performance.now() - start < CONNECT_TIMEOUT && tries < this.connections;
+        if (isNew || !soon || !hasCode(error, 'UNREACHABLE', 'READ_ONLY')) throw error;
+      }
+    }
+  }
+
+  private async attempt<T>(connection: PoolConnection, begin: string[], operation: Operation<T>): Promise<T> {
+    const session = new MysqlSession(connection, this.name, begin === MAINTAIN ? 20 * DAY : undefined);
+    const socket = socketOf(connection);
+    try {
+      if (!this.prepared.has(connection.connection)) {
+        this.server = await prepareSession(session);
+        this.prepared.set(connection.connection, this.server);
+      }
+      session.mayQueue = this.prepared.get(connection.connection)?.isCluster === false;
+      if (begin.length === 0) {
+        return await perform(
+          operation(new Transaction(this, { run: (statement) => session.run(statement) })),
+        );
+      }
+      for (const statement of begin) await session.queue(raw(statement));
+      const result = await perform(operation(new Transaction(this, session)));
+      await (begin === BEGIN ? session.commit() : session.rollBack());
+      return result;
+    } catch (error) {
+      // A session that was refused, as for an expired password, stays so after the cause is gone.
+      if (!this.prepared.has(connection.connection)) session.broken = true;
+      if (begin.length > 0) await session.rollBack();
+      throw error;
+    } finally {
+      if (session.broken || begin === MAINTAIN) {
+        connection.destroy();
+        socket.destroy();
+      } else {
+        connection.release();
+      }
+    }
+  }
+}

@@ -1,0 +1,75 @@
+import { list, raw, sql, type Dialect, type Keys, type KeyType, type Sql } from '../../db/sql.js';
+
+const LOCKS = {
+  update: raw('FOR UPDATE'),
+  share: raw('LOCK IN SHARE MODE'),
+  nowait: raw('FOR UPDATE NOWAIT'),
+  'skip locked': raw('FOR UPDATE SKIP LOCKED'),
+};
+
+const KEY_TYPES: Record<KeyType, string> = {
+  id: 'CHAR(32) CHARACTER SET ascii',
+  int: 'BIGINT',
+  text: 'VARCHAR(510) CHARACTER SET ascii',
+};
+
+/** MySQL takes no JSON or path in the binary character set, which a caller's connection may have. */
+function keysAsTable({ columns, json }: Keys): Sql {
+  const path = (index: number) => (columns.length > 1 ? `$[${index}]` : '$');
+  const declared = columns.map(([, type], index) => `k${index} ${KEY_TYPES[type]} PATH _utf8mb4 '${path(index)}'`);
+  return sql`JSON_TABLE(_utf8mb4 ${json}, _utf8mb4 '$[*]' COLUMNS (${raw(declared.join(', '))})) k`;
+}
+
+/** `WHERE key IN (...)` may run as a scan, which waits on rows that others have locked. Here the list drives the join. */
+function joinedToKeys({ table, columns, fixed }: Keys): Sql {
+  const matches = [
+    ...columns.map(([name, type], index) => raw(`t.${name} = ${type === 'int' ? `k.k${index}` : `UNHEX(k.k${index})`}`)),
+    ...fixed.map(([name, value]) => sql`t.${raw(name)} = ${value}`),
+  ];
+  return sql`STRAIGHT_JOIN ${mysqlDialect.onPrimaryKey(table, 't')} ON ${list(matches, ' AND ')}`;
+}
+
+export const mysqlDialect: Dialect = {
+  rowsPerInsert: 4_000,
+  now: raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"),
+  rowsJustChanged: raw('ROW_COUNT()'),
+  joinInOrder: raw('STRAIGHT_JOIN'),
+  lock: (mode) => LOCKS[mode],
+  onPrimaryKey: (table, alias) => raw(`${table} ${alias ? `AS ${alias} ` : ''}FORCE INDEX (PRIMARY)`),
+  useIndex: (name) => raw(`FORCE INDEX (${name})`),
+  // MariaDB scans in spite of FORCE INDEX when the range is most of the table. Each server reads only its own comment.
+  deleteByRange: (table) =>
+    raw(`/*M! SET STATEMENT sql_safe_updates = 1 FOR */ DELETE /*+ INDEX(${table} PRIMARY) */ FROM ${table}`),
+  deleteSome: (table, _, limit) => sql`DELETE FROM ${raw(table)} LIMIT ${limit}`,
+  onConflictUpdate: (assignments) => sql`ON DUPLICATE KEY UPDATE ${assignments}`,
+  onlyIf: (condition) => sql`FROM DUAL WHERE ${condition}`,
+  proposed: (column) => raw(`VALUES(${column})`),
+  // MariaDB uses no index for `(a, b) > (x, y)`.
+  sortsAfter(cursor) {
+    const entries = Object.entries(cursor);
+    const alternatives = entries.map(([column, value], index) => {
+      const equal = entries.slice(0, index).map(([earlier, same]) => sql`${raw(earlier)} = ${same}`);
+      return list([...equal, sql`${raw(column)} > ${value}`], ' AND ');
+    });
+    return sql`(${list(alternatives, ' OR ')})`;
+  },
+  asBytes: (column) => raw(`CAST(${column} AS BINARY)`),
+  binaryColumn: raw,
+  // MySQL 8 refuses FOR UPDATE beside a bare JSON_TABLE, and MariaDB has no FOR UPDATE OF.
+  selectByKeys: (keys) => sql`(SELECT * FROM ${keysAsTable(keys)}) k ${joinedToKeys(keys)}`,
+  deleteByKeys: (keys, condition) =>
+    sql`DELETE t FROM ${keysAsTable(keys)} ${joinedToKeys(keys)} WHERE ${condition ?? raw('1 = 1')}`,
+  // Once a writeset limit is set, Galera refuses an UPDATE that joins a list.
+  updateByKeys: (keys, assignments, isCluster) =>
+    isCluster
+      ? sql`UPDATE ${mysqlDialect.onPrimaryKey(keys.table, 't')} SET ${assignments} WHERE (${keys.spelledOut()})`
+      : sql`UPDATE ${keysAsTable(keys)} ${joinedToKeys(keys)} SET ${assignments} WHERE 1 = 1`,
+  findTable: (name) => raw(`SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '${name}'`),
+  listColumns: sql`SELECT c.table_name AS table_name, c.column_name AS name, c.data_type AS type, k.seq_in_index AS key_place
+    FROM information_schema.columns c
+    LEFT JOIN (SELECT table_name, column_name, MAX(seq_in_index) AS seq_in_index FROM information_schema.statistics
+               WHERE table_schema = DATABASE() AND index_name = 'PRIMARY' GROUP BY table_name, column_name) k
+      ON k.table_name = c.table_name AND k.column_name = c.column_name
+    WHERE c.table_schema = DATABASE() AND LEFT(c.table_name, 8) = 'spoolgc_'`,
+  listTriggers: sql`SELECT trigger_name AS name FROM information_schema.triggers WHERE trigger_schema = DATABASE()`,
+};

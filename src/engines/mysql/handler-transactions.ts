@@ -1,0 +1,122 @@
+import { createConnection } from 'mysql2';
+import type { Connection } from 'mysql2/promise';
+import { settlesWithin } from '../../core/time.js';
+import { MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from '../../db/handler-transactions.js';
+import { frequent, sql } from '../../db/sql.js';
+import type { MysqlAddress } from './address.js';
+import { mysqlFailure } from './errors.js';
+import { GOODBYE_TIMEOUT, MysqlSession } from './session.js';
+import { socketOf, withOwnSockets } from './socket.js';
+
+const RELEASE_MARK = sql`RELEASE ${MARK_LOAN}`;
+/** In milliseconds. */
+const MARK_LASTS = 50;
+
+/** Rolls back, and fails the queries that are pending or still to come. */
+function cut(connection: Connection): void {
+  socketOf(connection).destroy(new Error("The worker has ended the handler's connection."));
+}
+
+/**
+ * The connections have the driver's and the server's defaults, as an application's own would.
+ *
+ * They come from no pool. A handler could `release()` a pool's connection with its transaction open, and a pool
+ * cannot cut one that is still connecting.
+ */
+export class MysqlLender implements Lender {
+  private readonly open = new Set<Connection>();
+  /** With each, when its next transaction was marked. */
+  private readonly idle = new Map<Connection, number>();
+
+  constructor(
+    private readonly address: MysqlAddress,
+    private readonly mostIdle: number,
+    /** Whether statements can be sent as a block. Galera would run the rest after aborting the transaction. */
+    private readonly takesBlocks: boolean,
+  ) {}
+
+  async lend(loan: Loan): Promise<void> {
+    const [used, markedAt = -Infinity] = [...this.idle].at(-1) ?? [];
+    const connection = used ?? this.connect();
+    this.idle.delete(connection);
+    const session = new MysqlSession(connection, this.address.name);
+    // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
+    const mustBegin = loan.needsCleanSession === true || performance.now() - markedAt > MARK_LASTS;
+    const run = async () => {
+      if (mustBegin) await this.begin(connection, session, !used, loan);
+      throwIfAborted(loan.abandon);
+      await loan.use(connection);
+      throwIfAborted(loan.abandon);
+      const isCommitted = await this.conclude(session, loan);
+      if (isCommitted === undefined) await loan.finish(connection);
+      return isCommitted;
+    };
+    let isMarked;
+    try {
+      isMarked = await unlessAborted(run(), loan.abandon);
+      if (!isMarked) await session.commit();
+    } catch (error) {
+      // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
+      if (!loan.abandon.reason) await session.rollBack();
+      cut(connection);
+      throw error;
+    }
+    if (this.open.has(connection) && this.idle.size < this.mostIdle)
+      this.idle.set(connection, isMarked ? performance.now() : -Infinity);
+    else cut(connection);
+  }
+
+  async close(): Promise<void> {
+    const goodbyes = [...this.idle.keys()].map((connection) => connection.end());
+    await settlesWithin(Promise.allSettled(goodbyes), GOODBYE_TIMEOUT);
+    for (const connection of this.open) cut(connection);
+  }
+
+  /** Whether it has also committed, and marked the next transaction. Undefined if the conclusion changed no row. */
+  private async conclude(session: MysqlSession, { conclusion }: Loan): Promise<boolean | undefined> {
+    const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_LOAN}; END IF; END`;
+    const first = await whileLent(() =>
+      this.takesBlocks ? session.commit(frequent(block)) : session.run(RELEASE_MARK),
+    );
+    const { affected } = this.takesBlocks ? first : await session.run(conclusion);
+    return affected > 0 ? this.takesBlocks : undefined;
+  }
+
+  private connect(): Connection {
+    const core = createConnection(withOwnSockets(this.address.options));
+    const connection = core.promise();
+    const forget = () => {
+      this.open.delete(connection);
+      this.idle.delete(connection);
+    };
+    core.on('error', () => {
+      forget();
+      cut(connection);
+    });
+    socketOf(connection).once('close', forget);
+    this.open.add(connection);
+    return connection;
+  }
+
+  private async begin(
+    connection: Connection,
+    session: MysqlSession,
+    isNew: boolean,
+    loan: Loan,
+  ): Promise<void> {
+    if (isNew || loan.needsCleanSession) {
+      await (isNew ? connection.connect() : connection.reset()).catch((error: unknown) => {
+        session.broken = true;
+        throw mysqlFailure(error, this.address.name);
+      });
+      // A reset takes MySQL back to the server's character set.
+      if (!isNew) await session.run(sql`SET NAMES utf8mb4`);
+      // Under an older snapshot, a renewed lease could make the acknowledgement fail.
+      await session.run(sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED`);
+      // What a handler writes after it has swallowed a deadlock must not commit by itself.
+      await session.run(sql`SET SESSION autocommit = 0, completion_type = 0`);
+    }
+    // Without autocommit this begins the transaction too.
+    await session.run(MARK_LOAN);
+  }
+}
