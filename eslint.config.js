@@ -2,7 +2,7 @@ import js from '@eslint/js';
 import { defineConfig, globalIgnores } from 'eslint/config';
 import tseslint from 'typescript-eslint';
 import importOrder from './scripts/eslint/import-order.js';
-import noFloatingWork from './scripts/eslint/no-floating-work.js';
+import noFloatingWork from './scripts/eslint/no-floating-steps.js';
 
 // Each layer imports only from itself and from the layers below it.
 const layers = [
@@ -12,9 +12,9 @@ const layers = [
   'src/daemon/',
   'jobs/',
   'src/admin/',
-  'src/books/',
+  'src/bookkeeping/',
   'src/broker/',
-  'src/reliability/',
+  'src/memory/',
   'src/publish/',
   'src/delivery/',
   'src/collector/',

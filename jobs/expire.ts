@@ -1,4 +1,4 @@
-import { releaseExpired } from '../src/collector/lapsed.js';
+import { releaseExpired } from '../src/collector/expiry.js';
 import type { Job } from './job.js';
 
 /** Releases deliveries past their time to live, holds past their end, and uploads whose publisher died. */

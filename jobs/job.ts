@@ -1,7 +1,7 @@
+import type { Figures } from '../src/admin/job-runs.js';
 import type { Volume } from '../src/admin/volume.js';
 import type { Run } from '../src/batch/run.js';
-import type { Books } from '../src/store/books.js';
-import type { Figures } from '../src/store/job-runs.js';
+import type { Books } from '../src/store/bookkeeping.js';
 
 /** What a job gets from the process that runs it. */
 export interface JobSettings {

@@ -1,4 +1,4 @@
-import { applyRetention } from '../src/delivery/retention.js';
+import { applyRetention } from '../src/collector/retention.js';
 import type { Job } from './job.js';
 
 /** Releases retained messages that are past their topic's age or size. */

@@ -1,4 +1,4 @@
-import { sampleStore } from '../src/admin/census.js';
+import { sampleStore } from '../src/admin/sample.js';
 import type { Job } from './job.js';
 
 /** Counts what needs a scan, so that reports need none. */

@@ -1,5 +1,5 @@
 import { sizeMarkOf } from '../src/admin/volume.js';
-import { applySizeMark } from '../src/delivery/size-mark.js';
+import { applySizeMark } from '../src/collector/size-mark.js';
 import type { Job } from './job.js';
 
 /** Past the store's size mark or the volume's fill level, releases messages that only retention keeps. */

@@ -1,7 +1,7 @@
 import { catchUpFor } from '../src/collector/catch-up.js';
 import { finishReplays } from '../src/delivery/replay.js';
-import { grantAllTurns } from '../src/delivery/turns.js';
 import { forgetLapsedKeys } from '../src/publish/idempotency.js';
+import { grantAllTurns } from '../src/store/ordering/heads.js';
 import type { Job } from './job.js';
 
 /** Routes what has arrived, finishes replays that were cut short, passes on ordering keys, and forgets old idempotency keys. */

@@ -1,4 +1,3 @@
-
 // What the package exports.
 
 export { SpoolgcError } from './core/errors.js';
@@ -27,7 +26,7 @@ export type { PurgeOptions, PurgeResult } from './collector/manual-purge.js';
 export type { PacingOptions } from './batch/pacing.js';
 export type { ErrorCode } from './core/errors.js';
 export type { Duration, Size } from './core/units.js';
-export type { Collector, CollectorOptions } from './daemon/collector.js';
+export type { Collector, CollectorOptions } from './daemon/daemon.js';
 export type { Logger } from './daemon/logger.js';
 export type { SingleRun } from './daemon/run-job.js';
 export type { Connection, ConnectionAdapter, WriteOptions } from './db/connection.js';
@@ -45,9 +44,9 @@ export type { Worker } from './delivery/worker.js';
 export type { OpenOptions, Store } from './open-store.js';
 export type { NewMessage, NewPart } from './publish/draft.js';
 export type { PublishResult } from './publish/write.js';
-export type { BufferOptions, Stats } from './reliability/buffers.js';
+export type { BufferOptions, Stats } from './memory/buffers.js';
 export type { HoldOptions } from './store/holds.js';
-export type { JobRun } from './store/job-runs.js';
+export type { JobRun } from './admin/job-runs.js';
 export type { Message, Part } from './store/message.js';
 export type { Reliability } from './store/reliability.js';
 export type { Condition, Filter } from './store/settings.js';

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { RUNS_KEPT } from '../src/store/job-runs.js';
+import { RUNS_KEPT } from '../src/admin/job-runs.js';
 import { AS_TERMINAL, expectRefusal, storeWithCli } from './cli/support.js';
 import { startCli } from './support/cli.js';
 import { engines, mysql, sqlite } from './support/engines.js';

@@ -4,7 +4,7 @@ import { jobNamed } from '../src/daemon/schedules.js';
 import { int, text } from '../src/db/columns.js';
 import { sql } from '../src/db/sql.js';
 import { Transaction } from '../src/db/transaction.js';
-import { appendToLog } from '../src/store/logs.js';
+import { appendToLog } from '../src/store/ledger/logs.js';
 import { recordUsage, UsageSums } from '../src/store/usage.js';
 import { storeWithCli } from './cli/support.js';
 import { runOn } from './support/collecting.js';

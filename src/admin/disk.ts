@@ -1,7 +1,7 @@
 import { sumOf } from '../core/collections.js';
 import type { Contents, Disk } from '../db/maintenance.js';
+import type { Work } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 
 export function contentsOf(usage: UsageSums): Contents {

@@ -1,10 +1,10 @@
 import { isoTime } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { readRuns } from '../store/job-runs.js';
-import { HEARTBEAT } from '../store/notes.js';
+import { HEARTBEAT } from '../store/status.js';
+import { readRuns } from './job-runs.js';
 
 export interface CollectorHealth {
   /** When a daemon's pass last succeeded, or made progress. */

@@ -4,8 +4,8 @@ import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
 

@@ -2,19 +2,14 @@ import { idBytes } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { list, sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 import { backlogQuery } from '../store/backlog.js';
-import {
-  HAS_SUSPENDED,
-  readHoldersAmong,
-  readSubscriptions,
-  readTopicHolders,
-} from '../store/holder-lists.js';
+import { HAS_SUSPENDED, readHoldersAmong, readSubscriptions, readTopicHolders } from '../store/holder-lists.js';
 import type { Holder, HolderKind } from '../store/holders.js';
 import { REFERENCE_STATES } from '../store/references.js';
 import type { UsageSums } from '../store/usage.js';
-import { noCount, type Census, type Count } from './census.js';
+import { noCount, type Census, type Count } from './sample.js';
 
 /** The holders with the most bytes get a fresh look at their oldest message, as do all with suspended ones. */
 const MOST_PROBED = 100;

@@ -2,8 +2,8 @@ import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 
 /** The ids above `after`, up to and with `last`. Either end is open if it is undefined. */
 export interface Span {

@@ -4,12 +4,12 @@ import { DAY, HOUR, MINUTE } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
-import { readOwner } from '../store/lease.js';
-import { HEARTBEAT } from '../store/notes.js';
+import { HEARTBEAT } from '../store/status.js';
 import { EVER_PURGED, readUsageLogKeys, usageTotalsOf } from '../store/usage.js';
+import { readOwner } from './owner.js';
 
 const LOOK_EVERY = 5 * MINUTE;
 /** A purge that runs every night is never this late. */

@@ -6,19 +6,19 @@ import { checkFields, checkFlag } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { isoTime } from '../core/time.js';
 import type { Disk } from '../db/maintenance.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { readLastRuns, type JobRun } from '../store/job-runs.js';
-import { readOwner, type Owner } from '../store/lease.js';
-import { readMovedTo } from '../store/notes.js';
+import { readMovedTo } from '../store/status.js';
 import { EVER_PURGED, EVER_UNWANTED, readUsage, WHOLE_STORE } from '../store/usage.js';
-import { censusWithin, SAMPLE, takeCensus, type Census } from './census.js';
 import { LAST_CHECK } from './check/findings.js';
 import { readDisk } from './disk.js';
 import { readCollectorHealth, type CollectorHealth } from './health.js';
 import { figuresOf, readHolderReports, type Figures, type HolderReport } from './holder-figures.js';
+import { readLastRuns, type JobRun } from './job-runs.js';
+import { readOwner, type Owner } from './owner.js';
+import { censusWithin, SAMPLE, takeCensus, type Census } from './sample.js';
 import { alarmsOf, verdictOf, type Alarm } from './verdict.js';
 
 /** A store of up to this many messages and references is always scanned. */

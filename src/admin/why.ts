@@ -5,18 +5,18 @@ import { counted, formatSize, spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import type { HolderKind } from '../store/holders.js';
-import { LOG_NUMBERS, logTable } from '../store/logs.js';
-import { readMovedTo } from '../store/notes.js';
-import { PACKED_ROW, packedColumns, unpack, type PackedTable } from '../store/packed.js';
+import { LOG_NUMBERS, logTable } from '../store/ledger/logs.js';
+import { PACKED_ROW, packedColumns, unpack } from '../store/ledger/packed.js';
 import { isReleased, REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
+import { readMovedTo } from '../store/status.js';
+import { standingAt, type Standing } from './delivery-state.js';
 import { readCollectorHealth } from './health.js';
-import { standingAt, type Standing } from './standing.js';
 
 export interface Holding {
   name: string;
@@ -80,7 +80,7 @@ function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings
 }
 
 /** The delta of each row that lists the message. */
-function* deltasIn(tx: Transaction, table: PackedTable, id: Id): Work<number[]> {
+function* deltasIn(tx: Transaction, table: string, id: Id): Work<number[]> {
   const key = idBytes(id);
   const rows = yield* tx.rows(
     PACKED_ROW,

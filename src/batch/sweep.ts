@@ -1,6 +1,6 @@
 import { sleep } from '../core/time.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import type { Run } from './run.js';
 
 /** How long a run that waits for locks does so without getting any, in milliseconds. */

@@ -5,10 +5,10 @@ import type { Database } from '../db/database.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import { subscribe, type RetryOptions } from '../delivery/subscribe.js';
-import { define, findDefinition, readCatalogue, undefine, type Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed } from '../store/holders.js';
 import { CALL_TOPIC } from './calls.js';
+import { define, findDefinition, readCatalogue, undefine, type Definitions } from './catalogue.js';
 import { serviceTopic } from './dialog.js';
 import { setSequence } from './sequence.js';
 

@@ -1,8 +1,9 @@
 import { joined, type WriteOptions } from '../db/connection.js';
 import { setPaused } from '../delivery/pause.js';
-import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
+import type { MessageType } from '../store/message-types.js';
 import { activate, enable, type ActivateOptions, type Activation } from './activation.js';
+import type { Definitions } from './catalogue.js';
 import { begin, end, listConversations, send, type BeginOptions, type Conversation, type ConversationMessage, type EndOptions } from './conversations.js';
 import { declareContract, declareRoute, declareService, declareType, removeDeclaration, type REMOVABLE } from './declarations.js';
 import { listEvents, type BrokerEvent } from './events.js';
@@ -42,7 +43,7 @@ export class Broker {
     return setPaused(this.#store, queue, false, options);
   }
 
-  messageType(name: string, options: Partial<Definitions['type']> = {}): Promise<void> {
+  messageType(name: string, options: Partial<MessageType> = {}): Promise<void> {
     return declareType(this.#store, name, options);
   }
 

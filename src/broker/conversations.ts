@@ -9,29 +9,21 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { errorText } from '../delivery/error-text.js';
 import { draftOf } from '../publish/draft.js';
 import { checkBody, verdictOn, type Verdict } from '../publish/message-types.js';
-import { definitionOf, findDefinition } from '../store/catalogue.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed, SET_ASIDE } from '../store/holders.js';
+import { readMessageType } from '../store/message-types.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { isLeased, messageIds, releaseReferences } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
+import { definitionOf, findDefinition } from './catalogue.js';
 import { END, enqueue, ERROR, isEnding, transmit, type Said } from './dialog.js';
-import {
-  ENDPOINT,
-  farHandle,
-  insertEndpoints,
-  isInitiator,
-  lockEndpoint,
-  NEVER,
-  newInitiatorHandle,
-  type Endpoint,
-} from './endpoints.js';
+import { ENDPOINT, farHandle, insertEndpoints, isInitiator, lockEndpoint, NEVER, newInitiatorHandle, type Endpoint } from './endpoints.js';
 import { endpointOnceCommitted, sayLater } from './say-later.js';
 
 export interface BeginOptions extends WriteOptions {
@@ -151,7 +143,7 @@ export function* sendWithin(
     );
   }
   if (verdict?.refusal) throw verdict.refusal;
-  if (!verdict) checkBody(content, said.type, yield* definitionOf(tx, 'type', said.type));
+  if (!verdict) checkBody(content, said.type, yield* readMessageType(tx, said.type));
   // No error, or a handler that answers a sender who did not wait would fail until it is suspended.
   if (endpoint.far_closed || hasTimedOut) return undefined;
   return yield* isTicketed(tx) ? sayLater(tx, endpoint, said) : transmit(tx, endpoint, said);

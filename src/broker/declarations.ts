@@ -4,13 +4,14 @@ import { LIMITS } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import { sql } from '../db/sql.js';
 import { subscribe } from '../delivery/subscribe.js';
-import { readTopicSettings } from '../delivery/topics.js';
 import { parseAddress } from '../engines/open.js';
 import { compileSchema } from '../publish/schema/compile.js';
-import { define, definitionOf, readCatalogue, SENDERS, undefine, VALIDATIONS, type Definitions, type Entry, type Kind } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { checkHolderName, holdersNamed } from '../store/holders.js';
+import { readMessageType, VALIDATIONS, type MessageType } from '../store/message-types.js';
+import { readTopicSettings } from '../store/topics.js';
 import { deactivate } from './activation.js';
+import { define, definitionOf, readCatalogue, SENDERS, undefine, type Definitions, type Entry, type Kind } from './catalogue.js';
 import { routeQueue, serviceTopic } from './dialog.js';
 import { FORWARDING_RETRY } from './forwarding.js';
 
@@ -21,7 +22,7 @@ export const REMOVABLE = ['type', 'contract', 'service', 'route', 'activation'] 
 export async function declareType(
   store: Context,
   typeName: string,
-  options: Partial<Definitions['type']>,
+  options: Partial<MessageType>,
 ): Promise<void> {
   const name = checkHolderName(typeName, "The message type's name");
   const { schema } = checkFields(options, 'The options', ['validation', 'schema']);
@@ -69,7 +70,7 @@ export async function declareContract(
   if (senders.every((sender) => sender === 'target'))
     throw invalid('The contract', name, 'one that lets the initiator send something');
   await db.transaction(function* (tx) {
-    for (const type of Object.keys(messages)) yield* definitionOf(tx, 'type', type);
+    for (const type of Object.keys(messages)) yield* readMessageType(tx, type);
     yield* define(tx, 'contract', name, { messages });
   });
 }

@@ -3,8 +3,8 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 
 // A conversation has two endpoints, each a row in the store of its service. Their handles differ in the last bit.
 

@@ -8,8 +8,8 @@ import type { Database } from '../db/database.js';
 import { NOW } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { driverErrorIn } from '../engines/driver-error.js';
 
 export const EVENTS_KEPT = 1_000;

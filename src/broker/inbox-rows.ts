@@ -11,13 +11,14 @@ import type { Database } from '../db/database.js';
 import { asBytes, binaryColumn } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { list, NOTHING, raw, sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { draftOf } from '../publish/draft.js';
 import { verdictOn, type Verdict } from '../publish/message-types.js';
 import { readRoute } from '../publish/routing.js';
-import { findDefinition, type Definitions } from '../store/catalogue.js';
+import type { MessageType } from '../store/message-types.js';
 import { readStoreSettings, withDefaults } from '../store/store-settings.js';
+import { findDefinition } from './catalogue.js';
 
 // Reads the inbox's rows and checks them, which can be slow, without any lock.
 
@@ -123,7 +124,7 @@ interface Read {
   readonly row: Row;
   readonly refusal?: undefined;
   readonly garbled: string | undefined;
-  readonly type: { name: string; definition: Definitions['type'] } | undefined;
+  readonly type: { name: string; definition: MessageType } | undefined;
 }
 
 function tooLarge({ body_bytes, text_bytes }: Head, maxMessageSize: number): SpoolgcError | undefined {

@@ -10,9 +10,9 @@ import type { Delivery } from '../delivery/delivery.js';
 import type { Gate } from '../delivery/source.js';
 import { work, type TransactionalHandler } from '../delivery/work.js';
 import type { Worker } from '../delivery/worker.js';
-import type { Definitions } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { callOf } from './calls.js';
+import type { Definitions } from './catalogue.js';
 
 // An activation has a row for each reader that it may have. A slot is taken while the delivery that it names is
 // leased, which holds across Galera nodes, and also while its row is locked: the call's own transaction locks it,

@@ -2,8 +2,8 @@ import { hasCode, type ErrorCode, type SpoolgcError } from '../core/errors.js';
 import { newNonce } from '../core/ids.js';
 import type { Operation } from '../db/database.js';
 import { raw, sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 
 /** The store has refused a message for what it is or where it goes, as opposed to having failed. */
 const REFUSALS: readonly ErrorCode[] = [

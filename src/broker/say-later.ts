@@ -1,7 +1,7 @@
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/work.js';
+import type { Work } from '../db/steps.js';
 import { arrivalOf, arriveInPlace, fitsInRow } from '../publish/arrive.js';
 import { draftOf } from '../publish/draft.js';
 import { checkHasSubscribers, readRoute, recipientsOf } from '../publish/routing.js';

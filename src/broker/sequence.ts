@@ -1,13 +1,13 @@
 import { STATES_IN_ORDER } from '../collector/release.js';
 import { chunked } from '../core/collections.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { changeLines } from '../delivery/change-lines.js';
 import { visitBacklog } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed, updateHolder } from '../store/holders.js';
-import { SEQUENCE } from '../store/lines.js';
+import { SEQUENCE } from '../store/ordering/queues.js';
+import { changeLines } from '../store/ordering/requeue.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { messageIds, type Reference } from '../store/references.js';
 import { closeGate } from '../store/routing-gate.js';

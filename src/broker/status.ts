@@ -1,9 +1,9 @@
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { readCatalogue, type Entry } from '../store/catalogue.js';
 import { readHolders } from '../store/holders.js';
+import { readCatalogue, type Entry } from './catalogue.js';
 
 /** Counting stops here, so that it is quick at any size. */
 const MOST_COUNTED = 10_000;

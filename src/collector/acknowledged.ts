@@ -1,8 +1,8 @@
 import type { Run } from '../batch/run.js';
 import { useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readBacklog } from '../store/backlog.js';
 import { readSubscriptions } from '../store/holder-lists.js';
 import { lockFreeReferences } from '../store/reference-locks.js';

@@ -2,7 +2,7 @@ import type { Run } from '../batch/run.js';
 import { settlesWithin } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Books } from '../store/books.js';
+import type { Books } from '../store/bookkeeping.js';
 
 /** How long the routing may go without progress, in milliseconds, before it counts as locked. */
 const STALL = 5_000;

@@ -1,13 +1,14 @@
 import { sumOf, takeWithin } from '../core/collections.js';
-import { idBytes, type Id } from '../core/ids.js';
+import type { Id } from '../core/ids.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
-import { byIds, byKeys } from '../db/key-list.js';
+import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
+import { byIds } from '../db/key-list.js';
 import { removeByIds } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { deleteParts, fragmentsByKeys, readFragmentKeys } from '../store/parts.js';
 import { messageIds } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { recordPurged } from '../store/usage.js';
@@ -35,20 +36,11 @@ export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<
 /** Deletes some fragments of a message that is too large for one batch. Whether any are left. */
 function* deleteSomeFragments(tx: Transaction, message: { id: Id }, mostBytes: number): Work<boolean> {
   const limit = Math.ceil(mostBytes / FRAGMENT_BYTES);
-  const fragments = yield* tx.rows(
-    { part_no: column.int, fragment_no: column.int },
-    sql`SELECT part_no, fragment_no FROM ${onPrimaryKey('spoolgc_parts')} WHERE message_id = ${idBytes(message.id)}
-        ORDER BY part_no, fragment_no LIMIT ${limit + 1}`,
-  );
+  const fragments = yield* readFragmentKeys(tx, message.id, limit + 1);
   if (fragments.length <= limit) return false;
   // From here on readers do not find it and holds fail. The revision makes each batch conflict on Galera.
   yield* tx.write(spoolOf([message.id]).update(tx.db, sql`state = 'deleting', revision = revision + 1`));
-  const keys = fragments
-    .slice(0, limit)
-    .map(({ part_no, fragment_no }) => [message.id, part_no, fragment_no]);
-  yield* tx.write(
-    byKeys('spoolgc_parts', { message_id: 'id', part_no: 'int', fragment_no: 'int' }, keys).remove,
-  );
+  yield* tx.write(fragmentsByKeys(fragments.slice(0, limit)).remove);
   return true;
 }
 
@@ -75,7 +67,7 @@ export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostByt
   const bytes = sumOf(doomed, ({ size }) => size);
   if (doomed.length > 0) {
     const doomedIds = doomed.map(({ id }) => id);
-    yield* removeByIds(tx, 'spoolgc_parts', 'message_id', doomedIds);
+    yield* deleteParts(tx, doomedIds);
     yield* removeByIds(tx, 'spoolgc_spool', 'id', doomedIds);
     yield* recordPurged(tx, doomed.length, bytes);
   }

@@ -1,18 +1,15 @@
 import { hasCode, SpoolgcError } from '../core/errors.js';
-import { idBytes, type Id } from '../core/ids.js';
+import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { deleteByRange, FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
-import { NOTHING, raw, sql, type Sql } from '../db/sql.js';
+import { FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
+import { removeByRange, type IdRange } from '../db/remove-by-ids.js';
+import { NOTHING, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
+import { deletePartsInRange } from '../store/parts.js';
 import { recordPurged } from '../store/usage.js';
 
 // The quick way to delete messages that lie side by side, under the same lock and guard as the careful one.
-
-export interface IdRange {
-  readonly lowest: Id;
-  readonly highest: Id;
-}
 
 const SURVEY = {
   messages: column.int,
@@ -28,14 +25,6 @@ function survey(tx: Transaction, { lowest, highest }: IdRange, limit: number, lo
         FROM (SELECT id, size, row_size FROM ${onPrimaryKey('spoolgc_spool')}
               WHERE id >= ${idBytes(lowest)} AND id <= ${idBytes(highest)} ORDER BY id LIMIT ${limit} ${lock}) r`,
   );
-}
-
-/** The last id goes by itself: a range also locks the row that ends it, and that must be one of ours. */
-function* deleteRows(tx: Transaction, table: string, id: string, { lowest, highest }: IdRange): Work<number> {
-  const key = raw(id);
-  const remove = (condition: Sql) => tx.change(sql`${deleteByRange(table)} WHERE ${condition}`);
-  const before = yield* remove(sql`${key} >= ${idBytes(lowest)} AND ${key} < ${idBytes(highest)}`);
-  return before + (yield* remove(sql`${key} = ${idBytes(highest)}`));
 }
 
 function doubt(cause?: unknown): SpoolgcError {
@@ -72,8 +61,8 @@ export function* deleteRange(
 
     // A publish with an older id can commit into the range meanwhile. With the parts going first, any message
     // that they take along is there for the count of spool rows too.
-    yield* deleteRows(tx, 'spoolgc_parts', 'message_id', exact);
-    if ((yield* deleteRows(tx, 'spoolgc_spool', 'id', exact)) !== mine.messages) throw doubt();
+    yield* deletePartsInRange(tx, exact);
+    if ((yield* removeByRange(tx, 'spoolgc_spool', 'id', exact)) !== mine.messages) throw doubt();
     yield* recordPurged(tx, mine.messages, mine.bytes);
     return { messages: mine.messages, bytes: mine.bytes };
   } catch (error) {

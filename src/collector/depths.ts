@@ -1,8 +1,8 @@
 import * as column from '../db/columns.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { readActiveLog } from '../store/logs.js';
+import { readActiveLog } from '../store/ledger/logs.js';
 
 /** How much is waiting at each stage of the collector. */
 export interface Depths {

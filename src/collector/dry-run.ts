@@ -4,17 +4,18 @@ import * as column from '../db/columns.js';
 import { useIndex } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 import { visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
+import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { readTotals } from '../store/ledger/totals.js';
 import { REFERENCE_STATES } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { readAcknowledging } from './acknowledged.js';
 import { referencedAmong } from './delete-messages.js';
-import { countKeptByLapsed, readDueDeadlines, type Deadline } from './lapsed.js';
+import { countKeptByLapsed, readDueDeadlines, type Deadline } from './expiry.js';
 import { visitPending, type Pending } from './pending.js';
-import { totalsOf } from './promote.js';
 import type { Purged } from './purge.js';
 import { RELEASE_PAGE } from './release.js';
 import { readRemovedHolders } from './removed-holders.js';
@@ -26,11 +27,8 @@ const LOG_ROWS_PER_MESSAGE = 4;
 /** Those whose count would be zero after a fold, and those already nominated. */
 function* wouldBeNominated(tx: Transaction, batch: [Id, Pending][], anyTotalIsNegative: boolean): Work<Id[]> {
   const unsure = batch.filter(([, { delta, nominated }]) => !nominated && (delta <= 0 || anyTotalIsNegative));
-  const rows = yield* tx.rows(
-    { message_id: column.id, total: column.int },
-    sql`SELECT t.message_id, t.total FROM ${totalsOf(unsure.map(([id]) => id)).rows}`,
-  );
-  const totals = new Map(rows.map(({ message_id, total }) => [message_id, total]));
+  const rows = yield* readTotals(tx, MESSAGE_LEDGER, unsure.map(([id]) => id));
+  const totals = new Map(rows.map(({ id, total }) => [id, total]));
   return batch
     .filter(([id, { delta, nominated }]) => nominated || delta + (totals.get(id) ?? 0) === 0)
     .map(([id]) => id);

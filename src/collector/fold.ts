@@ -5,12 +5,11 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
 import { removeByIdsIf } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { logTable, type LogNumber } from '../store/logs.js';
-import { keyOf, pack, PACKED_COLUMNS, packedByKeys, rowsOfPacked, type PackedKey, type PackedRow } from '../store/packed.js';
-import { messageIds } from '../store/references.js';
-import { TOTAL, totalsOf } from './promote.js';
+import type { Ledger, LogNumber } from '../store/ledger/ledger.js';
+import { keyOf, pack, PACKED_COLUMNS, packedByKeys, rowsOfPacked, type PackedKey, type PackedRow } from '../store/ledger/packed.js';
+import { readTotals, totalsOf } from '../store/ledger/totals.js';
 import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
 import { Tally } from './tally.js';
 
@@ -59,56 +58,54 @@ function net(rows: readonly PackedRow[], mostTotals: number): { tally: Tally; us
 }
 
 /** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
-function* takeTotals(tx: Transaction, ids: Id[], total: number): Work<Id[]> {
+function* takeTotals(tx: Transaction, ledger: Ledger, ids: Id[], total: number): Work<Id[]> {
   // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
   // Spelt so that the index on the totals is of no use.
   const isZeroed = sql`total - ${total} = 0`;
   yield* tx.write(sql`SAVEPOINT spoolgc_fold`);
-  const deleted = yield* removeByIdsIf(tx, 'spoolgc_refcount_totals', 'message_id', ids, isZeroed);
+  const deleted = yield* removeByIdsIf(tx, ledger.totals, ledger.idColumn, ids, isZeroed);
   if (deleted === 0) return [];
   if (deleted === ids.length) return ids;
 
   yield* tx.write(sql`ROLLBACK TO SAVEPOINT spoolgc_fold`);
-  const totals = yield* tx.rows(
-    TOTAL,
-    sql`SELECT t.message_id, t.total FROM ${totalsOf(ids).rows} ${FOR_UPDATE}`,
-  );
-  const zeroed = messageIds(totals.filter((row) => row.total === total));
-  yield* tx.write(totalsOf(zeroed).remove);
+  const totals = yield* readTotals(tx, ledger, ids, FOR_UPDATE);
+  const zeroed = totals.flatMap((row) => (row.total === total ? row.id : []));
+  yield* tx.write(totalsOf(ledger, zeroed).remove);
   return zeroed;
 }
 
 /** Moves into the tally the totals that its changes bring to zero. */
-function* takeZeroedTotals(tx: Transaction, tally: Tally): Work<void> {
+function* takeZeroedTotals(tx: Transaction, ledger: Ledger, tally: Tally): Work<void> {
   for (const [sum, alike] of groupBy(tally.changed(), ([, change]) => change)) {
     if (sum > 0) continue;
     const ids = alike.map(([id]) => id);
-    tally.add(pack(yield* takeTotals(tx, ids, -sum)), -sum);
+    tally.add(pack(yield* takeTotals(tx, ledger, ids, -sum)), -sum);
   }
 }
 
 function* foldBatch(
   tx: Transaction,
+  ledger: Ledger,
   log: LogNumber,
   keys: PackedKey[],
   most: { changes: number; totals: number },
   promotes: boolean,
 ) {
-  const table = logTable(log);
+  const table = ledger.logs[log];
   const taken = takeRelated(keys, most.changes);
   const { rows, locked } = yield* lockPackedRows(tx, table, taken, { delta: column.int });
   const { tally, used } = net(rows, most.totals);
   const totals = tally.open;
 
-  if (promotes) yield* takeZeroedTotals(tx, tally);
+  if (promotes) yield* takeZeroedTotals(tx, ledger, tally);
   yield* tx.insert(
-    'spoolgc_refcount_totals (message_id, total, last_log)',
+    `${ledger.totals} (${ledger.idColumn}, total, last_log)`,
     tally.changed().map(([id, sum]) => [idBytes(id), sum, log]),
     onConflictUpdate(sql`total = total + ${proposed('total')}, last_log = ${log}`),
   );
   // Whether the cancelled ones have a total is not looked up: if they are in use, purge's guard drops them.
   const cancelled = tally.cancelled();
-  yield* tx.insert(`spoolgc_zero_sum (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
+  yield* tx.insert(`${ledger.zeroSum} (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
   const folded = rows.slice(0, used);
   if (used > 0) yield* tx.write(packedByKeys(table, folded).remove);
   return {
@@ -124,15 +121,15 @@ function* foldBatch(
  * Adds a log's changes to the totals, and deletes exactly the rows that it read. With `promotes`, a total
  * that reaches zero goes to zero_sum at once, rather than after the other log has been folded.
  */
-export async function fold(run: Run, log: LogNumber, { promotes = false } = {}): Promise<Folded> {
+export async function fold(run: Run, ledger: Ledger, log: LogNumber, { promotes = false } = {}): Promise<Folded> {
   const folded: Folded = { changes: 0, nominated: 0 };
   const { least, most } = CHANGES_PER_ROW_WRITTEN;
   let changesPerRow = least;
   const limits = () => ({ changes: run.pace.rows * changesPerRow, totals: run.pace.rows });
-  await sweepPacked(run, logTable(log), {
+  await sweepPacked(run, ledger.logs[log], {
     rowsAre: `rows of log ${log}, or their totals`,
     share: (keys) => takeRelated(keys, fairShare(run, keys, limits().changes)),
-    work: (tx, keys) => foldBatch(tx, log, keys, limits(), promotes),
+    work: (tx, keys) => foldBatch(tx, ledger, log, keys, limits(), promotes),
     committed({ changes, nominated, totals }) {
       changesPerRow = Math.max(least, Math.min(most, changes / (totals + 1)));
       folded.changes += changes;

@@ -1,13 +1,14 @@
 import type { Run } from '../batch/run.js';
-import { sql } from '../db/sql.js';
-import { LOG_NUMBERS, otherLog, readActiveLog, type LogNumber } from '../store/logs.js';
+import { raw, sql } from '../db/sql.js';
+import { MESSAGE_LEDGER, type LogNumber } from '../store/ledger/ledger.js';
+import { LOG_NUMBERS, otherLog, readActiveLog } from '../store/ledger/logs.js';
 import { releaseAcknowledged } from './acknowledged.js';
 import { countStage } from './depths.js';
+import { releaseExpired, releaseRemovedHolders } from './expiry.js';
 import { foldUsage } from './fold-usage.js';
 import { fold } from './fold.js';
-import { releaseExpired, releaseRemovedHolders } from './lapsed.js';
 import { promote } from './promote.js';
-import { purgeNominated, type Purged } from './purge.js';
+import { MESSAGES, purgeNominated, type Purged } from './purge.js';
 
 export interface RolledUp {
   /** References of removed holders that were released. */
@@ -26,7 +27,7 @@ export interface Progress extends Purged {
 /** Points writers at `log`. If the pointer is locked it stays as it is, which only costs some contention. */
 export async function swapLogs(run: Run, log: LogNumber): Promise<void> {
   await run.batch((tx) =>
-    tx.write(sql`UPDATE spoolgc_active_refcount_log SET log_no = ${log} WHERE singleton = 1`),
+    tx.write(sql`UPDATE ${raw(MESSAGE_LEDGER.activeLog)} SET log_no = ${log} WHERE singleton = 1`),
   );
 }
 
@@ -35,9 +36,9 @@ export async function rollUp(run: Run): Promise<RolledUp> {
   await releaseAcknowledged(run);
   const done: RolledUp = { released: await releaseRemovedHolders(run), folded: 0, nominated: 0 };
   const foldAndPromote = async (log: LogNumber) => {
-    const { changes, nominated } = await fold(run, log);
+    const { changes, nominated } = await fold(run, MESSAGE_LEDGER, log);
     done.folded += changes;
-    done.nominated += nominated + (await promote(run, log));
+    done.nominated += nominated + (await promote(run, MESSAGE_LEDGER, log));
   };
   const active = await run.db.read(readActiveLog);
   await foldAndPromote(otherLog(active));
@@ -49,7 +50,7 @@ export async function rollUp(run: Run): Promise<RolledUp> {
 
 /** Purges, folds the usage figures that this changed, and gives a file's free pages back. */
 export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
-  const purged = await purgeNominated(run, onProgress);
+  const purged = await purgeNominated(run, MESSAGES, onProgress);
   await foldUsage(run);
   await run.db.maintenance.shrink(run, { keepsSpare: true });
   return purged;
@@ -60,8 +61,8 @@ export async function collectAll(run: Run, onProgress?: (progress: Progress) => 
   await releaseAcknowledged(run);
   await releaseRemovedHolders(run);
   await releaseExpired(run);
-  for (const log of LOG_NUMBERS) await fold(run, log, { promotes: true });
-  await promote(run);
+  for (const log of LOG_NUMBERS) await fold(run, MESSAGE_LEDGER, log, { promotes: true });
+  await promote(run, MESSAGE_LEDGER);
   if (!onProgress) return purgeAndAccount(run);
   const { depth: nominated } = await run.db.read((tx) => countStage(tx, 'zeroSum'));
   return purgeAndAccount(run, (purged) => {

@@ -2,19 +2,11 @@ import { sumOf } from '../core/collections.js';
 import { LOWEST_ID, type Id } from '../core/ids.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
-import {
-  afterKey,
-  IDS_PER_ROW,
-  PACKED_ROW,
-  PACKED_TABLES,
-  packedColumns,
-  unpack,
-  type PackedKey,
-  type PackedTable,
-} from '../store/packed.js';
-import { readZeroTotals } from './promote.js';
+import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { afterKey, IDS_PER_ROW, PACKED_ROW, PACKED_TABLES, packedColumns, unpack, type PackedKey } from '../store/ledger/packed.js';
+import { readZeroTotals } from '../store/ledger/totals.js';
 
 const IDS_PER_PAGE = 20_000;
 const MOST_ROWS_PER_PAGE = 2_000;
@@ -38,11 +30,11 @@ type OnRead = (rows: number, changes: number) => void;
 
 function packedSource(
   tx: Transaction,
-  table: PackedTable,
+  table: string,
   entryOf: (id: Id) => Pending,
   onRead: OnRead,
 ): Source {
-  const isLog = table !== 'spoolgc_zero_sum';
+  const isLog = table !== MESSAGE_LEDGER.zeroSum;
   let after: PackedKey | undefined;
   let limit = IDS_PER_PAGE / IDS_PER_ROW;
   return {
@@ -74,7 +66,7 @@ function zeroTotalsSource(tx: Transaction, entryOf: (id: Id) => Pending): Source
   return {
     reached: LOWEST_ID,
     *advance() {
-      const ids = yield* readZeroTotals(tx, after, IDS_PER_PAGE);
+      const ids = yield* readZeroTotals(tx, MESSAGE_LEDGER, after, IDS_PER_PAGE);
       ids.forEach(entryOf);
       return (after = ids[IDS_PER_PAGE - 1]);
     },

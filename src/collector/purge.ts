@@ -3,7 +3,8 @@ import { sumOf, takeWithin } from '../core/collections.js';
 import { HIGHEST_ID, LOWEST_ID, type Id } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { keyOf, pack, packedByKeys, unpack, type PackedKey } from '../store/packed.js';
+import { MESSAGE_LEDGER, type Ledger } from '../store/ledger/ledger.js';
+import { keyOf, pack, packedByKeys, unpack, type PackedKey } from '../store/ledger/packed.js';
 import { deleteUnreferenced } from './delete-messages.js';
 import { deleteRange } from './delete-range.js';
 import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
@@ -12,6 +13,15 @@ export interface Purged {
   messages: number;
   bytes: number;
 }
+
+/** A kind of thing that a ledger counts, and the two ways to delete those that have no reference. */
+export interface Collectable {
+  readonly ledger: Ledger;
+  readonly deleteUnreferenced: typeof deleteUnreferenced;
+  readonly deleteRange: typeof deleteRange;
+}
+
+export const MESSAGES: Collectable = { ledger: MESSAGE_LEDGER, deleteUnreferenced, deleteRange };
 
 /** A row of zero_sum, with those of its messages that were locked when this sweep tried them. */
 type Nomination = PackedKey & { readonly tried?: ReadonlySet<Id> };
@@ -22,9 +32,9 @@ const FEWEST_FOR_RANGE = 64;
 /** Batches that have tried a range. One that runs again met a writer, and goes by keys. */
 const rangeTried = new WeakSet<Nomination[]>();
 
-function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number; bytes: number }) {
+function* purgeBatch(tx: Transaction, { ledger, deleteRange, deleteUnreferenced }: Collectable, keys: Nomination[], limits: { rows: number; bytes: number }) {
   const taken = takeWithin(keys, limits.rows, (key) => key.id_count);
-  const { rows, locked } = yield* lockPackedRows(tx, 'spoolgc_zero_sum', taken, {});
+  const { rows, locked } = yield* lockPackedRows(tx, ledger.zeroSum, taken, {});
 
   const count = sumOf(rows, (row) => row.id_count);
   if (count >= FEWEST_FOR_RANGE && count <= limits.rows && !rangeTried.has(keys)) {
@@ -33,7 +43,7 @@ function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number
     const range = { lowest: ends[0] ?? HIGHEST_ID, highest: ends.at(-1) ?? LOWEST_ID };
     const deleted = yield* deleteRange(tx, range, { rows: count, bytes: limits.bytes });
     if (deleted) {
-      yield* tx.write(packedByKeys('spoolgc_zero_sum', rows).remove);
+      yield* tx.write(packedByKeys(ledger.zeroSum, rows).remove);
       return { ...deleted, locked, remaining: keys.slice(taken.length) };
     }
   }
@@ -57,7 +67,7 @@ function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number
     // The row keeps its key, so a purge that is waiting for it finds what is left.
     if (left.length < ids.length) {
       yield* tx.write(
-        packedByKeys('spoolgc_zero_sum', [key]).update(
+        packedByKeys(ledger.zeroSum, [key]).update(
           tx.db,
           sql`id_count = ${left.length}, ids = ${pack(left)}`,
         ),
@@ -67,12 +77,12 @@ function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number
     if (left.every((id) => tried.has(id))) locked.push(rest);
     else unfinished.push({ ...rest, tried: new Set(left.filter((id) => tried.has(id))) });
   }
-  if (finished.length > 0) yield* tx.write(packedByKeys('spoolgc_zero_sum', finished).remove);
+  if (finished.length > 0) yield* tx.write(packedByKeys(ledger.zeroSum, finished).remove);
   return { ...deleted, locked, remaining: [...unfinished, ...keys.slice(taken.length)] };
 }
 
 /** Deletes the messages that zero_sum lists and that have no reference, and the nominations that it read. */
-export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
+export async function purgeNominated(run: Run, things: Collectable, onProgress?: (purged: Purged) => void): Promise<Purged> {
   const purged: Purged = { messages: 0, bytes: 0 };
   let averageSize = 1;
   // Locking many more large messages than the batch has room for would be wasted.
@@ -80,10 +90,10 @@ export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => 
     rows: Math.min(run.pace.rows, run.mostDeleted, Math.ceil(run.pace.bytes / averageSize)),
     bytes: run.pace.bytes,
   });
-  await sweepPacked(run, 'spoolgc_zero_sum', {
+  await sweepPacked(run, things.ledger.zeroSum, {
     rowsAre: 'messages that look free, or their rows of zero_sum',
     share: (keys) => takeWithin(keys, fairShare(run, keys, limits().rows), (key) => key.id_count),
-    work: (tx, keys) => purgeBatch(tx, keys, limits()),
+    work: (tx, keys) => purgeBatch(tx, things, keys, limits()),
     committed({ messages, bytes }) {
       // The estimate fades, or one large message would leave the false nominations behind it a batch each.
       averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);

@@ -4,8 +4,8 @@ import { sumOf } from '../core/collections.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
 

@@ -1,8 +1,8 @@
 import * as column from '../db/columns.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { KEEPS_MESSAGES } from '../store/holders.js';
 
 // A publish that was in flight can give a holder a message at any time after its removal, so none can be

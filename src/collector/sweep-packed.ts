@@ -6,14 +6,14 @@ import type { Columns, Row } from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { KEYS_PER_LIST } from '../db/key-list.js';
 import { raw, sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { existingPackedKeys, keyText, PACKED_KEY, packedByKeys, readPackedEnd, readPackedKeys, type PackedKey, type PackedTable } from '../store/packed.js';
+import { existingPackedKeys, keyText, PACKED_KEY, packedByKeys, readPackedEnd, readPackedKeys, type PackedKey } from '../store/ledger/packed.js';
 
 /** Sweeps a log or zero_sum in the order of the ids, as far as it reaches now. */
 export async function sweepPacked<Result extends Step<PackedKey>>(
   run: Run,
-  table: PackedTable,
+  table: string,
   steps: Omit<Sweep<PackedKey, Result>, 'page' | 'pageSize'>,
 ): Promise<void> {
   const end = await run.db.read((tx) => readPackedEnd(tx, table));
@@ -36,7 +36,7 @@ const KEY_AND_IDS = { ...PACKED_KEY, ids: column.bytes };
 /** Locks and reads the rows that are free, and names those that are not. The others are gone. */
 export function* lockPackedRows<C extends Columns>(
   tx: Transaction,
-  table: PackedTable,
+  table: string,
   keys: readonly PackedKey[],
   moreColumns: C,
 ): Work<{ rows: Row<typeof KEY_AND_IDS & C>[]; locked: PackedKey[] }> {

@@ -1,3 +1,4 @@
+import { readCatalogue, type Entry } from '../broker/catalogue.js';
 import { recordEvent } from '../broker/events.js';
 import { startForwarder } from '../broker/forwarding.js';
 import { moveInbox } from '../broker/inbox.js';
@@ -7,7 +8,6 @@ import { backoff, SECOND, sleep } from '../core/time.js';
 import { sql } from '../db/sql.js';
 import type { Delivery } from '../delivery/delivery.js';
 import type { Worker } from '../delivery/worker.js';
-import { readCatalogue, type Entry } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { errorFields, type Logger } from './logger.js';
 

@@ -1,7 +1,7 @@
 import type { Job } from '../../jobs/job.js';
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
-import { HEARTBEAT } from '../store/notes.js';
+import { HEARTBEAT } from '../store/status.js';
 
 /** How late the second tick from now may be before the collector counts as stalled. */
 const SLACK = 20 * SECOND;

@@ -1,10 +1,11 @@
+import { readOwner } from '../admin/owner.js';
 import { formatId, newId } from '../core/ids.js';
 import { SECOND, sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { onConflictKeep } from '../db/dialect.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { claimLease, giveUpLease, readOwner, type Candidate } from '../store/lease.js';
+import { claimLease, giveUpLease, type Candidate } from './lease.js';
 import { errorFields, type Logger } from './logger.js';
 
 /** As long as the server takes to free the locks of a frozen owner, so that its successor meets none. */

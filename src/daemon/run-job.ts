@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
 import type { Job, JobSettings } from '../../jobs/job.js';
+import { recordRun, type Figures } from '../admin/job-runs.js';
 import { Run } from '../batch/run.js';
 import { readDepths, type Depths } from '../collector/depths.js';
 import { messageOf } from '../core/errors.js';
 import type { Context } from '../store/context.js';
-import { recordRun, type Figures } from '../store/job-runs.js';
 import { jobNamed } from './schedules.js';
 
 export interface JobResult {

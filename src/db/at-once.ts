@@ -1,4 +1,4 @@
-import { perform, type Work } from './work.js';
+import { perform, type Work } from './steps.js';
 
 /**
  * Makes a call that takes `{ connection }`. It differs from an async function in that it pauses only where

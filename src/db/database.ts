@@ -5,8 +5,8 @@ import type { Joining } from './joining.js';
 import type { Maintenance } from './maintenance.js';
 import type { Procedures } from './procedures.js';
 import type { Dialect, Sql } from './sql.js';
+import type { Work } from './steps.js';
 import type { Isolation, Transaction } from './transaction.js';
-import type { Work } from './work.js';
 
 export type Operation<T> = (tx: Transaction) => Work<T>;
 

@@ -2,8 +2,8 @@ import { hasCode, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import type { Link } from './database.js';
 import type { Sql } from './sql.js';
+import type { Work } from './steps.js';
 import type { Transaction } from './transaction.js';
-import type { Work } from './work.js';
 
 /** A connection that a caller has brought. */
 export interface Borrowed {

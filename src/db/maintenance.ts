@@ -1,6 +1,6 @@
 import type { Operation } from './database.js';
+import type { Work } from './steps.js';
 import { Transaction } from './transaction.js';
-import type { Work } from './work.js';
 
 export interface Disk {
   /** The SQLite file with its WAL, or the store's tables on MySQL. */

@@ -4,8 +4,8 @@ import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
 import type { Database, Engine } from './database.js';
 import { list, sql } from './sql.js';
+import type { Work } from './steps.js';
 import type { Transaction } from './transaction.js';
-import type { Work } from './work.js';
 
 export interface Migration {
   readonly version: number;

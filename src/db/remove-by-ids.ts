@@ -1,10 +1,10 @@
 import { hasCode } from '../core/errors.js';
-import type { Id } from '../core/ids.js';
+import { idBytes, type Id } from '../core/ids.js';
 import { deleteByRange } from './dialect.js';
 import { byIds, isAmong } from './key-list.js';
-import { sql, type Sql } from './sql.js';
+import { raw, sql, type Sql } from './sql.js';
+import type { Work } from './steps.js';
 import type { Transaction } from './transaction.js';
-import type { Work } from './work.js';
 
 /** Below this many ids, a further round trip would cost more than the plain list saves. */
 const FEWEST_FOR_PLAIN_LIST = 200;
@@ -46,3 +46,17 @@ export function* removeByIdsIf(
     (yield* tx.change(byIds(table, column, ids).removeIf(condition)))
   );
 }
+
+export interface IdRange {
+  readonly lowest: Id;
+  readonly highest: Id;
+}
+
+/** The last id goes by itself: a range also locks the row that ends it, and that must be one of ours. */
+export function* removeByRange(tx: Transaction, table: string, id: string, { lowest, highest }: IdRange): Work<number> {
+  const key = raw(id);
+  const remove = (condition: Sql) => tx.change(sql`${deleteByRange(table)} WHERE ${condition}`);
+  const before = yield* remove(sql`${key} >= ${idBytes(lowest)} AND ${key} < ${idBytes(highest)}`);
+  return before + (yield* remove(sql`${key} = ${idBytes(highest)}`));
+}
+

@@ -1,7 +1,7 @@
 import type { Columns, Row } from './columns.js';
 import type { Database, Link, Operation } from './database.js';
 import { NOTHING, raw, sql, tuples, type Sql, type Value } from './sql.js';
-import { awaited, type Work } from './work.js';
+import { awaited, type Work } from './steps.js';
 
 /** At most how long a value is when written out as hex. */
 function literalBytes(value: Value): number {

@@ -1,4 +1,4 @@
-import { keptByNoOther } from '../collector/lapsed.js';
+import { keptByNoOther } from '../collector/expiry.js';
 import { STATES_IN_ORDER } from '../collector/release.js';
 import { checkFields, checkFlag, invalid, optional, withoutEffect } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
@@ -7,13 +7,13 @@ import { parseDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { visitBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holderNamed } from '../store/holders.js';
-import { RELEASED } from '../store/lines.js';
+import { RELEASED } from '../store/ordering/queues.js';
 import { isLeased, releaseReferences, setExpiry, type Reference } from '../store/references.js';
 import { inBatches } from './in-batches.js';
 

@@ -1,8 +1,8 @@
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import type { Operation } from '../db/database.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
 import { lockReferences } from '../store/reference-locks.js';

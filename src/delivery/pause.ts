@@ -2,7 +2,7 @@ import { checkFields, checkName } from '../core/arguments.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/work.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { subscriptionNamed, updateHolder } from '../store/holders.js';
 

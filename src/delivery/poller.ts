@@ -1,16 +1,16 @@
 import { LINE_IS_HELD_UP } from '../collector/acknowledged.js';
-import { Alarm } from '../core/alarm.js';
 import { chunked } from '../core/collections.js';
 import { SECOND } from '../core/time.js';
+import { Alarm } from '../core/wake-signal.js';
 import * as column from '../db/columns.js';
 import { NOW, useIndex } from '../db/dialect.js';
 import { outsideLoan } from '../db/handler-transactions.js';
 import { list, sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { HAS_ARRIVALS } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
-import { HAS_WAKES } from './turns.js';
+import { HAS_WAKES } from '../store/ordering/heads.js';
 
 /** MariaDB makes a table of a list of 1,000 values. */
 const NAMES_PER_READ = 900;

@@ -1,5 +1,5 @@
 import { freeLines, LINE_IS_HELD_UP } from '../collector/acknowledged.js';
-import { hasExpired } from '../collector/lapsed.js';
+import { hasExpired } from '../collector/expiry.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
@@ -12,13 +12,14 @@ import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { HAS_ARRIVALS } from '../store/arrivals.js';
 import { readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { HOLDER, HOLDER_COLUMNS, subscriptionNamed, unknownSubscription, type Holder } from '../store/holders.js';
+import { grantTurns, HAS_WAKES } from '../store/ordering/heads.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
@@ -27,7 +28,6 @@ import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
 import { isSuspect } from './suspects.js';
 import { LEASE_RAN_OUT, suspend } from './suspend.js';
-import { grantTurns, HAS_WAKES } from './turns.js';
 
 export interface ReceiveOptions extends WriteOptions {
   /** The most deliveries to return. 1 by default. */

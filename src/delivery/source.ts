@@ -1,9 +1,9 @@
 import { hasCode } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
-import { standsInLine, wakeLines } from '../store/lines.js';
+import { standsInLine, wakeLines } from '../store/ordering/queues.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
 import { claim, type Claimed } from './receive.js';

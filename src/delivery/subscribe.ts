@@ -1,31 +1,14 @@
-import {
-  checkChoice,
-  checkCount,
-  checkFields,
-  checkFlag,
-  checkName,
-  optional,
-  withoutEffect,
-} from '../core/arguments.js';
+import { checkChoice, checkCount, checkFields, checkFlag, checkName, optional, withoutEffect } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseDuration, spellDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { checkFilter } from '../store/filter.js';
-import {
-  checkHolderName,
-  ensureHolder,
-  holdersNamed,
-  KEEPS_MESSAGES,
-  readHolders,
-  retentionName,
-  updateHolder,
-  type Holder,
-} from '../store/holders.js';
+import { checkHolderName, ensureHolder, holdersNamed, KEEPS_MESSAGES, readHolders, retentionName, updateHolder, type Holder } from '../store/holders.js';
 import type { Filter, SubscriptionSettings } from '../store/settings.js';
 import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
 import { isTicketed } from '../store/ticket.js';

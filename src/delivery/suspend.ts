@@ -1,9 +1,9 @@
 import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
-import { leaveLines, SEQUENCE } from '../store/lines.js';
+import { leaveLines, SEQUENCE } from '../store/ordering/queues.js';
 import { bookLater, messageIds, updateReferences, type Reference } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
 

@@ -7,26 +7,17 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
+import { awaited, breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, breathe, type Work } from '../db/work.js';
 import { backlogQuery, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { HAS_SUSPENDED, readSubscriptions } from '../store/holder-lists.js';
 import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
+import { changeLines } from '../store/ordering/requeue.js';
 import { lockReferences } from '../store/reference-locks.js';
-import {
-  bookLater,
-  messageIds,
-  REFERENCE,
-  REFERENCE_COLUMNS,
-  releaseReferences,
-  updateReferences,
-  type Reference,
-  type ReferenceState,
-} from '../store/references.js';
+import { bookLater, messageIds, REFERENCE, REFERENCE_COLUMNS, releaseReferences, updateReferences, type Reference, type ReferenceState } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
-import { changeLines } from './change-lines.js';
 import { inBatches } from './in-batches.js';
 
 export interface SuspendedDelivery {

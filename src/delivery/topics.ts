@@ -7,23 +7,15 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
-import { definitionOf } from '../store/catalogue.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { readTopicHolders } from '../store/holder-lists.js';
-import {
-  ensureHolder,
-  findHolders,
-  holdersNamed,
-  markRemoved,
-  retentionName,
-  subscriptionNames,
-  type Holder,
-} from '../store/holders.js';
+import { ensureHolder, findHolders, holdersNamed, markRemoved, retentionName, subscriptionNames, type Holder } from '../store/holders.js';
+import { readMessageType } from '../store/message-types.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
 import { changeOf, withChanges, type TopicSettings } from '../store/settings.js';
 import { transactionEnded } from '../store/ticket.js';
+import { readTopicSettings } from '../store/topics.js';
 
 /** What is left out stays as it is, and null switches a policy off. */
 export interface TopicChanges extends WriteOptions {
@@ -99,7 +91,7 @@ export const declareTopic = atOnce(function* (
   checkCompatible(name, withChanges<TopicSettings>({}, changes));
   return yield* awaited(
     store.reroute(given, function* (tx) {
-      if (changes.messageType) yield* definitionOf(tx, 'type', changes.messageType);
+      if (changes.messageType) yield* readMessageType(tx, changes.messageType);
       yield* tx.insert(
         'spoolgc_topics (name, settings, revision)',
         [[name, '{}', 0]],
@@ -124,14 +116,6 @@ export const declareTopic = atOnce(function* (
     }),
   );
 });
-
-export function* readTopicSettings(tx: Transaction): Work<Map<string, TopicSettings>> {
-  const rows = yield* tx.rows(
-    { name: column.text, settings: column.json<TopicSettings>() },
-    sql`SELECT name, settings FROM spoolgc_topics`,
-  );
-  return new Map(rows.map(({ name, settings }) => [name, settings]));
-}
 
 /** Those that were declared, and those that only have subscriptions. */
 export function listTopics(store: Context): Promise<Topic[]> {

@@ -1,5 +1,5 @@
 import { Run } from '../batch/run.js';
-import { releaseRemovedHolder } from '../collector/lapsed.js';
+import { releaseRemovedHolder } from '../collector/expiry.js';
 import { checkFields, checkFlag, checkName } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted } from '../core/units.js';
@@ -8,9 +8,8 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
-import { findDefinition } from '../store/catalogue.js';
 import type { Context } from '../store/context.js';
 import { matches } from '../store/filter.js';
 import { markRemoved, subscriptionNamed, type Holder } from '../store/holders.js';
@@ -60,7 +59,8 @@ export const unsubscribe = atOnce(function* (
       const holder = yield* subscriptionNamed(tx, name);
       const { id } = holder;
       // It would otherwise consume any later subscription of that name, and out of sequence.
-      if (yield* findDefinition(tx, 'activation', name)) {
+      const activation = sql`SELECT 1 FROM spoolgc_catalogue WHERE kind = 'activation' AND name = ${name}`;
+      if (yield* tx.fresh((own) => own.row({}, activation))) {
         throw new SpoolgcError(
           'SUBSCRIPTION_CONFLICT',
           `Subscription ${quoted(name)} has an activation. Nothing was changed.`,

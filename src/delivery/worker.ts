@@ -1,11 +1,11 @@
 import { EventEmitter } from 'node:events';
 import { setImmediate } from 'node:timers/promises';
-import { Alarm } from '../core/alarm.js';
 import { emitError } from '../core/emit-error.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
 import { backoff, letOthersRun, LONGEST_TIMER, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
+import { Alarm } from '../core/wake-signal.js';
 import { leaseLost } from './acknowledge.js';
 import { Cancellation } from './cancellation.js';
 import type { Delivery, Ending } from './delivery.js';

@@ -6,7 +6,7 @@ import type { ConnectionAdapter } from '../db/connection.js';
 import type { Outcome } from '../db/database.js';
 import { refused } from '../db/joining.js';
 import type { Value } from '../db/sql.js';
-import { sendBorrowed } from './mysql/link.js';
+import { sendBorrowed } from './mysql/executor.js';
 
 // The builders are described by their shape, so that a program needs only the one that it uses.
 

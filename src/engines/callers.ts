@@ -6,8 +6,8 @@ import type { ConnectionAdapter } from '../db/connection.js';
 import type { Engine, Link } from '../db/database.js';
 import { asElsewhere, refused } from '../db/joining.js';
 import { sql, type Sql, type Value } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 
 // What joining a caller's transaction is like on every engine.
 

@@ -1,13 +1,13 @@
 import { takeWithin } from '../core/collections.js';
-import { idBytes } from '../core/ids.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
 import type { Operation } from '../db/database.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/work.js';
+import type { Work } from '../db/steps.js';
 import { arrivalsOf, statementBytesOf, type Arrival, type Envelope } from '../store/arrivals.js';
 import { UPLOADS } from '../store/holders.js';
+import { fragmentsByKeys, insertFragments } from '../store/parts.js';
 import { insertReferences, referencesOf, UNBOOKED } from '../store/references.js';
-import { insertFragments, insertSpoolRows, spoolOf } from '../store/spool.js';
+import { insertSpoolRows, spoolOf } from '../store/spool.js';
 import type { TicketedTransaction } from '../store/ticket.js';
 import type { Draft } from './draft.js';
 import { bufferedFragments, BYTES_PER_STEP, spoolRowOf } from './upload.js';
@@ -73,9 +73,7 @@ export function* arriveInPlace(
     if (checkRoom) yield* checkRoom(tx);
     for (const fragment of bufferedFragments(draft)) {
       yield* insertFragments(tx, [fragment]);
-      tx.onFailure(
-        sql`DELETE FROM spoolgc_parts WHERE message_id = ${idBytes(id)} AND part_no = ${fragment.partNo} AND fragment_no = ${fragment.fragmentNo}`,
-      );
+      tx.onFailure(fragmentsByKeys([fragment]).removeIf(sql`1 = 1`));
     }
     content.buffered = [];
     // A stream is not read to its end for a transaction that is over.

@@ -3,9 +3,10 @@ import { invalid, pastLimit } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
-import { awaited, type Work } from '../db/work.js';
+import { awaited, type Work } from '../db/steps.js';
 import { BODY } from '../store/message.js';
-import type { Fragment, PartEntry } from '../store/spool.js';
+import type { Fragment } from '../store/parts.js';
+import type { PartEntry } from '../store/spool.js';
 
 type Stream = AsyncIterable<Uint8Array | string>;
 

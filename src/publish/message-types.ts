@@ -3,7 +3,7 @@ import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { parseJson } from '../core/json.js';
 import { LIMITS } from '../core/limits.js';
 import { formatSize } from '../core/units.js';
-import type { Definitions } from '../store/catalogue.js';
+import type { MessageType } from '../store/message-types.js';
 import type { Content } from './content.js';
 import { compileSchema } from './schema/compile.js';
 import { checkXml } from './xml.js';
@@ -23,7 +23,7 @@ function checkJson(body: Uint8Array, schema: object | boolean | undefined): void
 export function checkBody(
   content: Content,
   typeName: string,
-  { validation, schema }: Definitions['type'],
+  { validation, schema }: MessageType,
 ): void {
   if (validation === 'none') return;
   try {

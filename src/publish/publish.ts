@@ -2,28 +2,14 @@ import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js
 import { formatId } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
-import { perform, type Work } from '../db/work.js';
+import { perform, type Work } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { findRepeats, onceKeysAreFree } from './idempotency.js';
-import {
-  checkDeliverable,
-  checkHasSubscribers,
-  checkTypes,
-  readRoute,
-  recipientsOf,
-  type Route,
-} from './routing.js';
+import { checkRoutable, checkTypes, readRoute, recipientsOf, type Route } from './routing.js';
 import { Upload } from './upload.js';
-import {
-  afterArrivals,
-  checkRoom,
-  resultOf,
-  writeMessages,
-  type PublishResult,
-  type WriteExtras,
-} from './write.js';
+import { afterArrivals, checkRoom, resultOf, writeMessages, type PublishResult, type WriteExtras } from './write.js';
 
 const isLarge = ({ content }: Draft) => !content.isRead;
 
@@ -69,8 +55,7 @@ async function publishLarge(store: Context, topic: string, drafts: Draft[]): Pro
 async function publishWithUploads(store: Context, route: Route, drafts: Draft[]) {
   const { topic } = route;
   const large = drafts.filter(isLarge);
-  if (large.length > 0) checkHasSubscribers(route);
-  for (const draft of large) checkDeliverable(draft, route);
+  checkRoutable(large, route);
   const wanted = large.filter((draft) => recipientsOf(draft, route).length > 0);
   const unwanted = new Set(large.filter((draft) => !wanted.includes(draft)));
   await store.db.read(function* (tx) {

@@ -3,14 +3,15 @@ import { spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { HAS_ARRIVALS } from '../store/arrivals.js';
-import { definitionOf } from '../store/catalogue.js';
 import { matches } from '../store/filter.js';
 import { findHolders, type Holder } from '../store/holders.js';
-import { SEQUENCE } from '../store/lines.js';
-import { ACTIVE_LOG, logNumber, type LogNumber } from '../store/logs.js';
+import type { LogNumber } from '../store/ledger/ledger.js';
+import { ACTIVE_LOG, logNumber } from '../store/ledger/logs.js';
+import { readMessageType } from '../store/message-types.js';
+import { SEQUENCE } from '../store/ordering/queues.js';
 import type { StoreSettings, SubscriptionSettings, TopicSettings } from '../store/settings.js';
 import type { Draft } from './draft.js';
 import { checkBody } from './message-types.js';
@@ -134,7 +135,7 @@ export function* checkTypes(
   drafts: readonly Draft[],
 ): Work<void> {
   if (messageType === undefined) return;
-  const type = yield* definitionOf(tx, 'type', messageType);
+  const type = yield* readMessageType(tx, messageType);
   for (const { content } of drafts) checkBody(content, messageType, type);
 }
 
@@ -146,4 +147,10 @@ export function recipientsOf(draft: Draft, { holders }: Route): readonly Recipie
       !filter || matches(filter, (properties ??= JSON.parse(draft.properties) as Record<string, unknown>)),
   );
   return wanting.length === holders.length ? holders : wanting;
+}
+
+/** Refuses new messages that have nowhere to go, or would expire before they are due. */
+export function checkRoutable(drafts: readonly Draft[], route: Route): void {
+  if (drafts.length > 0) checkHasSubscribers(route);
+  for (const draft of drafts) checkDeliverable(draft, route);
 }

@@ -5,13 +5,14 @@ import { MiB } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import type { Database, Operation } from '../db/database.js';
 import { sql, type Sql } from '../db/sql.js';
+import { perform, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { perform, type Work } from '../db/work.js';
 import { readClock } from '../store/clock.js';
 import { UPLOADS } from '../store/holders.js';
+import { insertFragments, type Fragment } from '../store/parts.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { addReferences, releaseReferences, setExpiry, updateReferences } from '../store/references.js';
-import { insertFragments, insertSpoolRows, type Fragment, type SpoolRow } from '../store/spool.js';
+import { insertSpoolRows, type SpoolRow } from '../store/spool.js';
 import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
 

@@ -7,8 +7,8 @@ import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Borrowed } from '../db/joining.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import { awaited, perform, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, perform, type Work } from '../db/work.js';
 import { arrivalsOf, insertArrivalIf, type Arrival, type ArrivalKind } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
@@ -17,8 +17,8 @@ import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from '.
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
 import { wakeRecipients } from './publish.js';
-import { checkAgainst, timeBy, type KnownRoute, type Routes } from './routes.js';
-import { checkDeliverable, checkHasSubscribers, checkTypes, hasThreshold, isOrdered, readRoute, recipientsOf, type Route } from './routing.js';
+import { checkAgainst, timeBy, type KnownRoute, type Routes } from './routing-cache.js';
+import { checkRoutable, checkTypes, hasThreshold, isOrdered, readRoute, recipientsOf, type Route } from './routing.js';
 import { BYTES_PER_STEP } from './upload.js';
 import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
 
@@ -29,7 +29,7 @@ const ROWS_AT_ONCE = 250;
 function accepts(route: KnownRoute, drafts: readonly Draft[]): boolean {
   if (route.isSealed || hasThreshold(route)) return false;
   try {
-    for (const draft of drafts) checkAgainst(route, draft);
+    checkAgainst(route, drafts);
   } catch {
     return false;
   }
@@ -150,8 +150,7 @@ class Arriving {
     // A short stream is read first, and is then like any small message.
     for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
     const fresh = drafts.filter((draft) => !repeats.has(draft));
-    if (fresh.length > 0) checkHasSubscribers(route);
-    for (const draft of fresh) checkDeliverable(draft, route);
+    checkRoutable(fresh, route);
     yield* checkTypes(tx, route, drafts);
     const routed = fresh.map((draft) => ({ draft, recipients: recipientsOf(draft, route) }));
     const wanted = routed.filter(({ recipients }) => recipients.length > 0);

@@ -1,29 +1,19 @@
 import { chunked } from '../core/collections.js';
 import { formatId, type Id } from '../core/ids.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import type { Context } from '../store/context.js';
 import { setAsideHolder, subscriptionNames } from '../store/holders.js';
+import { reservePositions } from '../store/ordering/positions.js';
+import { insertFragments } from '../store/parts.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
-import { insertFragments, insertSpoolRows } from '../store/spool.js';
+import { insertSpoolRows } from '../store/spool.js';
 import { withDefaults } from '../store/store-settings.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
-import { reservePositions } from './positions.js';
-import {
-  checkDeliverable,
-  checkHasSubscribers,
-  checkTypes,
-  hasThreshold,
-  isOrdered,
-  lineOf,
-  readRoute,
-  recipientsOf,
-  type Recipient,
-  type Route,
-} from './routing.js';
+import { checkRoutable, checkTypes, hasThreshold, isOrdered, lineOf, readRoute, recipientsOf, type Recipient, type Route } from './routing.js';
 import { checkThresholds } from './thresholds.js';
 import { bufferedFragments, spoolRowOf, type Upload } from './upload.js';
 
@@ -100,6 +90,18 @@ function referencesFor(
   });
 }
 
+/** The ordering queues that they join, each once. */
+function queuesOf(routed: readonly Routed[]): [holderId: number, key: string][] {
+  const queues = new Map<string, [number, string]>();
+  for (const { draft, recipients } of routed) {
+    for (const recipient of recipients) {
+      const key = lineOf(draft, recipient);
+      if (key !== undefined) queues.set(`${recipient.id}/${key}`, [recipient.id, key]);
+    }
+  }
+  return [...queues.values()];
+}
+
 export interface WriteExtras {
   /** The drafts whose bytes are written already. */
   readonly uploads?: ReadonlyMap<Draft, Upload>;
@@ -142,8 +144,7 @@ export function* writeMessages(
     throw new ArrivalsFirst(topic);
   const repeats = yield* claimKeys(tx, route, drafts);
   const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
-  if (unchecked.length > 0) checkHasSubscribers(route);
-  for (const draft of unchecked) checkDeliverable(draft, route);
+  checkRoutable(unchecked, route);
   yield* checkTypes(
     tx,
     route,
@@ -185,7 +186,7 @@ export function* writeMessages(
     else usage.add(WHOLE_STORE, 1, draft.content.size);
   }
 
-  const firstPosition = yield* reservePositions(tx, route.now, wanted);
+  const firstPosition = yield* reservePositions(tx, route.now, wanted.length, queuesOf(wanted));
   const perStep = Math.ceil(REFERENCES_PER_STEP / (route.holders.length || 1));
   for (const [step, routed] of chunked(wanted, perStep).entries()) {
     const references = routed.flatMap((one, index) =>

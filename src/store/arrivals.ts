@@ -3,8 +3,8 @@ import * as column from '../db/columns.js';
 import { NOW, onlyIf } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import type { PartEntry } from './spool.js';
 
 // An arrival is what a call leaves in an application's transaction. Whoever needs the result deals with it after

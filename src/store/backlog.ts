@@ -1,8 +1,8 @@
 import { idBytes } from '../core/ids.js';
 import { sortsAfter, useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 import { REFERENCE, REFERENCE_COLUMNS, type Reference, type ReferenceState } from './references.js';
 
 /** Where a reference stands among its holder's. */

@@ -2,8 +2,8 @@ import { chunked } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import type { Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 
 // A deadline is written and deleted together with its reference, under that row's lock.
 

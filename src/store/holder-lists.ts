@@ -2,8 +2,8 @@ import { chunked } from '../core/collections.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 import { HOLDER, HOLDER_COLUMNS, type Holder } from './holders.js';
 
 // Every name that a hold ever had keeps its row, so these read the holders that they want and no others.

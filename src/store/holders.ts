@@ -3,8 +3,8 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep, useIndex } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { readClock } from './clock.js';
 import type { SubscriptionSettings } from './settings.js';
 

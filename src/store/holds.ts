@@ -6,23 +6,14 @@ import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { readClock } from './clock.js';
 import type { Context } from './context.js';
 import { checkHolderName, ensureHolder, holdersNamed, SET_ASIDE } from './holders.js';
-import { readActiveLog } from './logs.js';
+import { readActiveLog } from './ledger/logs.js';
 import { lockReferenceRows, lockReferences } from './reference-locks.js';
-import {
-  addReferences,
-  bookLater,
-  insertReferences,
-  isReleased,
-  releaseReferences,
-  setExpiry,
-  UNBOOKED,
-  updateReferences,
-} from './references.js';
+import { addReferences, bookLater, insertReferences, isReleased, releaseReferences, setExpiry, UNBOOKED, updateReferences } from './references.js';
 import { messageGone, touchMessages } from './spool.js';
 import { isTicketed } from './ticket.js';
 

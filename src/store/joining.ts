@@ -3,8 +3,8 @@ import { settlesWithin } from '../core/time.js';
 import type { Database, Operation } from '../db/database.js';
 import { outsideTransaction, type Borrowed, type Joining } from '../db/joining.js';
 import { sql } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { bareTicket, type Arrival } from './arrivals.js';
 import { TicketedTransaction, transactionEnded } from './ticket.js';
 

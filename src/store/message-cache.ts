@@ -1,7 +1,7 @@
 import type { Id } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
+import { awaited, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { findMessages, type Found } from './reading.js';
 
 /** Most processes have one subscription, and there the cache would only make work for the garbage collector. */

@@ -4,14 +4,14 @@ import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { onPrimaryKey } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import type { Envelope } from './arrivals.js';
-import type { Books } from './books.js';
+import type { Books } from './bookkeeping.js';
 import { Message, type PartReader } from './message.js';
+import { joinFirstFragment, readFragments } from './parts.js';
 import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js';
 
 /** The most bytes of bodies that come along with a batch of messages. The others are read on demand. */
@@ -54,14 +54,7 @@ function* readArrivedPart(tx: Transaction, id: Id, partNo: number): Work<Buffer 
 async function* readPart(db: Database, id: Id, partNo: number, size: number): AsyncIterable<Buffer> {
   for (let offset = 0, mayBeArrival = true; offset < size; mayBeArrival = false) {
     const first = offset / FRAGMENT_BYTES;
-    const fragments = await db.read((tx) =>
-      tx.rows(
-        { fragment_no: column.int, data: column.bytes },
-        sql`SELECT fragment_no, data FROM ${onPrimaryKey('spoolgc_parts')}
-            WHERE message_id = ${idBytes(id)} AND part_no = ${partNo} AND fragment_no >= ${first}
-            ORDER BY fragment_no LIMIT ${FRAGMENTS_PER_READ}`,
-      ),
-    );
+    const fragments = await db.read((tx) => readFragments(tx, id, partNo, first, FRAGMENTS_PER_READ));
     if (fragments.length === 0 && mayBeArrival) {
       const data = await db.read((tx) => readArrivedPart(tx, id, partNo));
       // Otherwise its routing may just have committed.
@@ -101,8 +94,7 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id,
       FOUND,
       sql`SELECT t.id, t.topic, t.size, t.created_at, t.ordering_key, t.properties, t.parts, p.data
           FROM ${spoolOf(batch).rows}
-          LEFT JOIN ${onPrimaryKey('spoolgc_parts', 'p')}
-            ON p.message_id = t.id AND p.part_no = 0 AND p.fragment_no = 0 AND t.size <= ${largestPrefetched}
+          ${joinFirstFragment(sql`t.size <= ${largestPrefetched}`)}
           WHERE t.state = 'stored'`,
     );
     for (const { id, topic, size, created_at, ordering_key, properties, parts, data } of rows) {

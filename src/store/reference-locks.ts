@@ -5,8 +5,8 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { isReleased, messageIds, REFERENCE, REFERENCE_COLUMNS, referencesOf, UNBOOKED, type Reference } from './references.js';
 
 // Locks references without ever locking a gap, where publishers insert.

@@ -4,11 +4,12 @@ import * as column from '../db/columns.js';
 import { onConflictKeep, ROWS_JUST_CHANGED } from '../db/dialect.js';
 import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { list, raw, sql, type Sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { addDeadlines, removeDeadlines } from './deadlines.js';
-import { joinLines, leaveLines, RELEASED, standsInLine } from './lines.js';
-import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog, type LogNumber } from './logs.js';
+import type { LogNumber } from './ledger/ledger.js';
+import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog } from './ledger/logs.js';
+import { joinLines, leaveLines, RELEASED, standsInLine } from './ordering/queues.js';
 import { isTicketed, type TicketedTransaction } from './ticket.js';
 import { recordUsage, UsageSums } from './usage.js';
 

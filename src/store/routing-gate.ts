@@ -1,7 +1,7 @@
 import { FOR_SHARE, FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 import { UPLOADS } from './holders.js';
 
 // The store's own transactions pass a gate before they read a route. Whoever closes it has waited for all that went

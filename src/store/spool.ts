@@ -5,8 +5,8 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Work } from '../db/work.js';
 
 export type SpoolState = 'stored' | 'uploading' | 'deleting';
 
@@ -23,13 +23,6 @@ export interface SpoolRow {
   /** As JSON. */
   readonly properties: string;
   readonly parts: readonly PartEntry[];
-}
-
-export interface Fragment {
-  readonly messageId: Id;
-  readonly partNo: number;
-  readonly fragmentNo: number;
-  readonly data: Uint8Array;
 }
 
 export function spoolOf(ids: readonly Id[]): KeyList {
@@ -57,18 +50,6 @@ export function insertSpoolRows(tx: Transaction, messages: readonly SpoolRow[]):
         Buffer.byteLength(message.properties + parts),
       ];
     }),
-  );
-}
-
-export function insertFragments(tx: Transaction, fragments: readonly Fragment[]): Work<void> {
-  return tx.insert(
-    'spoolgc_parts (message_id, part_no, fragment_no, data)',
-    fragments.map(({ messageId, partNo, fragmentNo, data }) => [
-      idBytes(messageId),
-      partNo,
-      fragmentNo,
-      data,
-    ]),
   );
 }
 

@@ -5,8 +5,8 @@ import type { Database, Link } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { asElsewhere } from '../db/joining.js';
 import { list, sql, type Sql, type Value } from '../db/sql.js';
+import { awaited, type Work } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import { awaited, type Work } from '../db/work.js';
 import { arrivalsOf, insertArrivals, type Arrival, type Headers } from './arrivals.js';
 
 export function transactionEnded(): SpoolgcError {

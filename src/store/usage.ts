@@ -6,8 +6,8 @@ import * as column from '../db/columns.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
+import { breathe, type Work } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { breathe, type Work } from '../db/work.js';
 
 /** Stands for the whole store where a holder's id is expected. */
 export const WHOLE_STORE = 0;

@@ -2,20 +2,11 @@ import { ID_BYTES, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, onPrimaryKey } from '../../db/dialect.js';
 import { sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
-import { appendToLog, nominate } from '../../store/logs.js';
-import {
-  afterKey,
-  keyOf,
-  PACKED_ROW,
-  packedByKeys,
-  packedColumns,
-  unpack,
-  type PackedKey,
-  type PackedRow,
-  type PackedTable,
-} from '../../store/packed.js';
+import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
+import { appendToLog, nominate } from '../../store/ledger/logs.js';
+import { afterKey, keyOf, PACKED_ROW, packedByKeys, packedColumns, unpack, type PackedKey, type PackedRow } from '../../store/ledger/packed.js';
 import type { Damage } from './findings.js';
 
 const ROWS_PER_STEP = 100;
@@ -43,11 +34,11 @@ export function* examinePointer(tx: Transaction): Work<Damage[]> {
   return [{ kind: 'log-pointer', count: 1, mend }];
 }
 
-function hasSoundDelta(table: PackedTable, { delta }: PackedRow): boolean {
-  return table === 'spoolgc_zero_sum' || (delta !== 0 && Math.abs(delta) <= LARGEST_DELTA);
+function hasSoundDelta(table: string, { delta }: PackedRow): boolean {
+  return table === MESSAGE_LEDGER.zeroSum || (delta !== 0 && Math.abs(delta) <= LARGEST_DELTA);
 }
 
-function isSound(table: PackedTable, row: PackedRow): boolean {
+function isSound(table: string, row: PackedRow): boolean {
   const ids = unpack(row.ids);
   const inOrder = [row.lowest_id, ...ids, row.highest_id].every(
     (id, index, all) => id >= (all[index - 1] ?? id),
@@ -58,7 +49,7 @@ function isSound(table: PackedTable, row: PackedRow): boolean {
 }
 
 /** Keeps the ids that can be read. If that leaves a count wrong, the check of the counts mends it. */
-function* rewrite(tx: Transaction, table: PackedTable, keys: PackedKey[]): Work<void> {
+function* rewrite(tx: Transaction, table: string, keys: PackedKey[]): Work<void> {
   const rows = yield* tx.rows(
     PACKED_ROW,
     sql`SELECT ${packedColumns(table)} FROM ${packedByKeys(table, keys).rows} ${FOR_UPDATE}`,
@@ -66,13 +57,13 @@ function* rewrite(tx: Transaction, table: PackedTable, keys: PackedKey[]): Work<
   yield* tx.write(packedByKeys(table, rows).remove);
   for (const row of rows.filter((one) => hasSoundDelta(table, one))) {
     const ids: Id[] = [...new Set(unpack(row.ids))];
-    yield* table === 'spoolgc_zero_sum' ? nominate(tx, ids) : appendToLog(tx, 1, row.delta, ids);
+    yield* table === MESSAGE_LEDGER.zeroSum ? nominate(tx, ids) : appendToLog(tx, 1, row.delta, ids);
   }
 }
 
 export function* examinePackedRows(
   tx: Transaction,
-  table: PackedTable,
+  table: string,
   after: PackedKey | undefined,
 ): Work<{ damage: Damage[]; next: PackedKey | undefined }> {
   const rows = yield* tx.rows(

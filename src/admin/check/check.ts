@@ -4,15 +4,15 @@ import { sumOf } from '../../core/collections.js';
 import * as column from '../../db/columns.js';
 import type { Database, Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import type { Context } from '../../store/context.js';
-import { PACKED_TABLES, type PackedKey } from '../../store/packed.js';
+import { PACKED_TABLES, type PackedKey } from '../../store/ledger/packed.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
-import { examineLines, examineTurns } from './lines.js';
 import { examineMessages } from './messages.js';
+import { examineLines, examineTurns } from './ordering.js';
 import { examineUsage, examineUsageLog } from './usage.js';
 
 export interface CheckOptions {

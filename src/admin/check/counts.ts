@@ -5,25 +5,16 @@ import * as column from '../../db/columns.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { KEYS_PER_LIST } from '../../db/key-list.js';
 import { sql, type Sql } from '../../db/sql.js';
+import { breathe, type Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { breathe, type Work } from '../../db/work.js';
-import {
-  keyOf,
-  PACKED_ROW,
-  PACKED_TABLES,
-  packedByKeys,
-  packedColumns,
-  unpack,
-  type PackedKey,
-  type PackedRow,
-  type PackedTable,
-} from '../../store/packed.js';
+import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
+import { keyOf, PACKED_ROW, PACKED_TABLES, packedByKeys, packedColumns, unpack, type PackedKey, type PackedRow } from '../../store/ledger/packed.js';
 import { within, type Span } from '../id-ranges.js';
 
 const ROWS_PER_BREATH = 100;
 
 /** The packed rows that began in an earlier span and reach beyond it. */
-export type Overhang = ReadonlyMap<PackedTable, readonly PackedKey[]>;
+export type Overhang = ReadonlyMap<string, readonly PackedKey[]>;
 
 export interface Counts {
   /** Total plus unfolded changes, for each message that has either. */
@@ -34,7 +25,7 @@ export interface Counts {
 
 function* readPackedRows(
   tx: Transaction,
-  table: PackedTable,
+  table: string,
   span: Span,
   overhang: Overhang | undefined,
 ): Work<PackedRow[]> {
@@ -70,7 +61,7 @@ export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): W
   );
   const sums = new Map(totals.map(({ message_id, total }) => [message_id, total]));
   const nominated = new Set<Id>();
-  const reaching = new Map<PackedTable, PackedKey[]>();
+  const reaching = new Map<string, PackedKey[]>();
   const { after = '', last = 'g' } = span;
   for (const table of PACKED_TABLES) {
     const rows = yield* readPackedRows(tx, table, span, overhang);
@@ -78,7 +69,7 @@ export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): W
     for (const [index, { ids, delta }] of rows.entries()) {
       if (index % ROWS_PER_BREATH === ROWS_PER_BREATH - 1) yield* breathe();
       for (const id of unpack(ids.subarray(offsetAbove(ids, after), offsetAbove(ids, last)))) {
-        if (table === 'spoolgc_zero_sum') nominated.add(id);
+        if (table === MESSAGE_LEDGER.zeroSum) nominated.add(id);
         else sums.set(id, (sums.get(id) ?? 0) + delta);
       }
     }

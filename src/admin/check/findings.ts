@@ -1,7 +1,7 @@
 import { formatId, type Id } from '../../core/ids.js';
 import { counted } from '../../core/units.js';
 import type { Operation } from '../../db/database.js';
-import { Note } from '../../store/notes.js';
+import { Note } from '../../store/status.js';
 
 interface Wording {
   /** What is counted, in the singular and the plural. */

@@ -2,8 +2,8 @@ import { sumOf } from '../../core/collections.js';
 import { idBytes, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import type { PartEntry, SpoolRow } from '../../store/spool.js';
 
 /** A missing message's row, as its references and parts tell it. Undefined if bytes are missing too. */

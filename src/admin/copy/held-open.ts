@@ -1,8 +1,8 @@
 import { SECOND } from '../../core/time.js';
 import { IDLE_TIMEOUT, type Database, type Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
+import { awaited, perform, type Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { awaited, perform, type Work } from '../../db/work.js';
 
 // A copy keeps a transaction open on one database while it waits for the other, for any length of time.
 // The server ends an idle session, so that a frozen process keeps no lock. A live one must therefore speak.

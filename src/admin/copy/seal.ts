@@ -5,7 +5,7 @@ import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Context } from '../../store/context.js';
-import { MOVED, Note, readMovedTo } from '../../store/notes.js';
+import { MOVED, Note, readMovedTo } from '../../store/status.js';
 import { readTables } from './tables.js';
 
 // A seal is a trigger that fails, on every table and every kind of write. So it stops plain SQL and old

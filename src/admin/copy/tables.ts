@@ -3,8 +3,8 @@ import { setImmediate } from 'node:timers/promises';
 import * as column from '../../db/columns.js';
 import { binaryColumn, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
 import { list, raw, sql, type Value } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import type { Runner } from './held-open.js';
 
 /** What is a store's own, and stays behind: its identity, its schema, and what its daemons left. */

@@ -6,10 +6,10 @@ import { DEFAULT_PATIENCE, type Database } from '../../db/database.js';
 import { FOR_UPDATE } from '../../db/dialect.js';
 import { retrying } from '../../db/retry.js';
 import { inDialect, raw, sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import { UPLOADS } from '../../store/holders.js';
-import { readOwner } from '../../store/lease.js';
+import { readOwner } from '../owner.js';
 import { inOneSnapshot, inOneTransaction, type Runner } from './held-open.js';
 import { deleteRows, readChecksums, readTables, type Checksums } from './tables.js';
 

@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { readCollectorHealth } from '../../admin/health.js';
 import { readHistory } from '../../admin/history.js';
+import { readRuns } from '../../admin/job-runs.js';
 import { report, type Report } from '../../admin/report.js';
 import { why } from '../../admin/why.js';
 import { hasCode, messageOf } from '../../core/errors.js';
@@ -9,8 +10,7 @@ import { SECOND } from '../../core/time.js';
 import { sql } from '../../db/sql.js';
 import { listSuspended } from '../../delivery/suspended.js';
 import type { Context } from '../../store/context.js';
-import { readRuns } from '../../store/job-runs.js';
-import { readMovedTo } from '../../store/notes.js';
+import { readMovedTo } from '../../store/status.js';
 import type { Role } from '../ownership.js';
 import { cached } from './cached.js';
 import type { Metrics } from './metrics.js';

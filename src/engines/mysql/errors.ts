@@ -1,8 +1,8 @@
 import { SpoolgcError } from '../../core/errors.js';
 import { databaseFailure, FAILURES, findBySigns, type DriverError, type KnownFailure } from '../../db/failures.js';
 import { raw } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 
 /** Without TLS, MySQL 8 takes a password only under its public key, which an impostor could replace. */
 const KEY_RETRIEVAL = '?allowPublicKeyRetrieval=true';

@@ -5,11 +5,11 @@ import type { ConnectionAdapter } from '../../db/connection.js';
 import type { Link } from '../../db/database.js';
 import { asCopy, refused, type Borrowed, type Joining } from '../../db/joining.js';
 import { list, sql, type Sql } from '../../db/sql.js';
+import { awaited, type Work } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import { awaited, type Work } from '../../db/work.js';
 import { adapterLink, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { mysqlFailure } from './errors.js';
-import { mysqlPacket, mysqlText, sendBorrowed } from './link.js';
+import { mysqlPacket, mysqlText, sendBorrowed } from './executor.js';
 import { NODE, readMysqlPlace, type MysqlPlace } from './place.js';
 import type { ServerDatabase } from './server.js';
 

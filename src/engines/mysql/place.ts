@@ -1,7 +1,7 @@
 import * as column from '../../db/columns.js';
 import { raw, sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 
 // All in hex, which a session's character set cannot change.
 const DATABASE = 'HEX(IF(@@lower_case_table_names = 0, DATABASE(), LOWER(DATABASE())))';

@@ -6,7 +6,7 @@ import { PermanentFailure } from '../../core/permanent-failure.js';
 import type { Call, CallTarget, Parameter, PreparedTarget, Procedures, Query } from '../../db/procedures.js';
 import { raw } from '../../db/sql.js';
 import { argumentsIn, bindable, isNoticeFor } from '../call-arguments.js';
-import { cannotPrepare, mysqlText } from './link.js';
+import { cannotPrepare, mysqlText } from './executor.js';
 import { installMissing, installWrapper, nameWrapper, readParameters, wrapperOf } from './routines.js';
 import { END_WHEN_IDLE, type ServerDatabase } from './server.js';
 

@@ -5,8 +5,8 @@ import { quoted, SpoolgcError } from '../../core/errors.js';
 import * as column from '../../db/columns.js';
 import type { CallTarget, Parameter } from '../../db/procedures.js';
 import { raw, sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import { createUnlessPresent, errnoOf } from './errors.js';
 
 // MySQL's stored routines: the two that send, and those that call a registered procedure as another user.

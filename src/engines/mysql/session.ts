@@ -4,7 +4,7 @@ import { KiB } from '../../core/limits.js';
 import type { Link, Outcome } from '../../db/database.js';
 import { sql, type Sql } from '../../db/sql.js';
 import { errnoOf, mysqlFailure } from './errors.js';
-import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './link.js';
+import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './executor.js';
 import { socketOf } from './socket.js';
 
 /** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */

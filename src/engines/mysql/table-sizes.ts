@@ -3,8 +3,8 @@ import { KiB, MiB } from '../../core/limits.js';
 import * as column from '../../db/columns.js';
 import type { Contents } from '../../db/maintenance.js';
 import { list, raw, sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 
 export interface TableSize {
   readonly name: string;

@@ -14,15 +14,15 @@ import type { Maintenance } from '../../db/maintenance.js';
 import type { Procedures } from '../../db/procedures.js';
 import { retrying } from '../../db/retry.js';
 import { raw, sql } from '../../db/sql.js';
+import { perform, type Work } from '../../db/steps.js';
 import { OWN_ISOLATION, Transaction } from '../../db/transaction.js';
-import { perform, type Work } from '../../db/work.js';
 import { sqliteDialect } from './dialect.js';
 import { loadSqliteDriver } from './driver.js';
 import { sqliteFailure } from './errors.js';
+import { sqliteLink } from './executor.js';
 import { inodeAt, SqliteFile } from './file.js';
 import { SqliteLender } from './handler-transactions.js';
 import { SqliteJoining } from './joining.js';
-import { sqliteLink } from './link.js';
 import { SqliteMaintenance } from './maintenance.js';
 import { SqliteProcedures } from './procedures.js';
 

@@ -3,8 +3,8 @@ import { DEFAULT_PATIENCE } from '../../db/database.js';
 import { heldWriteLock, MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from '../../db/handler-transactions.js';
 import { retrying } from '../../db/retry.js';
 import { sql, type Sql } from '../../db/sql.js';
+import { sqliteLink } from './executor.js';
 import { inodeAt, type SqliteFile } from './file.js';
-import { sqliteLink } from './link.js';
 
 export class SqliteLender implements Lender {
   private handle: Handle | undefined;

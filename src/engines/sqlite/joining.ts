@@ -4,12 +4,12 @@ import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
 import { asCopy, asElsewhere, type Borrowed, type Joining } from '../../db/joining.js';
 import { sql, withPlaceholders, type Sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import { adapterLink, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { sqliteFailure } from './errors.js';
+import { sqliteLink } from './executor.js';
 import { SqliteFile } from './file.js';
-import { sqliteLink } from './link.js';
 
 /**
  * Whether this runs inside better-sqlite3's `db.transaction(() => ...)`, which commits as soon as the function

@@ -7,8 +7,8 @@ import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
 import type { Batches, CompactPlan, Disk, LagWatch, Maintenance } from '../../db/maintenance.js';
 import { raw, sql } from '../../db/sql.js';
+import type { Work } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Work } from '../../db/work.js';
 import { isFileOfStore } from './file.js';
 
 /** Free pages up to this share of the file stay, since new messages are about to use them. */

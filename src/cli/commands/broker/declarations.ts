@@ -1,6 +1,6 @@
 import { REMOVABLE } from '../../../broker/declarations.js';
 import { quoted } from '../../../core/errors.js';
-import { VALIDATIONS } from '../../../store/catalogue.js';
+import { VALIDATIONS } from '../../../store/message-types.js';
 import { command } from '../../command.js';
 import { usageError } from '../../errors.js';
 import { readJsonFile } from '../../input.js';

@@ -1,0 +1,105 @@
+import { chunked, groupBy } from '../core/collections.js';
+import type { Id } from '../core/ids.js';
+import * as column from '../db/columns.js';
+import { onConflictKeep } from '../db/dialect.js';
+import { IDS_PER_LIST } from '../db/key-list.js';
+import { sql } from '../db/sql.js';
+import type { Work } from '../db/steps.js';
+import type { Transaction } from '../db/transaction.js';
+import { leaveSequence } from '../delivery/suspend.js';
+import { returnToLines } from '../delivery/suspended.js';
+import type { Headers } from '../store/arrivals.js';
+import { addDeadlines, removeDeadlines } from '../store/deadlines.js';
+import { lockFreeReferences } from '../store/reference-locks.js';
+import { isReleased, messageIds, referencesOf, releaseReferences, UNBOOKED, updateReferences, type Reference } from '../store/references.js';
+import { spoolOf } from '../store/spool.js';
+import { recordUsage, UsageSums } from '../store/usage.js';
+import { isArrival } from './tickets.js';
+
+// The books of references that a caller's transaction has changed. They go by what each row is now, so they are
+// right however much of the call was committed, and whatever has happened to the row since.
+
+/** Enters new holds in the usage figures. Returns those whose message has no row. */
+function* bookHolds(tx: Transaction, holderId: number, added: readonly Reference[]): Work<Reference[]> {
+  const sizes = new Map<Id, number>();
+  for (const ids of chunked(messageIds(added), IDS_PER_LIST)) {
+    const statement = sql`SELECT t.id, t.size FROM ${spoolOf(ids).rows} WHERE t.state = 'stored'`;
+    for (const { id, size } of yield* tx.rows({ id: column.id, size: column.int }, statement))
+      sizes.set(id, size);
+  }
+  const usage = new UsageSums();
+  for (const [size, alike] of groupBy(sizes.keys(), (id) => sizes.get(id) ?? 0)) {
+    yield* updateReferences(tx, holderId, alike, sql`size = ${size}`);
+    usage.add(holderId, alike.length, size * alike.length);
+  }
+  yield* recordUsage(tx, usage);
+  return added.filter(({ message_id }) => !sizes.has(message_id));
+}
+
+/** Returns the messages whose references have to wait. */
+function* bookHolder(
+  tx: Transaction,
+  holderId: number,
+  changed: Headers['references']['changed'],
+): Work<Set<Id>> {
+  const ids = [...new Set(changed.map(([id]) => id))].sort();
+  const locked = yield* lockFreeReferences(tx, holderId, ids);
+  const mine = new Set(messageIds(locked));
+  const waiting = new Set<Id>();
+  for (const missed of chunked(
+    ids.filter((id) => !mine.has(id)),
+    IDS_PER_LIST,
+  )) {
+    const statement = sql`SELECT t.message_id FROM ${referencesOf(holderId, missed).rows}`;
+    for (const { message_id } of yield* tx.rows({ message_id: column.id }, statement))
+      waiting.add(message_id);
+  }
+
+  const earlier = changed.filter(([id]) => !waiting.has(id));
+  yield* removeDeadlines(
+    tx,
+    earlier.map(([message_id, end]) => ({ message_id, holder_id: holderId, expires_at: end ?? undefined })),
+  );
+  const kept = locked.filter((reference) => !isReleased(reference));
+  yield* addDeadlines(tx, kept, onConflictKeep('holder_id'));
+  const released = locked.filter(isReleased);
+  for (const hold of yield* bookHolds(
+    tx,
+    holderId,
+    kept.filter(({ size }) => size === UNBOOKED),
+  )) {
+    if (yield* isArrival(tx, hold.message_id)) waiting.add(hold.message_id);
+    // Its message's own call was cut short.
+    else released.push(hold);
+  }
+  yield* releaseReferences(tx, released);
+  yield* leaveSequence(
+    tx,
+    holderId,
+    kept.filter(({ state }) => state === 'suspended'),
+  );
+  yield* returnToLines(
+    tx,
+    holderId,
+    kept.filter(({ state }) => state === 'queued' || state === 'parked'),
+  );
+  return waiting;
+}
+
+/** Returns the arrivals that are done with. */
+export function* bookReferences(
+  tx: Transaction,
+  arrivals: readonly { id: Id; header: Headers['references'] }[],
+): Work<Set<Id>> {
+  const booked = new Set<Id>();
+  for (const [holderId, own] of groupBy(arrivals, ({ header }) => header.holderId)) {
+    const waiting = yield* bookHolder(
+      tx,
+      holderId,
+      own.flatMap(({ header }) => header.changed),
+    );
+    for (const { id, header } of own)
+      if (!header.changed.some(([changed]) => waiting.has(changed))) booked.add(id);
+  }
+  return booked;
+}

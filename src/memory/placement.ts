@@ -1,0 +1,104 @@
+import { pastLimit } from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
+import type { Draft } from '../publish/draft.js';
+import type { KnownRoute } from '../publish/routing-cache.js';
+import { recipientsOf, type Recipient, type Route } from '../publish/routing.js';
+import type { Reliability } from '../store/reliability.js';
+import { weightOf, type Buffers } from './buffers.js';
+import { MemoryQueue } from './memory-queue.js';
+
+/** Where one message goes: to memory, to the database behind its caller's back, or there before the call returns. */
+export interface Placement {
+  readonly draft: Draft;
+  readonly level: Reliability;
+  readonly place: 'memory' | 'background' | 'committed';
+  readonly recipients: readonly Recipient[];
+  readonly weight: number;
+}
+
+export function levelOf(draft: Draft, route: Route): Reliability {
+  return draft.reliability ?? route.topicSettings.reliability ?? 'assured';
+}
+
+export function isMemoryLevel(level: Reliability): boolean {
+  return level !== 'assured' && level !== 'reliable-persistent';
+}
+
+/** What the message has that only the database can honour. */
+function needOfDatabase(draft: Draft, recipients: readonly Recipient[]): string | undefined {
+  if (draft.orderingKey !== undefined) return 'an ordering key';
+  if (draft.delay > 0) return 'a delay';
+  if (draft.idempotencyKey !== undefined) return 'an idempotency key';
+  return recipients.some(({ kind }) => kind === 'retention') ? "the topic's retention" : undefined;
+}
+
+/** Undefined unless a worker of this process can take the recipient's messages from memory. */
+export function queueOf(storeKey: Id, { name, paused, in_sequence }: Recipient): MemoryQueue | undefined {
+  return paused || in_sequence ? undefined : MemoryQueue.find(storeKey, name);
+}
+
+function checkBestEffort(
+  { draft, recipients, weight }: Omit<Placement, 'place'>,
+  route: Route,
+  limit: number,
+): void {
+  const need = needOfDatabase(draft, recipients);
+  if (need !== undefined) {
+    throw new SpoolgcError(
+      'RELIABILITY_REFUSED',
+      `A best-effort message to ${quoted(route.topic)} is never written, so it cannot have ${need}.`,
+      'Nothing was published. Use express or a higher level.',
+    );
+  }
+  if (weight <= limit && draft.content.isRead) return;
+  const hint = 'Use a higher level, or raise buffers.discardable.';
+  throw pastLimit('The best-effort message does not fit its buffer', weight, limit, 'bytes', hint);
+}
+
+/** Only the database can say whether a key was used, or whether a threshold is reached. */
+function needsAnswer(draft: Draft, recipients: readonly Recipient[], route: Route): boolean {
+  return (
+    draft.idempotencyKey !== undefined ||
+    !draft.content.isRead ||
+    route.storeSettings.highThreshold !== undefined ||
+    recipients.some(({ settings }) => settings.highThreshold !== undefined)
+  );
+}
+
+export function place(
+  storeKey: Id,
+  drafts: readonly Draft[],
+  route: KnownRoute,
+  buffers: Buffers,
+): Placement[] {
+  let room = buffers.roomToQueue;
+  return drafts.map((draft): Placement => {
+    const level = levelOf(draft, route);
+    if (level === 'assured') return { draft, level, place: 'committed', recipients: [], weight: 0 };
+    const recipients = recipientsOf(draft, route);
+    const weight = weightOf(draft, recipients.length);
+    const placed = (where: Placement['place']) => ({ draft, level, place: where, recipients, weight });
+    if (level === 'best-effort') {
+      checkBestEffort(placed('memory'), route, buffers.limits.discardable);
+      return placed('memory');
+    }
+    // It could never be written later, so the database is left to refuse it now.
+    if (route.isSealed) return placed('committed');
+    const fitsMemory =
+      isMemoryLevel(level) &&
+      weight <= room &&
+      draft.content.isRead &&
+      needOfDatabase(draft, recipients) === undefined &&
+      recipients.every((recipient) => queueOf(storeKey, recipient));
+    if (fitsMemory) {
+      room -= weight;
+      return placed('memory');
+    }
+    return placed(
+      level === 'reliable-nonpersistent' || needsAnswer(draft, recipients, route)
+        ? 'committed'
+        : 'background',
+    );
+  });
+}

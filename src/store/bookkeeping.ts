@@ -1,0 +1,33 @@
+import type { Work } from '../db/steps.js';
+import type { Transaction } from '../db/transaction.js';
+
+/** The bookkeeping that calls put off, as the operations that depend on it see it. */
+export interface Books {
+  /** Set while an arrival fails by itself, and holds up its topic. */
+  readonly failure?: Error | undefined;
+  /** Deals with all that has arrived and committed, or fails as a write would, or if `topic` is held up. */
+  catchUp(topic?: string): Promise<void>;
+  /** Waits a while for the replays that catching up has begun. */
+  awaitReplays(): Promise<void>;
+  /** The same, and what was acknowledged, for a reader: who may lack the right to write, and must not wait long. */
+  tryCatchUp(): Promise<void>;
+  /** The same within a SQLite transaction that has the write lock. */
+  catchUpWithin(tx: Transaction): Work<void>;
+  /** Says that a transaction which may soon commit has left arrivals. */
+  expectArrivals(): void;
+  /** Says that deliveries of this subscription are marked as released, or soon will be. */
+  expectReleases(holderId: number): void;
+  /** Says that a transaction has left a row of its own in the usage log. */
+  noteLogged(): void;
+}
+
+/** For a store that is opened only to be handed a message. */
+export const NO_BOOKS: Books = {
+  catchUp: () => Promise.resolve(),
+  awaitReplays: () => Promise.resolve(),
+  tryCatchUp: () => Promise.resolve(),
+  *catchUpWithin() {},
+  expectArrivals() {},
+  expectReleases() {},
+  noteLogged() {},
+};
