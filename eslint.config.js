@@ -2,7 +2,8 @@ import js from '@eslint/js';
 import { defineConfig, globalIgnores } from 'eslint/config';
 import tseslint from 'typescript-eslint';
 import importOrder from './scripts/eslint/import-order.js';
-import noFloatingWork from './scripts/eslint/no-floating-steps.js';
+import noEngineName from './scripts/eslint/no-engine-name.js';
+import noFloatingSteps from './scripts/eslint/no-floating-steps.js';
 
 // Each layer imports only from itself and from the layers below it.
 const layers = [
@@ -52,10 +53,18 @@ export default defineConfig(
     files: source,
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
-    plugins: { spoolgc: { rules: { 'import-order': importOrder, 'no-floating-work': noFloatingWork } } },
+    plugins: {
+      spoolgc: {
+        rules: {
+          'import-order': importOrder,
+          'no-engine-name': noEngineName,
+          'no-floating-steps': noFloatingSteps,
+        },
+      },
+    },
     rules: {
       'spoolgc/import-order': ['error', { root: import.meta.dirname, layers }],
-      'spoolgc/no-floating-work': 'error',
+      'spoolgc/no-floating-steps': 'error',
       // An operation is a generator even when it has no statement to run.
       'require-yield': 'off',
       '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
@@ -66,4 +75,5 @@ export default defineConfig(
       ],
     },
   },
+  { files: source, ignores: ['src/engines/**'], rules: { 'spoolgc/no-engine-name': 'error' } },
 );

@@ -1,4 +1,4 @@
-import { checkAndNote } from '../src/admin/check/check.js';
+import { checkAndRecord } from '../src/admin/check/check.js';
 import type { Job } from './job.js';
 
 /** Looks for damage and reports it. It repairs nothing. */
@@ -7,5 +7,5 @@ export const check: Job = {
   schedule: '17 3 * * *',
   scans: true,
   neverPauses: true,
-  run: checkAndNote,
+  run: checkAndRecord,
 };

@@ -1,11 +1,11 @@
-import type { Figures } from '../src/admin/job-runs.js';
+import type { JobFigures } from '../src/admin/job-runs.js';
 import type { Volume } from '../src/admin/volume.js';
 import type { Run } from '../src/batch/run.js';
-import type { Books } from '../src/store/bookkeeping.js';
+import type { Bookkeeping } from '../src/store/bookkeeping.js';
 
 /** What a job gets from the process that runs it. */
 export interface JobSettings {
-  readonly books: Books;
+  readonly bookkeeping: Bookkeeping;
   readonly volume?: Volume | undefined;
 }
 
@@ -19,5 +19,5 @@ export interface Job {
   /** It writes so little that it goes on while collecting is paused. */
   readonly neverPauses?: boolean;
   /** What it returns is logged, unless every number is zero, and kept in job_runs. */
-  run(run: Run, settings: JobSettings): Promise<Figures>;
+  run(run: Run, settings: JobSettings): Promise<JobFigures>;
 }

@@ -7,8 +7,8 @@ export const rollup: Job = {
   name: 'rollup',
   schedule: '*/10 * * * * *',
   runsAtStart: true,
-  async run(run, { books }) {
-    await catchUpFor(run, books);
+  async run(run, { bookkeeping }) {
+    await catchUpFor(run, bookkeeping);
     return { ...(await rollUp(run)) };
   },
 };

@@ -26,7 +26,7 @@ export type { PurgeOptions, PurgeResult } from './collector/manual-purge.js';
 export type { PacingOptions } from './batch/pacing.js';
 export type { ErrorCode } from './core/errors.js';
 export type { Duration, Size } from './core/units.js';
-export type { Collector, CollectorOptions } from './daemon/daemon.js';
+export type { CollectorOptions, Daemon as Collector } from './daemon/daemon.js';
 export type { Logger } from './daemon/logger.js';
 export type { SingleRun } from './daemon/run-job.js';
 export type { Connection, ConnectionAdapter, WriteOptions } from './db/connection.js';

@@ -14,7 +14,7 @@ import { checkCount, checkFields, checkFlag, optional } from './core/arguments.j
 import { emitError } from './core/emit-error.js';
 import type { SpoolgcError } from './core/errors.js';
 import { guarded, guardMethods } from './core/public-methods.js';
-import { Collector, type CollectorOptions } from './daemon/daemon.js';
+import { Daemon, type CollectorOptions } from './daemon/daemon.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
 import { joined, type Connection, type WriteOptions } from './db/connection.js';
 import { acknowledge } from './delivery/acknowledge.js';
@@ -23,7 +23,14 @@ import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
 import { receive, type ReceiveOptions } from './delivery/receive.js';
 import { nack, renew, type NackOptions } from './delivery/settle.js';
 import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
-import { discard, listSuspended, resume, type SuspendedDelivery, type SuspendedQuery, type SuspendedSelection } from './delivery/suspended.js';
+import {
+  discard,
+  listSuspended,
+  resume,
+  type SuspendedDelivery,
+  type SuspendedQuery,
+  type SuspendedSelection,
+} from './delivery/suspended.js';
 import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
@@ -39,7 +46,12 @@ import { Context } from './store/context.js';
 import { hold, release, type HoldOptions } from './store/holds.js';
 import { Message, Part } from './store/message.js';
 import { getMessage } from './store/reading.js';
-import { configureStore, currentSettings, type EffectiveSettings, type StoreChanges } from './store/store-settings.js';
+import {
+  configureStore,
+  currentSettings,
+  type EffectiveSettings,
+  type StoreChanges,
+} from './store/store-settings.js';
 
 export type { Store };
 
@@ -87,7 +99,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   constructor(context: Context, limits: BufferLimits) {
     super();
     this.#context = context;
-    context.books = this.#books = new Bookkeeper(context);
+    context.bookkeeping = this.#books = new Bookkeeper(context);
     this.#publisher = new Publisher(context, limits, (error) => {
       const isRepeat = this.#publisher.writer.isFailing;
       emitError(this, [error], isRepeat ? undefined : `${error.message} ${error.hint}`);
@@ -144,7 +156,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     if (drafts.length === 0) return [];
     this.#neglect.published();
     if (options.connection === undefined) return this.#publisher.publish(topic, drafts);
-    return publishWithin(this.#context, this.#publisher.routes, topic, drafts, options.connection);
+    return publishWithin(this.#context, this.#publisher.routings, topic, drafts, options.connection);
   }
 
   /** Waits until all that is to be written in the background has been, or fails with WRITE_FAILED. */
@@ -160,7 +172,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** For better-sqlite3's `db.transaction(() => ...)`: the result itself, in place of a promise. */
   publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
     this.#neglect.published();
-    return only(publishSync(this.#context, this.#publisher.routes, topic, message, options));
+    return only(publishSync(this.#context, this.#publisher.routings, topic, message, options));
   }
 
   /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
@@ -299,9 +311,9 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
-  startCollector(options: CollectorOptions = {}): Collector {
+  startCollector(options: CollectorOptions = {}): Daemon {
     this.#neglect.postpone();
-    return this.#context.adopt(() => new Collector(this.#context, options));
+    return this.#context.adopt(() => new Daemon(this.#context, options));
   }
 
   /** Runs one of the daemon's jobs, once. */
@@ -378,6 +390,6 @@ guardMethods(Broker, {
   discardRejected: 1,
 });
 guardMethods(Worker, { stop: 0 });
-guardMethods(Collector, { listen: 2, stop: 0 });
+guardMethods(Daemon, { listen: 2, stop: 0 });
 guardMethods(Message, { part: { sync: 1 }, bytes: 0, text: 0, json: 0, stream: { sync: 0 } });
 guardMethods(Part, { bytes: 0, text: 0, json: 0, stream: { sync: 0 } });

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { builders, knex, kysely, prisma, typeOrm } from './support/builders.js';
-import { consumeAll, doBooks, textsOf } from './support/consume.js';
+import { consumeAll, doBookkeeping, textsOf } from './support/consume.js';
 import { contentsOf } from './support/contents.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -38,7 +38,7 @@ describe.each(engines)('on $name', (engine) => {
         await order(1, joined, trx);
         expect(await db.count('spool')).toBe(0);
       });
-      await doBooks(store);
+      await doBookkeeping(store);
       const committed = await contentsOf(db);
       const abandoned = within(async (joined, trx) => {
         await order(2, joined, trx);
@@ -133,7 +133,7 @@ describe.each(engines)('on $name', (engine) => {
         return failure;
       });
 
-      await doBooks(store);
+      await doBookkeeping(store);
       expect(error).toMatchObject({
         code: 'DATABASE_ERROR',
         message: expect.stringContaining('no second part'),

@@ -7,7 +7,7 @@ import { leftoverRows } from './support/leftovers.js';
 /** A publisher that does no books of its own, as if it were killed right after each commit. */
 async function publisherOn(db) {
   const publisher = await db.open();
-  publisher.context.books.expectArrivals = () => {};
+  publisher.context.bookkeeping.expectArrivals = () => {};
   const app = await kysely.open(db.address);
   return (message, topic = 'orders') =>
     app.transaction((trx) => publisher.publish(topic, message, { connection: kysely.adapt(trx) }));
@@ -63,7 +63,7 @@ describe.each(engines)('$name', (engine) => {
     const { store, publish } = await shop(engine);
     await publish({ body: 'a' });
     // As if it had committed just before the seal.
-    store.context.books.tryCatchUp = async () => {};
+    store.context.bookkeeping.tryCatchUp = async () => {};
     const target = await engine.create();
     for (const run of ['first', 'second'])
       expect(await store.copyTo(target.address, { move: true }), run).toMatchObject({
@@ -132,7 +132,7 @@ describe.each(engines)('$name', (engine) => {
   test('lone acknowledgements share their rows in the logs', async () => {
     const { store, db, publish } = await shop(engine);
     await store.subscribe('shipping', { topic: 'orders' });
-    store.context.books.expectReleases = () => {};
+    store.context.bookkeeping.expectReleases = () => {};
     for (let n = 0; n < 20; n++) await publish({ body: String(n) });
     for (const name of ['billing', 'shipping']) await consumeAll(store, name, 1);
     expect((await store.report()).messages).toEqual({ stored: 20, held: 0, collectable: 20 });

@@ -5,7 +5,7 @@ import { createPool } from 'mysql2/promise';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { BYTES_PER_STEP } from '../src/publish/upload.js';
 import { contentsOf } from './support/contents.js';
-import { doBooks } from './support/consume.js';
+import { doBookkeeping } from './support/consume.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 import { connectionOptions } from './support/mysql-address.js';
@@ -119,7 +119,7 @@ describe.each(engines)('$name', (engine) => {
     expect(await db.query('SELECT id FROM orders')).toEqual([]);
     await commit();
     expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }, { id: 2 }]);
-    await doBooks(store);
+    await doBookkeeping(store);
     expect(await contentsOf(db)).toEqual(before);
   });
 

@@ -11,7 +11,7 @@ import { parseId } from '../src/core/ids.js';
 import { FRAGMENT_BYTES } from '../src/core/limits.js';
 import { appendToLog, nominate } from '../src/store/ledger/logs.js';
 import { countErrors, nominatedIds, runOn, storedIds } from './support/collecting.js';
-import { doBooks } from './support/consume.js';
+import { doBookkeeping } from './support/consume.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 
@@ -26,7 +26,7 @@ async function setUp(engine) {
   }
   async function consume(...names) {
     for (const name of names) await store.ack(await store.receive(name, { max: 100_000 }));
-    await doBooks(store);
+    await doBookkeeping(store);
   }
   return {
     store,

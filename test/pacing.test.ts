@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Pace } from '../src/batch/batch-size.js';
+import { BatchSize } from '../src/batch/batch-size.js';
 import { openStore } from '../src/index.js';
 import { storeWithCli, succeeded } from './cli/support.js';
 import { runCli } from './support/cli.js';
@@ -14,18 +14,18 @@ import { privateServer } from './support/private-server.js';
 import { startProxy } from './support/proxy.js';
 
 test('batches shrink while they take longer than the target, and grow back', () => {
-  const pace = new Pace(100);
-  const full = pace.rows;
+  const batchSize = new BatchSize(100);
+  const full = batchSize.rows;
   // A server that needs 0.1 ms a row.
-  for (let batch = 0; batch < 20; batch++) pace.succeeded(pace.rows * 0.1);
-  expect(pace.rows).toBeCloseTo(1_000, -1);
+  for (let batch = 0; batch < 20; batch++) batchSize.succeeded(batchSize.rows * 0.1);
+  expect(batchSize.rows).toBeCloseTo(1_000, -1);
   // One whose every commit is slow gains nothing from tiny batches.
-  for (let batch = 0; batch < 20; batch++) pace.succeeded(500);
-  expect(pace.rows).toBe(full / 32);
-  while (pace.shrink());
-  expect(pace.rows).toBeLessThan(10);
-  for (let batch = 0; batch < 200; batch++) pace.succeeded(1);
-  expect(pace.rows).toBe(full);
+  for (let batch = 0; batch < 20; batch++) batchSize.succeeded(500);
+  expect(batchSize.rows).toBe(full / 32);
+  while (batchSize.shrink());
+  expect(batchSize.rows).toBeLessThan(10);
+  for (let batch = 0; batch < 200; batch++) batchSize.succeeded(1);
+  expect(batchSize.rows).toBe(full);
 });
 
 describe.each(engines)('$name', (engine) => {

@@ -6,7 +6,7 @@ import { HIGHEST_ID, LOWEST_ID, newId } from '../src/core/ids.js';
 import { MESSAGE_LEDGER } from '../src/store/ledger/ledger.js';
 import { pack } from '../src/store/ledger/packed.js';
 import { countErrors, nominatedIds, runOn, storedIds } from './support/collecting.js';
-import { consumeAll, doBooks } from './support/consume.js';
+import { consumeAll, doBookkeeping } from './support/consume.js';
 import { engines, freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 
@@ -56,7 +56,9 @@ describe.each(engines)('$name', (engine) => {
     await store.purge();
     for (const name of ['a', 'b']) await store.ack(await store.receive(name, { max: 100 }));
     let batches = 0;
-    await fold(runOn(store, { rows: 100, afterBatch: () => batches++ }), MESSAGE_LEDGER, 1, { promotes: true });
+    await fold(runOn(store, { rows: 100, afterBatch: () => batches++ }), MESSAGE_LEDGER, 1, {
+      promotes: true,
+    });
     expect(batches).toBe(1);
     expect(await nominatedIds(db)).toEqual(await storedIds(db));
     expect(await countErrors(db)).toEqual({});
@@ -97,7 +99,7 @@ describe('mysql', () => {
 
     expect(await store.purge()).toMatchObject({ messages: 500, bytes: 500, complete: true });
     await open.commit();
-    await doBooks(store);
+    await doBookkeeping(store);
     expect([await db.count('spool'), await db.count('parts')]).toEqual([10, 15]);
     expect(await countErrors(db)).toEqual({});
   });

@@ -33,7 +33,7 @@ async function receiveAndCollect(store) {
   await store.unsubscribe('leaving', { force: true });
   for (const name of ['a', 'b']) await consumeAll(store, name);
   for (const job of ['tidy', 'expire', 'retention', 'size-mark', 'rollup', 'rollup'])
-    await jobNamed(job).run(runOn(store), { books: store.context.books });
+    await jobNamed(job).run(runOn(store), { bookkeeping: store.context.bookkeeping });
   await store.publishMany('t', [...Array(100).fill({ body: 'x' }), { body: 'x', ttl: 1 }]);
   for (const name of ['a', 'b']) await consumeAll(store, name);
   expect(await store.purge({ dryRun: true })).toMatchObject({ messages: 113 });

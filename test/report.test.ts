@@ -2,7 +2,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { openStore } from '../src/index.js';
 import { AS_TERMINAL, jsonOf, succeeded } from './cli/support.js';
 import { runCli, startCli } from './support/cli.js';
-import { consumeAll, doBooks } from './support/consume.js';
+import { consumeAll, doBookkeeping } from './support/consume.js';
 import { contentsOf } from './support/contents.js';
 import { engines, freshStore, mysql, sqlite } from './support/engines.js';
 import { changeAddress } from './support/mysql-address.js';
@@ -27,7 +27,7 @@ async function busyStore(engine) {
   await store.hold(ready.id, 'audit');
   const [garbage] = await store.publishMany('other', sized(500));
   await consumeAll(store, 'done');
-  await doBooks(store);
+  await doBookkeeping(store);
   await db.query('UPDATE spoolgc_spool SET created_at = created_at - 3 * 86400000 WHERE size = 1000');
   const ids = Object.fromEntries(
     Object.entries({ suspended, leased, ready, delayed, blocked, garbage }).map(([name, { id }]) => [

@@ -3,7 +3,7 @@
 import { createConnection } from 'mysql2/promise';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { LIMITS, openStore } from '../src/index.js';
-import { doBooks } from './support/consume.js';
+import { doBookkeeping } from './support/consume.js';
 import { freshStore, mysql } from './support/engines.js';
 import { leftoverRows } from './support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from './support/mariadb.js';
@@ -194,7 +194,7 @@ describe('under REPEATABLE READ no gap is locked by', () => {
   test('a second acknowledgement', async () => {
     const { store, db } = await scene();
     const deliveries = await consume(store, 'b');
-    await doBooks(store);
+    await doBookkeeping(store);
     const { connection, commit } = await db.begin();
     expect(await store.ack(deliveries, { connection })).toEqual({ acknowledged: 0 });
     await expectOthersUnblocked(store);

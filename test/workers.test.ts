@@ -4,7 +4,7 @@ import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { openStore } from '../src/index.js';
 import { runCli } from './support/cli.js';
-import { consumeAll, doBooks, holderReport } from './support/consume.js';
+import { consumeAll, doBookkeeping, holderReport } from './support/consume.js';
 import { engines, mysql, sqlite } from './support/engines.js';
 import { freePort } from './support/free-port.js';
 import { leftoverRows } from './support/leftovers.js';
@@ -65,10 +65,10 @@ function steal(store, db) {
 /** Runs `step` between the fetch of a delivery and the start of its handler's transaction. */
 function beforeLoans(store, step) {
   const { db } = store.context;
-  const lenderOf = db.lender.bind(db);
-  db.lender = (concurrency) => {
+  const lenderOf = db.handlerTransactions.bind(db);
+  db.handlerTransactions = (concurrency) => {
     const lender = lenderOf(concurrency);
-    return { close: () => lender.close(), lend: (loan) => step().then(() => lender.lend(loan)) };
+    return { close: () => lender.close(), lend: (loan) => step().then(() => lender.run(loan)) };
   };
 }
 
@@ -397,7 +397,7 @@ describe.each(engines)('$name', (engine) => {
         const { worker, calls, errors } = watch(store, handler, TRANSACTIONAL);
         await waitFor(() => calls.length === 1);
         await worker.stop();
-        await doBooks(store);
+        await doBookkeeping(store);
         expect(errors[0].error.code).toBe('LEASE_LOST');
         expect([await effects(), await db.count('refs')]).toEqual([[], state === 'still has' ? 1 : 0]);
       },
@@ -728,7 +728,7 @@ describe('on MySQL', () => {
     const { worker, errors } = watch(remote, handler, TRANSACTIONAL);
     await waitFor(() => errors.length > 0);
     await worker.stop();
-    await doBooks(remote);
+    await doBookkeeping(remote);
     expect([errors[0].error.code, await effects(), await db.count('refs')]).toEqual([
       'COMMIT_UNKNOWN',
       ['a'],

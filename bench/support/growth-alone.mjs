@@ -24,7 +24,7 @@ const OPERATIONS = {
 async function measure(name, store) {
   // The job would find its last sample young enough.
   if (name === 'sample')
-    await store.context.db.transaction((tx) => tx.write(raw('DELETE FROM spoolgc_notes')));
+    await store.context.db.transaction((tx) => tx.defer(raw('DELETE FROM spoolgc_notes')));
   const start = performance.now();
   let [tick, stall] = [start, 0];
   const onTick = () => ([tick, stall] = [performance.now(), Math.max(stall, performance.now() - tick)]);

@@ -29,11 +29,11 @@ function makePlan(db: Database): Promise<CompactPlan> {
 
 /** Gives back the disk that deleted messages took. */
 export async function compact(db: Database, options: CompactOptions): Promise<CompactResult> {
-  const { onPlan, volume = db.maintenance.volume } = checkFields(
-    options,
-    'The options',
-    ['dryRun', 'volume', 'onPlan'],
-  );
+  const { onPlan, volume = db.maintenance.volume } = checkFields(options, 'The options', [
+    'dryRun',
+    'volume',
+    'onPlan',
+  ]);
   const dryRun = checkFlag(options.dryRun, 'dryRun');
   const freeBytes = volume === undefined ? Infinity : readVolume(volume).freeBytes;
   const plan = await makePlan(db);

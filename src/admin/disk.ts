@@ -1,6 +1,6 @@
 import { sumOf } from '../core/collections.js';
 import type { Contents, Disk } from '../db/maintenance.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 
@@ -9,7 +9,10 @@ export function contentsOf(usage: UsageSums): Contents {
   return { ...usage.of(WHOLE_STORE), references };
 }
 
-export function* readDisk(tx: Transaction, usage: UsageSums): Work<Disk> {
-  const { fileBytes, reclaimableBytes, isEstimate } = yield* tx.db.maintenance.readDisk(tx, contentsOf(usage));
+export function* readDisk(tx: Transaction, usage: UsageSums): Steps<Disk> {
+  const { fileBytes, reclaimableBytes, isEstimate } = yield* tx.db.maintenance.readDisk(
+    tx,
+    contentsOf(usage),
+  );
   return { fileBytes, reclaimableBytes, isEstimate };
 }

@@ -1,7 +1,7 @@
 import { isoTime } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { HEARTBEAT } from '../store/status.js';
 import { readRuns } from './job-runs.js';
@@ -15,7 +15,7 @@ export interface CollectorHealth {
   problem?: string | undefined;
 }
 
-export function* readCollectorHealth(tx: Transaction): Work<CollectorHealth> {
+export function* readCollectorHealth(tx: Transaction): Steps<CollectorHealth> {
   const heartbeat = yield* HEARTBEAT.read(tx);
   const lastPassAt = heartbeat && isoTime(heartbeat.at);
   if (heartbeat && heartbeat.age <= heartbeat.value.allowance)

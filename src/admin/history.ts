@@ -4,7 +4,7 @@ import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { EVER_PURGED, readUsage, WHOLE_STORE } from '../store/usage.js';
@@ -37,7 +37,7 @@ export async function recordHistory(run: Run): Promise<void> {
       sql`SELECT taken_at FROM spoolgc_history WHERE taken_at < ${now - KEPT_FOR} LIMIT ${KEYS_PER_LIST}`,
     );
     if (old.length > 0)
-      yield* tx.write(
+      yield* tx.defer(
         byKeys(
           'spoolgc_history',
           { taken_at: 'int' },
@@ -48,7 +48,7 @@ export async function recordHistory(run: Run): Promise<void> {
 }
 
 /** Up to a day of points, oldest first, thinned out evenly. `step` is the milliseconds between two that follow on. */
-export function* readHistory(tx: Transaction): Work<{ step: number; points: HistoryPoint[] }> {
+export function* readHistory(tx: Transaction): Steps<{ step: number; points: HistoryPoint[] }> {
   const { span } = yield* tx.onlyRow(
     { span: column.int },
     sql`SELECT MAX(taken_at) - MIN(taken_at) AS span FROM spoolgc_history`,

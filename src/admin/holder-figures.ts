@@ -2,14 +2,19 @@ import { idBytes } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { list, sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { backlogQuery } from '../store/backlog.js';
-import { HAS_SUSPENDED, readHoldersAmong, readSubscriptions, readTopicHolders } from '../store/holder-lists.js';
+import {
+  HAS_SUSPENDED,
+  readHoldersAmong,
+  readSubscriptions,
+  readTopicHolders,
+} from '../store/holder-lists.js';
 import type { Holder, HolderKind } from '../store/holders.js';
 import { REFERENCE_STATES } from '../store/references.js';
 import type { UsageSums } from '../store/usage.js';
-import { noCount, type Census, type Count } from './sample.js';
+import { noCount, type Count, type Sample } from './sample.js';
 
 /** The holders with the most bytes get a fresh look at their oldest message, as do all with suspended ones. */
 const MOST_PROBED = 100;
@@ -40,7 +45,7 @@ export function figuresOf(count: Count): Figures {
 type Listed = Pick<Holder, 'id' | 'name' | 'kind'> & Partial<Pick<Holder, 'topic' | 'paused'>>;
 
 /** Every subscription and retention, and the holds among `keeping`. */
-function* readListed(tx: Transaction, keeping: readonly number[]): Work<Listed[]> {
+function* readListed(tx: Transaction, keeping: readonly number[]): Steps<Listed[]> {
   const subscriptions = yield* readSubscriptions(tx);
   const retentions = yield* readTopicHolders(tx, sql`h.kind = 'retention'`);
   const known = new Set([...subscriptions, ...retentions].map(({ id }) => id));
@@ -53,7 +58,7 @@ function* readListed(tx: Transaction, keeping: readonly number[]): Work<Listed[]
 }
 
 /** A few steps in the index: the first reference in each state, and the first suspended ones. */
-function* probe(tx: Transaction, holderId: number, sampled: Count | undefined): Work<Partial<Figures>> {
+function* probe(tx: Transaction, holderId: number, sampled: Count | undefined): Steps<Partial<Figures>> {
   const firsts = REFERENCE_STATES.map(
     (state) => sql`SELECT (SELECT s.created_at FROM spoolgc_spool s
       WHERE s.id = (SELECT t.message_id ${backlogQuery({ holderId, state, limit: 1 })})) AS created_at`,
@@ -75,14 +80,14 @@ function* probe(tx: Transaction, holderId: number, sampled: Count | undefined): 
   };
 }
 
-/** By bytes, most first. With a census that is not `isCurrent`, the cheap figures are read afresh. */
+/** By bytes, most first. With a sample that is not `isCurrent`, the cheap figures are read afresh. */
 export function* readHolderReports(
   tx: Transaction,
   usage: UsageSums,
-  census: Census | undefined,
+  sample: Sample | undefined,
   isCurrent: boolean,
-): Work<HolderReport[]> {
-  const counts = new Map(census?.holders);
+): Steps<HolderReport[]> {
+  const counts = new Map(sample?.holders);
   const amounts: ReadonlyMap<number, Pick<Count, 'messages' | 'bytes'>> = isCurrent ? counts : usage.byHolder;
   const keeping = [...amounts.keys()].filter((id) => amounts.get(id)?.messages !== 0);
   const holders = (yield* readListed(tx, keeping))

@@ -2,7 +2,7 @@ import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 /** The ids above `after`, up to and with `last`. Either end is open if it is undefined. */
@@ -23,7 +23,7 @@ export function* narrowed(
   table: string,
   idColumn: string,
   rows: number,
-): Work<Span> {
+): Steps<Span> {
   const end = yield* tx.row(
     { id: column.id },
     sql`SELECT ${raw(idColumn)} AS id FROM ${onPrimaryKey(table)} WHERE ${within(span, idColumn)}
@@ -33,11 +33,11 @@ export function* narrowed(
 }
 
 /** The next `rows` messages. */
-export function spoolSpan(tx: Transaction, after: Id | undefined, rows: number): Work<Span> {
+export function spoolSpan(tx: Transaction, after: Id | undefined, rows: number): Steps<Span> {
   return narrowed(tx, { after, last: undefined }, 'spoolgc_spool', 'id', rows);
 }
 
 /** Shortens `span` so that its messages have about `rows` references at most. */
-export function referencesSpan(tx: Transaction, span: Span, rows: number): Work<Span> {
+export function referencesSpan(tx: Transaction, span: Span, rows: number): Steps<Span> {
   return narrowed(tx, span, 'spoolgc_refs', 'message_id', rows);
 }

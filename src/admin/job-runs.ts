@@ -5,26 +5,26 @@ import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 /** How many runs of each job are kept. */
 export const RUNS_KEPT = 100;
 
-export type Figures = Record<string, number | boolean | string | undefined>;
+export type JobFigures = Record<string, number | boolean | string | undefined>;
 
 export interface JobRun {
   job: string;
   startedAt: string;
   durationMs: number;
   engineId: string;
-  figures: Figures;
+  figures: JobFigures;
   error?: string | undefined;
 }
 
-export function* recordRun(tx: Transaction, run: Omit<JobRun, 'startedAt'>): Work<void> {
+export function* recordRun(tx: Transaction, run: Omit<JobRun, 'startedAt'>): Steps<void> {
   const { job, durationMs, engineId, figures, error } = run;
-  yield* tx.write(
+  yield* tx.defer(
     sql`INSERT INTO spoolgc_job_runs (job, started_at, id, duration, engine_id, figures, error)
         VALUES (${job}, ${NOW} - ${durationMs}, ${idBytes(newId())}, ${durationMs}, ${engineId},
           ${JSON.stringify(figures)}, ${error === undefined ? null : clipError(error)})`,
@@ -36,18 +36,18 @@ export function* recordRun(tx: Transaction, run: Omit<JobRun, 'startedAt'>): Wor
   );
   if (surplus.length === 0) return;
   const keys = surplus.map(({ started_at, id }) => [job, started_at, id]);
-  yield* tx.write(byKeys('spoolgc_job_runs', { job: 'text', started_at: 'int', id: 'id' }, keys).remove);
+  yield* tx.defer(byKeys('spoolgc_job_runs', { job: 'text', started_at: 'int', id: 'id' }, keys).remove);
 }
 
 /** Newest first. `condition` is on the run `r`. */
-export function* readRuns(tx: Transaction, condition: Sql, limit: number): Work<JobRun[]> {
+export function* readRuns(tx: Transaction, condition: Sql, limit: number): Steps<JobRun[]> {
   const rows = yield* tx.rows(
     {
       job: column.text,
       started_at: column.int,
       duration: column.int,
       engine_id: column.text,
-      figures: column.json<Figures>(),
+      figures: column.json<JobFigures>(),
       error: column.optionalText,
     },
     sql`SELECT r.job, r.started_at, r.duration, r.engine_id, r.figures, r.error FROM spoolgc_job_runs r
@@ -64,7 +64,7 @@ export function* readRuns(tx: Transaction, condition: Sql, limit: number): Work<
 }
 
 /** The last run of each job. */
-export function* readLastRuns(tx: Transaction): Work<JobRun[]> {
+export function* readLastRuns(tx: Transaction): Steps<JobRun[]> {
   const runs: JobRun[] = [];
   for (const { job } of yield* tx.rows(
     { job: column.text },

@@ -6,7 +6,7 @@ import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { list as joined, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -14,10 +14,10 @@ import { holderNamed } from '../store/holders.js';
 import { RELEASED } from '../store/ordering/queues.js';
 import { messageIds } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
-import { standingAt, STANDINGS } from './delivery-state.js';
+import { DELIVERY_STATES, deliveryStateAt } from './delivery-state.js';
 import { referencesSpan, spoolSpan, within } from './id-ranges.js';
 
-export const LIST_STATES = [...STANDINGS, 'collectable'] as const;
+export const LIST_STATES = [...DELIVERY_STATES, 'collectable'] as const;
 export const LIST_ORDERS = ['oldest', 'largest'] as const;
 
 /** Messages that one statement looks through. */
@@ -73,7 +73,7 @@ function parseCursor(cursor: unknown, what: string): { size: number; id: Id } {
 function* prepare(
   tx: Transaction,
   { holder, topic, state }: ListOptions,
-): Work<{ wanted: Sql; few: Id[] | undefined }> {
+): Steps<{ wanted: Sql; few: Id[] | undefined }> {
   const holderId = holder === undefined ? undefined : (yield* holderNamed(tx, holder)).id;
   // As scalar subqueries, which no optimizer turns into a scan of refs.
   const reference = (condition: Sql) =>
@@ -82,7 +82,7 @@ function* prepare(
     ...(holderId === undefined ? [] : [sql`r.holder_id = ${holderId}`]),
     ...(state === undefined || state === 'collectable'
       ? []
-      : [sql`${standingAt(yield* readClock(tx))} = ${state}`]),
+      : [sql`${deliveryStateAt(yield* readClock(tx))} = ${state}`]),
   ];
   const conditions = [
     sql`t.state = 'stored'`,
@@ -117,7 +117,7 @@ async function countReferences(db: Database, ids: readonly Id[]): Promise<Map<Id
 }
 
 /** Takes no lease and no lock. "Oldest" goes by the ids, which follow the publishers' clocks. */
-export async function listMessages({ db, books }: Context, options: ListOptions): Promise<Listing> {
+export async function listMessages({ db, bookkeeping }: Context, options: ListOptions): Promise<Listing> {
   checkFields(options, 'The options', ['holder', 'topic', 'state', 'order', 'limit', 'after']);
   if (options.holder !== undefined && typeof options.holder !== 'string')
     throw invalid('holder', options.holder, 'text');
@@ -127,7 +127,7 @@ export async function listMessages({ db, books }: Context, options: ListOptions)
   const limit = checkCount(options.limit ?? 50, 'limit', 10_000);
   const cursor = optional(options.after, 'after', parseCursor);
 
-  await books.tryCatchUp();
+  await bookkeeping.tryCatchUp();
   const { wanted, few } = await db.read((tx) => prepare(tx, options));
   const laterId = sql`t.id > ${idBytes(cursor?.id ?? '')}`;
   const later =

@@ -4,7 +4,7 @@ import { DAY, HOUR, MINUTE } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { HEARTBEAT } from '../store/status.js';
@@ -26,7 +26,7 @@ const warned = new Set<string>();
 const timeOf = (id: Id) => parseInt(id.slice(0, 12), 16);
 
 /** For how many milliseconds nothing has collected, if that is long and there is garbage. Call it in a snapshot. */
-function* readNeglect(tx: Transaction): Work<number | undefined> {
+function* readNeglect(tx: Transaction): Steps<number | undefined> {
   // Every pass and every purge empties the usage log, and every publish and release adds to it.
   const [oldest] = yield* readUsageLogKeys(tx, undefined, 1);
   const age = oldest ? (yield* readClock(tx)) - timeOf(oldest.id) : 0;

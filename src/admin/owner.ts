@@ -3,7 +3,7 @@ import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 
 export interface Owner {
@@ -14,7 +14,7 @@ export interface Owner {
 }
 
 /** Undefined when no daemon holds the lease. */
-export function* readOwner(tx: Transaction): Work<Owner | undefined> {
+export function* readOwner(tx: Transaction): Steps<Owner | undefined> {
   const row = yield* tx.row(
     { engine_id: column.text, incarnation_id: column.id, acquired_at: column.int, expires_at: column.int },
     sql`SELECT engine_id, incarnation_id, acquired_at, expires_at FROM spoolgc_store_owner WHERE expires_at > ${NOW}`,

@@ -6,7 +6,7 @@ import { checkFields, checkFlag } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { isoTime } from '../core/time.js';
 import type { Disk } from '../db/maintenance.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -18,7 +18,7 @@ import { readCollectorHealth, type CollectorHealth } from './health.js';
 import { figuresOf, readHolderReports, type Figures, type HolderReport } from './holder-figures.js';
 import { readLastRuns, type JobRun } from './job-runs.js';
 import { readOwner, type Owner } from './owner.js';
-import { censusWithin, SAMPLE, takeCensus, type Census } from './sample.js';
+import { SAMPLE, sampleWithin, takeSample, type Sample } from './sample.js';
 import { alarmsOf, verdictOf, type Alarm } from './verdict.js';
 
 /** A store of up to this many messages and references is always scanned. */
@@ -73,7 +73,7 @@ export interface ReportOptions {
   exact?: boolean;
 }
 
-function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report> {
+function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report> {
   const now = yield* readClock(tx);
   const { usage } = yield* readUsage(tx);
   const referenced = (figure: 'messages' | 'bytes') =>
@@ -82,13 +82,13 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     usage.of(WHOLE_STORE).messages <= SMALL_STORE.messages &&
     referenced('messages') <= SMALL_STORE.references;
   // Even after a scan: a purge may have emptied the store since, and what it deleted would look leaked.
-  const current = isSmall ? yield* censusWithin(tx) : scanned;
-  const sample = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
-  const census = sample?.value;
+  const current = isSmall ? yield* sampleWithin(tx) : scanned;
+  const latest = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
+  const sample = latest?.value;
 
   const free = yield* countCollectable(tx, (examined) => !scanned && examined >= MOST_NETTED);
   const { depths, capped } = yield* readDepths(tx, scanned ? undefined : MOST_ROWS_COUNTED);
-  const sampledTotals = capped.includes('totals') ? census?.totals : undefined;
+  const sampledTotals = capped.includes('totals') ? sample?.totals : undefined;
   const amounts = (figure: 'messages' | 'bytes') => {
     const stored = current
       ? sumOf(current.topics, ([, count]) => count[figure])
@@ -97,14 +97,14 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     const collectable = free.isPartial ? Math.max(free[figure], stored - referenced(figure)) : free[figure];
     return { stored, held: Math.max(0, stored - collectable), collectable };
   };
-  const holders = yield* readHolderReports(tx, usage, census, current !== undefined);
+  const holders = yield* readHolderReports(tx, usage, sample, current !== undefined);
   const check = yield* LAST_CHECK.read(tx);
   const ever = (id: number) => ({ messages: usage.of(id).messages, bytes: usage.of(id).bytes });
 
   const facts: Omit<Report, 'verdict' | 'alarms'> = {
     time: isoTime(now),
     exact: current !== undefined,
-    scannedAt: sample && isoTime(sample.at),
+    scannedAt: latest && isoTime(latest.at),
     lowerBounds: [
       ...(free.isPartial ? ['collectable' as const] : []),
       ...capped.filter((stage) => stage !== 'totals' || sampledTotals === undefined),
@@ -117,8 +117,8 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
     purged: ever(EVER_PURGED),
     unwanted: ever(EVER_UNWANTED),
     holders,
-    topics: census?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
-    referenceCounts: census?.byReferences.map(([references, count]) => ({ references, messages: count })),
+    topics: sample?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
+    referenceCounts: sample?.byReferences.map(([references, count]) => ({ references, messages: count })),
     pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },
     disk: { ...(yield* readDisk(tx, usage)), ...binlogBytesFor(tx.db, free) },
     movedTo: yield* readMovedTo(tx),
@@ -131,10 +131,10 @@ function* readReport(tx: Transaction, scanned: Census | undefined): Work<Report>
   return { verdict: verdictOf(facts), alarms: alarmsOf(facts), ...facts };
 }
 
-/** Once the books are done it only reads, and takes no lock. */
-export async function report({ db, books }: Context, options: ReportOptions = {}): Promise<Report> {
+/** Once the bookkeeping is done it only reads, and takes no lock. */
+export async function report({ db, bookkeeping }: Context, options: ReportOptions = {}): Promise<Report> {
   const exact = checkFlag(checkFields(options, 'The options', ['exact']).exact, 'exact');
-  await books.tryCatchUp();
-  const scanned = exact ? await takeCensus(db) : undefined;
+  await bookkeeping.tryCatchUp();
+  const scanned = exact ? await takeSample(db) : undefined;
   return db.snapshot((tx) => readReport(tx, scanned));
 }

@@ -5,11 +5,11 @@ import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { JOIN_IN_ORDER, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
-import { Note } from '../store/status.js';
-import { standingAt, type Standing } from './delivery-state.js';
+import { StatusEntry } from '../store/status.js';
+import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
 import { referencesSpan, spoolSpan, within } from './id-ranges.js';
 
 // The figures that need a scan of the whole store.
@@ -21,7 +21,7 @@ const DUTY = 1 / 50;
 /** A sample keeps this many holders and topics, the largest, so that it stays one small row. */
 const MOST_SAMPLED = 1_000;
 
-export interface Count extends Record<Exclude<Standing, 'held'>, number> {
+export interface Count extends Record<Exclude<DeliveryState, 'held'>, number> {
   messages: number;
   bytes: number;
   /** Of a holder: bytes that nothing else keeps. Of a topic: bytes that have one holder only. */
@@ -32,7 +32,7 @@ export interface Count extends Record<Exclude<Standing, 'held'>, number> {
   firstId?: Id;
 }
 
-export interface Census {
+export interface Sample {
   holders: [id: number, Count][];
   topics: [name: string, Count][];
   /** How many messages have each number of references. */
@@ -42,7 +42,7 @@ export interface Census {
   durationMs: number;
 }
 
-export const SAMPLE = new Note<Census>('census');
+export const SAMPLE = new StatusEntry<Sample>('sample');
 
 export function noCount(): Count {
   return {
@@ -77,13 +77,13 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
       ...SUMS,
       topic: column.text,
       holder_id: column.int,
-      standing: column.oneOf<Standing>(),
+      delivery_state: column.oneOf<DeliveryState>(),
       first_id: column.id,
     },
-    sql`SELECT s.topic, r.holder_id, ${standingAt(yield* readClock(tx))} AS standing,
+    sql`SELECT s.topic, r.holder_id, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state,
           COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest, MIN(s.id) AS first_id
         FROM ${onPrimaryKey('spoolgc_spool', 's')} ${JOIN_IN_ORDER} ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = s.id
-        WHERE ${within(span, 's.id')} GROUP BY s.topic, r.holder_id, standing`,
+        WHERE ${within(span, 's.id')} GROUP BY s.topic, r.holder_id, delivery_state`,
   );
   const { totals } = yield* tx.onlyRow(
     { totals: column.int },
@@ -92,7 +92,7 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
   return { last: span.last, messages, references, totals };
 }
 
-type Counted = ReturnType<typeof countSpan> extends Work<infer T> ? T : never;
+type Counted = ReturnType<typeof countSpan> extends Steps<infer T> ? T : never;
 
 function countOf<Key>(counts: Map<Key, Count>, key: Key): Count {
   let count = counts.get(key);
@@ -106,7 +106,7 @@ function addSums(count: Count, { messages, bytes, oldest }: column.Row<typeof SU
   count.oldest = Math.min(count.oldest ?? oldest, oldest);
 }
 
-class CensusTaker {
+class Sampler {
   private readonly start = performance.now();
   private readonly holders = new Map<number, Count>();
   private readonly topics = new Map<string, Count>();
@@ -127,15 +127,15 @@ class CensusTaker {
       const holder = countOf(this.holders, group.holder_id);
       addSums(holder, group);
       if (holder.firstId === undefined || group.first_id < holder.firstId) holder.firstId = group.first_id;
-      if (group.standing === 'held') continue;
-      holder[group.standing] += group.messages;
-      countOf(this.topics, group.topic)[group.standing] += group.messages;
+      if (group.delivery_state === 'held') continue;
+      holder[group.delivery_state] += group.messages;
+      countOf(this.topics, group.topic)[group.delivery_state] += group.messages;
     }
     this.totals += totals;
     return last;
   }
 
-  result(): Census {
+  result(): Sample {
     const largestFirst = <Key>(counts: Map<Key, Count>) =>
       [...counts].sort(([, a], [, b]) => b.bytes - a.bytes);
     return {
@@ -149,8 +149,8 @@ class CensusTaker {
 }
 
 /** All in the caller's snapshot, for a small store. */
-export function* censusWithin(tx: Transaction): Work<Census> {
-  const taker = new CensusTaker();
+export function* sampleWithin(tx: Transaction): Steps<Sample> {
+  const taker = new Sampler();
   for (let after = taker.add(yield* countSpan(tx, undefined)); after;) {
     yield* breathe();
     after = taker.add(yield* countSpan(tx, after));
@@ -159,21 +159,21 @@ export function* censusWithin(tx: Transaction): Work<Census> {
 }
 
 /** A short snapshot for each step, so that no old row versions pile up behind the scan. */
-export async function takeCensus(db: Database, run?: Run): Promise<Census> {
-  const taker = new CensusTaker();
+export async function takeSample(db: Database, run?: Run): Promise<Sample> {
+  const taker = new Sampler();
   let after: Id | undefined;
   do after = taker.add(await db.snapshot((tx) => countSpan(tx, after)));
   while (after && !run?.isOver());
   return taker.result();
 }
 
-/** Leaves a census for reports, unless the last one is still young for what it cost. */
+/** Leaves a sample for reports, unless the last one is still young for what it cost. */
 export async function sampleStore(run: Run): Promise<void> {
   const last = await run.db.read((tx) => SAMPLE.read(tx));
   if (last && last.age < last.value.durationMs / DUTY - MINUTE / 2) return;
-  const { holders, topics, ...census } = await takeCensus(run.db, run);
+  const { holders, topics, ...totals } = await takeSample(run.db, run);
   const sample = {
-    ...census,
+    ...totals,
     holders: holders.slice(0, MOST_SAMPLED),
     topics: topics.slice(0, MOST_SAMPLED / 4),
   };

@@ -5,7 +5,7 @@ import { counted, formatSize, spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -15,14 +15,14 @@ import { PACKED_ROW, packedColumns, unpack } from '../store/ledger/packed.js';
 import { isReleased, REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
 import { readMovedTo } from '../store/status.js';
-import { standingAt, type Standing } from './delivery-state.js';
+import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
 import { readCollectorHealth } from './health.js';
 
 export interface Holding {
   name: string;
   /** Undefined if the holder's row is missing. */
   kind: HolderKind | undefined;
-  state: Standing;
+  state: DeliveryState;
   /** When the holder got the message. */
   since: string;
   attempts: number;
@@ -49,7 +49,7 @@ const HOLDING = {
   ...REFERENCE,
   created_at: column.int,
   last_error: column.optionalText,
-  standing: column.oneOf<Standing>(),
+  delivery_state: column.oneOf<DeliveryState>(),
   name: column.optionalText,
   kind: column.nullable(column.oneOf<HolderKind>()),
   removed: column.flag,
@@ -75,12 +75,12 @@ function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings
     delayed: `${ifPaused}${held.attempts > 0 ? 'retries' : 'gets'} it at ${time}, and must acknowledge it`,
     blocked: `must first finish the earlier messages with the ordering key ${JSON.stringify(held.ordering_key)}`,
     suspended: `suspended it at ${time}: resume or discard it`,
-  }[held.standing];
+  }[held.delivery_state];
   return held.expires_at === undefined ? need : `${need}, or it expires at ${isoTime(held.expires_at)}`;
 }
 
 /** The delta of each row that lists the message. */
-function* deltasIn(tx: Transaction, table: string, id: Id): Work<number[]> {
+function* deltasIn(tx: Transaction, table: string, id: Id): Steps<number[]> {
   const key = idBytes(id);
   const rows = yield* tx.rows(
     PACKED_ROW,
@@ -90,7 +90,7 @@ function* deltasIn(tx: Transaction, table: string, id: Id): Work<number[]> {
   return rows.filter(({ ids }) => unpack(ids).includes(id)).map(({ delta }) => delta);
 }
 
-function* explain(tx: Transaction, id: Id): Work<Explanation> {
+function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   const key = idBytes(id);
   const message = yield* tx.row(
     { topic: column.text, size: column.int, created_at: column.int },
@@ -98,7 +98,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   );
   const references = yield* tx.rows(
     HOLDING,
-    sql`SELECT r.*, ${standingAt(yield* readClock(tx))} AS standing, h.name, h.kind, h.live_name IS NULL AS removed, h.paused
+    sql`SELECT r.*, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, h.kind, h.live_name IS NULL AS removed, h.paused
         FROM ${onPrimaryKey('spoolgc_refs', 'r')} LEFT JOIN spoolgc_holders h ON h.id = r.holder_id
         WHERE r.message_id = ${key} ORDER BY r.holder_id`,
   );
@@ -127,7 +127,7 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
     .map((held) => ({
       name: held.name ?? `holder ${held.holder_id}`,
       kind: held.kind,
-      state: held.standing,
+      state: held.delivery_state,
       since: isoTime(held.created_at),
       attempts: held.attempts,
       lastError: held.last_error,
@@ -186,8 +186,8 @@ function* explain(tx: Transaction, id: Id): Work<Explanation> {
   };
 }
 
-export async function why({ db, books }: Context, messageId: string): Promise<Explanation> {
+export async function why({ db, bookkeeping }: Context, messageId: string): Promise<Explanation> {
   const id = parseId(messageId);
-  await books.tryCatchUp();
+  await bookkeeping.tryCatchUp();
   return db.snapshot((tx) => explain(tx, id));
 }

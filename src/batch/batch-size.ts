@@ -11,7 +11,7 @@ const REGROWTH = 1.05;
 export const DEFAULT_BATCH_TIME = 250;
 
 /** How much one batch may do. It shrinks when batches are slow or refused, and grows back when they are quick. */
-export class Pace {
+export class BatchSize {
   private scale = 1;
 
   /** `batchTime` is how long a batch should take, in milliseconds. */

@@ -1,11 +1,11 @@
 import { checkCount, optional, withoutEffect } from '../core/arguments.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
-import { Pace } from './batch-size.js';
-import { Brakes, type BrakeOptions } from './throttle.js';
+import { BatchSize } from './batch-size.js';
+import { Throttle, type ThrottleOptions } from './throttle.js';
 
 /** How gently to collect. A manual purge and the daemon both take these. */
-export interface PacingOptions extends BrakeOptions {
+export interface PacingOptions extends ThrottleOptions {
   /** The most messages deleted in a second. */
   rate?: number;
   /** How long one transaction should take. 250 ms by default. */
@@ -16,9 +16,9 @@ export const PACING_FIELDS = ['rate', 'batchTime', 'replicas', 'maxLag'] as cons
 
 export interface Pacing {
   readonly rate: number | undefined;
-  readonly pace: Pace;
+  readonly batchSize: BatchSize;
   /** They must be closed. */
-  readonly brakes: Brakes;
+  readonly throttle: Throttle;
 }
 
 export function pacingOf(db: Database, options: PacingOptions): Pacing {
@@ -26,7 +26,7 @@ export function pacingOf(db: Database, options: PacingOptions): Pacing {
     throw withoutEffect('maxLag', 'without replicas');
   return {
     rate: optional(options.rate, 'rate', checkCount),
-    pace: new Pace(optional(options.batchTime, 'batchTime', parseDuration)),
-    brakes: new Brakes(db, options),
+    batchSize: new BatchSize(optional(options.batchTime, 'batchTime', parseDuration)),
+    throttle: new Throttle(db, options),
   };
 }

@@ -2,8 +2,8 @@ import { hasCode } from '../core/errors.js';
 import { sleep } from '../core/time.js';
 import { spellDuration } from '../core/units.js';
 import type { Database, Operation } from '../db/database.js';
-import { Pace } from './batch-size.js';
-import type { Brakes } from './throttle.js';
+import { BatchSize } from './batch-size.js';
+import type { Throttle } from './throttle.js';
 
 export type StopCause = 'locked' | 'aborted' | 'budget' | 'paused';
 
@@ -24,8 +24,8 @@ export interface RunOptions {
   waitsForLocks?: boolean;
   /** How many batches may run at once, where the engine has row locks. */
   lanes?: number;
-  pace?: Pace;
-  brakes?: Brakes | undefined;
+  batchSize?: BatchSize;
+  throttle?: Throttle | undefined;
   /** Called after each batch that committed. */
   onBatch?: (() => void) | undefined;
 }
@@ -39,9 +39,9 @@ const PAUSE_PATIENCE = 60_000;
 const PAUSE_POLL = 250;
 const BATCHES_PER_SECOND_AT_A_RATE = 10;
 
-/** One go at collecting: its batches, its pace, and whether it got everything done. */
+/** One go at collecting: its batches, their size, and whether it got everything done. */
 export class Run {
-  readonly pace: Pace;
+  readonly batchSize: BatchSize;
   readonly waitsForLocks: boolean;
   readonly lanes: number;
   /** The most messages that one batch may delete, for the rate to be even. */
@@ -58,7 +58,7 @@ export class Run {
     readonly db: Database,
     private readonly options: RunOptions = {},
   ) {
-    this.pace = options.pace ?? new Pace();
+    this.batchSize = options.batchSize ?? new BatchSize();
     this.waitsForLocks = options.waitsForLocks ?? false;
     this.lanes = !db.engine.hasOneWriter && options.rate === undefined ? (options.lanes ?? 1) : 1;
     this.mostDeleted = Math.ceil((options.rate ?? Infinity) / BATCHES_PER_SECOND_AT_A_RATE);
@@ -87,7 +87,7 @@ export class Run {
   }
 
   /**
-   * One transaction, which sizes itself by `pace`. Undefined if it was not done: the run is over, or a lock
+   * One transaction, which sizes itself by `batchSize`. Undefined if it was not done: the run is over, or a lock
    * that it could not skip is in its way.
    */
   async batch<T>(operation: Operation<T>): Promise<T | undefined> {
@@ -97,17 +97,17 @@ export class Run {
       try {
         const result = await this.db.transaction(operation, { patience: hasOneWriter ? FILE_PATIENCE : 0 });
         const ms = performance.now() - start;
-        this.pace.succeeded(ms);
+        this.batchSize.succeeded(ms);
         this.options.onBatch?.();
         if (hasOneWriter) await this.rest(ms);
         return result;
       } catch (error) {
         if (hasCode(error, 'LOCK_TIMEOUT')) {
           if (hasOneWriter) this.halt('locked', 'Another connection keeps the file locked for writing.');
-          else this.pace.shrink();
+          else this.batchSize.shrink();
           return undefined;
         }
-        if (!hasCode(error, 'TRANSACTION_TOO_LARGE') || !this.pace.shrink()) throw error;
+        if (!hasCode(error, 'TRANSACTION_TOO_LARGE') || !this.batchSize.shrink()) throw error;
       }
     }
     return undefined;
@@ -119,18 +119,18 @@ export class Run {
    */
   private async rest(worked: number): Promise<void> {
     this.sinceRest += worked;
-    if (this.sinceRest + worked < this.pace.batchTime) return;
+    if (this.sinceRest + worked < this.batchSize.batchTime) return;
     this.sinceRest = 0;
     await sleep(FILE_REST);
   }
 
   private async mayGoOn(): Promise<boolean> {
-    const { signal, brakes } = this.options;
+    const { signal, throttle } = this.options;
     const early = Math.min(this.notBefore, this.deadline) - performance.now();
     if (early > 0) await sleep(early, signal);
     const givesUpAt = Math.min(this.deadline, performance.now() + (this.waitsForLocks ? PAUSE_PATIENCE : 0));
     while (!this.isOver()) {
-      const pause = await brakes?.pause();
+      const pause = await throttle?.pause();
       if (!pause) return true;
       if (pause.isPassing && performance.now() + 2 * PAUSE_POLL < givesUpAt) await sleep(PAUSE_POLL, signal);
       else this.halt('paused', pause.reason);

@@ -1,5 +1,5 @@
 import { sleep } from '../core/time.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Run } from './run.js';
 
@@ -20,11 +20,11 @@ export interface Sweep<Key, Result extends Step<Key>> {
   readonly rowsAre?: string;
   readonly pageSize: number;
   /** The keys after `after`. A short page is the last. */
-  page(tx: Transaction, after: Key | undefined): Work<Key[]>;
+  page(tx: Transaction, after: Key | undefined): Steps<Key[]>;
   /** The first of the keys, as many as suit one batch. With this, batches can run side by side. */
   share?(keys: Key[]): Key[];
   /** Works on the first of the keys, or more. It may be rolled back and run again. */
-  work(tx: Transaction, keys: Key[]): Work<Result>;
+  work(tx: Transaction, keys: Key[]): Steps<Result>;
   committed?(result: Result): void;
 }
 

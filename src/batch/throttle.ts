@@ -4,7 +4,7 @@ import { parseDuration, type Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import type { LagWatch, Pause } from '../db/maintenance.js';
 
-export interface BrakeOptions {
+export interface ThrottleOptions {
   /** Addresses of replicas. Collecting pauses while one lags or has stopped replicating. */
   replicas?: string[];
   /** How far a replica may lag. 10 s by default. */
@@ -14,22 +14,19 @@ export interface BrakeOptions {
 const LOOK_EVERY = 250;
 
 /** For a daemon that is about to start. A replica that is only down or behind is no reason not to. */
-export async function checkReplicas(db: Database, options: BrakeOptions): Promise<void> {
+export async function checkReplicas(db: Database, options: ThrottleOptions): Promise<void> {
   if (!options.replicas?.length) return;
-  const brakes = new Brakes(db, options);
-  await brakes.pause().finally(() => brakes.close());
+  const throttle = new Throttle(db, options);
+  await throttle.pause().finally(() => throttle.close());
 }
 
 /** Makes the collector wait for what its writes could overwhelm: replicas, and a cluster's slowest node. */
-export class Brakes {
+export class Throttle {
   private readonly watch: LagWatch;
   private latest: Promise<Pause | undefined> | undefined;
   private staleAt = 0;
 
-  constructor(
-    db: Database,
-    { replicas = [], maxLag }: BrakeOptions,
-  ) {
+  constructor(db: Database, { replicas = [], maxLag }: ThrottleOptions) {
     if (!Array.isArray(replicas) || replicas.some((address) => typeof address !== 'string')) {
       throw invalid('replicas', replicas, 'an array of addresses');
     }

@@ -6,7 +6,7 @@ const LONGEST_WAIT = 4 * SECOND;
  * Work that is done a moment after a commit which this process cannot see. So it looks again, at longer and longer
  * intervals, until it has found nothing for a while. It never keeps the process alive, and never runs twice at once.
  */
-export class Chore {
+export class BackgroundTask {
   private timer: NodeJS.Timeout | undefined;
   private wait = Infinity;
   private running: Promise<unknown> = Promise.resolve();

@@ -4,7 +4,7 @@ import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { Content } from '../publish/content.js';
 import type { Draft } from '../publish/draft.js';
@@ -36,7 +36,7 @@ export interface Booked {
   readonly woken: Set<string>;
 }
 
-function* lockRows(tx: Transaction, listed: readonly Listed[], lock: Sql): Work<Row[]> {
+function* lockRows(tx: Transaction, listed: readonly Listed[], lock: Sql): Steps<Row[]> {
   if (listed.length === 0) return [];
   const { rows } = arrivalsOf(listed.map(({ id }) => id).sort());
   const statement = sql`SELECT t.id, t.kind, t.created_at, t.topic, t.header, t.properties, t.data FROM ${rows} ${lock}`;
@@ -50,13 +50,13 @@ function ofKind<Kind extends ArrivalKind>(rows: readonly Row[], ...kinds: Kind[]
 const isInPlace = ({ header }: Row) => 'isInPlace' in header;
 
 /** Enters in the usage figures a message that was written in place, if its call got that far. */
-function* bookUpload(tx: Transaction, id: Id, size: number): Work<void> {
+function* bookUpload(tx: Transaction, id: Id, size: number): Steps<void> {
   const entry = sql`UPDATE spoolgc_spool SET size = ${size} WHERE id = ${idBytes(id)} AND size = ${UNBOOKED}`;
   if ((yield* tx.change(entry)) > 0) yield* recordUsage(tx, new UsageSums().add(WHOLE_STORE, 1, size));
 }
 
 /** Leaves it to the collector, which can delete any size. */
-function* abandonUpload(tx: Transaction, id: Id): Work<void> {
+function* abandonUpload(tx: Transaction, id: Id): Steps<void> {
   yield* bookUpload(tx, id, yield* measureParts(tx, id));
   yield* letGoOfUpload(tx, id);
 }
@@ -69,7 +69,7 @@ function draftOf({ id, created_at, header, properties, data }: Row<'message'>): 
 }
 
 /** Returns the subscriptions that got any. */
-function* route(tx: Transaction, topic: string, rows: readonly Row<'message'>[]): Work<string[]> {
+function* route(tx: Transaction, topic: string, rows: readonly Row<'message'>[]): Steps<string[]> {
   const [drafts, uploads, unwanted] = [[] as Draft[], new Map<Draft, Upload>(), new Set<Draft>()];
   for (const row of rows) {
     const draft = draftOf(row);
@@ -86,7 +86,7 @@ function* route(tx: Transaction, topic: string, rows: readonly Row<'message'>[])
 }
 
 /** Returns the subscription that now has work. */
-function* say(tx: Transaction, row: Row<'said'>): Work<string | undefined> {
+function* say(tx: Transaction, row: Row<'said'>): Steps<string | undefined> {
   const { handle, type, parts } = row.header;
   let body = row.data;
   if (isInPlace(row)) {
@@ -102,7 +102,7 @@ function* say(tx: Transaction, row: Row<'said'>): Work<string | undefined> {
  * Does what these arrivals ask, and deletes them. A message is waited for if another process has locked it, so that
  * all are routed in their order, and are once this commits. Of a replay it only deletes the row.
  */
-export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers = false): Work<Booked> {
+export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers = false): Steps<Booked> {
   const sorted = yield* sortByTickets(tx, listed, isCallers);
   const isChange = ({ kind }: Listed) => kind === 'references';
   const rows = yield* lockRows(
@@ -122,14 +122,14 @@ export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers
     const queue = yield* say(tx, row);
     if (queue !== undefined) woken.add(queue);
   }
-  if (rows.length > 0) yield* tx.write(arrivalsOf(rows.map(({ id }) => id)).remove);
+  if (rows.length > 0) yield* tx.defer(arrivalsOf(rows.map(({ id }) => id)).remove);
 
   const changes = sorted.valid.filter(isChange);
   const booked = yield* bookReferences(
     tx,
     ofKind(yield* lockRows(tx, changes, FOR_UPDATE_SKIP_LOCKED), 'references'),
   );
-  if (booked.size > 0) yield* tx.write(arrivalsOf([...booked]).remove);
+  if (booked.size > 0) yield* tx.defer(arrivalsOf([...booked]).remove);
   return {
     left: [...sorted.left, ...changes.filter(({ id }) => !booked.has(id))].map(({ id }) => id),
     woken,

@@ -2,28 +2,28 @@ import { Run } from '../batch/run.js';
 import { releaseAcknowledged } from '../collector/acknowledged.js';
 import { foldUsage } from '../collector/fold-usage.js';
 import { SECOND, settlesWithin } from '../core/time.js';
-import { isLent, outsideLoan } from '../db/handler-transactions.js';
-import type { Work } from '../db/steps.js';
+import { holdsWriteLock, outsideHandler } from '../db/handler-transactions.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Books } from '../store/bookkeeping.js';
+import type { Bookkeeping } from '../store/bookkeeping.js';
 import type { Context } from '../store/context.js';
-import { Chore } from './background-task.js';
+import { BackgroundTask } from './background-task.js';
 import { Router, routeWithin } from './router.js';
 
 /** How long arrivals wait for company, in milliseconds. Workers that are idle look for them by themselves. */
 const ARRIVALS_DELAY = 100;
 const RELEASES_DELAY = 250;
-/** How long a reader waits for the books. */
+/** How long a reader waits for the bookkeeping. */
 const READER_PATIENCE = 5 * SECOND;
 const CLOSE_PATIENCE = 3 * SECOND;
 const TRANSACTIONS_PER_FOLD = 500;
 
-/** Does the books that this process's calls put off, and those of any other when it needs them. */
-export class Bookkeeper implements Books {
+/** Does the bookkeeping that this process's calls put off, and those of any other when it needs them. */
+export class Bookkeeper implements Bookkeeping {
   private readonly router: Router;
-  private readonly arrivals: Chore;
-  private readonly releases: Chore;
-  private readonly folding: Chore;
+  private readonly arrivals: BackgroundTask;
+  private readonly releases: BackgroundTask;
+  private readonly folding: BackgroundTask;
   /** The subscriptions in which this process has acknowledged lately. */
   private readonly releasing = new Set<number>();
   private logged = 0;
@@ -31,13 +31,15 @@ export class Bookkeeper implements Books {
   constructor(private readonly store: Context) {
     const { db } = store;
     this.router = new Router(store);
-    this.arrivals = new Chore(ARRIVALS_DELAY, () => this.router.run());
-    this.releases = new Chore(
+    this.arrivals = new BackgroundTask(ARRIVALS_DELAY, () => this.router.run());
+    this.releases = new BackgroundTask(
       RELEASES_DELAY,
       async () => (await releaseAcknowledged(new Run(db), [...this.releasing])) > 0,
       () => this.releasing.clear(),
     );
-    this.folding = new Chore(0, () => foldUsage(new Run(db), { keepsOldest: true }).then(() => false));
+    this.folding = new BackgroundTask(0, () =>
+      foldUsage(new Run(db), { keepsOldest: true }).then(() => false),
+    );
   }
 
   get failure(): Error | undefined {
@@ -46,7 +48,7 @@ export class Bookkeeper implements Books {
 
   async catchUp(topic?: string): Promise<void> {
     // A handler that has SQLite's write lock would wait for itself.
-    if (isLent(this.store.db.name)) return;
+    if (holdsWriteLock(this.store.db.name)) return;
     await this.arrivals.run();
     const stuck = this.router.stuck.find(({ arrival }) => arrival.topic === topic);
     if (stuck) throw stuck.failure;
@@ -59,7 +61,7 @@ export class Bookkeeper implements Books {
 
   async tryCatchUp(): Promise<void> {
     const { db } = this.store;
-    if (isLent(db.name)) return;
+    if (holdsWriteLock(db.name)) return;
     await settlesWithin(
       this.arrivals.run().then(() => this.awaitReplays()),
       READER_PATIENCE,
@@ -67,21 +69,21 @@ export class Bookkeeper implements Books {
     await settlesWithin(releaseAcknowledged(new Run(db)), SECOND);
   }
 
-  catchUpWithin(tx: Transaction): Work<void> {
+  catchUpWithin(tx: Transaction): Steps<void> {
     return routeWithin(this.store, tx);
   }
 
   expectArrivals(): void {
-    outsideLoan(() => this.arrivals.expect());
+    outsideHandler(() => this.arrivals.expect());
   }
 
   expectReleases(holderId: number): void {
     this.releasing.add(holderId);
-    outsideLoan(() => this.releases.expect());
+    outsideHandler(() => this.releases.expect());
   }
 
   noteLogged(): void {
-    if (++this.logged % TRANSACTIONS_PER_FOLD === 0) outsideLoan(() => this.folding.expect());
+    if (++this.logged % TRANSACTIONS_PER_FOLD === 0) outsideHandler(() => this.folding.expect());
   }
 
   /** What it does not get to is left for whoever needs it. */

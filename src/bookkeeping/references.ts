@@ -4,23 +4,32 @@ import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { leaveSequence } from '../delivery/suspend.js';
-import { returnToLines } from '../delivery/suspended.js';
+import { returnToQueues } from '../delivery/suspended.js';
 import type { Headers } from '../store/arrivals.js';
 import { addDeadlines, removeDeadlines } from '../store/deadlines.js';
+import { BLOCKED } from '../store/ordering/queues.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { isReleased, messageIds, referencesOf, releaseReferences, UNBOOKED, updateReferences, type Reference } from '../store/references.js';
+import {
+  isReleased,
+  messageIds,
+  referencesOf,
+  releaseReferences,
+  UNBOOKED,
+  updateReferences,
+  type Reference,
+} from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { recordUsage, UsageSums } from '../store/usage.js';
 import { isArrival } from './tickets.js';
 
-// The books of references that a caller's transaction has changed. They go by what each row is now, so they are
+// The bookkeeping of references that a caller's transaction has changed. It goes by what each row is now, so it is
 // right however much of the call was committed, and whatever has happened to the row since.
 
 /** Enters new holds in the usage figures. Returns those whose message has no row. */
-function* bookHolds(tx: Transaction, holderId: number, added: readonly Reference[]): Work<Reference[]> {
+function* bookHolds(tx: Transaction, holderId: number, added: readonly Reference[]): Steps<Reference[]> {
   const sizes = new Map<Id, number>();
   for (const ids of chunked(messageIds(added), IDS_PER_LIST)) {
     const statement = sql`SELECT t.id, t.size FROM ${spoolOf(ids).rows} WHERE t.state = 'stored'`;
@@ -41,7 +50,7 @@ function* bookHolder(
   tx: Transaction,
   holderId: number,
   changed: Headers['references']['changed'],
-): Work<Set<Id>> {
+): Steps<Set<Id>> {
   const ids = [...new Set(changed.map(([id]) => id))].sort();
   const locked = yield* lockFreeReferences(tx, holderId, ids);
   const mine = new Set(messageIds(locked));
@@ -78,10 +87,10 @@ function* bookHolder(
     holderId,
     kept.filter(({ state }) => state === 'suspended'),
   );
-  yield* returnToLines(
+  yield* returnToQueues(
     tx,
     holderId,
-    kept.filter(({ state }) => state === 'queued' || state === 'parked'),
+    kept.filter(({ state }) => state === 'queued' || state === BLOCKED),
   );
   return waiting;
 }
@@ -90,7 +99,7 @@ function* bookHolder(
 export function* bookReferences(
   tx: Transaction,
   arrivals: readonly { id: Id; header: Headers['references'] }[],
-): Work<Set<Id>> {
+): Steps<Set<Id>> {
   const booked = new Set<Id>();
   for (const [holderId, own] of groupBy(arrivals, ({ header }) => header.holderId)) {
     const waiting = yield* bookHolder(

@@ -1,4 +1,4 @@
-import { Pace } from '../batch/batch-size.js';
+import { BatchSize } from '../batch/batch-size.js';
 import { takeWithin } from '../core/collections.js';
 import { hasCode, mayComeFromData, messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes, type Id } from '../core/ids.js';
@@ -6,7 +6,7 @@ import { MiB } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { list, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { replay, replayWithin } from '../delivery/replay.js';
 import { arrivalsOf, FIRST_BARE_TICKET, type Headers } from '../store/arrivals.js';
@@ -25,13 +25,13 @@ function nextBatch(listed: readonly Listed[]): Listed[] {
   return takeWithin(listed, BYTES_PER_BATCH, ({ row_size }) => row_size);
 }
 
-function* readReplayed(tx: Transaction, id: Id): Work<number> {
+function* readReplayed(tx: Transaction, id: Id): Steps<number> {
   const statement = sql`SELECT header FROM spoolgc_arrivals WHERE id = ${idBytes(id)}`;
   return (yield* tx.row({ header: column.json<Headers['replay']>() }, statement))?.header.holderId ?? 0;
 }
 
 /** In a SQLite transaction that has the write lock. */
-export function* routeWithin(store: Context, tx: Transaction): Work<void> {
+export function* routeWithin(store: Context, tx: Transaction): Steps<void> {
   for (const left = new Set<Id>(); ;) {
     const batch = nextBatch(yield* listArrivals(tx, left, ROWS_PER_BATCH));
     if (batch.length === 0) return;
@@ -62,7 +62,7 @@ export class Router {
   stuck: Stuck[] = [];
   /** They can take long, and wait for locks, so no message waits for them. */
   readonly replays = new Map<Id, Promise<unknown>>();
-  private readonly pace = new Pace();
+  private readonly batchSize = new BatchSize();
 
   constructor(private readonly store: Context) {}
 
@@ -72,7 +72,7 @@ export class Router {
     this.stuck = this.stuck.filter(({ until }) => until > performance.now());
     const left = new Set<Id>();
     for (let found = false, newest: Id | undefined; ; found = true) {
-      const limit = Math.min(ROWS_PER_BATCH, this.pace.rows);
+      const limit = Math.min(ROWS_PER_BATCH, this.batchSize.rows);
       const listed = await db.read((tx) => listArrivals(tx, left, limit, this.notHeldUp()));
       const [first] = listed;
       // Under steady traffic the table is never empty.
@@ -100,7 +100,7 @@ export class Router {
       return batch.length;
     } catch (cause) {
       if (!mayComeFromData(cause)) throw cause;
-      if (hasCode(cause, 'TRANSACTION_TOO_LARGE')) this.pace.shrink();
+      if (hasCode(cause, 'TRANSACTION_TOO_LARGE')) this.batchSize.shrink();
       if (batch.length > 1) return this.bookAround(batch.slice(0, Math.ceil(batch.length / 2)), left);
       this.stuck.push(stuckWith(batch[0] as Listed, cause));
       return 0;
@@ -113,7 +113,7 @@ export class Router {
     const start = performance.now();
     const booked =
       others.length > 0 ? await this.store.db.transaction((tx) => bookBatch(tx, others)) : undefined;
-    this.pace.succeeded(performance.now() - start);
+    this.batchSize.succeeded(performance.now() - start);
     this.store.wakeups.wake(booked?.woken ?? []);
     const replays = batch.filter(isReplay).map(({ id }) => id);
     for (const id of replays) if (!this.replays.has(id)) this.replays.set(id, this.replay(id));
@@ -124,7 +124,7 @@ export class Router {
     const { db } = this.store;
     try {
       await replay(db, await db.read((tx) => readReplayed(tx, id)));
-      await db.autocommit((tx) => tx.write(arrivalsOf([id]).remove));
+      await db.autocommit((tx) => tx.defer(arrivalsOf([id]).remove));
     } catch {
       // Its arrival stays, and the daemon reports a replay that fails.
     } finally {

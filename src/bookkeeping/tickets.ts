@@ -2,7 +2,7 @@ import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { arrivalsOf, FIRST_BARE_TICKET, type ArrivalKind } from '../store/arrivals.js';
 
@@ -25,7 +25,7 @@ export function* listArrivals(
   left: ReadonlySet<Id>,
   limit: number,
   condition = sql`1 = 1`,
-): Work<Listed[]> {
+): Steps<Listed[]> {
   const rows = yield* tx.rows(
     LISTED,
     sql`SELECT id, kind, ticket, topic, row_size FROM ${onPrimaryKey('spoolgc_arrivals')} WHERE ${condition}
@@ -34,7 +34,7 @@ export function* listArrivals(
   return rows.filter(({ id }) => !left.has(id)).slice(0, limit);
 }
 
-export function* readNewestId(tx: Transaction): Work<Id> {
+export function* readNewestId(tx: Transaction): Steps<Id> {
   const newest = yield* tx.row(
     { id: column.id },
     sql`SELECT id FROM spoolgc_arrivals WHERE id < ${idBytes(FIRST_BARE_TICKET)} ORDER BY id DESC LIMIT 1`,
@@ -42,12 +42,12 @@ export function* readNewestId(tx: Transaction): Work<Id> {
   return newest?.id ?? FIRST_BARE_TICKET;
 }
 
-export function* isArrival(tx: Transaction, id: Id): Work<boolean> {
+export function* isArrival(tx: Transaction, id: Id): Steps<boolean> {
   return (yield* tx.row({}, sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(id)}`)) !== undefined;
 }
 
 /** For each of these tickets that has a row, whether it is complete. */
-function* readTickets(tx: Transaction, ids: readonly Id[], lock: Sql): Work<Map<Id, boolean>> {
+function* readTickets(tx: Transaction, ids: readonly Id[], lock: Sql): Steps<Map<Id, boolean>> {
   if (ids.length === 0) return new Map();
   const rows = yield* tx.rows(
     { id: column.id, is_complete: column.flag },
@@ -69,12 +69,12 @@ export interface Sorted {
  * Sorts arrivals by their tickets, and deletes those tickets that were committed before they were complete.
  * In a caller's transaction, an incomplete one may be that of a call which is still running, so there it `waits`.
  */
-export function* sortByTickets(tx: Transaction, listed: readonly Listed[], waits: boolean): Work<Sorted> {
+export function* sortByTickets(tx: Transaction, listed: readonly Listed[], waits: boolean): Steps<Sorted> {
   const tickets = yield* readTickets(tx, [...new Set(listed.flatMap(({ ticket }) => ticket ?? []))], NOTHING);
   const incomplete = [...tickets.keys()].filter((id) => !tickets.get(id));
   const locked = yield* readTickets(tx, waits ? [] : incomplete, FOR_UPDATE_SKIP_LOCKED);
   const cancelled = incomplete.filter((id) => locked.get(id) === false);
-  if (cancelled.length > 0) yield* tx.write(arrivalsOf(cancelled).remove);
+  if (cancelled.length > 0) yield* tx.defer(arrivalsOf(cancelled).remove);
   for (const id of cancelled) tickets.delete(id);
 
   const sorted: Sorted = { valid: [], void: [], left: [] };

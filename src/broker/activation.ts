@@ -73,7 +73,7 @@ export async function activate(
       lease: lease ?? settings.lease,
       update: true,
     });
-    // A service's messages are in line already, one line for each conversation.
+    // A service's messages are ordered already, in one queue for each conversation.
     await setSequence(store, name, definition.maxReaders === 1 && !topic.startsWith(serviceTopic('')));
   } catch (error) {
     await prepared.undo();
@@ -108,7 +108,9 @@ export async function deactivate(store: Context, name: string): Promise<boolean>
 /** Installs whichever routines are missing, and has the daemons look at the inbox often. */
 export async function enable(db: Database): Promise<void> {
   const entries = await db.read((tx) => readCatalogue(tx));
-  const activations = entries.flatMap((entry) => (entry.kind === 'activation' ? [[entry.name, entry.definition] as const] : []));
+  const activations = entries.flatMap((entry) =>
+    entry.kind === 'activation' ? [[entry.name, entry.definition] as const] : [],
+  );
   await db.procedures.install(new Map(activations));
   await db.transaction((tx) => define(tx, 'switch', 'enabled', {}));
 }

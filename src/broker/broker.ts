@@ -4,8 +4,24 @@ import type { Context } from '../store/context.js';
 import type { MessageType } from '../store/message-types.js';
 import { activate, enable, type ActivateOptions, type Activation } from './activation.js';
 import type { Definitions } from './catalogue.js';
-import { begin, end, listConversations, send, type BeginOptions, type Conversation, type ConversationMessage, type EndOptions } from './conversations.js';
-import { declareContract, declareRoute, declareService, declareType, removeDeclaration, type REMOVABLE } from './declarations.js';
+import {
+  begin,
+  end,
+  listConversations,
+  send,
+  type BeginOptions,
+  type Conversation,
+  type ConversationMessage,
+  type EndOptions,
+} from './conversations.js';
+import {
+  declareContract,
+  declareRoute,
+  declareService,
+  declareType,
+  removeDeclaration,
+  type REMOVABLE,
+} from './declarations.js';
 import { listEvents, type BrokerEvent } from './events.js';
 import { listRejected, takeRejected, type RejectedRow, type RejectedSelection } from './rejects.js';
 import { readBrokerStatus, type BrokerStatus } from './status.js';
@@ -25,7 +41,7 @@ export class Broker {
   }
 
   async status(): Promise<BrokerStatus> {
-    await this.#store.books.tryCatchUp();
+    await this.#store.bookkeeping.tryCatchUp();
     return this.#store.db.snapshot(readBrokerStatus);
   }
 

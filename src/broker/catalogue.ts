@@ -3,7 +3,7 @@ import * as column from '../db/columns.js';
 import { onConflictUpdate, proposed } from '../db/dialect.js';
 import type { CallTarget } from '../db/procedures.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { MessageType } from '../store/message-types.js';
 
@@ -32,7 +32,7 @@ export function define<K extends Kind>(
   kind: K,
   name: string,
   definition: Definitions[K],
-): Work<void> {
+): Steps<void> {
   return tx.insert(
     'spoolgc_catalogue (kind, name, definition)',
     [[kind, name, JSON.stringify(definition)]],
@@ -40,7 +40,7 @@ export function define<K extends Kind>(
   );
 }
 
-export function* undefine(tx: Transaction, kind: Kind, name: string): Work<boolean> {
+export function* undefine(tx: Transaction, kind: Kind, name: string): Steps<boolean> {
   return (yield* tx.change(sql`DELETE FROM spoolgc_catalogue WHERE kind = ${kind} AND name = ${name}`)) > 0;
 }
 
@@ -48,13 +48,17 @@ export function* findDefinition<K extends Kind>(
   tx: Transaction,
   kind: K,
   name: string,
-): Work<Definitions[K] | undefined> {
+): Steps<Definitions[K] | undefined> {
   const statement = sql`SELECT definition FROM spoolgc_catalogue WHERE kind = ${kind} AND name = ${name}`;
   return (yield* tx.fresh((own) => own.row({ definition: column.json<Definitions[K]>() }, statement)))
     ?.definition;
 }
 
-export function* definitionOf<K extends Exclude<Kind, 'type'>>(tx: Transaction, kind: K, name: string): Work<Definitions[K]> {
+export function* definitionOf<K extends Exclude<Kind, 'type'>>(
+  tx: Transaction,
+  kind: K,
+  name: string,
+): Steps<Definitions[K]> {
   const definition = yield* findDefinition(tx, kind, name);
   if (definition) return definition;
   throw new SpoolgcError(
@@ -64,7 +68,7 @@ export function* definitionOf<K extends Exclude<Kind, 'type'>>(tx: Transaction, 
   );
 }
 
-export function* readCatalogue(tx: Transaction, condition = sql`1 = 1`): Work<Entry[]> {
+export function* readCatalogue(tx: Transaction, condition = sql`1 = 1`): Steps<Entry[]> {
   const columns = { kind: column.oneOf<Kind>(), name: column.text, definition: column.json<unknown>() };
   return (yield* tx.rows(
     columns,

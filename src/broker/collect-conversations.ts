@@ -5,7 +5,7 @@ import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, sortsAfter, useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { readUnread } from './conversations.js';
@@ -27,7 +27,7 @@ interface Due {
  * It goes only once both sides have said that they end. Each side's messages arrive in order, so by then no
  * repeat of an earlier one can come and begin the conversation anew.
  */
-function* advance(tx: Transaction, endpoint: Endpoint, now: number): Work<boolean> {
+function* advance(tx: Transaction, endpoint: Endpoint, now: number): Steps<boolean> {
   const { handle, closed, far_closed, expires_at, created_at } = endpoint;
   const lookAgainAt = (time: number) => updateEndpoint(tx, handle, sql`due_at = ${time}`);
   if (!far_closed) {
@@ -44,7 +44,7 @@ function* advance(tx: Transaction, endpoint: Endpoint, now: number): Work<boolea
     return false;
   }
   if (!closed) yield* transmit(tx, endpoint, { type: END, body: '' });
-  yield* tx.write(endpointsOf([handle]).remove);
+  yield* tx.defer(endpointsOf([handle]).remove);
   return true;
 }
 

@@ -9,7 +9,7 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { errorText } from '../delivery/error-text.js';
 import { draftOf } from '../publish/draft.js';
@@ -23,7 +23,16 @@ import { isLeased, messageIds, releaseReferences } from '../store/references.js'
 import { isTicketed } from '../store/ticket.js';
 import { definitionOf, findDefinition } from './catalogue.js';
 import { END, enqueue, ERROR, isEnding, transmit, type Said } from './dialog.js';
-import { ENDPOINT, farHandle, insertEndpoints, isInitiator, lockEndpoint, NEVER, newInitiatorHandle, type Endpoint } from './endpoints.js';
+import {
+  ENDPOINT,
+  farHandle,
+  insertEndpoints,
+  isInitiator,
+  lockEndpoint,
+  NEVER,
+  newInitiatorHandle,
+  type Endpoint,
+} from './endpoints.js';
 import { endpointOnceCommitted, sayLater } from './say-later.js';
 
 export interface BeginOptions extends WriteOptions {
@@ -63,13 +72,13 @@ function violation(problem: string): SpoolgcError {
   return new SpoolgcError('CONTRACT_VIOLATION', problem, 'See the contracts with `spoolgc broker status`.');
 }
 
-export function* checkAccepts(tx: Transaction, service: string, contract: string): Work<void> {
+export function* checkAccepts(tx: Transaction, service: string, contract: string): Steps<void> {
   if ((yield* definitionOf(tx, 'service', service)).contracts.includes(contract)) return;
   throw violation(`Service ${quoted(service)} does not accept the contract ${quoted(contract)}.`);
 }
 
 /** Returns the initiator's handle. */
-export const begin = atOnce(function* (store: Context, options: BeginOptions): Work<string> {
+export const begin = atOnce(function* (store: Context, options: BeginOptions): Steps<string> {
   checkFields(options, 'The options', ['from', 'to', 'contract', 'lifetime', 'connection']);
   const [from, to, contract] = [
     checkName(options.from, 'from'),
@@ -100,7 +109,7 @@ export const begin = atOnce(function* (store: Context, options: BeginOptions): W
   return formatId(handle);
 });
 
-function findEndpoint(tx: Transaction, handle: Id): Work<Endpoint | undefined> {
+function findEndpoint(tx: Transaction, handle: Id): Steps<Endpoint | undefined> {
   return isTicketed(tx) ? endpointOnceCommitted(tx, handle) : lockEndpoint(tx, handle);
 }
 
@@ -110,7 +119,7 @@ export function* sendWithin(
   handle: Id,
   said: Said,
   verdict?: Verdict,
-): Work<string | undefined> {
+): Steps<string | undefined> {
   const endpoint = yield* findEndpoint(tx, handle);
   const hasTimedOut = endpoint !== undefined && endpoint.expires_at <= (yield* readClock(tx));
   if (!endpoint || (endpoint.closed && !hasTimedOut)) {
@@ -150,7 +159,7 @@ export function* sendWithin(
 }
 
 /** For what a caller's transaction has said, once it has committed. Returns the subscription that now has work. */
-export function* sayLate(tx: Transaction, handle: Id, said: Said): Work<string | undefined> {
+export function* sayLate(tx: Transaction, handle: Id, said: Said): Steps<string | undefined> {
   const { type, body, contentType, properties } = said;
   if (isEnding(type))
     return yield* endWithin(tx, handle, type === END ? undefined : Buffer.from(body).toString());
@@ -168,7 +177,7 @@ export const send = atOnce(function* (
   conversation: string,
   message: ConversationMessage,
   options: WriteOptions,
-): Work<{ sent: boolean }> {
+): Steps<{ sent: boolean }> {
   const handle = parseHandle(conversation);
   const {
     type,
@@ -185,7 +194,7 @@ export const send = atOnce(function* (
     : yield* awaited(store.db.read((tx) => findDefinition(tx, 'type', said.type)));
   const verdict = definition && verdictOn(draftOf({ body }).content, said.type, definition);
   const queue = yield* awaited(
-    store.write(options, (tx) => sendWithin(tx, handle, said, verdict), { needsBooks: true }),
+    store.write(options, (tx) => sendWithin(tx, handle, said, verdict), { needsRouting: true }),
   );
   if (queue !== undefined) store.wakeups.wake([queue]);
   return { sent: queue !== undefined };
@@ -196,7 +205,7 @@ export function* readUnread(
   tx: Transaction,
   endpoint: Endpoint,
   limit: number,
-): Work<{ holderId: number; ids: Id[] }> {
+): Steps<{ holderId: number; ids: Id[] }> {
   const holderId =
     (yield* holdersNamed(tx, endpoint.service)).find(({ kind }) => kind === 'subscription')?.id ?? 0;
   const rows = yield* tx.rows(
@@ -208,7 +217,11 @@ export function* readUnread(
 }
 
 /** Returns the subscription that now has work, or undefined if this side had ended already. */
-export function* endWithin(tx: Transaction, handle: Id, error: string | undefined): Work<string | undefined> {
+export function* endWithin(
+  tx: Transaction,
+  handle: Id,
+  error: string | undefined,
+): Steps<string | undefined> {
   const endpoint = yield* findEndpoint(tx, handle);
   if (!endpoint || endpoint.closed) return undefined;
   const ending = { type: error === undefined ? END : ERROR, body: clipError(error ?? '') };
@@ -228,12 +241,12 @@ export const end = atOnce(function* (
   store: Context,
   conversation: string,
   options: EndOptions,
-): Work<boolean> {
+): Steps<boolean> {
   const handle = parseHandle(conversation);
   const { error } = checkFields(options, 'The options', ['error', 'connection']);
   const queue = yield* awaited(
     store.write(options, (tx) => endWithin(tx, handle, error === undefined ? undefined : errorText(error)), {
-      needsBooks: true,
+      needsRouting: true,
     }),
   );
   if (queue !== undefined) store.wakeups.wake([queue]);
@@ -246,7 +259,7 @@ export async function listConversations(
   options: { limit?: number },
 ): Promise<Conversation[]> {
   const limit = limitOf(options);
-  await store.books.tryCatchUp();
+  await store.bookkeeping.tryCatchUp();
   const rows = await store.db.read((tx) =>
     tx.rows(ENDPOINT, sql`SELECT * FROM spoolgc_conversations ORDER BY handle LIMIT ${limit}`),
   );

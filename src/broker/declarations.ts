@@ -11,7 +11,16 @@ import { checkHolderName, holdersNamed } from '../store/holders.js';
 import { readMessageType, VALIDATIONS, type MessageType } from '../store/message-types.js';
 import { readTopicSettings } from '../store/topics.js';
 import { deactivate } from './activation.js';
-import { define, definitionOf, readCatalogue, SENDERS, undefine, type Definitions, type Entry, type Kind } from './catalogue.js';
+import {
+  define,
+  definitionOf,
+  readCatalogue,
+  SENDERS,
+  undefine,
+  type Definitions,
+  type Entry,
+  type Kind,
+} from './catalogue.js';
 import { routeQueue, serviceTopic } from './dialog.js';
 import { FORWARDING_RETRY } from './forwarding.js';
 

@@ -2,7 +2,7 @@ import { formatId, type Id } from '../core/ids.js';
 import { DAY } from '../core/time.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { draftOf, type NewMessage } from '../publish/draft.js';
 import { writeMessages } from '../publish/write.js';
@@ -45,7 +45,12 @@ export interface Envelope {
 
 export const isEnding = (type: string) => type === END || type === ERROR;
 
-export function* enqueue(tx: Transaction, topic: string, message: NewMessage, isChecked = false): Work<void> {
+export function* enqueue(
+  tx: Transaction,
+  topic: string,
+  message: NewMessage,
+  isChecked = false,
+): Steps<void> {
   const draft = { ...draftOf(message), isChecked };
   yield* draft.content.buffer(Infinity);
   yield* writeMessages(tx, topic, [draft]);
@@ -56,7 +61,7 @@ export function* handOver(
   tx: Transaction,
   endpoint: Endpoint,
   { type, body, contentType, properties, isChecked }: Said,
-): Work<void> {
+): Steps<void> {
   const conversation = formatId(endpoint.handle);
   const write = () =>
     enqueue(
@@ -76,7 +81,7 @@ export function* handOver(
 }
 
 /** A message arrives at a locked endpoint. One that has arrived before is ignored. */
-export function* arrive(tx: Transaction, endpoint: Endpoint, number: number, said: Said): Work<void> {
+export function* arrive(tx: Transaction, endpoint: Endpoint, number: number, said: Said): Steps<void> {
   if (number <= endpoint.received) return;
   const ends = isEnding(said.type) ? sql`, far_closed = 1, due_at = 0` : sql``;
   yield* updateEndpoint(tx, endpoint.handle, sql`received = ${number} ${ends}`);
@@ -84,7 +89,7 @@ export function* arrive(tx: Transaction, endpoint: Endpoint, number: number, sai
 }
 
 /** Sends from an endpoint that `lockEndpoint` has locked. Returns the subscription that now has work. */
-export function* transmit(tx: Transaction, endpoint: Endpoint, said: Said): Work<string> {
+export function* transmit(tx: Transaction, endpoint: Endpoint, said: Said): Steps<string> {
   const [handle, number] = [farHandle(endpoint.handle), endpoint.sent + 1];
   const ends = isEnding(said.type) ? sql`, closed = 1, due_at = 0` : sql``;
   yield* updateEndpoint(tx, endpoint.handle, sql`sent = ${number} ${ends}`);

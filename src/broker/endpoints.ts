@@ -3,7 +3,7 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 // A conversation has two endpoints, each a row in the store of its service. Their handles differ in the last bit.
@@ -51,13 +51,13 @@ export function* readEndpoints(
   tx: Transaction,
   handles: readonly Id[],
   lock: Sql = NOTHING,
-): Work<Map<Id, Endpoint>> {
+): Steps<Map<Id, Endpoint>> {
   const rows = yield* tx.rows(ENDPOINT, sql`SELECT t.* FROM ${endpointsOf(handles).rows} ${lock}`);
   return new Map(rows.map((row) => [row.handle, row]));
 }
 
 /** Locks an endpoint, and the far one if it is in this store, always in the same order. */
-export function* lockEndpoint(tx: Transaction, handle: Id): Work<Endpoint | undefined> {
+export function* lockEndpoint(tx: Transaction, handle: Id): Steps<Endpoint | undefined> {
   const seen = (yield* readEndpoints(tx, [handle])).get(handle);
   if (!seen) return undefined;
   return (yield* readEndpoints(
@@ -73,7 +73,7 @@ export type NewEndpoint = Pick<
 >;
 
 /** In one statement. */
-export function insertEndpoints(tx: Transaction, endpoints: readonly NewEndpoint[]): Work<void> {
+export function insertEndpoints(tx: Transaction, endpoints: readonly NewEndpoint[]): Steps<void> {
   return tx.insert(
     'spoolgc_conversations (handle, service, far_service, contract, is_remote, created_at, expires_at, due_at)',
     endpoints.map(({ handle, service, far_service, contract, is_remote, created_at, expires_at }) => [
@@ -89,6 +89,6 @@ export function insertEndpoints(tx: Transaction, endpoints: readonly NewEndpoint
   );
 }
 
-export function updateEndpoint(tx: Transaction, handle: Id, assignments: Sql): Work<void> {
-  return tx.write(endpointsOf([handle]).update(tx.db, assignments));
+export function updateEndpoint(tx: Transaction, handle: Id, assignments: Sql): Steps<void> {
+  return tx.defer(endpointsOf([handle]).update(tx.db, assignments));
 }

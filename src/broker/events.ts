@@ -8,7 +8,7 @@ import type { Database } from '../db/database.js';
 import { NOW } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { driverErrorIn } from '../engines/driver-error.js';
 
@@ -30,10 +30,10 @@ export function* recordEvent(
   tx: Transaction,
   error: unknown,
   about: { source: string; procedure?: string | undefined; messageId?: Id | undefined },
-): Work<void> {
+): Steps<void> {
   const { errno = null, sqlState = null } = driverErrorIn(error);
   const { source, procedure = null, messageId } = about;
-  yield* tx.write(
+  yield* tx.defer(
     sql`INSERT INTO spoolgc_events (occurred_at, id, source, procedure_name, message_id, error_number, sql_state, error)
         VALUES (${NOW}, ${idBytes(newId())}, ${source}, ${procedure}, ${messageId ? idBytes(messageId) : null}, ${errno},
           ${sqlState}, ${clipError(messageOf(error))})`,
@@ -44,7 +44,7 @@ export function* recordEvent(
   );
   const keys = surplus.map(({ occurred_at, id }) => [occurred_at, id]);
   if (keys.length > 0)
-    yield* tx.write(byKeys('spoolgc_events', { occurred_at: 'int', id: 'id' }, keys).remove);
+    yield* tx.defer(byKeys('spoolgc_events', { occurred_at: 'int', id: 'id' }, keys).remove);
 }
 
 /** Newest first. */

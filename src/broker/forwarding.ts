@@ -4,7 +4,7 @@ import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { leaseLost } from '../delivery/acknowledge.js';
 import type { Delivery } from '../delivery/delivery.js';
@@ -37,7 +37,7 @@ function* accept(
   envelope: Envelope,
   said: Said,
   confirmFirst: () => Promise<void>,
-): Work<boolean> {
+): Steps<boolean> {
   const { handle, number, from, to, contract } = envelope;
   const lock = () => readEndpoints(tx, [handle], FOR_UPDATE);
   let endpoint = (yield* lock()).get(handle);

@@ -11,11 +11,11 @@ import type { Database } from '../db/database.js';
 import { asBytes, binaryColumn } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { list, NOTHING, raw, sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { draftOf } from '../publish/draft.js';
 import { verdictOn, type Verdict } from '../publish/message-types.js';
-import { readRoute } from '../publish/routing.js';
+import { readRouting } from '../publish/routing.js';
 import type { MessageType } from '../store/message-types.js';
 import { readStoreSettings, withDefaults } from '../store/store-settings.js';
 import { findDefinition } from './catalogue.js';
@@ -85,7 +85,7 @@ export function inboxRows(rows: readonly { id: number }[]): KeyList {
 }
 
 /** The next batch. There is no mark of how far it has come: a row with a lower id can still commit. */
-export function* readHeads(tx: Transaction, passedOver: readonly number[]): Work<Head[]> {
+export function* readHeads(tx: Transaction, passedOver: readonly number[]): Steps<Head[]> {
   const textBytes = raw(TEXTS.map((name) => `COALESCE(OCTET_LENGTH(${name}), 0)`).join(' + '));
   const waiting = yield* tx.rows(
     HEAD,
@@ -96,7 +96,7 @@ export function* readHeads(tx: Transaction, passedOver: readonly number[]): Work
   return takeWithin(waiting, BYTES_PER_BATCH, (head) => head.body_bytes + head.text_bytes);
 }
 
-function* readRows(tx: Transaction, heads: readonly Head[]): Work<Map<number, Row>> {
+function* readRows(tx: Transaction, heads: readonly Head[]): Steps<Map<number, Row>> {
   if (heads.length === 0) return new Map();
   const body = binaryColumn('t.body');
   const texts = raw(TEXTS.map((name) => `t.${name}`).join(', '));
@@ -108,7 +108,7 @@ function* readRows(tx: Transaction, heads: readonly Head[]): Work<Map<number, Ro
 }
 
 /** A driver puts U+FFFD in the place of bytes that are not UTF-8, which would make two keys into one. */
-function* findGarbled(tx: Transaction, row: Row): Work<string | undefined> {
+function* findGarbled(tx: Transaction, row: Row): Steps<string | undefined> {
   for (const name of TEXTS.filter((other) => row[other]?.includes('\ufffd'))) {
     const found = yield* tx.row(
       { bytes: column.nullable(column.bytes) },
@@ -136,7 +136,7 @@ function tooLarge({ body_bytes, text_bytes }: Head, maxMessageSize: number): Spo
 }
 
 /** The types are read after the rows, so a row meets every type that was declared before it was sent. */
-function* readBatch(tx: Transaction, heads: readonly Head[]): Work<(Read | Refused)[]> {
+function* readBatch(tx: Transaction, heads: readonly Head[]): Steps<(Read | Refused)[]> {
   const { maxMessageSize } = withDefaults(yield* readStoreSettings(tx));
   const rows = yield* readRows(
     tx,
@@ -144,12 +144,12 @@ function* readBatch(tx: Transaction, heads: readonly Head[]): Work<(Read | Refus
   );
   const hasTypes = yield* tx.row({}, sql`SELECT 1 FROM spoolgc_catalogue WHERE kind = 'type' LIMIT 1`);
   const types = new Map<string, Read['type']>();
-  function* typeOf({ topic = '', conversation, message_type }: Row): Work<Read['type']> {
+  function* typeOf({ topic = '', conversation, message_type }: Row): Steps<Read['type']> {
     const key = conversation === undefined ? `topic ${topic}` : `type ${message_type ?? ''}`;
     // A name that is too long is refused later, and might not fit a statement.
     if (types.has(key) || key.length > 2 * LIMITS.nameBytes) return types.get(key);
     const name =
-      conversation === undefined ? (yield* readRoute(tx, topic)).topicSettings.messageType : message_type;
+      conversation === undefined ? (yield* readRouting(tx, topic)).topicSettings.messageType : message_type;
     const definition = name === undefined ? undefined : yield* findDefinition(tx, 'type', name);
     return types.set(key, definition && { name: name as string, definition }).get(key);
   }
@@ -214,7 +214,7 @@ export function* stillWaiting(
   tx: Transaction,
   checked: readonly Checked[],
   passedOver: readonly number[],
-): Work<Checked[]> {
+): Steps<Checked[]> {
   const heads = yield* readHeads(tx, passedOver);
   const inPlace = takeWhile(checked, ({ head: { id, body_bytes, text_bytes } }, index) => {
     const now = heads[index];

@@ -4,29 +4,39 @@ import { parseHandle } from '../core/ids.js';
 import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { raw, sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { draftOf, type Draft } from '../publish/draft.js';
-import { readRoute } from '../publish/routing.js';
+import { readRouting } from '../publish/routing.js';
 import { writeMessages } from '../publish/write.js';
 import type { Context } from '../store/context.js';
-import { Note } from '../store/status.js';
+import { StatusEntry } from '../store/status.js';
 import { CALL_TOPIC } from './calls.js';
 import { endWithin, sendWithin } from './conversations.js';
 import { END, isEnding } from './dialog.js';
 import { recordEvent } from './events.js';
-import { checkRows, inboxRows, readHeads, SENT_COLUMNS, stillWaiting, type Checked, type Head, type Refused, type Sendable } from './inbox-rows.js';
+import {
+  checkRows,
+  inboxRows,
+  readHeads,
+  SENT_COLUMNS,
+  stillWaiting,
+  type Checked,
+  type Head,
+  type Refused,
+  type Sendable,
+} from './inbox-rows.js';
 import { refusalOf } from './refusals.js';
 
 const LONGEST_PROCEDURE_NAME = 64;
 
 /** Each batch writes this first, so two daemons take turns and neither overtakes the other. */
-const TURN = new Note<number>('inbox');
+const TURN = new StatusEntry<number>('inbox');
 
 /** The ids of rows that the server will not even copy to the rejects. They stay, until the daemon's next start. */
 const unmovable = new WeakMap<Context, readonly number[]>();
 
-function* draftOfRow({ row, properties, verdict }: Sendable): Work<Draft> {
+function* draftOfRow({ row, properties, verdict }: Sendable): Steps<Draft> {
   const draft = draftOf({
     body: row.bytes,
     contentType: row.content_type,
@@ -39,13 +49,13 @@ function* draftOfRow({ row, properties, verdict }: Sendable): Work<Draft> {
 }
 
 /** Returns the subscriptions that now have work. */
-function* publishRows(tx: Transaction, topic: string, run: readonly Sendable[]): Work<string[]> {
+function* publishRows(tx: Transaction, topic: string, run: readonly Sendable[]): Steps<string[]> {
   const drafts: Draft[] = [];
   for (const item of run) drafts.push(yield* draftOfRow(item));
   const results = yield* writeMessages(tx, topic, drafts);
   // A publisher learns this from its result. The sender of a row has none.
   const hasUnwanted = results.some(({ stored, duplicate }) => !stored && !duplicate);
-  if (hasUnwanted && !(yield* readRoute(tx, topic)).topicSettings.allowNoSubscribers) {
+  if (hasUnwanted && !(yield* readRouting(tx, topic)).topicSettings.allowNoSubscribers) {
     throw new SpoolgcError(
       'NO_SUBSCRIBERS',
       `No filter of a subscription to topic ${quoted(topic)} wants a message with these properties.`,
@@ -56,7 +66,7 @@ function* publishRows(tx: Transaction, topic: string, run: readonly Sendable[]):
 }
 
 /** Returns the subscriptions that now have work. */
-function* sayRow(tx: Transaction, { row, properties, verdict }: Sendable): Work<string[]> {
+function* sayRow(tx: Transaction, { row, properties, verdict }: Sendable): Steps<string[]> {
   if (row.topic !== undefined) throw invalid('The topic of a row for a conversation', row.topic, 'NULL');
   if (row.idempotency_key !== undefined)
     throw invalid('The idempotency_key of a row for a conversation', row.idempotency_key, 'NULL');
@@ -71,9 +81,9 @@ function* sayRow(tx: Transaction, { row, properties, verdict }: Sendable): Work<
   return queue === undefined ? [] : [queue];
 }
 
-function* reject(tx: Transaction, { head, row, refusal }: Refused): Work<void> {
+function* reject(tx: Transaction, { head, row, refusal }: Refused): Steps<void> {
   const columns = raw(SENT_COLUMNS);
-  yield* tx.write(
+  yield* tx.defer(
     sql`INSERT INTO spoolgc_inbox_rejects (${columns}, rejected_at, error)
         SELECT ${columns}, ${NOW}, ${clipError(refusal.message)} FROM spoolgc_inbox WHERE id = ${head.id}`,
   );
@@ -86,7 +96,7 @@ function* reject(tx: Transaction, { head, row, refusal }: Refused): Work<void> {
 }
 
 /** Rows for one topic, or one row for a conversation. Adds to `woken` the subscriptions that now have work. */
-function* sendOrReject(tx: Transaction, run: readonly Sendable[], woken: Set<string>): Work<void> {
+function* sendOrReject(tx: Transaction, run: readonly Sendable[], woken: Set<string>): Steps<void> {
   const [first] = run as [Sendable];
   const refusal = yield* refusalOf(tx, function* () {
     const names = yield* first.row.conversation === undefined
@@ -121,7 +131,7 @@ async function move(store: Context, checked: readonly Checked[]): Promise<number
     const woken = new Set<string>();
     for (const run of runsOf(taken))
       yield* Array.isArray(run) ? sendOrReject(tx, run, woken) : reject(tx, run);
-    if (taken.length > 0) yield* tx.write(inboxRows(taken.map(({ head }) => head)).remove);
+    if (taken.length > 0) yield* tx.defer(inboxRows(taken.map(({ head }) => head)).remove);
     return { moved: taken.length, woken };
   });
   store.wakeups.wake(woken);
@@ -153,6 +163,6 @@ async function moveAround(store: Context, heads: readonly Head[]): Promise<numbe
 export async function moveInbox(store: Context): Promise<number> {
   const heads = await store.db.read((tx) => readHeads(tx, unmovable.get(store) ?? []));
   if (heads.length === 0) return 0;
-  await store.books.catchUp();
+  await store.bookkeeping.catchUp();
   return moveAround(store, heads);
 }

@@ -49,7 +49,7 @@ function slotGate(activation: string, maxReaders: number): Gate {
     const claimed = yield* take(Math.min(wanted, free.length));
     for (const [index, { lease }] of claimed.deliveries.entries()) {
       const taken = sql`message_id = ${idBytes(lease.messageId)}, holder_id = ${lease.holderId}, lease_token = ${lease.token}`;
-      yield* tx.write(slotsOf(activation, [free[index]?.slot ?? 0]).update(tx.db, taken));
+      yield* tx.defer(slotsOf(activation, [free[index]?.slot ?? 0]).update(tx.db, taken));
     }
     return claimed;
   };

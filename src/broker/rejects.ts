@@ -65,10 +65,10 @@ export async function takeRejected(
       for (const row of rows) {
         const from = sql`FROM spoolgc_inbox_rejects WHERE id = ${row.id}`;
         if (retries)
-          yield* tx.write(
+          yield* tx.defer(
             sql`INSERT INTO spoolgc_inbox (${raw(SENT_COLUMNS)}) SELECT ${raw(SENT_COLUMNS)} ${from}`,
           );
-        yield* tx.write(sql`DELETE ${from}`);
+        yield* tx.defer(sql`DELETE ${from}`);
       }
       return rows.length;
     });

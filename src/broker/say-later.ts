@@ -1,10 +1,10 @@
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { arrivalOf, arriveInPlace, fitsInRow } from '../publish/arrive.js';
 import { draftOf } from '../publish/draft.js';
-import { checkHasSubscribers, readRoute, recipientsOf } from '../publish/routing.js';
+import { checkHasSubscribers, readRouting, recipientsOf } from '../publish/routing.js';
 import { checkRoom } from '../publish/write.js';
 import type { TicketedTransaction } from '../store/ticket.js';
 import { isEnding, routeQueue, serviceTopic, type Said } from './dialog.js';
@@ -16,7 +16,7 @@ import { farHandle, readEndpoints, type Endpoint } from './endpoints.js';
 const endOf = (handle: Id) => `end:${handle}`;
 
 /** As it will be, with the ends that this transaction has said. */
-export function* endpointOnceCommitted(tx: TicketedTransaction, handle: Id): Work<Endpoint | undefined> {
+export function* endpointOnceCommitted(tx: TicketedTransaction, handle: Id): Steps<Endpoint | undefined> {
   const endpoint =
     (yield* tx.fresh((own) => readEndpoints(own, [handle]))).get(handle) ??
     (yield* readEndpoints(tx, [handle])).get(handle);
@@ -36,11 +36,11 @@ export function* endpointOnceCommitted(tx: TicketedTransaction, handle: Id): Wor
 }
 
 /** Returns the subscription that will have work. */
-export function* sayLater(tx: TicketedTransaction, endpoint: Endpoint, said: Said): Work<string> {
+export function* sayLater(tx: TicketedTransaction, endpoint: Endpoint, said: Said): Steps<string> {
   const [{ handle, far_service, is_remote }, { type, body, contentType, properties }] = [endpoint, said];
   const draft = draftOf({ body, contentType, properties });
   yield* draft.content.buffer(Infinity);
-  const route = yield* readRoute(tx, is_remote ? routeQueue(far_service) : serviceTopic(far_service));
+  const route = yield* readRouting(tx, is_remote ? routeQueue(far_service) : serviceTopic(far_service));
   // A conversation must be able to end even if the queue is full or gone.
   if (!isEnding(type)) {
     checkHasSubscribers(route);

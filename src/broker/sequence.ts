@@ -1,35 +1,35 @@
 import { STATES_IN_ORDER } from '../collector/release.js';
 import { chunked } from '../core/collections.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { visitBacklog } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed, updateHolder } from '../store/holders.js';
 import { SEQUENCE } from '../store/ordering/queues.js';
-import { changeLines } from '../store/ordering/requeue.js';
+import { changeQueues } from '../store/ordering/requeue.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { messageIds, type Reference } from '../store/references.js';
 import { closeGate } from '../store/routing-gate.js';
 
-// With one reader, all the messages of a subscription stand in one line. Otherwise each stands in that of its key.
+// With one reader, all the messages of a subscription stand in one queue. Otherwise each stands in that of its key.
 
 const REFERENCES_PER_STEP = 500;
 
-/** A sequence goes on without its suspended messages, so those stand in no line. */
+/** A sequence goes on without its suspended messages, so those are in no queue. */
 function isMisplaced({ state, ordering_key }: Reference, inSequence: boolean): boolean {
   if (state === 'held') return false;
   if (!inSequence) return ordering_key === SEQUENCE;
   return state === 'suspended' ? ordering_key !== undefined : ordering_key !== SEQUENCE;
 }
 
-function* lineUpBacklog(tx: Transaction, holderId: number, inSequence: boolean): Work<void> {
+function* requeueBacklog(tx: Transaction, holderId: number, inSequence: boolean): Steps<void> {
   const misplaced = (references: Reference[]) => references.filter((one) => isMisplaced(one, inSequence));
   for (const state of STATES_IN_ORDER) {
     yield* visitBacklog(tx, { holderId, state }, function* (page) {
       for (const step of chunked(misplaced(page), REFERENCES_PER_STEP)) {
         const locked = yield* lockReferences(tx, holderId, messageIds(step));
-        yield* changeLines(tx, holderId, misplaced(locked), inSequence);
+        yield* changeQueues(tx, holderId, misplaced(locked), inSequence);
       }
     });
   }
@@ -42,9 +42,9 @@ export async function setSequence(store: Context, subscription: string, inSequen
     if (!holder || holder.in_sequence === inSequence) return undefined;
     yield* closeGate(tx);
     yield* updateHolder(tx, holder.id, sql`in_sequence = ${Number(inSequence)}`);
-    yield* lineUpBacklog(tx, holder.id, inSequence);
+    yield* requeueBacklog(tx, holder.id, inSequence);
     return holder.id;
   });
   // For the publishes that committed meanwhile.
-  if (changed !== undefined) await store.db.transaction((tx) => lineUpBacklog(tx, changed, inSequence));
+  if (changed !== undefined) await store.db.transaction((tx) => requeueBacklog(tx, changed, inSequence));
 }

@@ -1,6 +1,6 @@
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readHolders } from '../store/holders.js';
 import { readCatalogue, type Entry } from './catalogue.js';
@@ -22,7 +22,7 @@ export interface BrokerStatus extends BrokerCounts {
   declarations: Entry[];
 }
 
-export function readBrokerCounts(tx: Transaction): Work<BrokerCounts> {
+export function readBrokerCounts(tx: Transaction): Steps<BrokerCounts> {
   return tx.onlyRow(
     { inbox: column.int, rejected: column.int, conversations: column.int },
     sql`SELECT (SELECT COUNT(*) FROM (SELECT id FROM spoolgc_inbox LIMIT ${MOST_COUNTED}) i) AS inbox,
@@ -31,7 +31,7 @@ export function readBrokerCounts(tx: Transaction): Work<BrokerCounts> {
   );
 }
 
-export function* readBrokerStatus(tx: Transaction): Work<BrokerStatus> {
+export function* readBrokerStatus(tx: Transaction): Steps<BrokerStatus> {
   const entries = yield* readCatalogue(tx);
   return {
     enabled: entries.some(({ kind }) => kind === 'switch'),

@@ -1,12 +1,12 @@
 import type { Run } from '../batch/run.js';
 import { useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readBacklog } from '../store/backlog.js';
 import { readSubscriptions } from '../store/holder-lists.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { HOLDS_UP_LINE, isReleased, messageIds, releaseReferences } from '../store/references.js';
+import { BLOCKS_QUEUE, isReleased, messageIds, releaseReferences } from '../store/references.js';
 import { RELEASE_PAGE, releaseStretches } from './release.js';
 
 // An acknowledgement only marks its reference. Here the marked ones are deleted, many with one row in the log.
@@ -17,11 +17,11 @@ function hasMarked(only: Sql): Sql {
 }
 
 /** A condition on a subscription `h`: a message waits behind one that has been acknowledged. */
-export const LINE_IS_HELD_UP = hasMarked(sql`r.available_at = ${HOLDS_UP_LINE}`);
+export const HAS_BLOCKED_QUEUE = hasMarked(sql`r.available_at = ${BLOCKS_QUEUE}`);
 
 /** Passes on the ordering keys of acknowledged deliveries. Whether there may be more. */
-export function* freeLines(tx: Transaction, holderId: number): Work<boolean> {
-  const only = sql`t.available_at = ${HOLDS_UP_LINE}`;
+export function* unblockQueues(tx: Transaction, holderId: number): Steps<boolean> {
+  const only = sql`t.available_at = ${BLOCKS_QUEUE}`;
   const marked = yield* readBacklog(tx, { holderId, state: 'held', only, limit: RELEASE_PAGE });
   const locked = yield* lockFreeReferences(tx, holderId, messageIds(marked));
   yield* releaseReferences(tx, locked.filter(isReleased));
@@ -29,7 +29,7 @@ export function* freeLines(tx: Transaction, holderId: number): Work<boolean> {
 }
 
 /** The subscriptions that have marked references. */
-export function* readAcknowledging(tx: Transaction): Work<number[]> {
+export function* readAcknowledging(tx: Transaction): Steps<number[]> {
   return (yield* readSubscriptions(tx, hasMarked(sql`1 = 1`))).map(({ id }) => id);
 }
 

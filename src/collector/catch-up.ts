@@ -2,14 +2,14 @@ import type { Run } from '../batch/run.js';
 import { settlesWithin } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Books } from '../store/bookkeeping.js';
+import type { Bookkeeping } from '../store/bookkeeping.js';
 
 /** How long the routing may go without progress, in milliseconds, before it counts as locked. */
 const STALL = 5_000;
 const LOOK_INTERVAL = 50;
 
 /** Has the arrivals routed, as a part of a run. The routing itself goes on if the run is stopped. */
-export async function catchUpFor(run: Run, books: Books): Promise<void> {
+export async function catchUpFor(run: Run, bookkeeping: Bookkeeping): Promise<void> {
   const oldest = async () =>
     (
       await run.db.read((tx) =>
@@ -18,7 +18,7 @@ export async function catchUpFor(run: Run, books: Books): Promise<void> {
     )?.id;
   let seen = await oldest();
   if (seen === undefined || run.isOver()) return;
-  const routed = books.catchUp();
+  const routed = bookkeeping.catchUp();
   for (let since = performance.now(); !(await settlesWithin(routed, LOOK_INTERVAL));) {
     if (run.isOver()) return;
     if (performance.now() - since < STALL) continue;

@@ -6,7 +6,7 @@ import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { byIds } from '../db/key-list.js';
 import { removeByIds } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { deleteParts, fragmentsByKeys, readFragmentKeys } from '../store/parts.js';
 import { messageIds } from '../store/references.js';
@@ -26,7 +26,7 @@ export interface Deleted {
   postponed: Id[];
 }
 
-export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>> {
+export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Steps<Set<Id>> {
   const { rows } = byIds('spoolgc_refs', 'message_id', ids);
   return new Set(
     messageIds(yield* tx.rows({ message_id: column.id }, sql`SELECT DISTINCT t.message_id FROM ${rows}`)),
@@ -34,18 +34,18 @@ export function* referencedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<
 }
 
 /** Deletes some fragments of a message that is too large for one batch. Whether any are left. */
-function* deleteSomeFragments(tx: Transaction, message: { id: Id }, mostBytes: number): Work<boolean> {
+function* deleteSomeFragments(tx: Transaction, message: { id: Id }, mostBytes: number): Steps<boolean> {
   const limit = Math.ceil(mostBytes / FRAGMENT_BYTES);
   const fragments = yield* readFragmentKeys(tx, message.id, limit + 1);
   if (fragments.length <= limit) return false;
   // From here on readers do not find it and holds fail. The revision makes each batch conflict on Galera.
-  yield* tx.write(spoolOf([message.id]).update(tx.db, sql`state = 'deleting', revision = revision + 1`));
-  yield* tx.write(fragmentsByKeys(fragments.slice(0, limit)).remove);
+  yield* tx.defer(spoolOf([message.id]).update(tx.db, sql`state = 'deleting', revision = revision + 1`));
+  yield* tx.defer(fragmentsByKeys(fragments.slice(0, limit)).remove);
   return true;
 }
 
 /** Deletes those of the messages that have no reference, up to `mostBytes`. The ids are in order. */
-export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostBytes: number): Work<Deleted> {
+export function* deleteUnreferenced(tx: Transaction, ids: readonly Id[], mostBytes: number): Steps<Deleted> {
   const mine = yield* tx.rows(
     WEIGHED,
     sql`SELECT t.id, t.size, t.row_size FROM ${spoolOf(ids).rows} ${FOR_UPDATE_SKIP_LOCKED}`,

@@ -4,7 +4,7 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
 import { removeByRange, type IdRange } from '../db/remove-by-ids.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { deletePartsInRange } from '../store/parts.js';
 import { recordPurged } from '../store/usage.js';
@@ -41,15 +41,16 @@ export function* deleteRange(
   tx: Transaction,
   range: IdRange,
   limits: { rows: number; bytes: number },
-): Work<{ messages: number; bytes: number } | undefined> {
+): Steps<{ messages: number; bytes: number } | undefined> {
   const seen = yield* survey(tx, range, limits.rows + 1);
   if (seen.last === undefined) return { messages: 0, bytes: 0 };
   if (seen.messages > limits.rows || seen.weight > limits.bytes) return undefined;
   const exact = { lowest: range.lowest, highest: seen.last };
   try {
     // The limit ends the scan at our last row, before it reaches a neighbour that someone has locked.
-    const mine =
-      tx.db.engine.hasOneWriter ? seen : yield* survey(tx, exact, seen.messages, FOR_UPDATE_NOWAIT);
+    const mine = tx.db.engine.hasOneWriter
+      ? seen
+      : yield* survey(tx, exact, seen.messages, FOR_UPDATE_NOWAIT);
     if (mine.last !== seen.last) throw doubt();
     // The guard, in a new statement after the locks.
     const referenced = yield* tx.row(

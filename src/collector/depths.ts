@@ -1,6 +1,6 @@
 import * as column from '../db/columns.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readActiveLog } from '../store/ledger/logs.js';
 
@@ -38,7 +38,7 @@ export function countStage(tx: Transaction, stage: Stage, mostRows?: number) {
 }
 
 /** `capped` names the stages where counting stopped at `mostRows`. */
-export function* readDepths(tx: Transaction, mostRows?: number): Work<{ depths: Depths; capped: Stage[] }> {
+export function* readDepths(tx: Transaction, mostRows?: number): Steps<{ depths: Depths; capped: Stage[] }> {
   const depths: Depths = {
     arrivals: 0,
     activeLog: yield* readActiveLog(tx),

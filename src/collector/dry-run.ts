@@ -4,7 +4,7 @@ import * as column from '../db/columns.js';
 import { useIndex } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
@@ -14,7 +14,7 @@ import { REFERENCE_STATES } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { readAcknowledging } from './acknowledged.js';
 import { referencedAmong } from './delete-messages.js';
-import { countKeptByLapsed, readDueDeadlines, type Deadline } from './expiry.js';
+import { countKeptByEnded, readDueDeadlines, type Deadline } from './expiry.js';
 import { visitPending, type Pending } from './pending.js';
 import type { Purged } from './purge.js';
 import { RELEASE_PAGE } from './release.js';
@@ -25,16 +25,24 @@ const CHANGES_PER_MESSAGE = 10;
 const LOG_ROWS_PER_MESSAGE = 4;
 
 /** Those whose count would be zero after a fold, and those already nominated. */
-function* wouldBeNominated(tx: Transaction, batch: [Id, Pending][], anyTotalIsNegative: boolean): Work<Id[]> {
+function* wouldBeNominated(
+  tx: Transaction,
+  batch: [Id, Pending][],
+  anyTotalIsNegative: boolean,
+): Steps<Id[]> {
   const unsure = batch.filter(([, { delta, nominated }]) => !nominated && (delta <= 0 || anyTotalIsNegative));
-  const rows = yield* readTotals(tx, MESSAGE_LEDGER, unsure.map(([id]) => id));
+  const rows = yield* readTotals(
+    tx,
+    MESSAGE_LEDGER,
+    unsure.map(([id]) => id),
+  );
   const totals = new Map(rows.map(({ id, total }) => [id, total]));
   return batch
     .filter(([id, { delta, nominated }]) => nominated || delta + (totals.get(id) ?? 0) === 0)
     .map(([id]) => id);
 }
 
-function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: number) => void): Work<void> {
+function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: number) => void): Steps<void> {
   const negative = yield* tx.row(
     {},
     sql`SELECT 1 FROM spoolgc_refcount_totals ${useIndex('spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
@@ -59,13 +67,13 @@ function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: nu
 }
 
 /** Counts the messages whose every reference the purge would release first. */
-function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) => void): Work<void> {
+function* countEnded(tx: Transaction, found: Purged, spend: (messages: number) => void): Steps<void> {
   const removed = new Set(yield* readRemovedHolders(tx));
   const now = yield* readClock(tx);
-  function* count(lapsed: readonly { message_id: Id; holder_id: number }[]): Work<void> {
-    if (lapsed.length === 0) return;
-    spend(lapsed.length);
-    const { messages, bytes } = yield* countKeptByLapsed(tx, lapsed, now);
+  function* count(ended: readonly { message_id: Id; holder_id: number }[]): Steps<void> {
+    if (ended.length === 0) return;
+    spend(ended.length);
+    const { messages, bytes } = yield* countKeptByEnded(tx, ended, now);
     found.messages += messages;
     found.bytes += bytes;
     yield* breathe();
@@ -93,7 +101,7 @@ function* countLapsed(tx: Transaction, found: Purged, spend: (messages: number) 
 export function* countCollectable(
   tx: Transaction,
   isEnough: (examined: number) => boolean = () => false,
-): Work<Purged & { isPartial: boolean }> {
+): Steps<Purged & { isPartial: boolean }> {
   const found: Purged = { messages: 0, bytes: 0 };
   const spent = new Error('The budget is spent.');
   let examined = 0;
@@ -103,7 +111,7 @@ export function* countCollectable(
   };
   try {
     yield* countUnreferenced(tx, found, spend);
-    yield* countLapsed(tx, found, spend);
+    yield* countEnded(tx, found, spend);
   } catch (error) {
     if (error !== spent) throw error;
     return { ...found, isPartial: true };

@@ -3,7 +3,7 @@ import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey, sortsAfter } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { removeDeadlines } from '../store/deadlines.js';
@@ -13,7 +13,13 @@ import { RELEASED, wakesOf } from '../store/ordering/queues.js';
 import { lockReferenceRows } from '../store/reference-locks.js';
 import { addReferences, isLeased, isReleased, messageIds, type Reference } from '../store/references.js';
 import { touchMessages } from '../store/spool.js';
-import { referenceRows, RELEASE_PAGE, releaseBacklog, releaseInBatches, type ReferenceKey } from './release.js';
+import {
+  referenceRows,
+  RELEASE_PAGE,
+  releaseBacklog,
+  releaseInBatches,
+  type ReferenceKey,
+} from './release.js';
 import { readRemovedHolders } from './removed-holders.js';
 
 // References that nobody will release but the collector: those of removed holders, and those past their end.
@@ -25,7 +31,7 @@ export function readDueDeadlines(
   tx: Transaction,
   now: number,
   after: Deadline | undefined,
-): Work<Deadline[]> {
+): Steps<Deadline[]> {
   const rest = after && sortsAfter({ ...after, message_id: idBytes(after.message_id) });
   return tx.rows(
     DEADLINE,
@@ -69,7 +75,7 @@ function hasOtherReference(condition: Sql): Sql {
 }
 
 /** Those of one holder's references whose release would free their message. */
-export function* keptByNoOther(tx: Transaction, references: Reference[]): Work<Reference[]> {
+export function* keptByNoOther(tx: Transaction, references: Reference[]): Steps<Reference[]> {
   if (references.length === 0) return [];
   const isShared = hasOtherReference(stillKeeps('o', yield* readClock(tx)));
   const shared = yield* tx.rows(
@@ -80,8 +86,8 @@ export function* keptByNoOther(tx: Transaction, references: Reference[]): Work<R
   return references.filter(({ message_id }) => !sharedIds.has(message_id));
 }
 
-/** The messages of these references that only lapsed ones keep. Each counts for its first reference alone. */
-export function countKeptByLapsed(tx: Transaction, references: readonly ReferenceKey[], now: number) {
+/** The messages of these references that only ended ones keep. Each counts for its first reference alone. */
+export function countKeptByEnded(tx: Transaction, references: readonly ReferenceKey[], now: number) {
   const isBeforeOrKeeps = sql`o.holder_id < t.holder_id OR ${stillKeeps('o', now)}`;
   return tx.onlyRow(
     { messages: column.int, bytes: column.int },
@@ -91,7 +97,7 @@ export function countKeptByLapsed(tx: Transaction, references: readonly Referenc
   );
 }
 
-function* deleteWakes(tx: Transaction, holderId: number): Work<number> {
+function* deleteWakes(tx: Transaction, holderId: number): Steps<number> {
   const wakes = yield* tx.rows(
     { id: column.id },
     sql`SELECT id FROM spoolgc_order_wakes WHERE holder_id = ${holderId} LIMIT ${RELEASE_PAGE}`,
@@ -101,7 +107,7 @@ function* deleteWakes(tx: Transaction, holderId: number): Work<number> {
 }
 
 /** Keeps deliveries that reached a subscription after it was removed as empty. Their publishers think them stored. */
-function* setAside(tx: Transaction, references: Reference[]): Work<void> {
+function* setAside(tx: Transaction, references: Reference[]): Steps<void> {
   const ids = messageIds(references.filter((reference) => !isReleased(reference)));
   if (ids.length === 0) return;
   const { id: holder_id } = yield* setAsideHolder(tx);

@@ -7,7 +7,15 @@ import { FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed } from '../db/dialec
 import { byIds } from '../db/key-list.js';
 import { list, raw, sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { readUsageLogKeys, USAGE_LOG_BYTES_AT_ONCE, USAGE_LOG_PAGE, usageChanges, UsageSums, usageTotalsOf, type UsageLogKey } from '../store/usage.js';
+import {
+  readUsageLogKeys,
+  USAGE_LOG_BYTES_AT_ONCE,
+  USAGE_LOG_PAGE,
+  usageChanges,
+  UsageSums,
+  usageTotalsOf,
+  type UsageLogKey,
+} from '../store/usage.js';
 
 const ADD_FIGURES = list(
   ['messages', 'bytes', 'expired'].map((name) => sql`${raw(name)} = ${raw(name)} + ${proposed(name)}`),
@@ -41,14 +49,14 @@ function* foldBatch(tx: Transaction, keys: UsageLogKey[], limit: number) {
     changes,
     onConflictUpdate(ADD_FIGURES),
   );
-  yield* tx.write(logRows(rows.slice(0, used)).remove);
+  yield* tx.defer(logRows(rows.slice(0, used)).remove);
 
   const emptied = yield* tx.rows(
     { holder_id: column.int },
     sql`SELECT t.holder_id FROM ${usageTotalsOf(changes.map(([holderId]) => holderId)).rows}
         WHERE t.messages = 0 AND t.bytes = 0 AND t.expired = 0`,
   );
-  if (emptied.length > 0) yield* tx.write(usageTotalsOf(emptied.map((row) => row.holder_id)).remove);
+  if (emptied.length > 0) yield* tx.defer(usageTotalsOf(emptied.map((row) => row.holder_id)).remove);
   const unused = rows.slice(used).map(({ id, bytes }) => ({ id, bytes }));
   return { locked: [], remaining: [...unused, ...keys.slice(taken.length)] };
 }
@@ -61,6 +69,6 @@ export function foldUsage(run: Run, { keepsOldest = false } = {}): Promise<void>
       const start = after ?? (keepsOldest ? (yield* readUsageLogKeys(tx, undefined, 1))[0] : undefined);
       return yield* readUsageLogKeys(tx, start);
     },
-    work: (tx, keys) => foldBatch(tx, keys, run.pace.rows),
+    work: (tx, keys) => foldBatch(tx, keys, run.batchSize.rows),
   });
 }

@@ -5,10 +5,18 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
 import { removeByIdsIf } from '../db/remove-by-ids.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Ledger, LogNumber } from '../store/ledger/ledger.js';
-import { keyOf, pack, PACKED_COLUMNS, packedByKeys, rowsOfPacked, type PackedKey, type PackedRow } from '../store/ledger/packed.js';
+import {
+  keyOf,
+  pack,
+  PACKED_COLUMNS,
+  packedByKeys,
+  rowsOfPacked,
+  type PackedKey,
+  type PackedRow,
+} from '../store/ledger/packed.js';
 import { readTotals, totalsOf } from '../store/ledger/totals.js';
 import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
 import { Tally } from './tally.js';
@@ -58,24 +66,24 @@ function net(rows: readonly PackedRow[], mostTotals: number): { tally: Tally; us
 }
 
 /** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
-function* takeTotals(tx: Transaction, ledger: Ledger, ids: Id[], total: number): Work<Id[]> {
+function* takeTotals(tx: Transaction, ledger: Ledger, ids: Id[], total: number): Steps<Id[]> {
   // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
   // Spelt so that the index on the totals is of no use.
   const isZeroed = sql`total - ${total} = 0`;
-  yield* tx.write(sql`SAVEPOINT spoolgc_fold`);
+  yield* tx.defer(sql`SAVEPOINT spoolgc_fold`);
   const deleted = yield* removeByIdsIf(tx, ledger.totals, ledger.idColumn, ids, isZeroed);
   if (deleted === 0) return [];
   if (deleted === ids.length) return ids;
 
-  yield* tx.write(sql`ROLLBACK TO SAVEPOINT spoolgc_fold`);
+  yield* tx.defer(sql`ROLLBACK TO SAVEPOINT spoolgc_fold`);
   const totals = yield* readTotals(tx, ledger, ids, FOR_UPDATE);
   const zeroed = totals.flatMap((row) => (row.total === total ? row.id : []));
-  yield* tx.write(totalsOf(ledger, zeroed).remove);
+  yield* tx.defer(totalsOf(ledger, zeroed).remove);
   return zeroed;
 }
 
 /** Moves into the tally the totals that its changes bring to zero. */
-function* takeZeroedTotals(tx: Transaction, ledger: Ledger, tally: Tally): Work<void> {
+function* takeZeroedTotals(tx: Transaction, ledger: Ledger, tally: Tally): Steps<void> {
   for (const [sum, alike] of groupBy(tally.changed(), ([, change]) => change)) {
     if (sum > 0) continue;
     const ids = alike.map(([id]) => id);
@@ -107,7 +115,7 @@ function* foldBatch(
   const cancelled = tally.cancelled();
   yield* tx.insert(`${ledger.zeroSum} (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
   const folded = rows.slice(0, used);
-  if (used > 0) yield* tx.write(packedByKeys(table, folded).remove);
+  if (used > 0) yield* tx.defer(packedByKeys(table, folded).remove);
   return {
     locked,
     remaining: [...rows.slice(used).map(keyOf), ...keys.slice(taken.length)],
@@ -121,11 +129,16 @@ function* foldBatch(
  * Adds a log's changes to the totals, and deletes exactly the rows that it read. With `promotes`, a total
  * that reaches zero goes to zero_sum at once, rather than after the other log has been folded.
  */
-export async function fold(run: Run, ledger: Ledger, log: LogNumber, { promotes = false } = {}): Promise<Folded> {
+export async function fold(
+  run: Run,
+  ledger: Ledger,
+  log: LogNumber,
+  { promotes = false } = {},
+): Promise<Folded> {
   const folded: Folded = { changes: 0, nominated: 0 };
   const { least, most } = CHANGES_PER_ROW_WRITTEN;
   let changesPerRow = least;
-  const limits = () => ({ changes: run.pace.rows * changesPerRow, totals: run.pace.rows });
+  const limits = () => ({ changes: run.batchSize.rows * changesPerRow, totals: run.batchSize.rows });
   await sweepPacked(run, ledger.logs[log], {
     rowsAre: `rows of log ${log}, or their totals`,
     share: (keys) => takeRelated(keys, fairShare(run, keys, limits().changes)),

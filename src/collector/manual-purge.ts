@@ -39,7 +39,7 @@ export function binlogBytesFor(db: Database, { messages, bytes }: Purged): { bin
   return db.logsDeletedRows ? { binlogBytes: bytes + messages * BINLOG_BYTES_PER_MESSAGE } : {};
 }
 
-export async function purge({ db, books }: Context, options: PurgeOptions): Promise<PurgeResult> {
+export async function purge({ db, bookkeeping }: Context, options: PurgeOptions): Promise<PurgeResult> {
   const { signal, onProgress } = checkFields(options, 'The options', [
     'dryRun',
     'budget',
@@ -54,7 +54,7 @@ export async function purge({ db, books }: Context, options: PurgeOptions): Prom
   const pacing = pacingOf(db, options);
   try {
     const run = new Run(db, { ...pacing, signal, budget, waitsForLocks: true, lanes: LANES });
-    await (dryRun ? books.tryCatchUp() : catchUpFor(run, books));
+    await (dryRun ? bookkeeping.tryCatchUp() : catchUpFor(run, bookkeeping));
     const { messages, bytes } = await (dryRun
       ? db.snapshot((tx) => countCollectable(tx, () => run.isOver()))
       : collectAll(run, onProgress));
@@ -68,6 +68,6 @@ export async function purge({ db, books }: Context, options: PurgeOptions): Prom
       ...binlogBytesFor(db, { messages, bytes }),
     };
   } finally {
-    await pacing.brakes.close();
+    await pacing.throttle.close();
   }
 }

@@ -27,7 +27,7 @@ export interface Progress extends Purged {
 /** Points writers at `log`. If the pointer is locked it stays as it is, which only costs some contention. */
 export async function swapLogs(run: Run, log: LogNumber): Promise<void> {
   await run.batch((tx) =>
-    tx.write(sql`UPDATE ${raw(MESSAGE_LEDGER.activeLog)} SET log_no = ${log} WHERE singleton = 1`),
+    tx.defer(sql`UPDATE ${raw(MESSAGE_LEDGER.activeLog)} SET log_no = ${log} WHERE singleton = 1`),
   );
 }
 

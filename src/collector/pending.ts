@@ -2,10 +2,18 @@ import { sumOf } from '../core/collections.js';
 import { LOWEST_ID, type Id } from '../core/ids.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
-import { afterKey, IDS_PER_ROW, PACKED_ROW, PACKED_TABLES, packedColumns, unpack, type PackedKey } from '../store/ledger/packed.js';
+import {
+  afterKey,
+  IDS_PER_ROW,
+  PACKED_ROW,
+  PACKED_TABLES,
+  packedColumns,
+  unpack,
+  type PackedKey,
+} from '../store/ledger/packed.js';
 import { readZeroTotals } from '../store/ledger/totals.js';
 
 const IDS_PER_PAGE = 20_000;
@@ -22,18 +30,13 @@ interface Source {
   /** Nothing that it has yet to give is lower. Undefined once it has given everything. */
   reached: Id | undefined;
   /** Reads a page, and returns the new `reached`. */
-  advance(): Work<Id | undefined>;
+  advance(): Steps<Id | undefined>;
 }
 
 /** Told of each page of packed rows before it is netted. A message can have thousands of changes. */
 type OnRead = (rows: number, changes: number) => void;
 
-function packedSource(
-  tx: Transaction,
-  table: string,
-  entryOf: (id: Id) => Pending,
-  onRead: OnRead,
-): Source {
+function packedSource(tx: Transaction, table: string, entryOf: (id: Id) => Pending, onRead: OnRead): Source {
   const isLog = table !== MESSAGE_LEDGER.zeroSum;
   let after: PackedKey | undefined;
   let limit = IDS_PER_PAGE / IDS_PER_ROW;
@@ -80,8 +83,8 @@ function zeroTotalsSource(tx: Transaction, entryOf: (id: Id) => Pending): Source
 export function* visitPending(
   tx: Transaction,
   onRead: OnRead,
-  visit: (batch: [Id, Pending][]) => Work<void>,
-): Work<void> {
+  visit: (batch: [Id, Pending][]) => Steps<void>,
+): Steps<void> {
   const entries = new Map<Id, Pending>();
   const entryOf = (id: Id) => {
     let entry = entries.get(id);

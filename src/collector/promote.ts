@@ -12,7 +12,7 @@ function* promoteBatch(tx: Transaction, ledger: Ledger, keys: Id[], limit: numbe
   const ids = keys.slice(0, limit);
   const mine = yield* readTotals(tx, ledger, ids, FOR_UPDATE_SKIP_LOCKED);
   const zero = mine.flatMap(({ id, total }) => (total === 0 ? id : []));
-  if (zero.length > 0) yield* tx.write(totalsOf(ledger, zero).remove);
+  if (zero.length > 0) yield* tx.defer(totalsOf(ledger, zero).remove);
   yield* nominate(tx, zero, ledger);
 
   const got = new Set(mine.map(({ id }) => id));
@@ -31,7 +31,7 @@ export async function promote(run: Run, ledger: Ledger, justFolded?: LogNumber):
     rowsAre: 'totals that are zero',
     pageSize: IDS_PER_LIST,
     page: (tx, after: Id | undefined) => readZeroTotals(tx, ledger, after, IDS_PER_LIST, justFolded),
-    work: (tx, keys) => promoteBatch(tx, ledger, keys, run.pace.rows),
+    work: (tx, keys) => promoteBatch(tx, ledger, keys, run.batchSize.rows),
     committed: (result) => (promoted += result.promoted),
   });
   return promoted;

@@ -32,7 +32,12 @@ const FEWEST_FOR_RANGE = 64;
 /** Batches that have tried a range. One that runs again met a writer, and goes by keys. */
 const rangeTried = new WeakSet<Nomination[]>();
 
-function* purgeBatch(tx: Transaction, { ledger, deleteRange, deleteUnreferenced }: Collectable, keys: Nomination[], limits: { rows: number; bytes: number }) {
+function* purgeBatch(
+  tx: Transaction,
+  { ledger, deleteRange, deleteUnreferenced }: Collectable,
+  keys: Nomination[],
+  limits: { rows: number; bytes: number },
+) {
   const taken = takeWithin(keys, limits.rows, (key) => key.id_count);
   const { rows, locked } = yield* lockPackedRows(tx, ledger.zeroSum, taken, {});
 
@@ -43,7 +48,7 @@ function* purgeBatch(tx: Transaction, { ledger, deleteRange, deleteUnreferenced 
     const range = { lowest: ends[0] ?? HIGHEST_ID, highest: ends.at(-1) ?? LOWEST_ID };
     const deleted = yield* deleteRange(tx, range, { rows: count, bytes: limits.bytes });
     if (deleted) {
-      yield* tx.write(packedByKeys(ledger.zeroSum, rows).remove);
+      yield* tx.defer(packedByKeys(ledger.zeroSum, rows).remove);
       return { ...deleted, locked, remaining: keys.slice(taken.length) };
     }
   }
@@ -66,7 +71,7 @@ function* purgeBatch(tx: Transaction, { ledger, deleteRange, deleteUnreferenced 
     }
     // The row keeps its key, so a purge that is waiting for it finds what is left.
     if (left.length < ids.length) {
-      yield* tx.write(
+      yield* tx.defer(
         packedByKeys(ledger.zeroSum, [key]).update(
           tx.db,
           sql`id_count = ${left.length}, ids = ${pack(left)}`,
@@ -77,18 +82,22 @@ function* purgeBatch(tx: Transaction, { ledger, deleteRange, deleteUnreferenced 
     if (left.every((id) => tried.has(id))) locked.push(rest);
     else unfinished.push({ ...rest, tried: new Set(left.filter((id) => tried.has(id))) });
   }
-  if (finished.length > 0) yield* tx.write(packedByKeys(ledger.zeroSum, finished).remove);
+  if (finished.length > 0) yield* tx.defer(packedByKeys(ledger.zeroSum, finished).remove);
   return { ...deleted, locked, remaining: [...unfinished, ...keys.slice(taken.length)] };
 }
 
 /** Deletes the messages that zero_sum lists and that have no reference, and the nominations that it read. */
-export async function purgeNominated(run: Run, things: Collectable, onProgress?: (purged: Purged) => void): Promise<Purged> {
+export async function purgeNominated(
+  run: Run,
+  things: Collectable,
+  onProgress?: (purged: Purged) => void,
+): Promise<Purged> {
   const purged: Purged = { messages: 0, bytes: 0 };
   let averageSize = 1;
   // Locking many more large messages than the batch has room for would be wasted.
   const limits = () => ({
-    rows: Math.min(run.pace.rows, run.mostDeleted, Math.ceil(run.pace.bytes / averageSize)),
-    bytes: run.pace.bytes,
+    rows: Math.min(run.batchSize.rows, run.mostDeleted, Math.ceil(run.batchSize.bytes / averageSize)),
+    bytes: run.batchSize.bytes,
   });
   await sweepPacked(run, things.ledger.zeroSum, {
     rowsAre: 'messages that look free, or their rows of zero_sum',

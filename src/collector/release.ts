@@ -4,9 +4,10 @@ import { sumOf } from '../core/collections.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
+import { BLOCKED } from '../store/ordering/queues.js';
 import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
 
 export const RELEASE_PAGE = 2_000;
@@ -20,13 +21,13 @@ export interface ReleaseRule<Key> {
   /** Names the references in a shortfall. */
   readonly rowsAre?: string;
   /** Up to `RELEASE_PAGE` candidates, read without locks. */
-  page(tx: Transaction, after: Key | undefined): Work<Key[]>;
+  page(tx: Transaction, after: Key | undefined): Steps<Key[]>;
   /** Asked again once the reference is locked, since it may have changed. */
   applies?(reference: Reference): boolean;
   /** Gets the candidates that have no reference. */
-  withoutReference?(tx: Transaction, keys: Key[]): Work<void>;
+  withoutReference?(tx: Transaction, keys: Key[]): Steps<void>;
   /** Gets the references that are about to be released. */
-  before?(tx: Transaction, references: Reference[]): Work<void>;
+  before?(tx: Transaction, references: Reference[]): Steps<void>;
   readonly expired?: boolean;
 }
 
@@ -38,7 +39,7 @@ export function referenceRows(references: readonly ReferenceKey[]): Sql {
   return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys).rows;
 }
 
-function readExisting(tx: Transaction, keys: readonly ReferenceKey[]): Work<ReferenceKey[]> {
+function readExisting(tx: Transaction, keys: readonly ReferenceKey[]): Steps<ReferenceKey[]> {
   const { message_id, holder_id } = REFERENCE;
   return tx.rows(
     { message_id, holder_id },
@@ -64,7 +65,7 @@ export async function releaseInBatches<Key extends ReferenceKey>(
     pageSize: RELEASE_PAGE,
     page: (tx, after: Key | undefined) => rule.page(tx, after),
     *work(tx, keys) {
-      const taken = keys.slice(0, run.pace.rows);
+      const taken = keys.slice(0, run.batchSize.rows);
       // A reference can have two deadlines, and is released once.
       const distinct = [...new Map(taken.map((key) => [textOf(key), key])).values()];
       const mine = yield* tx.rows(
@@ -111,7 +112,7 @@ export function releaseStretches(
 }
 
 /** In the order that a delivery moves through them, so that none slips into a state already swept. */
-export const STATES_IN_ORDER = ['parked', 'queued', 'suspended', 'held'] as const;
+export const STATES_IN_ORDER = [BLOCKED, 'queued', 'suspended', 'held'] as const;
 
 /** Releases all of a holder's references. */
 export async function releaseBacklog(

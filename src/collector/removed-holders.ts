@@ -1,7 +1,7 @@
 import * as column from '../db/columns.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { KEEPS_MESSAGES } from '../store/holders.js';
 
@@ -12,7 +12,7 @@ const HOLDERS_PER_STEP = 100;
 
 const ALL_REMOVED = sql`spoolgc_holders h ${useIndex('spoolgc_holders_by_name')} WHERE h.live_name IS NULL`;
 
-function* withRows(tx: Transaction, removed: Sql): Work<number[]> {
+function* withRows(tx: Transaction, removed: Sql): Steps<number[]> {
   const rows = yield* tx.rows(
     { id: column.int },
     sql`SELECT h.id FROM ${removed} AND (${KEEPS_MESSAGES}
@@ -21,12 +21,12 @@ function* withRows(tx: Transaction, removed: Sql): Work<number[]> {
   return rows.map(({ id }) => id);
 }
 
-function* areMoreRemovedThan(tx: Transaction, count: number): Work<boolean> {
+function* areMoreRemovedThan(tx: Transaction, count: number): Steps<boolean> {
   return (yield* tx.row({}, sql`SELECT 1 FROM ${ALL_REMOVED} LIMIT 1 OFFSET ${count}`)) !== undefined;
 }
 
 /** The lowest id from `start` on of any holder that has rows, or Infinity. */
-function* nextWithRows(tx: Transaction, start: number): Work<number> {
+function* nextWithRows(tx: Transaction, start: number): Steps<number> {
   const { keeping = Infinity, waking = Infinity } = yield* tx.onlyRow(
     { keeping: column.optionalInt, waking: column.optionalInt },
     sql`SELECT (SELECT holder_id FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')}
@@ -41,7 +41,7 @@ function* nextWithRows(tx: Transaction, start: number): Work<number> {
  * The removed holders that still have rows. It steps from one holder with rows to the next, until that has cost
  * as much as a look at every removed one would.
  */
-export function* readRemovedHolders(tx: Transaction): Work<number[]> {
+export function* readRemovedHolders(tx: Transaction): Steps<number[]> {
   let found: number[] = [];
   for (let step = 1, start = 0; ; step++) {
     const hasDoubled = Number.isInteger(Math.log2(step));

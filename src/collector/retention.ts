@@ -2,7 +2,7 @@ import type { Run } from '../batch/run.js';
 import { idBytes } from '../core/ids.js';
 import { sortsAfter } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
@@ -18,7 +18,7 @@ function* findNewestSurplus(
   holderId: number,
   held: Usage,
   limit: number,
-): Work<Reference | undefined> {
+): Steps<Reference | undefined> {
   let surplus = held.bytes - limit;
   let newest: Reference | undefined;
   // As many as would do at their average size, and more each time that this falls short.
@@ -45,7 +45,7 @@ function upTo({ available_at, message_id }: Reference): Sql {
 }
 
 /** What each topic retains past its age or size. One with nothing costs no statement. Call it in a snapshot. */
-function* findSurplus(tx: Transaction, run: Run): Work<Stretch[]> {
+function* findSurplus(tx: Transaction, run: Run): Steps<Stretch[]> {
   const retentions = yield* readRetentions(tx);
   if (retentions.length === 0) return [];
   const topics = yield* readTopicSettings(tx);

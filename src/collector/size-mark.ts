@@ -1,6 +1,6 @@
 import type { Run } from '../batch/run.js';
 import { firstIndexWhere } from '../core/search.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readBacklog } from '../store/backlog.js';
 import { readRetentions, type Retention } from '../store/holder-lists.js';
@@ -42,7 +42,7 @@ class RetainedAlone {
   }
 
   /** Its oldest message. If that has yet to be read, it reads on and gives none: another topic's may be older. */
-  *next(tx: Transaction): Work<Reference | undefined> {
+  *next(tx: Transaction): Steps<Reference | undefined> {
     if (this.waiting.length > 0) return this.waiting.pop();
     const { after, limit } = this;
     const page = yield* readBacklog(tx, { holderId: this.retention.id, state: 'held', after, limit });
@@ -55,7 +55,7 @@ class RetainedAlone {
   }
 }
 
-function* choose(tx: Transaction, mark: number, run: Run): Work<Reference[]> {
+function* choose(tx: Transaction, mark: number, run: Run): Steps<Reference[]> {
   let surplus = (yield* readUsage(tx, [WHOLE_STORE])).usage.of(WHOLE_STORE).bytes - mark;
   const retentions = surplus > 0 ? yield* readRetentions(tx) : [];
   if (retentions.length === 0) return [];

@@ -6,9 +6,17 @@ import type { Columns, Row } from '../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { KEYS_PER_LIST } from '../db/key-list.js';
 import { raw, sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { existingPackedKeys, keyText, PACKED_KEY, packedByKeys, readPackedEnd, readPackedKeys, type PackedKey } from '../store/ledger/packed.js';
+import {
+  existingPackedKeys,
+  keyText,
+  PACKED_KEY,
+  packedByKeys,
+  readPackedEnd,
+  readPackedKeys,
+  type PackedKey,
+} from '../store/ledger/packed.js';
 
 /** Sweeps a log or zero_sum in the order of the ids, as far as it reaches now. */
 export async function sweepPacked<Result extends Step<PackedKey>>(
@@ -39,7 +47,7 @@ export function* lockPackedRows<C extends Columns>(
   table: string,
   keys: readonly PackedKey[],
   moreColumns: C,
-): Work<{ rows: Row<typeof KEY_AND_IDS & C>[]; locked: PackedKey[] }> {
+): Steps<{ rows: Row<typeof KEY_AND_IDS & C>[]; locked: PackedKey[] }> {
   const columns = { ...KEY_AND_IDS, ...moreColumns };
   const names = raw(
     Object.keys(columns)

@@ -14,17 +14,17 @@ export class LinkedList<T> {
   }
 
   push(value: T): ListNode<T> {
-    const link = { value, previous: this.tail, next: undefined };
-    if (this.tail) this.tail.next = link;
-    else this.head = link;
-    return (this.tail = link);
+    const node = { value, previous: this.tail, next: undefined };
+    if (this.tail) this.tail.next = node;
+    else this.head = node;
+    return (this.tail = node);
   }
 
-  /** The link must be in this list. */
-  remove(link: ListNode<T>): void {
-    const { previous, next } = link;
+  /** The node must be in this list. */
+  remove(node: ListNode<T>): void {
+    const { previous, next } = node;
     // Or one that is still in use would keep all that came after it from being freed.
-    link.previous = link.next = undefined;
+    node.previous = node.next = undefined;
     if (previous) previous.next = next;
     else this.head = next;
     if (next) next.previous = previous;

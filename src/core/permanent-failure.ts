@@ -2,4 +2,3 @@
 export class PermanentFailure extends Error {
   override readonly name = 'PermanentFailure';
 }
-

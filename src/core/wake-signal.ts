@@ -1,5 +1,5 @@
 /** A sleep that can be cut short, at a fraction of the cost of an aborted timer. */
-export class Alarm {
+export class WakeSignal {
   hasRung = false;
   private endSleep: (() => void) | undefined;
 

@@ -32,7 +32,7 @@ export interface CollectorOptions extends PacingOptions {
 const STOP_GRACE = 8 * SECOND;
 
 /** The scheduled jobs, running in this process for as long as it holds the lease. */
-export class Collector {
+export class Daemon {
   private readonly stopping = new AbortController();
   private readonly metrics = new Metrics();
   private readonly servers: HttpServer[] = [];
@@ -72,7 +72,7 @@ export class Collector {
       );
     }
     this.scheduler = new Scheduler(store.db, {
-      books: store.books,
+      bookkeeping: store.bookkeeping,
       pacing: this.pacing,
       volume,
       schedules,
@@ -112,7 +112,7 @@ export class Collector {
         `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`,
       );
     }
-    await this.pacing.brakes.close();
+    await this.pacing.throttle.close();
     this.store.forget(this);
   }
 }

@@ -1,7 +1,7 @@
 import { idBytes, type Id } from '../core/ids.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 // Each change is one statement in autocommit, so that a frozen daemon never holds the row's lock.
@@ -16,7 +16,7 @@ export function* claimLease(
   tx: Transaction,
   { engineId, incarnationId }: Candidate,
   duration: number,
-): Work<boolean> {
+): Steps<boolean> {
   const ours = sql`incarnation_id = ${idBytes(incarnationId)}`;
   const changed = yield* tx.change(
     sql`UPDATE spoolgc_store_owner
@@ -27,9 +27,8 @@ export function* claimLease(
   return changed > 0;
 }
 
-export function giveUpLease(tx: Transaction, { incarnationId }: Candidate): Work<void> {
-  return tx.write(
+export function giveUpLease(tx: Transaction, { incarnationId }: Candidate): Steps<void> {
+  return tx.defer(
     sql`UPDATE spoolgc_store_owner SET expires_at = 0 WHERE singleton = 1 AND incarnation_id = ${idBytes(incarnationId)}`,
   );
 }
-

@@ -3,7 +3,7 @@ import { formatId, newId } from '../core/ids.js';
 import { SECOND, sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { onConflictKeep } from '../db/dialect.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { claimLease, giveUpLease, type Candidate } from './lease.js';
 import { errorFields, type Logger } from './logger.js';
@@ -14,7 +14,7 @@ const RENEW_EVERY = 4 * SECOND;
 const STANDBY_POLL = 0.5 * SECOND;
 
 /** Without the row nobody could ever take the lease, and every daemon would stand by, looking healthy. */
-function restoreLeaseRow(tx: Transaction): Work<void> {
+function restoreLeaseRow(tx: Transaction): Steps<void> {
   return tx.insert(
     'spoolgc_store_owner (singleton, acquired_at, expires_at)',
     [[1, 0, 0]],

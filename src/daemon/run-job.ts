@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import type { Job, JobSettings } from '../../jobs/job.js';
-import { recordRun, type Figures } from '../admin/job-runs.js';
+import { recordRun, type JobFigures } from '../admin/job-runs.js';
 import { Run } from '../batch/run.js';
 import { readDepths, type Depths } from '../collector/depths.js';
 import { messageOf } from '../core/errors.js';
@@ -10,7 +10,7 @@ import { jobNamed } from './schedules.js';
 export interface JobResult {
   job: string;
   durationMs: number;
-  figures: Figures;
+  figures: JobFigures;
 }
 
 export interface SingleRun extends JobResult {
@@ -26,7 +26,7 @@ export async function runAndRecord(
   settings: JobSettings,
 ): Promise<JobResult> {
   const start = performance.now();
-  const record = (figures: Figures, error?: string) => {
+  const record = (figures: JobFigures, error?: string) => {
     const result = { job: job.name, durationMs: Math.round(performance.now() - start), figures };
     // The record is not worth holding up a stop, or hiding the job's own failure.
     const recorded = run.db.transaction((tx) => recordRun(tx, { ...result, engineId, error }), {
@@ -47,13 +47,13 @@ export async function runAndRecord(
 
 /** One job, once, whoever holds the lease. */
 export async function runJobOnce(
-  { db, books }: Context,
+  { db, bookkeeping }: Context,
   name: string,
   signal?: AbortSignal,
 ): Promise<SingleRun> {
   const job = jobNamed(name);
-  await books.tryCatchUp();
+  await bookkeeping.tryCatchUp();
   const { depths: before } = await db.read(readDepths);
-  const result = await runAndRecord(job, new Run(db, { signal }), hostname(), { books });
+  const result = await runAndRecord(job, new Run(db, { signal }), hostname(), { bookkeeping });
   return { ...result, before, after: (await db.read(readDepths)).depths };
 }

@@ -113,7 +113,7 @@ export class Scheduler {
       await this.heartbeat.pause(reason);
       await sleep(SECOND / 2, this.term);
       // If the database has failed, the jobs are the ones to say so.
-      reason = (await pacing.brakes.pause().catch(() => undefined))?.reason;
+      reason = (await pacing.throttle.pause().catch(() => undefined))?.reason;
     }
     this.pausing = undefined;
     if (!this.term.aborted) logger.info({}, 'resumed');

@@ -1,4 +1,4 @@
-import { perform, type Work } from './steps.js';
+import { perform, type Steps } from './steps.js';
 
 /**
  * Makes a call that takes `{ connection }`. It differs from an async function in that it pauses only where
@@ -6,8 +6,7 @@ import { perform, type Work } from './steps.js';
  * thrown, by the time that `db.transaction(() => ...)` decides whether to commit.
  */
 export function atOnce<Args extends unknown[], T>(
-  call: (...args: Args) => Work<T>,
+  call: (...args: Args) => Steps<T>,
 ): (...args: Args) => Promise<T> {
   return (...args) => Promise.resolve(perform(call(...args)));
 }
-

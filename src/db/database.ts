@@ -1,14 +1,14 @@
 import type { ErrorCode } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import type { Lender } from './handler-transactions.js';
+import type { HandlerTransactions } from './handler-transactions.js';
 import type { Joining } from './joining.js';
 import type { Maintenance } from './maintenance.js';
 import type { Procedures } from './procedures.js';
 import type { Dialect, Sql } from './sql.js';
-import type { Work } from './steps.js';
+import type { Steps } from './steps.js';
 import type { Isolation, Transaction } from './transaction.js';
 
-export type Operation<T> = (tx: Transaction) => Work<T>;
+export type Operation<T> = (tx: Transaction) => Steps<T>;
 
 export interface Outcome {
   readonly rows: readonly Record<string, unknown>[];
@@ -16,7 +16,7 @@ export interface Outcome {
 }
 
 /** One connection, as far as a transaction needs it. Its failures are already `SpoolgcError`s. */
-export interface Link {
+export interface Executor {
   run(statement: Sql, returnsRows: boolean): Outcome | Promise<Outcome>;
   /** Runs a statement whose outcome nobody reads, now or together with the next one. */
   queue?(statement: Sql): unknown;
@@ -81,7 +81,7 @@ export interface Database {
   /** For callers' transactions. `storedId` is the store's. */
   joining(storedId: Id): Promise<Joining>;
   /** For up to `concurrency` transactions at once that run an application's code. */
-  lender(concurrency: number): Lender;
+  handlerTransactions(concurrency: number): HandlerTransactions;
   /** Lets running operations finish for a short while, then cuts them off. */
   close(): Promise<void>;
 }

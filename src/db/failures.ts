@@ -59,8 +59,13 @@ export interface DriverError {
 /** `signs` are the engine's error numbers, and the starts of its driver's codes. */
 export type KnownFailure = FailureKind & { readonly signs: readonly (number | string)[] };
 
-export function findBySigns(known: readonly KnownFailure[], { errno, code }: DriverError): FailureKind | undefined {
-  return known.find(({ signs }) => signs.some((sign) => (typeof sign === 'number' ? sign === errno : String(code).startsWith(sign))));
+export function findBySigns(
+  known: readonly KnownFailure[],
+  { errno, code }: DriverError,
+): FailureKind | undefined {
+  return known.find(({ signs }) =>
+    signs.some((sign) => (typeof sign === 'number' ? sign === errno : String(code).startsWith(sign))),
+  );
 }
 
 /** A driver's error as a `SpoolgcError`. `store` is the address without its password. */

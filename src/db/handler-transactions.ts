@@ -3,31 +3,31 @@ import { hasCode, SpoolgcError } from '../core/errors.js';
 import type { Connection } from './connection.js';
 import { sql, type Sql } from './sql.js';
 
-/** Lends open transactions to an application's code, on connections that the store's own work never uses. */
-export interface Lender {
+/** Gives open transactions to an application's code, on connections that the store's own work never uses. */
+export interface HandlerTransactions {
   /**
    * Begins a transaction, lets `use` work in it, concludes it, and commits unless any of that fails.
    * If `abandon` aborts, the connection is cut, so that nothing `use` still does can take effect.
    */
-  lend(loan: Loan): Promise<void>;
+  run(attempt: HandlerAttempt): Promise<void>;
   close(): Promise<void>;
 }
 
-export interface Loan {
+export interface HandlerAttempt {
   use(connection: Connection): Promise<unknown>;
   /** The last statement. Only if it changes no row is `finish` called. */
   readonly conclusion: Sql;
   finish(connection: Connection): Promise<unknown>;
   readonly abandon: Abandonment;
-  /** On MySQL: nothing that an earlier loan left in the session, such as a variable or a temporary table, is there. */
+  /** On MySQL: nothing that an earlier attempt left in the session, such as a variable or a temporary table, is there. */
   readonly needsCleanSession?: boolean | undefined;
 }
 
 /** It vanishes with the transaction, even if the borrower then begins another. */
-export const MARK_LOAN = sql`SAVEPOINT spoolgc_loan`;
+export const MARK_TRANSACTION = sql`SAVEPOINT spoolgc_handler`;
 
 /** For the statement that releases the mark. */
-export async function whileLent<T>(release: () => T | Promise<T>): Promise<T> {
+export async function unlessEnded<T>(release: () => T | Promise<T>): Promise<T> {
   try {
     return await release();
   } catch (cause) {
@@ -64,18 +64,18 @@ export function unlessAborted<T>(work: Promise<T>, abandon: Abandonment): Promis
 export const heldWriteLock = new AsyncLocalStorage<{ isOf(store: string): boolean }>();
 
 /** Starts work that a handler may set off, but does not wait for. */
-export function outsideLoan<T>(start: () => T): T {
+export function outsideHandler<T>(start: () => T): T {
   // The first `run` slows every promise of the process, so it is left to those whose handlers have such a lock.
   return heldWriteLock.getStore() ? heldWriteLock.run({ isOf: () => false }, start) : start();
 }
 
-export function isLent(store: string): boolean {
+export function holdsWriteLock(store: string): boolean {
   return heldWriteLock.getStore()?.isOf(store) ?? false;
 }
 
 /** A write that would wait for the very handler that makes it. */
-export function refuseIfLent(store: string): void {
-  if (!isLent(store)) return;
+export function refuseInsideHandler(store: string): void {
+  if (!holdsWriteLock(store)) return;
   throw new SpoolgcError(
     'INVALID_CONNECTION',
     "A transactional handler has SQLite's one write lock, so a write outside its transaction would wait forever.",

@@ -1,13 +1,13 @@
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import type { Link } from './database.js';
+import type { Executor } from './database.js';
 import type { Sql } from './sql.js';
-import type { Work } from './steps.js';
+import type { Steps } from './steps.js';
 import type { Transaction } from './transaction.js';
 
 /** A connection that a caller has brought. */
 export interface Borrowed {
-  readonly link: Link;
+  readonly executor: Executor;
   /** The same for every wrapper of one connection. */
   readonly identity: object;
   /** Set if statements run on it without a pause, so that none of the caller's can come between them. */
@@ -27,7 +27,7 @@ export interface Joining {
   /** Refuses what is no connection of this engine. */
   borrow(connection: unknown): Borrowed;
   /** Refuses a connection unless it leads to this very store. With one writer, it takes the write lock. */
-  check(tx: Transaction, borrowed: Borrowed): Work<void>;
+  check(tx: Transaction, borrowed: Borrowed): Steps<void>;
   /** A condition, if the server can test one: the connection is in a transaction, and would pass `check`. */
   readonly isSound: Sql | undefined;
   /** Fails if what a call has just written would be lost. */

@@ -18,13 +18,20 @@ export interface KeyList {
   update(db: { readonly isCluster: boolean }, assignments: Sql): Sql;
 }
 
-function keyList(table: string, columns: Keys['columns'], json: string, fixed: Keys['fixed'], spelledOut: () => Sql): KeyList {
+function keyList(
+  table: string,
+  columns: Keys['columns'],
+  json: string,
+  fixed: Keys['fixed'],
+  spelledOut: () => Sql,
+): KeyList {
   const keys = { table, columns, json, fixed, spelledOut };
   return {
     rows: inDialect((dialect) => dialect.selectByKeys(keys)),
     remove: inDialect((dialect) => dialect.deleteByKeys(keys, undefined)),
     removeIf: (condition) => inDialect((dialect) => dialect.deleteByKeys(keys, condition)),
-    update: (db, assignments) => inDialect((dialect) => dialect.updateByKeys(keys, assignments, db.isCluster)),
+    update: (db, assignments) =>
+      inDialect((dialect) => dialect.updateByKeys(keys, assignments, db.isCluster)),
   };
 }
 

@@ -1,5 +1,5 @@
 import type { Operation } from './database.js';
-import type { Work } from './steps.js';
+import type { Steps } from './steps.js';
 import { Transaction } from './transaction.js';
 
 export interface Disk {
@@ -40,7 +40,7 @@ export interface Contents {
 /** A run of bounded transactions, as far as an engine needs one. */
 export interface Batches {
   readonly purged: { readonly messages: number; readonly bytes: number };
-  readonly pace: { readonly rows: number };
+  readonly batchSize: { readonly rows: number };
   isOver(): boolean;
   batch<T>(operation: Operation<T>): Promise<T | undefined>;
 }
@@ -58,13 +58,13 @@ export interface Maintenance {
   migrate(statements: readonly string[]): Promise<void>;
   afterOpening(): Promise<void>;
   /** `reusableBytes` is the room inside the files, which new messages fill before the disk. */
-  readDisk(tx: Transaction, contents: Contents): Work<Disk & { reusableBytes: number }>;
-  planCompaction(tx: Transaction, contents: Contents): Work<CompactPlan>;
+  readDisk(tx: Transaction, contents: Contents): Steps<Disk & { reusableBytes: number }>;
+  planCompaction(tx: Transaction, contents: Contents): Steps<CompactPlan>;
   rebuild(plan: CompactPlan): Promise<void>;
   /** Gives free room back to the disk, where that needs no rebuild. */
   shrink(run: Batches, options: { keepsSpare: boolean }): Promise<void>;
   /** Makes a trigger that fails with `text`, unless it exists. `trigger` is its name, its event and its table. */
-  createRefusal(tx: Transaction, trigger: string, text: string): Work<void>;
+  createRefusal(tx: Transaction, trigger: string, text: string): Steps<void>;
   /** `maxLag` is in milliseconds. */
   watchLag(replicas: readonly string[], maxLag: number): LagWatch;
   /** Whether reading this file in this process would drop the store's locks. */

@@ -4,7 +4,7 @@ import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
 import type { Database, Engine } from './database.js';
 import { list, sql } from './sql.js';
-import type { Work } from './steps.js';
+import type { Steps } from './steps.js';
 import type { Transaction } from './transaction.js';
 
 export interface Migration {
@@ -25,7 +25,12 @@ export function knownMigrations(engine: string): Migration[] {
 
 /** All migrations as one script, for a team's own migration tool. */
 export function schemaScript(engine: Engine): string {
-  return engine.schemaPreamble + knownMigrations(engine.name).map(({ text }) => text).join('\n');
+  return (
+    engine.schemaPreamble +
+    knownMigrations(engine.name)
+      .map(({ text }) => text)
+      .join('\n')
+  );
 }
 
 export function statementsOf({ text }: Migration): string[] {
@@ -35,7 +40,7 @@ export function statementsOf({ text }: Migration): string[] {
     .filter((statement) => statement.trim() !== '');
 }
 
-function* appliedMigrations(tx: Transaction): Work<{ version: number; breaking: boolean }[]> {
+function* appliedMigrations(tx: Transaction): Steps<{ version: number; breaking: boolean }[]> {
   const table = yield* tx.row({}, tx.db.engine.dialect.findTable('spoolgc_migrations'));
   if (!table) return [];
   return yield* tx.rows(
@@ -53,7 +58,7 @@ async function forgetIfEmptied(db: Database, known: readonly Migration[]): Promi
   if (await db.read((tx) => tx.row({}, ownRow))) return;
   const versions = list(known.map(({ version }) => version));
   await db.transaction((tx) =>
-    tx.write(sql`DELETE FROM spoolgc_migrations WHERE version IN (${versions}) AND NOT EXISTS (${ownRow})`),
+    tx.defer(sql`DELETE FROM spoolgc_migrations WHERE version IN (${versions}) AND NOT EXISTS (${ownRow})`),
   );
 }
 

@@ -3,7 +3,7 @@ import { idBytes, type Id } from '../core/ids.js';
 import { deleteByRange } from './dialect.js';
 import { byIds, isAmong } from './key-list.js';
 import { raw, sql, type Sql } from './sql.js';
-import type { Work } from './steps.js';
+import type { Steps } from './steps.js';
 import type { Transaction } from './transaction.js';
 
 /** Below this many ids, a further round trip would cost more than the plain list saves. */
@@ -16,7 +16,7 @@ function* removeByPlainList(
   column: string,
   ids: readonly Id[],
   condition: Sql = sql`1 = 1`,
-): Work<number | undefined> {
+): Steps<number | undefined> {
   if (!tx.db.prefersPlainLists || ids.length < FEWEST_FOR_PLAIN_LIST) return undefined;
   try {
     return yield* tx.change(sql`${deleteByRange(table)} WHERE ${isAmong(column, ids)} AND ${condition}`);
@@ -28,9 +28,14 @@ function* removeByPlainList(
 }
 
 /** Deletes the rows whose primary key starts with one of the ids. */
-export function* removeByIds(tx: Transaction, table: string, column: string, ids: readonly Id[]): Work<void> {
+export function* removeByIds(
+  tx: Transaction,
+  table: string,
+  column: string,
+  ids: readonly Id[],
+): Steps<void> {
   if ((yield* removeByPlainList(tx, table, column, ids)) === undefined)
-    yield* tx.write(byIds(table, column, ids).remove);
+    yield* tx.defer(byIds(table, column, ids).remove);
 }
 
 /** The same for those that meet `condition`, which must suit no index. Returns how many. */
@@ -40,7 +45,7 @@ export function* removeByIdsIf(
   column: string,
   ids: readonly Id[],
   condition: Sql,
-): Work<number> {
+): Steps<number> {
   return (
     (yield* removeByPlainList(tx, table, column, ids, condition)) ??
     (yield* tx.change(byIds(table, column, ids).removeIf(condition)))
@@ -53,10 +58,14 @@ export interface IdRange {
 }
 
 /** The last id goes by itself: a range also locks the row that ends it, and that must be one of ours. */
-export function* removeByRange(tx: Transaction, table: string, id: string, { lowest, highest }: IdRange): Work<number> {
+export function* removeByRange(
+  tx: Transaction,
+  table: string,
+  id: string,
+  { lowest, highest }: IdRange,
+): Steps<number> {
   const key = raw(id);
   const remove = (condition: Sql) => tx.change(sql`${deleteByRange(table)} WHERE ${condition}`);
   const before = yield* remove(sql`${key} >= ${idBytes(lowest)} AND ${key} < ${idBytes(highest)}`);
   return before + (yield* remove(sql`${key} = ${idBytes(highest)}`));
 }
-

@@ -21,7 +21,9 @@ function renderPiece(piece: Piece, dialect: Dialect, bind: (value: Value) => str
 export function sql(texts: TemplateStringsArray, ...pieces: Piece[]): Sql {
   return {
     render: (dialect, bind) =>
-      texts.reduce((text, next, index) => text + renderPiece(pieces[index - 1] ?? null, dialect, bind) + next),
+      texts.reduce(
+        (text, next, index) => text + renderPiece(pieces[index - 1] ?? null, dialect, bind) + next,
+      ),
   };
 }
 

@@ -6,19 +6,19 @@ import { setImmediate } from 'node:timers/promises';
  * It pauses only where a driver is asynchronous. So one piece of code awaits MySQL, and on SQLite runs to
  * its end without a pause, as it must inside an application's `db.transaction(() => ...)`.
  */
-export type Work<T> = Generator<Promise<unknown>, T, unknown>;
+export type Steps<T> = Generator<Promise<unknown>, T, unknown>;
 
-export function* awaited<T>(value: T | Promise<T>): Work<T> {
+export function* awaited<T>(value: T | Promise<T>): Steps<T> {
   return value instanceof Promise ? ((yield value) as T) : value;
 }
 
 /** Runs `work`. The result is a promise only if the work had to pause. */
-export function perform<T>(work: Work<T>): T | Promise<T> {
+export function perform<T>(work: Steps<T>): T | Promise<T> {
   const step = work.next();
   return step.done ? step.value : finish(work, step.value);
 }
 
-async function finish<T>(work: Work<T>, first: Promise<unknown>): Promise<T> {
+async function finish<T>(work: Steps<T>, first: Promise<unknown>): Promise<T> {
   for (let pending = first; ;) {
     const step = await pending.then(
       (value) => work.next(value),
@@ -30,6 +30,6 @@ async function finish<T>(work: Work<T>, first: Promise<unknown>): Promise<T> {
 }
 
 /** Lets the event loop run, in the middle of a long read on SQLite. */
-export function breathe(): Work<void> {
+export function breathe(): Steps<void> {
   return awaited(setImmediate());
 }

@@ -1,7 +1,7 @@
 import type { Columns, Row } from './columns.js';
-import type { Database, Link, Operation } from './database.js';
+import type { Database, Executor, Operation } from './database.js';
 import { NOTHING, raw, sql, tuples, type Sql, type Value } from './sql.js';
-import { awaited, type Work } from './steps.js';
+import { awaited, type Steps } from './steps.js';
 
 /** At most how long a value is when written out as hex. */
 function literalBytes(value: Value): number {
@@ -32,15 +32,15 @@ export class Transaction implements Isolation {
 
   constructor(
     readonly db: Database,
-    protected readonly link: Link,
+    protected readonly executor: Executor,
     { hasOldSnapshot, locksGaps }: Isolation = OWN_ISOLATION,
   ) {
     this.hasOldSnapshot = hasOldSnapshot;
     this.locksGaps = locksGaps;
   }
 
-  *rows<C extends Columns>(columns: C, statement: Sql): Work<Row<C>[]> {
-    const { rows } = yield* awaited(this.link.run(statement, true));
+  *rows<C extends Columns>(columns: C, statement: Sql): Steps<Row<C>[]> {
+    const { rows } = yield* awaited(this.executor.run(statement, true));
     const readers = Object.entries(columns);
     return rows.map((found) => {
       const row: Record<string, unknown> = {};
@@ -49,29 +49,31 @@ export class Transaction implements Isolation {
     });
   }
 
-  *row<C extends Columns>(columns: C, statement: Sql): Work<Row<C> | undefined> {
+  *row<C extends Columns>(columns: C, statement: Sql): Steps<Row<C> | undefined> {
     return (yield* this.rows(columns, statement))[0];
   }
 
   /** The row of a statement that always has one, such as an aggregate. */
-  *onlyRow<C extends Columns>(columns: C, statement: Sql): Work<Row<C>> {
+  *onlyRow<C extends Columns>(columns: C, statement: Sql): Steps<Row<C>> {
     const row = yield* this.row(columns, statement);
     if (!row) throw new Error('A statement that always returns a row returned none.');
     return row;
   }
 
   /** Runs a statement and returns how many rows it changed. An UPDATE must really change each row it matches. */
-  *change(statement: Sql): Work<number> {
-    return (yield* awaited(this.link.run(statement, false))).affected;
+  *change(statement: Sql): Steps<number> {
+    return (yield* awaited(this.executor.run(statement, false))).affected;
   }
 
   /** Runs a statement, perhaps in one round trip with the next, so its failure may surface there. */
-  *write(statement: Sql): Work<void> {
-    yield* awaited(this.link.queue ? this.link.queue(statement) : this.link.run(statement, false));
+  *defer(statement: Sql): Steps<void> {
+    yield* awaited(
+      this.executor.queue ? this.executor.queue(statement) : this.executor.run(statement, false),
+    );
   }
 
   /** Inserts any number of rows. `target` is the table with its column list. */
-  *insert(target: string, rows: readonly (readonly Value[])[], ending: Sql = NOTHING): Work<void> {
+  *insert(target: string, rows: readonly (readonly Value[])[], ending: Sql = NOTHING): Steps<void> {
     const mostRows = this.db.engine.dialect.rowsPerInsert;
     for (let start = 0, end = 0; start < rows.length; start = end) {
       for (let bytes = 0; end < rows.length && end - start < mostRows; end++) {
@@ -82,17 +84,17 @@ export class Transaction implements Isolation {
     }
   }
 
-  protected insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Work<void> {
-    return this.write(sql`INSERT INTO ${target} VALUES ${tuples(rows)} ${ending}`);
+  protected insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Steps<void> {
+    return this.defer(sql`INSERT INTO ${target} VALUES ${tuples(rows)} ${ending}`);
   }
 
   /** Reads what is committed now: here, unless this transaction's snapshot may be old. */
-  *fresh<T>(read: Operation<T>): Work<T> {
+  *fresh<T>(read: Operation<T>): Steps<T> {
     return this.hasOldSnapshot ? yield* awaited(this.db.read(read)) : yield* read(this);
   }
 
   /** Bookkeeping that needs no caller's commit, kept out of a caller's transaction and its row locks. */
-  *apart<T>(operation: Operation<T>): Work<T> {
+  *apart<T>(operation: Operation<T>): Steps<T> {
     const mustStay = !this.isInterruptible || this.db.engine.hasOneWriter;
     return mustStay ? yield* operation(this) : yield* awaited(this.db.transaction(operation));
   }

@@ -20,7 +20,7 @@ export async function whenFree<T>(
     try {
       return await db.transaction(
         function* (tx) {
-          for (const { rows } of needed) yield* tx.write(sql`SELECT 1 FROM ${rows} ${FOR_UPDATE_NOWAIT}`);
+          for (const { rows } of needed) yield* tx.defer(sql`SELECT 1 FROM ${rows} ${FOR_UPDATE_NOWAIT}`);
           return yield* operation(tx);
         },
         { patience: 0 },

@@ -8,16 +8,26 @@ import type { WriteOptions } from '../db/connection.js';
 import { onConflictUpdate, onlyIf } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { list, raw, sql, type Sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { RELEASED, standsInLine } from '../store/ordering/queues.js';
+import { isInOrderingQueue, RELEASED } from '../store/ordering/queues.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { HOLDS_UP_LINE, isLeased, markReleased, releasedValues, releaseLeased, releaseReferences, UNBOOKED, updateReferences, type Reference } from '../store/references.js';
+import {
+  BLOCKS_QUEUE,
+  isLeased,
+  markReleased,
+  releasedValues,
+  releaseLeased,
+  releaseReferences,
+  UNBOOKED,
+  updateReferences,
+  type Reference,
+} from '../store/references.js';
 import { leasesOf, type Delivery, type Lease } from './delivery.js';
 
-export interface Standing {
+export interface LockedLeases {
   /** The references that these leases still have, locked. */
   readonly held: Map<Lease, Reference>;
   /** Leases that were given up, or whose delivery has since gone to another. */
@@ -31,8 +41,8 @@ export function* lockLeases(
   tx: Transaction,
   leases: readonly Lease[],
   takesBack: (lease: Lease, reference: Reference) => boolean = () => true,
-): Work<Standing> {
-  const standing: Standing = { held: new Map(), passed: [], gone: [] };
+): Steps<LockedLeases> {
+  const locked: LockedLeases = { held: new Map(), passed: [], gone: [] };
   let now: number | undefined;
   const byHolder = [...groupBy(leases, (lease) => lease.holderId)].sort(([a], [b]) => a - b);
   for (const [holderId, own] of byHolder) {
@@ -45,7 +55,7 @@ export function* lockLeases(
     for (const lease of own) {
       const reference = byMessage.get(lease.messageId);
       if (!reference) {
-        standing.gone.push(lease);
+        locked.gone.push(lease);
         continue;
       }
       const stands =
@@ -54,11 +64,11 @@ export function* lockLeases(
           lease.until > 0 &&
           takesBack(lease, reference) &&
           !isLeased(reference, (now ??= yield* readClock(tx))));
-      if (stands) standing.held.set(lease, reference);
-      else standing.passed.push(lease);
+      if (stands) locked.held.set(lease, reference);
+      else locked.passed.push(lease);
     }
   }
-  return standing;
+  return locked;
 }
 
 export function leaseLost(leases: readonly Lease[], consequence: string): SpoolgcError {
@@ -86,7 +96,7 @@ function* releaseLeases(tx: Transaction, leases: readonly Lease[], isOwn: boolea
 
 const LEASES_CHANGED = new Error('Not all the leases still stand.');
 
-/** Marks the delivery as done, if its lease stands. Its books are done later, together with those of others. */
+/** Marks the delivery as done, if its lease stands. Its bookkeeping is done later, together with those of others. */
 export function markDone({ messageId, holderId, token, reference }: Lease): Sql {
   return sql`UPDATE spoolgc_refs SET ${markReleased(reference)}
     WHERE message_id = ${idBytes(messageId)} AND holder_id = ${holderId} AND lease_token = ${token}`;
@@ -98,21 +108,25 @@ export function markDone({ messageId, holderId, token, reference }: Lease): Sql 
  */
 function markDoneIf(isSound: Sql, { messageId, holderId, token, reference }: Lease): Sql {
   const assignments = Object.entries(releasedValues(reference)).map(
-    ([name, value]) => sql`${raw(name)} = CASE WHEN lease_token = ${token} THEN ${value} ELSE ${raw(name)} END`,
+    ([name, value]) =>
+      sql`${raw(name)} = CASE WHEN lease_token = ${token} THEN ${value} ELSE ${raw(name)} END`,
   );
   return sql`INSERT INTO spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at, lease_token)
-    SELECT ${idBytes(messageId)}, ${holderId}, 'held', ${HOLDS_UP_LINE + 1}, 1, ${UNBOOKED}, 0, ${RELEASED}
+    SELECT ${idBytes(messageId)}, ${holderId}, 'held', ${BLOCKS_QUEUE + 1}, 1, ${UNBOOKED}, 0, ${RELEASED}
     ${onlyIf(isSound)} ${onConflictUpdate(list(assignments))}`;
 }
 
 /** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */
-export async function acknowledgeAtOnce({ db, books }: Context, leases: readonly Lease[]): Promise<boolean> {
+export async function acknowledgeAtOnce(
+  { db, bookkeeping }: Context,
+  leases: readonly Lease[],
+): Promise<boolean> {
   const [first] = leases as [Lease];
   const { holderId, token } = first;
   const isUsual = (lease: Lease) =>
     lease.holderId === holderId && lease.token === token && !lease.acknowledged;
   if (leases.length > IDS_PER_LIST || !leases.every(isUsual)) return false;
-  const isLone = leases.length === 1 && !standsInLine(first.reference);
+  const isLone = leases.length === 1 && !isInOrderingQueue(first.reference);
   const references = leases.map((lease) => lease.reference);
   try {
     await db.transaction(function* (tx) {
@@ -126,7 +140,7 @@ export async function acknowledgeAtOnce({ db, books }: Context, leases: readonly
     if (hasCode(error, 'COMMIT_UNKNOWN')) for (const lease of leases) lease.mayBeAcknowledged = true;
     throw error;
   }
-  if (isLone) books.expectReleases(holderId);
+  if (isLone) bookkeeping.expectReleases(holderId);
   for (const lease of leases) lease.acknowledged = true;
   return true;
 }
@@ -135,7 +149,7 @@ export const acknowledge = atOnce(function* (
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
-): Work<{ acknowledged: number }> {
+): Steps<{ acknowledged: number }> {
   const { connection } = checkFields(options, 'The options', ['connection']);
   const isOwn = connection === undefined;
   const { leases, inMemory } = leasesOf(deliveries, store.key, options);
@@ -144,7 +158,7 @@ export const acknowledge = atOnce(function* (
   if (isOwn && (yield* awaited(acknowledgeAtOnce(store, leases))))
     return { acknowledged: ended + leases.length };
   const [lone] = !isOwn && leases.length === 1 ? leases : [];
-  if (lone) store.books.expectReleases(lone.holderId);
+  if (lone) store.bookkeeping.expectReleases(lone.holderId);
   if (
     lone &&
     (yield* awaited(store.runAlone(store.borrow(connection), (isSound) => markDoneIf(isSound, lone)))) === 2

@@ -7,7 +7,7 @@ import { parseDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { visitBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
@@ -37,7 +37,7 @@ export interface DropResult {
 
 type Tally = [messages: number, bytes: number, freedMessages: number, freedBytes: number];
 
-function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
+function* tally(tx: Transaction, references: Reference[]): Steps<Tally> {
   const alone = yield* keptByNoOther(tx, references);
   return [
     references.length,
@@ -47,7 +47,7 @@ function* tally(tx: Transaction, references: Reference[]): Work<Tally> {
   ];
 }
 
-function* preview(tx: Transaction, stretches: readonly Stretch[]): Work<Tally[]> {
+function* preview(tx: Transaction, stretches: readonly Stretch[]): Steps<Tally[]> {
   const tallies: Tally[] = [];
   for (const stretch of stretches) {
     yield* visitBacklog(tx, stretch, function* (page) {
@@ -57,8 +57,8 @@ function* preview(tx: Transaction, stretches: readonly Stretch[]): Work<Tally[]>
   return tallies;
 }
 
-/** An ordered delivery keeps its turn until its attempt is over, or the next would run beside it. */
-function* shed(tx: Transaction, references: Reference[]): Work<void> {
+/** An ordered delivery stays the head of its queue until its attempt is over, or the next would run beside it. */
+function* shed(tx: Transaction, references: Reference[]): Steps<void> {
   const now = yield* readClock(tx);
   const isUnderWay = (reference: Reference) =>
     reference.ordering_key !== undefined && isLeased(reference, now);
@@ -74,7 +74,7 @@ export const drop = atOnce(function* (
   store: Context,
   holder: string,
   options: DropOptions,
-): Work<DropResult> {
+): Steps<DropResult> {
   if (typeof holder !== 'string') throw invalid("The holder's name", holder, 'text');
   checkFields(options, 'The options', ['olderThan', 'all', 'force', 'connection']);
   const age = optional(options.olderThan, 'olderThan', parseDuration);
@@ -86,12 +86,12 @@ export const drop = atOnce(function* (
   if (options.connection && !force)
     throw withoutEffect('connection', 'without force', 'Pass force: true, or leave it out for the figures.');
 
-  function* choose(tx: Transaction): Work<Stretch[]> {
+  function* choose(tx: Transaction): Steps<Stretch[]> {
     const { id } = yield* holderNamed(tx, holder);
     const only = sql`t.created_at <= ${(yield* readClock(tx)) - (age ?? 0)} AND t.lease_token <> ${RELEASED}`;
     return STATES_IN_ORDER.map((state) => ({ holderId: id, state, only }));
   }
-  if (!force) yield* awaited(store.books.tryCatchUp());
+  if (!force) yield* awaited(store.bookkeeping.tryCatchUp());
   const tallies = !force
     ? yield* awaited(
         store.db.snapshot(function* (tx) {

@@ -1,7 +1,7 @@
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import type { Operation } from '../db/database.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readBacklog, type Stretch } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
@@ -23,14 +23,14 @@ export const inBatches = atOnce(function* <T>(
   store: Context,
   options: WriteOptions,
   choose: Operation<readonly Stretch[]>,
-  act: (tx: Transaction, references: Reference[], holderId: number) => Work<T>,
-): Work<T[]> {
+  act: (tx: Transaction, references: Reference[], holderId: number) => Steps<T>,
+): Steps<T[]> {
   function* batches(
     tx: Transaction,
     stretches: readonly Stretch[],
     start: Position,
     most: number,
-  ): Work<{ results: T[]; next: Position }> {
+  ): Steps<{ results: T[]; next: Position }> {
     const results: T[] = [];
     let next = start;
     for (
@@ -50,12 +50,12 @@ export const inBatches = atOnce(function* <T>(
   }
 
   if (options.connection) {
-    function* whole(tx: Transaction): Work<T[]> {
+    function* whole(tx: Transaction): Steps<T[]> {
       return (yield* batches(tx, yield* choose(tx), { stretch: 0 }, Infinity)).results;
     }
-    return yield* awaited(store.write(options, whole, { needsBooks: true }));
+    return yield* awaited(store.write(options, whole, { needsRouting: true }));
   }
-  yield* awaited(store.books.catchUp());
+  yield* awaited(store.bookkeeping.catchUp());
   const stretches = yield* awaited(store.db.read(choose));
   const all: T[] = [];
   for (let position: Position = { stretch: 0 }; position.stretch < stretches.length;) {

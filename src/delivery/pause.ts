@@ -2,7 +2,7 @@ import { checkFields, checkName } from '../core/arguments.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { subscriptionNamed, updateHolder } from '../store/holders.js';
 
@@ -12,7 +12,7 @@ export const setPaused = atOnce(function* (
   subscription: string,
   paused: boolean,
   options: WriteOptions,
-): Work<boolean> {
+): Steps<boolean> {
   const name = checkName(subscription, "The subscription's name");
   const isChange = yield* awaited(
     store.reroute(checkFields(options, 'The options', ['connection']), function* (tx) {

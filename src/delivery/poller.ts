@@ -1,12 +1,12 @@
-import { LINE_IS_HELD_UP } from '../collector/acknowledged.js';
+import { HAS_BLOCKED_QUEUE } from '../collector/acknowledged.js';
 import { chunked } from '../core/collections.js';
 import { SECOND } from '../core/time.js';
-import { Alarm } from '../core/wake-signal.js';
+import { WakeSignal } from '../core/wake-signal.js';
 import * as column from '../db/columns.js';
 import { NOW, useIndex } from '../db/dialect.js';
-import { outsideLoan } from '../db/handler-transactions.js';
+import { outsideHandler } from '../db/handler-transactions.js';
 import { list, sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { HAS_ARRIVALS } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
@@ -28,7 +28,7 @@ interface Waiter {
 function* readIdle(
   tx: Transaction,
   names: readonly string[],
-): Work<{ idle: Set<string>; hasArrivals: boolean }> {
+): Steps<{ idle: Set<string>; hasArrivals: boolean }> {
   const found = { idle: new Set<string>(), hasArrivals: false };
   for (const batch of chunked(names, NAMES_PER_READ)) {
     const rows = yield* tx.rows(
@@ -36,7 +36,7 @@ function* readIdle(
       sql`SELECT h.name, ${HAS_ARRIVALS} AS has_arrivals, h.paused = 1 OR h.replaying = 1 OR NOT (
             (SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
               WHERE r.holder_id = h.id AND r.state = 'queued' AND r.available_at <= ${NOW} LIMIT 1) IS NOT NULL
-            OR ${HAS_WAKES} OR ${LINE_IS_HELD_UP}) AS is_idle
+            OR ${HAS_WAKES} OR ${HAS_BLOCKED_QUEUE}) AS is_idle
           FROM spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
           WHERE h.live_name IN (${list(batch)}) AND h.kind = 'subscription'`,
     );
@@ -51,7 +51,7 @@ export class Poller {
   private static readonly all = new WeakMap<Context, Poller>();
   /** With each, the time from which it is looked for. */
   private readonly waiters = new Map<Waiter, number>();
-  private readonly alarm = new Alarm();
+  private readonly wakeSignal = new WakeSignal();
   private isRunning = false;
   private lookAt = Infinity;
   private routeAt = 0;
@@ -67,23 +67,23 @@ export class Poller {
   /** Returns the function that ends the waiting. */
   awaitWork(waiter: Waiter): () => void {
     this.waiters.set(waiter, performance.now() + waiter.after);
-    if (performance.now() + waiter.interval < this.lookAt) this.alarm.ring();
-    if (!this.isRunning) void outsideLoan(() => this.run());
+    if (performance.now() + waiter.interval < this.lookAt) this.wakeSignal.ring();
+    if (!this.isRunning) void outsideHandler(() => this.run());
     return () => {
       this.waiters.delete(waiter);
-      if (this.waiters.size === 0) this.alarm.ring();
+      if (this.waiters.size === 0) this.wakeSignal.ring();
     };
   }
 
   private async run(): Promise<void> {
     this.isRunning = true;
     for (let lookedAt = performance.now(); this.waiters.size > 0;) {
-      this.alarm.reset();
+      this.wakeSignal.reset();
       this.lookAt =
         lookedAt +
         [...this.waiters.keys()].reduce((least, { interval }) => Math.min(least, interval), Infinity);
-      await this.alarm.sleep(this.lookAt - performance.now());
-      if (this.alarm.hasRung) continue;
+      await this.wakeSignal.sleep(this.lookAt - performance.now());
+      if (this.wakeSignal.hasRung) continue;
       lookedAt = performance.now();
       await this.look([...this.waiters].flatMap(([waiter, from]) => (from <= lookedAt ? waiter : [])));
     }
@@ -103,7 +103,7 @@ export class Poller {
   private async route(): Promise<void> {
     this.routeAt = Infinity;
     try {
-      await this.store.books.catchUp();
+      await this.store.bookkeeping.catchUp();
       this.routeAt = 0;
     } catch (error) {
       this.routeAt = performance.now() + REST_AFTER_FAILURE;

@@ -1,4 +1,4 @@
-import { freeLines, LINE_IS_HELD_UP } from '../collector/acknowledged.js';
+import { HAS_BLOCKED_QUEUE, unblockQueues } from '../collector/acknowledged.js';
 import { hasExpired } from '../collector/expiry.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
@@ -12,14 +12,20 @@ import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { HAS_ARRIVALS } from '../store/arrivals.js';
 import { readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { HOLDER, HOLDER_COLUMNS, subscriptionNamed, unknownSubscription, type Holder } from '../store/holders.js';
-import { grantTurns, HAS_WAKES } from '../store/ordering/heads.js';
+import {
+  HOLDER,
+  HOLDER_COLUMNS,
+  subscriptionNamed,
+  unknownSubscription,
+  type Holder,
+} from '../store/holders.js';
+import { advanceHeads, HAS_WAKES } from '../store/ordering/heads.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
@@ -71,12 +77,12 @@ const NEEDS = { has_arrivals: column.flag, has_wakes: column.flag, is_held_up: c
 function* readQueue(
   tx: Transaction,
   name: string,
-): Work<Holder & { now: number } & Partial<column.Row<typeof NEEDS>>> {
+): Steps<Holder & { now: number } & Partial<column.Row<typeof NEEDS>>> {
   if (tx.isInterruptible) return { ...(yield* subscriptionNamed(tx, name)), now: yield* readClock(tx) };
   const queue = yield* tx.row(
     { ...HOLDER, ...NEEDS, now: column.int },
     sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now, ${HAS_ARRIVALS} AS has_arrivals, ${HAS_WAKES} AS has_wakes,
-          ${LINE_IS_HELD_UP} AS is_held_up
+          ${HAS_BLOCKED_QUEUE} AS is_held_up
         FROM spoolgc_holders h WHERE h.live_name = ${name} AND h.kind = 'subscription'`,
   );
   if (!queue) throw unknownSubscription(name);
@@ -94,7 +100,7 @@ function* lockDue(
   now: number,
   limit: number,
   after?: Reference,
-): Work<Reference[]> {
+): Steps<Reference[]> {
   // Picked by a plain read, then locked by key. A locking read of the range would also lock the row beyond
   // it, which is another subscription's, and under REPEATABLE READ the gaps where publishers insert.
   let locked: Reference[] = [];
@@ -119,7 +125,7 @@ function* clearUndeliverable(
   due: Reference[],
   now: number,
   wornOut: Id[],
-): Work<Reference[]> {
+): Steps<Reference[]> {
   const expired = due.filter((reference) => hasExpired(reference, now));
   if (!tx.isInterruptible) yield* releaseReferences(tx, expired, { expired: true });
   const alive = due.filter((reference) => !hasExpired(reference, now));
@@ -131,7 +137,7 @@ function* clearUndeliverable(
 }
 
 /** The first of them, as many as fit in memory with their properties. */
-function* takeFitting(tx: Transaction, references: Reference[]): Work<Reference[]> {
+function* takeFitting(tx: Transaction, references: Reference[]): Steps<Reference[]> {
   if (references.length * LIMITS.propertiesBytes <= ROW_BYTES_PER_BATCH) return references;
   const sizes = new Map<Id, number>();
   for (const ids of chunked(messageIds(references), IDS_PER_LIST)) {
@@ -143,15 +149,15 @@ function* takeFitting(tx: Transaction, references: Reference[]): Work<Reference[
 }
 
 /** Leases deliveries. */
-export function* claim(store: Context, tx: Transaction, request: Request): Work<Claimed> {
+export function* claim(store: Context, tx: Transaction, request: Request): Steps<Claimed> {
   const askedAt = performance.now();
   const queue = yield* readQueue(tx, request.subscription);
   const { id: holderId, now, settings, has_arrivals: hasArrivals } = queue;
   // A new message must not overtake a retained one that is still to come.
   if (queue.replaying || queue.paused || (request.mustYield && hasArrivals))
     return { deliveries: [], more: false, hasArrivals, isReplaying: queue.replaying };
-  let more = queue.is_held_up === true && (yield* freeLines(tx, holderId));
-  if ((queue.has_wakes === true || queue.is_held_up) && (yield* grantTurns(tx, holderId))) more = true;
+  let more = queue.is_held_up === true && (yield* unblockQueues(tx, holderId));
+  if ((queue.has_wakes === true || queue.is_held_up) && (yield* advanceHeads(tx, holderId))) more = true;
 
   const { admits, max } = request;
   const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
@@ -215,15 +221,15 @@ export function* claim(store: Context, tx: Transaction, request: Request): Work<
 
 /** Clears the way for a claim in a caller's transaction, which can itself write nothing but the leases. */
 async function tend(store: Context, request: Request): Promise<void> {
-  function* needsTending(tx: Transaction): Work<boolean> {
+  function* needsTending(tx: Transaction): Steps<boolean> {
     const { id, now, has_wakes, is_held_up } = yield* readQueue(tx, request.subscription);
     const first = yield* readBacklog(tx, { ...dueOf(id, now), limit: request.max });
     return has_wakes === true || is_held_up === true || first.some((reference) => hasExpired(reference, now));
   }
-  await store.books.catchUp();
+  await store.bookkeeping.catchUp();
   try {
     if ((await store.db.read((tx) => readQueue(tx, request.subscription))).replaying)
-      await store.books.awaitReplays();
+      await store.bookkeeping.awaitReplays();
     for (let more = true; more && (await store.db.read(needsTending));)
       ({ more } = await store.db.transaction((tx) => claim(store, tx, { ...request, onlyTends: true })));
   } catch (error) {
@@ -236,7 +242,7 @@ export const receive = atOnce(function* (
   store: Context,
   subscription: string,
   options: ReceiveOptions,
-): Work<Delivery[]> {
+): Steps<Delivery[]> {
   checkFields(options, 'The options', ['max', 'lease', 'connection']);
   const request = {
     subscription: checkName(subscription, "The subscription's name"),
@@ -253,7 +259,7 @@ export const receive = atOnce(function* (
       if (deliveries.length > 0 || !more) return deliveries;
       continue;
     }
-    yield* awaited(store.books.catchUp());
-    if (isReplaying) yield* awaited(store.books.awaitReplays());
+    yield* awaited(store.bookkeeping.catchUp());
+    if (isReplaying) yield* awaited(store.bookkeeping.awaitReplays());
   }
 });

@@ -2,7 +2,7 @@ import type { Run } from '../batch/run.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readBacklog, visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
@@ -10,6 +10,7 @@ import { matches } from '../store/filter.js';
 import { readTopicHolders } from '../store/holder-lists.js';
 import { findHolders, holdersNamed, retentionName, updateHolder, type Holder } from '../store/holders.js';
 import { readActiveLog } from '../store/ledger/logs.js';
+import { BLOCKED } from '../store/ordering/queues.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { addReferences, isReleased, messageIds, type Reference } from '../store/references.js';
 import { closeGate } from '../store/routing-gate.js';
@@ -21,7 +22,7 @@ import type { TicketedTransaction } from '../store/ticket.js';
 
 const MESSAGES_PER_BATCH = 500;
 
-function* matching(tx: Transaction, { settings: { filter } }: Holder, page: Reference[]): Work<Reference[]> {
+function* matching(tx: Transaction, { settings: { filter } }: Holder, page: Reference[]): Steps<Reference[]> {
   const retained = page.filter((reference) => !isReleased(reference));
   if (!filter) return retained;
   const rows = yield* tx.rows(
@@ -34,7 +35,7 @@ function* matching(tx: Transaction, { settings: { filter } }: Holder, page: Refe
 
 function* replayBatch(tx: Transaction, holderId: number, after: Reference | undefined) {
   // This change makes two replays take turns, and the later one then sees whether the other has finished.
-  yield* tx.write(sql`UPDATE spoolgc_holders SET revision = revision + 1 WHERE id = ${holderId}`);
+  yield* tx.defer(sql`UPDATE spoolgc_holders SET revision = revision + 1 WHERE id = ${holderId}`);
   const [subscription] = yield* findHolders(tx, sql`h.id = ${holderId}`);
   if (!subscription?.replaying) return { added: 0, last: undefined };
   const [retention] = yield* holdersNamed(tx, retentionName(subscription.topic ?? ''));
@@ -50,7 +51,7 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
     .map((retained) => ({
       ...retained,
       holder_id: holderId,
-      state: retained.ordering_key === undefined ? ('queued' as const) : ('parked' as const),
+      state: retained.ordering_key === undefined ? ('queued' as const) : BLOCKED,
       is_local: false,
     }));
   yield* addReferences(tx, added, { log: yield* readActiveLog(tx), now: yield* readClock(tx) });
@@ -75,7 +76,7 @@ export async function replay(db: Database, holderId: number, run?: Run): Promise
 }
 
 /** Leaves it for after the commit of the caller's transaction. Returns how many messages it would add now. */
-export function* replayLater(tx: TicketedTransaction, subscription: Holder): Work<number> {
+export function* replayLater(tx: TicketedTransaction, subscription: Holder): Steps<number> {
   yield* tx.putOff('replay', { holderId: subscription.id });
   return yield* tx.fresh(function* (own) {
     const [retention] = yield* holdersNamed(own, retentionName(subscription.topic ?? ''));
@@ -88,7 +89,7 @@ export function* replayLater(tx: TicketedTransaction, subscription: Holder): Wor
 }
 
 /** All batches in a caller's transaction that nothing can interrupt. */
-export function* replayWithin(tx: Transaction, holderId: number): Work<number> {
+export function* replayWithin(tx: Transaction, holderId: number): Steps<number> {
   let replayed = 0;
   let after: Reference | undefined;
   do {

@@ -7,14 +7,14 @@ import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
-import { leaseLost, lockLeases, type Standing } from './acknowledge.js';
+import { leaseLost, lockLeases, type LockedLeases } from './acknowledge.js';
 import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from './delivery.js';
 import { errorText } from './error-text.js';
 import { retryPolicy } from './policy.js';
@@ -41,7 +41,7 @@ function* fail(
   { holderId, messageId, settings, reference: leased }: Lease,
   reference: Reference,
   failure: Failure,
-): Work<void> {
+): Steps<void> {
   const attempts = Math.max(reference.attempts, leased.attempts + 1);
   if (attempts > reference.attempts)
     yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
@@ -57,10 +57,10 @@ function* fail(
 }
 
 /** Ends those attempts whose leases still hold. */
-export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): Work<Standing> {
-  const standing = yield* lockLeases(tx, [...endings.keys()], (lease) => endings.get(lease)?.kind === 'done');
+export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): Steps<LockedLeases> {
+  const locked = yield* lockLeases(tx, [...endings.keys()], (lease) => endings.get(lease)?.kind === 'done');
   const [done, notBegun]: [Reference[], Reference[]] = [[], []];
-  for (const [lease, reference] of standing.held) {
+  for (const [lease, reference] of locked.held) {
     const ending = endings.get(lease);
     if (ending?.kind === 'done') done.push(reference);
     else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending);
@@ -72,11 +72,11 @@ export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): W
     yield* updateReferences(tx, holder_id, messageIds(alike), untouched);
   }
   yield* releaseReferences(tx, done);
-  return standing;
+  return locked;
 }
 
 /** Counts the attempts of deliveries that were leased ahead, unless their handlers have locked them. */
-export function* countAttempts(tx: Transaction, leases: readonly Lease[]): Work<void> {
+export function* countAttempts(tx: Transaction, leases: readonly Lease[]): Steps<void> {
   for (const { holderId, messageId, token, reference } of leases) {
     const [locked] = yield* lockFreeReferences(tx, holderId, [messageId]);
     if (locked?.lease_token === token)
@@ -95,7 +95,7 @@ export const nack = atOnce(function* (
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
   options: NackOptions,
-): Work<void> {
+): Steps<void> {
   const { error = 'The consumer gave no reason.' } = checkFields(options, 'The options', [
     'error',
     'delay',
@@ -111,13 +111,17 @@ export const nack = atOnce(function* (
 });
 
 /** Starts the leases' durations anew, and returns those that have been lost. */
-function* restartLeases(store: Context, leases: readonly Lease[], options: WriteOptions = {}): Work<Lease[]> {
+function* restartLeases(
+  store: Context,
+  leases: readonly Lease[],
+  options: WriteOptions = {},
+): Steps<Lease[]> {
   const { held, now } = yield* awaited(
     store.write(options, function* (tx) {
       // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
-      const standing = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
+      const locked = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
       const time = yield* readClock(tx);
-      for (const [holderId, own] of groupBy(standing.held.keys(), (lease) => lease.holderId)) {
+      for (const [holderId, own] of groupBy(locked.held.keys(), (lease) => lease.holderId)) {
         for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
           const [{ duration }] = alike as [Lease];
           yield* updateReferences(
@@ -128,7 +132,7 @@ function* restartLeases(store: Context, leases: readonly Lease[], options: Write
           );
         }
       }
-      return { held: standing.held, now: time };
+      return { held: locked.held, now: time };
     }),
   );
   // A caller's transaction may yet roll back.
@@ -142,7 +146,7 @@ export const renew = atOnce(function* (
   store: Context,
   deliveries: Delivery | Iterable<Delivery>,
   options: WriteOptions,
-): Work<void> {
+): Steps<void> {
   const { leases } = leasesOf(deliveries, store.key, checkFields(options, 'The options', ['connection']));
   const lost = yield* restartLeases(store, leases, options);
   if (lost.length > 0) throw leaseLost(lost, 'Any others were renewed.');

@@ -1,9 +1,9 @@
 import { hasCode } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
-import { standsInLine, wakeLines } from '../store/ordering/queues.js';
+import { isInOrderingQueue, wakeQueues } from '../store/ordering/queues.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
 import { claim, type Claimed } from './receive.js';
@@ -39,7 +39,7 @@ export interface Source {
 }
 
 /** Decides, in the transaction that claims, how many of the `wanted` deliveries to `take`. */
-export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Work<Claimed>) => Work<Claimed>;
+export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Steps<Claimed>) => Steps<Claimed>;
 
 export function storedSource(
   store: Context,
@@ -67,14 +67,14 @@ export function storedSource(
           const { deliveries, more, wornOut, hasArrivals } = yield* gate
             ? gate(tx, wanted, take)
             : take(wanted);
-          // The claim has used up the wakes that settling left, before others could see these turns as free.
-          yield* wakeLines(tx, [...held.values()].filter(standsInLine));
+          // The claim has used up the wakes that settling left, before others could see these queues as free.
+          yield* wakeQueues(tx, [...held.values()].filter(isInOrderingQueue));
           taken = deliveries;
-          if (hasArrivals) store.books.expectArrivals();
+          if (hasArrivals) store.bookkeeping.expectArrivals();
           return { taken, more: more || taken.length >= wanted, lost, wornOut };
         });
         unseen = [];
-        if (endings.size > 0) store.books.noteLogged();
+        if (endings.size > 0) store.bookkeeping.noteLogged();
         const isCleared = suspect !== undefined && ended.has(suspect);
         if (isCleared) suspect = undefined;
         suspect ??= taken.find((delivery) => delivery.lease.messageId === admitted);

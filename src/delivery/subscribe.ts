@@ -1,14 +1,31 @@
-import { checkChoice, checkCount, checkFields, checkFlag, checkName, optional, withoutEffect } from '../core/arguments.js';
+import {
+  checkChoice,
+  checkCount,
+  checkFields,
+  checkFlag,
+  checkName,
+  optional,
+  withoutEffect,
+} from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseDuration, spellDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
 import { checkFilter } from '../store/filter.js';
-import { checkHolderName, ensureHolder, holdersNamed, KEEPS_MESSAGES, readHolders, retentionName, updateHolder, type Holder } from '../store/holders.js';
+import {
+  checkHolderName,
+  ensureHolder,
+  holdersNamed,
+  KEEPS_MESSAGES,
+  readHolders,
+  retentionName,
+  updateHolder,
+  type Holder,
+} from '../store/holders.js';
 import type { Filter, SubscriptionSettings } from '../store/settings.js';
 import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
 import { isTicketed } from '../store/ticket.js';
@@ -81,7 +98,7 @@ function differences(existing: Holder, topic: string, settings: SubscriptionSett
   ];
 }
 
-function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Work<void> {
+function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Steps<void> {
   if (!hold) return;
   const readIfInUse = (from: Transaction) => readHolders(from, sql`h.id = ${hold.id} AND ${KEEPS_MESSAGES}`);
   // An old snapshot misses newer holds.
@@ -93,7 +110,7 @@ function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Work<voi
   );
 }
 
-function* refuseIfNotRetained(tx: Transaction, topic: string): Work<void> {
+function* refuseIfNotRetained(tx: Transaction, topic: string): Steps<void> {
   if ((yield* holdersNamed(tx, retentionName(topic))).length > 0) return;
   throw withoutEffect(
     'Starting from what is retained',
@@ -117,7 +134,7 @@ export const subscribe = atOnce(function* (
   store: Context,
   subscription: string,
   options: SubscribeOptions,
-): Work<SubscribeResult> {
+): Steps<SubscribeResult> {
   const name = checkHolderName(subscription, "The subscription's name");
   checkFields(options, 'The options', [
     'topic',

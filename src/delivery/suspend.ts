@@ -1,9 +1,9 @@
 import { clipError } from '../core/limits.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { leaveLines, SEQUENCE } from '../store/ordering/queues.js';
+import { leaveQueues, SEQUENCE } from '../store/ordering/queues.js';
 import { bookLater, messageIds, updateReferences, type Reference } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
 
@@ -17,7 +17,7 @@ export function failedWith(error: string): Sql {
 }
 
 /**
- * Sets locked deliveries aside for an operator. Each keeps its message, and the turn of its ordering key.
+ * Sets locked deliveries aside for an operator. Each keeps its message, and stays the head of its ordering queue.
  * Only a subscription that is in sequence goes on without it.
  */
 export function* suspend(
@@ -25,7 +25,7 @@ export function* suspend(
   holderId: number,
   references: readonly Reference[],
   error: string,
-): Work<void> {
+): Steps<void> {
   if (isTicketed(tx)) yield* bookLater(tx, references.filter(isInSequence));
   yield* updateReferences(
     tx,
@@ -40,8 +40,8 @@ export function* leaveSequence(
   tx: Transaction,
   holderId: number,
   suspended: readonly Reference[],
-): Work<void> {
+): Steps<void> {
   const inSequence = suspended.filter(isInSequence);
-  yield* leaveLines(tx, inSequence);
+  yield* leaveQueues(tx, inSequence);
   yield* updateReferences(tx, holderId, messageIds(inSequence), sql`ordering_key = NULL`);
 }

@@ -7,16 +7,26 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import { awaited, breathe, type Work } from '../db/steps.js';
+import { awaited, breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { backlogQuery, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { HAS_SUSPENDED, readSubscriptions } from '../store/holder-lists.js';
 import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
-import { changeLines } from '../store/ordering/requeue.js';
+import { BLOCKED } from '../store/ordering/queues.js';
+import { changeQueues } from '../store/ordering/requeue.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { bookLater, messageIds, REFERENCE, REFERENCE_COLUMNS, releaseReferences, updateReferences, type Reference, type ReferenceState } from '../store/references.js';
+import {
+  bookLater,
+  messageIds,
+  REFERENCE,
+  REFERENCE_COLUMNS,
+  releaseReferences,
+  updateReferences,
+  type Reference,
+  type ReferenceState,
+} from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
 import { inBatches } from './in-batches.js';
 
@@ -47,7 +57,7 @@ export interface SuspendedSelection extends WriteOptions {
 }
 
 /** The named subscription, or all that may have a suspended delivery. */
-function* subscriptions(tx: Transaction, name: string | undefined): Work<Holder[]> {
+function* subscriptions(tx: Transaction, name: string | undefined): Steps<Holder[]> {
   if (name !== undefined) return [yield* subscriptionNamed(tx, name)];
   // An old snapshot misses deliveries that were suspended since.
   return yield* tx.hasOldSnapshot
@@ -92,20 +102,20 @@ export async function listSuspended(store: Context, query: SuspendedQuery): Prom
   }));
 }
 
-type Action = (tx: Transaction, references: Reference[], holderId: number) => Work<void>;
+type Action = (tx: Transaction, references: Reference[], holderId: number) => Steps<void>;
 
 /** Returns how many suspended deliveries there were. */
-function* withSuspended(store: Context, selection: SuspendedSelection, action: Action): Work<number> {
+function* withSuspended(store: Context, selection: SuspendedSelection, action: Action): Steps<number> {
   const { name, id } = checkTarget(
     checkFields(selection, 'The options', ['subscription', 'id', 'all', 'connection']),
   );
   checkOneOrAll(id, selection.all, 'message');
-  function* act(tx: Transaction, locked: Reference[], holderId: number): Work<number> {
+  function* act(tx: Transaction, locked: Reference[], holderId: number): Steps<number> {
     const suspended = locked.filter(({ state }) => state === 'suspended');
     yield* action(tx, suspended, holderId);
     return suspended.length;
   }
-  function* actOnOne(tx: Transaction, messageId: Id): Work<number> {
+  function* actOnOne(tx: Transaction, messageId: Id): Steps<number> {
     let count = 0;
     for (const holder of yield* subscriptions(tx, name))
       count += yield* act(tx, yield* lockReferences(tx, holder.id, [messageId]), holder.id);
@@ -113,7 +123,7 @@ function* withSuspended(store: Context, selection: SuspendedSelection, action: A
   }
   if (id !== undefined) return yield* awaited(store.write(selection, (tx) => actOnOne(tx, id)));
 
-  function* readStretches(tx: Transaction): Work<Stretch[]> {
+  function* readStretches(tx: Transaction): Steps<Stretch[]> {
     // One that is resumed and fails again meanwhile is not met twice.
     const only = sql`t.available_at <= ${yield* readClock(tx)}`;
     return (yield* subscriptions(tx, name)).map((holder) => ({
@@ -125,20 +135,24 @@ function* withSuspended(store: Context, selection: SuspendedSelection, action: A
   return sumOf(yield* awaited(inBatches(store, selection, readStretches, act)), (count) => count);
 }
 
-const standsInNoLine = ({ ordering_key }: Reference) => ordering_key === undefined;
+const isInNoQueue = ({ ordering_key }: Reference) => ordering_key === undefined;
 
-/** For resumed deliveries. Those that a sequence went on without have left their line, and would run beside it. */
-export function* returnToLines(tx: Transaction, holderId: number, resumed: readonly Reference[]): Work<void> {
-  const inNoLine = resumed.filter(standsInNoLine);
-  if (inNoLine.length === 0) return;
-  const parked = inNoLine.filter(({ state }) => state === 'parked');
-  yield* updateReferences(tx, holderId, messageIds(parked), sql`state = 'queued'`);
+/** For resumed deliveries. Those that a sequence went on without have left their ordering queue, and would run beside it. */
+export function* returnToQueues(
+  tx: Transaction,
+  holderId: number,
+  resumed: readonly Reference[],
+): Steps<void> {
+  const inNoQueue = resumed.filter(isInNoQueue);
+  if (inNoQueue.length === 0) return;
+  const blocked = inNoQueue.filter(({ state }) => state === BLOCKED);
+  yield* updateReferences(tx, holderId, messageIds(blocked), sql`state = 'queued'`);
   const [holder] = yield* findHolders(tx, sql`h.id = ${holderId}`);
-  const queued = inNoLine.map((reference) => ({ ...reference, state: 'queued' as const }));
-  if (holder) yield* changeLines(tx, holderId, queued, holder.in_sequence);
+  const queued = inNoQueue.map((reference) => ({ ...reference, state: 'queued' as const }));
+  if (holder) yield* changeQueues(tx, holderId, queued, holder.in_sequence);
 }
 
-function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Work<void> {
+function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Steps<void> {
   const restart = (references: Reference[], state: ReferenceState) =>
     updateReferences(
       tx,
@@ -148,14 +162,14 @@ function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Wo
     );
   if (!isTicketed(tx)) {
     yield* restart(suspended, 'queued');
-    yield* returnToLines(tx, holderId, suspended);
+    yield* returnToQueues(tx, holderId, suspended);
     return;
   }
   if (suspended.length === 0) return;
-  yield* bookLater(tx, suspended.filter(standsInNoLine));
+  yield* bookLater(tx, suspended.filter(isInNoQueue));
   const [holder] = yield* findHolders(tx, sql`h.id = ${holderId}`);
-  const mustWait = (reference: Reference) => holder?.in_sequence && standsInNoLine(reference);
-  yield* restart(suspended.filter(mustWait), 'parked');
+  const mustWait = (reference: Reference) => holder?.in_sequence && isInNoQueue(reference);
+  yield* restart(suspended.filter(mustWait), BLOCKED);
   yield* restart(
     suspended.filter((reference) => !mustWait(reference)),
     'queued',
@@ -166,14 +180,14 @@ function* requeue(tx: Transaction, suspended: Reference[], holderId: number): Wo
 export const resume = atOnce(function* (
   store: Context,
   selection: SuspendedSelection,
-): Work<{ resumed: number }> {
+): Steps<{ resumed: number }> {
   return { resumed: yield* withSuspended(store, selection, requeue) };
 });
 
 export const discard = atOnce(function* (
   store: Context,
   selection: SuspendedSelection,
-): Work<{ discarded: number }> {
+): Steps<{ discarded: number }> {
   return {
     discarded: yield* withSuspended(store, selection, (tx, suspended) => releaseReferences(tx, suspended)),
   };

@@ -7,10 +7,18 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { readTopicHolders } from '../store/holder-lists.js';
-import { ensureHolder, findHolders, holdersNamed, markRemoved, retentionName, subscriptionNames, type Holder } from '../store/holders.js';
+import {
+  ensureHolder,
+  findHolders,
+  holdersNamed,
+  markRemoved,
+  retentionName,
+  subscriptionNames,
+  type Holder,
+} from '../store/holders.js';
 import { readMessageType } from '../store/message-types.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
 import { changeOf, withChanges, type TopicSettings } from '../store/settings.js';
@@ -65,7 +73,7 @@ export const declareTopic = atOnce(function* (
   store: Context,
   topic: string,
   given: TopicChanges,
-): Work<Topic> {
+): Steps<Topic> {
   const name = checkName(topic, "The topic's name");
   checkFields(given, 'The options', [
     'allowNoSubscribers',
@@ -107,7 +115,7 @@ export const declareTopic = atOnce(function* (
       // In this order, a commit between two of these leaves no retention without limits.
       const [retention] = yield* holdersNamed(tx, retentionName(name));
       if (!settings.retention && retention) yield* markRemoved(tx, retention.id);
-      yield* tx.write(
+      yield* tx.defer(
         sql`UPDATE spoolgc_topics SET settings = ${JSON.stringify(settings)} WHERE name = ${name}`,
       );
       if (settings.retention && !retention)

@@ -8,11 +8,12 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { useIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
 import { matches } from '../store/filter.js';
 import { markRemoved, subscriptionNamed, type Holder } from '../store/holders.js';
+import { BLOCKED } from '../store/ordering/queues.js';
 import { closeGate } from '../store/routing-gate.js';
 
 export interface UnsubscribeOptions extends WriteOptions {
@@ -26,17 +27,17 @@ export interface UnsubscribeResult {
   dropped: number;
 }
 
-function* countBacklog(tx: Transaction, holderId: number): Work<number> {
+function* countBacklog(tx: Transaction, holderId: number): Steps<number> {
   const { count } = yield* tx.onlyRow(
     { count: column.int },
     sql`SELECT COUNT(*) AS count FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')} 
-        WHERE holder_id = ${holderId} AND state IN ('queued', 'parked', 'suspended')`,
+        WHERE holder_id = ${holderId} AND state IN ('queued', ${BLOCKED}, 'suspended')`,
   );
   return count;
 }
 
 /** Those that are not routed yet, such as this transaction's own. */
-function* countArrivals(tx: Transaction, { topic = '', settings: { filter } }: Holder): Work<number> {
+function* countArrivals(tx: Transaction, { topic = '', settings: { filter } }: Holder): Steps<number> {
   const arrivals = yield* tx.rows(
     { properties: column.json<Record<string, unknown>>() },
     sql`SELECT ${filter ? sql`properties` : '{}'} AS properties FROM spoolgc_arrivals WHERE topic = ${topic} AND kind = 'message'`,
@@ -49,7 +50,7 @@ export const unsubscribe = atOnce(function* (
   subscription: string,
   options: UnsubscribeOptions,
   inMemory: number = 0,
-): Work<UnsubscribeResult> {
+): Steps<UnsubscribeResult> {
   const name = checkName(subscription, "The subscription's name");
   const force = checkFlag(checkFields(options, 'The options', ['force', 'connection']).force, 'force');
 

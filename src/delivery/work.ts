@@ -69,14 +69,14 @@ function transactionalAttempts(
   concurrency: number,
   needsCleanSession: boolean,
 ): Attempts {
-  const lender = store.db.lender(concurrency);
+  const transactions = store.db.handlerTransactions(concurrency);
   // On SQLite the handler has the only write lock, so nobody else can run, renew or take anything.
   const isAlone = store.db.engine.hasOneWriter;
   return {
     concurrency: isAlone ? 1 : concurrency,
     renewsLeases: !isAlone,
     async attempt(delivery, cancellation, begun) {
-      await lender.lend({
+      await transactions.run({
         abandon: cancellation,
         needsCleanSession,
         async use(connection) {
@@ -89,10 +89,10 @@ function transactionalAttempts(
         conclusion: markDone(delivery.lease),
         finish: (connection) => acknowledge(store, delivery, { connection }),
       });
-      store.books.expectReleases(delivery.lease.holderId);
+      store.bookkeeping.expectReleases(delivery.lease.holderId);
       return true;
     },
-    cleanUp: () => lender.close(),
+    cleanUp: () => transactions.close(),
   };
 }
 

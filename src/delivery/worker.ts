@@ -5,7 +5,7 @@ import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { formatId } from '../core/ids.js';
 import { backoff, letOthersRun, LONGEST_TIMER, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
-import { Alarm } from '../core/wake-signal.js';
+import { WakeSignal } from '../core/wake-signal.js';
 import { leaseLost } from './acknowledge.js';
 import { Cancellation } from './cancellation.js';
 import type { Delivery, Ending } from './delivery.js';
@@ -54,7 +54,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   #ended = new Map<Delivery, Ending>();
   #firstEndedAt = 0;
   readonly #ahead = new Lookahead();
-  readonly #alarm = new Alarm();
+  readonly #wakeSignal = new WakeSignal();
   #wasInMemory = false;
   #state: 'working' | 'stopping' | 'stopped' = 'working';
   #failures = 0;
@@ -111,7 +111,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   }
 
   #wake(): void {
-    this.#alarm.ring();
+    this.#wakeSignal.ring();
   }
 
   #hasWork(): boolean {
@@ -128,7 +128,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       // The pause lets the caller attach listeners, and handlers that end together share a transaction.
       await (this.#wasInMemory ? letOthersRun() : setImmediate());
       if (!this.#hasWork()) return;
-      this.#alarm.reset();
+      this.#wakeSignal.reset();
       this.#beginAhead();
       const wanted = this.#freeHandlers;
       const more = (wanted > 0 || performance.now() >= this.#settleAt) && (await this.#exchange(wanted));
@@ -162,7 +162,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
 
   /** Work that is there but cannot be taken, since another has locked it, is looked at less and less often. */
   async #idle(emptyLooks: number): Promise<void> {
-    if (this.#alarm.hasRung) return;
+    if (this.#wakeSignal.hasRung) return;
     const pause = emptyLooks > 1 ? backoff(emptyLooks - 1, 10, LONGEST_PAUSE) : 0;
     const wake = (failure?: unknown) => {
       if (failure) this.#report(failure);
@@ -172,8 +172,8 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     const wait = Math.min(this.#settleAt, this.#ahead.lookAt) - performance.now();
     // The timer keeps the process alive. Between messages in memory it would cost too much.
     await (this.#wasInMemory && wait === Infinity
-      ? this.#alarm.rung()
-      : this.#alarm.sleep(Math.min(wait, LONGEST_TIMER)));
+      ? this.#wakeSignal.rung()
+      : this.#wakeSignal.sleep(Math.min(wait, LONGEST_TIMER)));
     cancel?.();
   }
 

@@ -86,4 +86,3 @@ export function unwrapped(address: string): string {
     .replace(/^(["'])(.*)\1$/s, '$2')
     .trim();
 }
-

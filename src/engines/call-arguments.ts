@@ -25,4 +25,3 @@ export function bindable(value: unknown, ofNumber: (digits: string) => unknown):
   if (typeof value === 'boolean') return ofNumber(value ? '1' : '0');
   return typeof value === 'object' && value !== null && !Buffer.isBuffer(value) ? stringify(value) : value;
 }
-

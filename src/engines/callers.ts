@@ -3,10 +3,10 @@ import { newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import type { Columns, Row } from '../db/columns.js';
 import type { ConnectionAdapter } from '../db/connection.js';
-import type { Engine, Link } from '../db/database.js';
+import type { Engine, Executor } from '../db/database.js';
 import { asElsewhere, refused } from '../db/joining.js';
 import { sql, type Sql, type Value } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 
 // What joining a caller's transaction is like on every engine.
@@ -43,7 +43,8 @@ function recognise(given: object): Recognised {
   if ('transaction' in given && 'select' in given && 'change' in given)
     return { kind: 'adapter', given: given as ConnectionAdapter };
   const adapter = Object.entries(ADAPTER_BY_MEMBER).find(([member]) => member in given)?.[1];
-  if (adapter) throw refused("is a query builder's own object", `Wrap the transaction: ${adapter}(transaction).`);
+  if (adapter)
+    throw refused("is a query builder's own object", `Wrap the transaction: ${adapter}(transaction).`);
   throw refused('is of no known kind', 'Pass a mysql2 connection, a better-sqlite3 database or an adapter.');
 }
 
@@ -51,14 +52,17 @@ function recognise(given: object): Recognised {
 export function recogniseFor({ name }: Engine, connection: unknown): Recognised {
   const recognised = recognise(Object(connection) as object);
   if (recognised.kind === 'adapter' || recognised.kind === name) return recognised;
-  throw refused(`is to ${recognised.kind}, but the store is on ${name}`, "Use one to the store's own database.");
+  throw refused(
+    `is to ${recognised.kind}, but the store is on ${name}`,
+    "Use one to the store's own database.",
+  );
 }
 
-export function adapterLink(
+export function adapterExecutor(
   adapter: ConnectionAdapter,
   render: (statement: Sql) => { text: string; values: Value[] },
   failureOf: (error: unknown) => SpoolgcError,
-): Link {
+): Executor {
   return {
     async run(statement, returnsRows) {
       const { text, values } = render(statement);
@@ -73,7 +77,12 @@ export function adapterLink(
 }
 
 /** Reads `facts` beside the store's row on a caller's connection, and refuses one whose row is not `storedId`'s. */
-export function* readOwnRow<C extends Columns>(tx: Transaction, storedId: Id, columns: C, facts: Sql): Work<Row<C>> {
+export function* readOwnRow<C extends Columns>(
+  tx: Transaction,
+  storedId: Id,
+  columns: C,
+  facts: Sql,
+): Steps<Row<C>> {
   let row;
   try {
     row = yield* tx.row({ ...columns, id: column.id }, sql`SELECT id, ${facts} FROM spoolgc_store LIMIT 1`);

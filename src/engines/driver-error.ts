@@ -10,4 +10,3 @@ export function driverErrorIn(error: unknown): { errno?: number; sqlState?: stri
   if (typeof code === 'string' && code.startsWith('SQLITE_')) return { sqlState: code };
   return cause === undefined ? {} : driverErrorIn(cause);
 }
-

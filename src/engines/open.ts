@@ -1,7 +1,13 @@
 import type { Address, Database } from '../db/database.js';
 import { ensureSchema } from '../db/migrations.js';
 import { badAddress, unwrapped } from './address-query.js';
-import { addressOfPool, isMysqlUrl, parseMysqlUrl, withDatabase, type MysqlAddress } from './mysql/address.js';
+import {
+  addressOfPool,
+  isMysqlUrl,
+  parseMysqlUrl,
+  withDatabase,
+  type MysqlAddress,
+} from './mysql/address.js';
 import { MYSQL, MysqlDatabase } from './mysql/database.js';
 import { parseFileAddress } from './sqlite/address.js';
 import { SQLITE, SqliteDatabase } from './sqlite/database.js';

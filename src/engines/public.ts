@@ -1,4 +1,3 @@
-
 // What the package exports that names a driver or a query builder.
 
 export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './adapters.js';

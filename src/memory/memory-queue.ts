@@ -47,9 +47,9 @@ export class MemoryQueue {
   }
 
   add(claim: Claim): void {
-    const link = this.due.push(claim);
+    const executor = this.due.push(claim);
     claim.withdraw = () => {
-      this.due.remove(link);
+      this.due.remove(executor);
       claim.withdraw = undefined;
     };
     for (const wake of this.workers) wake();

@@ -2,8 +2,8 @@ import { pastLimit } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import type { Draft } from '../publish/draft.js';
-import type { KnownRoute } from '../publish/routing-cache.js';
-import { recipientsOf, type Recipient, type Route } from '../publish/routing.js';
+import type { CachedRouting } from '../publish/routing-cache.js';
+import { recipientsOf, type Recipient, type Routing } from '../publish/routing.js';
 import type { Reliability } from '../store/reliability.js';
 import { weightOf, type Buffers } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
@@ -17,8 +17,8 @@ export interface Placement {
   readonly weight: number;
 }
 
-export function levelOf(draft: Draft, route: Route): Reliability {
-  return draft.reliability ?? route.topicSettings.reliability ?? 'assured';
+export function levelOf(draft: Draft, routing: Routing): Reliability {
+  return draft.reliability ?? routing.topicSettings.reliability ?? 'assured';
 }
 
 export function isMemoryLevel(level: Reliability): boolean {
@@ -40,14 +40,14 @@ export function queueOf(storeKey: Id, { name, paused, in_sequence }: Recipient):
 
 function checkBestEffort(
   { draft, recipients, weight }: Omit<Placement, 'place'>,
-  route: Route,
+  routing: Routing,
   limit: number,
 ): void {
   const need = needOfDatabase(draft, recipients);
   if (need !== undefined) {
     throw new SpoolgcError(
       'RELIABILITY_REFUSED',
-      `A best-effort message to ${quoted(route.topic)} is never written, so it cannot have ${need}.`,
+      `A best-effort message to ${quoted(routing.topic)} is never written, so it cannot have ${need}.`,
       'Nothing was published. Use express or a higher level.',
     );
   }
@@ -57,11 +57,11 @@ function checkBestEffort(
 }
 
 /** Only the database can say whether a key was used, or whether a threshold is reached. */
-function needsAnswer(draft: Draft, recipients: readonly Recipient[], route: Route): boolean {
+function needsAnswer(draft: Draft, recipients: readonly Recipient[], routing: Routing): boolean {
   return (
     draft.idempotencyKey !== undefined ||
     !draft.content.isRead ||
-    route.storeSettings.highThreshold !== undefined ||
+    routing.storeSettings.highThreshold !== undefined ||
     recipients.some(({ settings }) => settings.highThreshold !== undefined)
   );
 }
@@ -69,22 +69,22 @@ function needsAnswer(draft: Draft, recipients: readonly Recipient[], route: Rout
 export function place(
   storeKey: Id,
   drafts: readonly Draft[],
-  route: KnownRoute,
+  routing: CachedRouting,
   buffers: Buffers,
 ): Placement[] {
   let room = buffers.roomToQueue;
   return drafts.map((draft): Placement => {
-    const level = levelOf(draft, route);
+    const level = levelOf(draft, routing);
     if (level === 'assured') return { draft, level, place: 'committed', recipients: [], weight: 0 };
-    const recipients = recipientsOf(draft, route);
+    const recipients = recipientsOf(draft, routing);
     const weight = weightOf(draft, recipients.length);
     const placed = (where: Placement['place']) => ({ draft, level, place: where, recipients, weight });
     if (level === 'best-effort') {
-      checkBestEffort(placed('memory'), route, buffers.limits.discardable);
+      checkBestEffort(placed('memory'), routing, buffers.limits.discardable);
       return placed('memory');
     }
     // It could never be written later, so the database is left to refuse it now.
-    if (route.isSealed) return placed('committed');
+    if (routing.isSealed) return placed('committed');
     const fitsMemory =
       isMemoryLevel(level) &&
       weight <= room &&
@@ -96,7 +96,7 @@ export function place(
       return placed('memory');
     }
     return placed(
-      level === 'reliable-nonpersistent' || needsAnswer(draft, recipients, route)
+      level === 'reliable-nonpersistent' || needsAnswer(draft, recipients, routing)
         ? 'committed'
         : 'background',
     );

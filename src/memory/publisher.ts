@@ -1,14 +1,14 @@
 import { sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { letOthersRun } from '../core/time.js';
-import { refuseIfLent } from '../db/handler-transactions.js';
+import { refuseInsideHandler } from '../db/handler-transactions.js';
 import { InFlight } from '../db/in-flight.js';
-import { perform, type Work } from '../db/steps.js';
+import { perform, type Steps } from '../db/steps.js';
 import type { Source } from '../delivery/source.js';
 import type { Draft } from '../publish/draft.js';
 import { DurablePublisher } from '../publish/durable.js';
 import { isOutage, Writer } from '../publish/group-writer.js';
-import { checkAgainst, Routes, type KnownRoute } from '../publish/routing-cache.js';
+import { checkAgainst, RoutingCache, type CachedRouting } from '../publish/routing-cache.js';
 import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
 import { resultOf, type PublishResult } from '../publish/write.js';
 import type { Context } from '../store/context.js';
@@ -23,7 +23,7 @@ import { isMemoryLevel, levelOf, place, queueOf, type Placement } from './placem
 export class Publisher {
   readonly buffers: Buffers;
   readonly writer: Writer;
-  readonly routes: Routes;
+  readonly routings: RoutingCache;
   private readonly durable: DurablePublisher;
   private readonly memory: Memory;
   private readonly calls = new InFlight();
@@ -35,8 +35,8 @@ export class Publisher {
   ) {
     this.buffers = new Buffers(limits, store.cache);
     this.writer = new Writer(store, this.buffers.counts, onError);
-    this.routes = new Routes(store.db);
-    this.durable = new DurablePublisher(store, this.routes, this.writer);
+    this.routings = new RoutingCache(store.db);
+    this.durable = new DurablePublisher(store, this.routings, this.writer);
     this.memory = new Memory(this.buffers);
   }
 
@@ -44,13 +44,13 @@ export class Publisher {
     try {
       // Not through `track`, whose two more promises cost a publish to memory a twentieth of its speed.
       this.calls.enter();
-      let route = this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
-      const reading = perform(this.readContents(drafts, route));
+      let routing = this.routings.fresh(topic) ?? (await this.readRouting(topic, drafts));
+      const reading = perform(this.readContents(drafts, routing));
       if (reading) {
         await reading;
-        route = this.routes.fresh(topic) ?? (await this.readRoute(topic, drafts));
+        routing = this.routings.fresh(topic) ?? (await this.readRouting(topic, drafts));
       }
-      return await this.dispatch(drafts, route);
+      return await this.dispatch(drafts, routing);
     } finally {
       for (const { content } of drafts) if (!content.isRead) content.discard();
       this.calls.leave();
@@ -81,36 +81,39 @@ export class Publisher {
   }
 
   /** A short stream is read at once, and is then like any small message. */
-  private *readContents(drafts: readonly Draft[], route: KnownRoute): Work<undefined> {
+  private *readContents(drafts: readonly Draft[], routing: CachedRouting): Steps<undefined> {
     for (const draft of drafts) {
-      const isBestEffort = levelOf(draft, route) === 'best-effort';
+      const isBestEffort = levelOf(draft, routing) === 'best-effort';
       yield* draft.content.buffer(1 + (isBestEffort ? this.buffers.limits.discardable : BYTES_PER_STEP));
     }
     return undefined;
   }
 
-  private async readRoute(topic: string, drafts: readonly Draft[]): Promise<KnownRoute> {
-    // Persistent messages are routed again when they are written, so an old route carries them through an outage.
-    const last = this.routes.last(topic);
+  private async readRouting(topic: string, drafts: readonly Draft[]): Promise<CachedRouting> {
+    // Persistent messages are routed again when they are written, so an old routing carries them through an outage.
+    const last = this.routings.last(topic);
     const willDo = last && drafts.every((draft) => levelOf(draft, last) === 'reliable-persistent');
     if (willDo && this.writer.isFailing) return last;
     try {
-      return await this.routes.read(topic);
+      return await this.routings.read(topic);
     } catch (error) {
       if (willDo && isOutage(error)) return last;
       throw error;
     }
   }
 
-  private async dispatch(drafts: Draft[], route: KnownRoute): Promise<PublishResult[]> {
-    const placements = place(this.store.key, drafts, route, this.buffers);
-    if (placements.every(({ level }) => level === 'assured')) return this.durable.commit(route, drafts);
+  private async dispatch(drafts: Draft[], routing: CachedRouting): Promise<PublishResult[]> {
+    const placements = place(this.store.key, drafts, routing, this.buffers);
+    if (placements.every(({ level }) => level === 'assured')) return this.durable.commit(routing, drafts);
     this.calls.refuseIfCutOff();
     const unchecked = placements.filter((placement) => placement.place !== 'committed');
-    checkAgainst(route, unchecked.map(({ draft }) => draft));
+    checkAgainst(
+      routing,
+      unchecked.map(({ draft }) => draft),
+    );
 
     if (placements.every((placement) => placement.place === 'memory')) {
-      const results = placements.map((placement) => this.keep(placement, route));
+      const results = placements.map((placement) => this.keep(placement, routing));
       await letOthersRun();
       return results;
     }
@@ -118,28 +121,28 @@ export class Publisher {
     const written = placements.filter(({ level }) => level !== 'best-effort');
     const results = written.some((placement) => placement.place === 'committed')
       ? await this.durable.commit(
-          route,
+          routing,
           written.map(({ draft }) => draft),
         )
-      : await this.promise(route.topic, written);
+      : await this.promise(routing.topic, written);
     this.buffers.counts.spilled += written.filter(
       ({ level }, index) => isMemoryLevel(level) && results[index]?.stored,
     ).length;
     let next = 0;
     return placements.map((placement) =>
-      placement.level === 'best-effort' ? this.keep(placement, route) : (results[next++] as PublishResult),
+      placement.level === 'best-effort' ? this.keep(placement, routing) : (results[next++] as PublishResult),
     );
   }
 
-  private keep({ draft, level, recipients, weight }: Placement, route: KnownRoute): PublishResult {
+  private keep({ draft, level, recipients, weight }: Placement, routing: CachedRouting): PublishResult {
     const reached = recipients.filter((recipient) => queueOf(this.store.key, recipient));
     const result = { ...resultOf(draft.id, reached), stored: false };
     const isDiscardable = level === 'best-effort';
     if (recipients.length === 0) this.writer.countUnwanted(draft.content.size);
     if (reached.length > 0) {
       const admittedAt = performance.now();
-      const row = spoolRowOf(draft, route.topic, route.now + Math.round(admittedAt - route.readAt));
-      const ttl = draft.ttl ?? route.topicSettings.ttl;
+      const row = spoolRowOf(draft, routing.topic, routing.now + Math.round(admittedAt - routing.readAt));
+      const ttl = draft.ttl ?? routing.topicSettings.ttl;
       const message = this.memory.keep(
         { row, parts: draft.content.copy(), weight, isDiscardable, ttl, admittedAt },
         reached,
@@ -156,7 +159,7 @@ export class Publisher {
 
   /** Writes behind the caller's back. Only if the buffer has no room does the caller wait, until it is written. */
   private async promise(topic: string, placements: readonly Placement[]): Promise<PublishResult[]> {
-    refuseIfLent(this.store.db.name);
+    refuseInsideHandler(this.store.db.name);
     const wanted = placements.filter(({ recipients }) => recipients.length > 0);
     for (const { draft, recipients } of placements)
       if (recipients.length === 0) this.writer.countUnwanted(draft.content.size);
@@ -177,5 +180,4 @@ export class Publisher {
     }
     return placements.map(({ draft, recipients }) => resultOf(draft.id, recipients));
   }
-
 }

@@ -2,8 +2,8 @@ import { takeWithin } from '../core/collections.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
 import type { Operation } from '../db/database.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
-import { arrivalsOf, statementBytesOf, type Arrival, type Envelope } from '../store/arrivals.js';
+import type { Steps } from '../db/steps.js';
+import { arrivalsOf, statementBytesOf, type Arrival, type MessageHeader } from '../store/arrivals.js';
 import { UPLOADS } from '../store/holders.js';
 import { fragmentsByKeys, insertFragments } from '../store/parts.js';
 import { insertReferences, referencesOf, UNBOOKED } from '../store/references.js';
@@ -24,7 +24,7 @@ export function fitsInRow({ content }: Draft): boolean {
 
 export function arrivalOf(draft: Draft, topic: string): Arrival<'message'> {
   const { id, properties, content, orderingKey, delay, ttl, idempotencyKey } = draft;
-  const header: Envelope = {
+  const header: MessageHeader = {
     parts: content.entries,
     orderingKey,
     delay: delay || undefined,
@@ -40,7 +40,7 @@ export function takeStatement<A extends Arrival>(arrivals: readonly A[], stateme
   return takeWithin(arrivals.slice(0, ROWS_PER_STATEMENT), statementBytes, statementBytesOf);
 }
 
-export function* followAll(tx: TicketedTransaction, arrivals: readonly Arrival[]): Work<void> {
+export function* followAll(tx: TicketedTransaction, arrivals: readonly Arrival[]): Steps<void> {
   for (let start = 0; start < arrivals.length;) {
     const some = takeStatement(arrivals.slice(start, start + ROWS_PER_STATEMENT), tx.db.statementBytes);
     yield* tx.follow(some);
@@ -58,7 +58,7 @@ export function* arriveInPlace(
   arrival: MessageArrival,
   now: number,
   checkRoom?: Operation<void>,
-): Work<void> {
+): Steps<void> {
   const { id, content } = draft;
   const header = { ...arrival.header, isInPlace: true };
   yield* tx.follow([{ ...arrival, header } as Arrival]);
@@ -80,5 +80,5 @@ export function* arriveInPlace(
     yield* tx.confirm();
   } while (!content.isRead);
   const whole = JSON.stringify({ ...header, parts: content.entries });
-  yield* tx.unguarded.write(arrivalsOf([id]).update(tx.db, sql`header = ${whole}`));
+  yield* tx.unguarded.defer(arrivalsOf([id]).update(tx.db, sql`header = ${whole}`));
 }

@@ -3,7 +3,7 @@ import { invalid, pastLimit } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import { BODY } from '../store/message.js';
 import type { Fragment } from '../store/parts.js';
 import type { PartEntry } from '../store/spool.js';
@@ -135,7 +135,7 @@ export class Content {
   }
 
   /** Reads on until `bytes` are buffered or all is read. It pauses only for a stream. */
-  *buffer(bytes: number): Work<void> {
+  *buffer(bytes: number): Steps<void> {
     let held = sumOf(this.buffered, ({ data }) => data.length);
     for (let part = this.parts[this.partNo]; part && held < bytes; part = this.parts[this.partNo]) {
       this.cutter ??= isStream(part.data) ? cutStream(part.data, part.name) : cutBytes(part.data);
@@ -151,7 +151,7 @@ export class Content {
   }
 
   /** Reads to the end, as whoever feeds a stream expects of a publish that succeeds, and keeps nothing. */
-  *skip(limit: number): Work<void> {
+  *skip(limit: number): Steps<void> {
     while (!this.isRead) {
       this.buffered = [];
       yield* this.buffer(FRAGMENT_BYTES);

@@ -3,8 +3,8 @@ import { hasCode, messageOf, SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import { backoff, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted } from '../core/units.js';
-import { Alarm } from '../core/wake-signal.js';
-import { outsideLoan, refuseIfLent } from '../db/handler-transactions.js';
+import { WakeSignal } from '../core/wake-signal.js';
+import { outsideHandler, refuseInsideHandler } from '../db/handler-transactions.js';
 import type { Context } from '../store/context.js';
 import { recordUnwanted } from '../store/usage.js';
 import { writeGroup, type Write } from './group.js';
@@ -41,7 +41,7 @@ export class Writer {
   private queue: Write[] = [];
   private isRunning = false;
   private failures = 0;
-  private readonly alarm = new Alarm();
+  private readonly wakeSignal = new WakeSignal();
   private unwanted = { messages: 0, bytes: 0 };
   private counting: NodeJS.Timeout | undefined;
 
@@ -62,14 +62,14 @@ export class Writer {
       return;
     }
     this.queue.push(write);
-    if (!write.isPatient) this.alarm.ring();
-    if (!this.isRunning) void outsideLoan(() => this.run());
+    if (!write.isPatient) this.wakeSignal.ring();
+    if (!this.isRunning) void outsideHandler(() => this.run());
   }
 
   /** Waits for what has been promised so far. It fails if an attempt to write that does. */
   async catchUp(): Promise<void> {
     if (this.promised === 0) return;
-    refuseIfLent(this.store.db.name);
+    refuseInsideHandler(this.store.db.name);
     await new Promise((resolve, reject) =>
       this.add({ topic: '', drafts: [], bytes: 0, references: 0, isPatient: false, resolve, reject }),
     );
@@ -84,7 +84,7 @@ export class Writer {
   countUnwanted(bytes: number): void {
     this.unwanted.messages++;
     this.unwanted.bytes += bytes;
-    this.counting ??= outsideLoan(() => setTimeout(() => void this.writeCount(), COUNT_DELAY).unref());
+    this.counting ??= outsideHandler(() => setTimeout(() => void this.writeCount(), COUNT_DELAY).unref());
   }
 
   private async writeCount(): Promise<void> {
@@ -198,8 +198,8 @@ export class Writer {
       if (keepsItsPlace(write)) write.reject(error);
       else this.add(write);
     }
-    this.alarm.reset();
-    await this.alarm.sleep(backoff(this.failures, 50, 2 * SECOND));
+    this.wakeSignal.reset();
+    await this.wakeSignal.sleep(backoff(this.failures, 50, 2 * SECOND));
   }
 
   private failed(message: string, hint: string, cause: unknown): SpoolgcError {

@@ -1,5 +1,5 @@
 import { groupBy } from '../core/collections.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { storedAmong } from '../store/spool.js';
 import type { Draft } from './draft.js';
@@ -27,7 +27,7 @@ export function* writeGroup(
   tx: Transaction,
   writes: readonly Write[],
   mustYield: boolean,
-): Work<Map<Write, PublishResult[]>> {
+): Steps<Map<Write, PublishResult[]>> {
   const doubtful = writes.flatMap(({ mayBeWritten, drafts }) =>
     mayBeWritten ? drafts.map(({ id }) => id) : [],
   );

@@ -7,13 +7,13 @@ import type { Database, Operation } from '../db/database.js';
 import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed, useIndex } from '../db/dialect.js';
 import { byKeys, isAmong, KEYS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { whenFree } from '../db/when-free.js';
 import { readClock } from '../store/clock.js';
 import { isTicketed } from '../store/ticket.js';
 import type { Draft } from './draft.js';
-import type { Route } from './routing.js';
+import type { Routing } from './routing.js';
 
 export const DEFAULT_IDEMPOTENCY_WINDOW = DAY;
 
@@ -35,7 +35,7 @@ export function onceKeysAreFree<T>(
 
 const CLAIM = { idempotency_key: column.text, message_id: column.id, expires_at: column.int };
 
-function windowOf({ topicSettings }: Route): number {
+function windowOf({ topicSettings }: Routing): number {
   return topicSettings.idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW;
 }
 
@@ -56,38 +56,38 @@ function* readClaims(tx: Transaction, topic: string, keys: readonly (string | un
  */
 function* unclaimedAmong(
   tx: Transaction,
-  route: Route,
+  routing: Routing,
   drafts: readonly Draft[],
   repeats: Map<Draft, Id>,
-): Work<Draft[]> {
+): Steps<Draft[]> {
   const arrived = drafts.filter(({ arrivedAt }) => arrivedAt !== undefined);
   const claims = yield* readClaims(
     tx,
-    route.topic,
+    routing.topic,
     arrived.map(({ idempotencyKey }) => idempotencyKey),
   );
   return drafts.filter((draft) => {
     const [{ arrivedAt }, claim] = [draft, claims.get(draft.idempotencyKey)];
     if (arrivedAt === undefined || !claim || claim.expires_at <= arrivedAt) return true;
     // Another message may have taken the key after this one's own window, which may have been longer then.
-    const claimedAt = Math.min(claim.expires_at - windowOf(route), route.now);
-    if (claim.message_id !== draft.id && claimedAt < arrivedAt + windowOf(route))
+    const claimedAt = Math.min(claim.expires_at - windowOf(routing), routing.now);
+    if (claim.message_id !== draft.id && claimedAt < arrivedAt + windowOf(routing))
       repeats.set(draft, claim.message_id);
     return false;
   });
 }
 
 /** Claims the drafts' idempotency keys. Returns, for each draft that came second, the id of the first. */
-export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[]): Work<Map<Draft, Id>> {
+export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draft[]): Steps<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
   if (all.every(({ idempotencyKey }) => idempotencyKey === undefined)) return repeats;
-  const drafts = yield* unclaimedAmong(tx, route, all, repeats);
+  const drafts = yield* unclaimedAmong(tx, routing, all, repeats);
   const claims = new Map<string, Id>();
   for (const { idempotencyKey: key, id } of drafts)
     if (key !== undefined && !claims.has(key)) claims.set(key, id);
-  const expiresAt = route.now + windowOf(route);
-  const ifLapsed = (name: string) =>
-    sql`${raw(name)} = CASE WHEN expires_at <= ${route.now} THEN ${proposed(name)} ELSE ${raw(name)} END`;
+  const expiresAt = routing.now + windowOf(routing);
+  const ifExpired = (name: string) =>
+    sql`${raw(name)} = CASE WHEN expires_at <= ${routing.now} THEN ${proposed(name)} ELSE ${raw(name)} END`;
 
   const firsts = new Map<string, Id>();
   for (const batch of chunked(
@@ -97,14 +97,14 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
     // Inserting first makes a rival wait for this transaction, and locks no gap.
     yield* tx.insert(
       'spoolgc_idempotency_keys (topic, idempotency_key, message_id, expires_at)',
-      batch.map(([key, id]) => [route.topic, key, idBytes(id), expiresAt]),
-      onConflictUpdate(sql`${ifLapsed('message_id')}, ${ifLapsed('expires_at')}`),
+      batch.map(([key, id]) => [routing.topic, key, idBytes(id), expiresAt]),
+      onConflictUpdate(sql`${ifExpired('message_id')}, ${ifExpired('expires_at')}`),
     );
     if (isTicketed(tx)) {
       const keys = byKeys(
         'spoolgc_idempotency_keys',
         KEY,
-        batch.map(([key]) => [route.topic, key]),
+        batch.map(([key]) => [routing.topic, key]),
       );
       tx.onFailure(
         keys.removeIf(
@@ -117,7 +117,7 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
     }
     const owners = yield* readClaims(
       tx,
-      route.topic,
+      routing.topic,
       batch.map(([key]) => key),
       FOR_UPDATE,
     );
@@ -132,15 +132,19 @@ export function* claimKeys(tx: Transaction, route: Route, all: readonly Draft[])
 }
 
 /** For each draft whose key a committed publish or an earlier draft has, the id of that message. It takes no lock. */
-export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Draft[]): Work<Map<Draft, Id>> {
+export function* findRepeats(
+  tx: Transaction,
+  routing: Routing,
+  drafts: readonly Draft[],
+): Steps<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
   const claims = yield* readClaims(
     tx,
-    route.topic,
+    routing.topic,
     drafts.map(({ idempotencyKey }) => idempotencyKey),
   );
   const firsts = new Map<string | undefined, Id>();
-  for (const [key, claim] of claims) if (claim.expires_at > route.now) firsts.set(key, claim.message_id);
+  for (const [key, claim] of claims) if (claim.expires_at > routing.now) firsts.set(key, claim.message_id);
   for (const draft of drafts) {
     const first = firsts.get(draft.idempotencyKey);
     if (first !== undefined) repeats.set(draft, first);
@@ -149,24 +153,24 @@ export function* findRepeats(tx: Transaction, route: Route, drafts: readonly Dra
   return repeats;
 }
 
-function* forgetSomeKeys(tx: Transaction, now: number): Work<number> {
-  const lapsed = yield* tx.rows(
+function* forgetSomeKeys(tx: Transaction, now: number): Steps<number> {
+  const ended = yield* tx.rows(
     { topic: column.text, idempotency_key: column.text },
     sql`SELECT topic, idempotency_key FROM spoolgc_idempotency_keys ${useIndex('spoolgc_idempotency_by_expiry')}
         WHERE expires_at <= ${now} ORDER BY expires_at LIMIT ${KEYS_PER_BATCH} ${FOR_UPDATE_SKIP_LOCKED}`,
   );
-  if (lapsed.length === 0) return 0;
+  if (ended.length === 0) return 0;
   return yield* tx.change(
     byKeys(
       'spoolgc_idempotency_keys',
       KEY,
-      lapsed.map((row) => [row.topic, row.idempotency_key]),
+      ended.map((row) => [row.topic, row.idempotency_key]),
     ).remove,
   );
 }
 
 /** Deletes the keys whose window has passed, and says how many. */
-export async function forgetLapsedKeys(run: Run): Promise<number> {
+export async function forgetExpiredKeys(run: Run): Promise<number> {
   const now = await run.db.read(readClock);
   for (let forgotten = 0; ;) {
     const count = (await run.batch((tx) => forgetSomeKeys(tx, now))) ?? 0;

@@ -20,11 +20,7 @@ function checkJson(body: Uint8Array, schema: object | boolean | undefined): void
 }
 
 /** Only looks: the body is stored as it came. */
-export function checkBody(
-  content: Content,
-  typeName: string,
-  { validation, schema }: MessageType,
-): void {
+export function checkBody(content: Content, typeName: string, { validation, schema }: MessageType): void {
   if (validation === 'none') return;
   try {
     const body = content.wholeBody();

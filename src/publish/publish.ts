@@ -2,19 +2,26 @@ import { checkFields, checkName, invalid, pastLimit } from '../core/arguments.js
 import { formatId } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
-import { perform, type Work } from '../db/steps.js';
+import { perform, type Steps } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { findRepeats, onceKeysAreFree } from './idempotency.js';
-import { checkRoutable, checkTypes, readRoute, recipientsOf, type Route } from './routing.js';
+import { checkRoutable, checkTypes, readRouting, recipientsOf, type Routing } from './routing.js';
 import { Upload } from './upload.js';
-import { afterArrivals, checkRoom, resultOf, writeMessages, type PublishResult, type WriteExtras } from './write.js';
+import {
+  afterArrivals,
+  checkRoom,
+  resultOf,
+  writeMessages,
+  type PublishResult,
+  type WriteExtras,
+} from './write.js';
 
 const isLarge = ({ content }: Draft) => !content.isRead;
 
-function skipContent({ content }: Draft, route: Route): Work<void> {
-  return content.skip(withDefaults(route.storeSettings).maxMessageSize);
+function skipContent({ content }: Draft, routing: Routing): Steps<void> {
+  return content.skip(withDefaults(routing.storeSettings).maxMessageSize);
 }
 
 function commit(
@@ -32,13 +39,13 @@ function commit(
 
 /** A large duplicate is not uploaded: it needs no room, and the first copy may have taken the last. */
 async function publishLarge(store: Context, topic: string, drafts: Draft[]): Promise<PublishResult[]> {
-  const { route, repeats } = await store.db.read(function* (tx) {
-    const route = yield* readRoute(tx, topic);
-    return { route, repeats: yield* findRepeats(tx, route, drafts.filter(isLarge)) };
+  const { routing, repeats } = await store.db.read(function* (tx) {
+    const routing = yield* readRouting(tx, topic);
+    return { routing, repeats: yield* findRepeats(tx, routing, drafts.filter(isLarge)) };
   });
   const others = drafts.filter((draft) => !repeats.has(draft));
-  for (const draft of repeats.keys()) await perform(skipContent(draft, route));
-  const results = others.length > 0 ? await publishWithUploads(store, route, others) : [];
+  for (const draft of repeats.keys()) await perform(skipContent(draft, routing));
+  const results = others.length > 0 ? await publishWithUploads(store, routing, others) : [];
   let next = 0;
   return drafts.map((draft) => {
     const first = repeats.get(draft);
@@ -52,27 +59,27 @@ async function publishLarge(store: Context, topic: string, drafts: Draft[]): Pro
 }
 
 /** Uploads the large messages first, then publishes all in one transaction. */
-async function publishWithUploads(store: Context, route: Route, drafts: Draft[]) {
-  const { topic } = route;
+async function publishWithUploads(store: Context, routing: Routing, drafts: Draft[]) {
+  const { topic } = routing;
   const large = drafts.filter(isLarge);
-  checkRoutable(large, route);
-  const wanted = large.filter((draft) => recipientsOf(draft, route).length > 0);
+  checkRoutable(large, routing);
+  const wanted = large.filter((draft) => recipientsOf(draft, routing).length > 0);
   const unwanted = new Set(large.filter((draft) => !wanted.includes(draft)));
   await store.db.read(function* (tx) {
-    yield* checkTypes(tx, route, large);
+    yield* checkTypes(tx, routing, large);
     yield* checkRoom(
       tx,
-      route,
-      wanted.map((draft) => ({ draft, recipients: recipientsOf(draft, route) })),
+      routing,
+      wanted.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) })),
     );
   });
-  for (const draft of unwanted) await perform(skipContent(draft, route));
+  for (const draft of unwanted) await perform(skipContent(draft, routing));
   const uploads = new Map(wanted.map((draft) => [draft, new Upload(store.db, draft)]));
   let results: PublishResult[] = [];
   try {
     for (const [draft, upload] of uploads) {
-      const routed = [{ draft, upload, recipients: recipientsOf(draft, route) }];
-      await upload.write(topic, (tx) => checkRoom(tx, route, routed));
+      const routed = [{ draft, upload, recipients: recipientsOf(draft, routing) }];
+      await upload.write(topic, (tx) => checkRoom(tx, routing, routed));
     }
     results = await commit(store, topic, drafts, { uploads, unwanted });
     return results;

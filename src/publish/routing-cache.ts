@@ -6,9 +6,9 @@ import { readMovedTo } from '../store/status.js';
 import { withDefaults } from '../store/store-settings.js';
 import type { Draft } from './draft.js';
 import { checkBody } from './message-types.js';
-import { checkRoutable, readRoute, type Route } from './routing.js';
+import { checkRoutable, readRouting, type Routing } from './routing.js';
 
-export interface KnownRoute extends Route {
+export interface CachedRouting extends Routing {
   readonly type: MessageType | undefined;
   readonly isSealed: boolean;
   /** By `performance.now()`, just before it was read. */
@@ -17,9 +17,9 @@ export interface KnownRoute extends Route {
 }
 
 /** The checks that need no further statement. */
-export function checkAgainst(route: KnownRoute, drafts: readonly Draft[]): void {
-  const { type, storeSettings, topicSettings } = route;
-  checkRoutable(drafts, route);
+export function checkAgainst(routing: CachedRouting, drafts: readonly Draft[]): void {
+  const { type, storeSettings, topicSettings } = routing;
+  checkRoutable(drafts, routing);
   for (const { content } of drafts) {
     content.checkSize(withDefaults(storeSettings).maxMessageSize);
     if (type) checkBody(content, topicSettings.messageType ?? '', type);
@@ -27,7 +27,7 @@ export function checkAgainst(route: KnownRoute, drafts: readonly Draft[]): void 
 }
 
 /** The database's time, or a little later. */
-export function timeBy({ now, readAt }: KnownRoute): number {
+export function timeBy({ now, readAt }: CachedRouting): number {
   return now + Math.ceil(performance.now() - readAt);
 }
 
@@ -35,49 +35,49 @@ const LONGEST_USE = SECOND;
 const MOST_TOPICS = 10_000;
 
 /** The topics that a store publishes to, as they were at most a second ago. */
-export class Routes {
-  private readonly known = new Map<string, KnownRoute>();
-  private readonly reading = new Map<string, { route: Promise<KnownRoute>; version: number }>();
+export class RoutingCache {
+  private readonly known = new Map<string, CachedRouting>();
+  private readonly reading = new Map<string, { routing: Promise<CachedRouting>; version: number }>();
 
   constructor(private readonly db: Database) {}
 
   /** However old. */
-  last(topic: string): KnownRoute | undefined {
+  last(topic: string): CachedRouting | undefined {
     return this.known.get(topic);
   }
 
-  /** A route past half its time is read anew meanwhile, so that a busy publisher never waits for one. */
-  fresh(topic: string): KnownRoute | undefined {
-    const route = this.known.get(topic);
-    if (route?.version !== Context.routingVersion || route.holders.length === 0) return undefined;
-    const age = performance.now() - route.readAt;
+  /** A routing past half its time is read anew meanwhile, so that a busy publisher never waits for one. */
+  fresh(topic: string): CachedRouting | undefined {
+    const routing = this.known.get(topic);
+    if (routing?.version !== Context.routingVersion || routing.holders.length === 0) return undefined;
+    const age = performance.now() - routing.readAt;
     if (age >= LONGEST_USE) return undefined;
-    // A failure shows when the route has run out and is read again.
+    // A failure shows when the routing has run out and is read again.
     if (age > LONGEST_USE / 2 && !this.reading.has(topic)) this.read(topic).catch(() => undefined);
-    return route;
+    return routing;
   }
 
-  read(topic: string): Promise<KnownRoute> {
+  read(topic: string): Promise<CachedRouting> {
     const running = this.reading.get(topic);
-    if (running?.version === Context.routingVersion) return running.route;
-    const route = this.load(topic).finally(() => {
-      if (this.reading.get(topic)?.route === route) this.reading.delete(topic);
+    if (running?.version === Context.routingVersion) return running.routing;
+    const routing = this.load(topic).finally(() => {
+      if (this.reading.get(topic)?.routing === routing) this.reading.delete(topic);
     });
-    this.reading.set(topic, { route, version: Context.routingVersion });
-    return route;
+    this.reading.set(topic, { routing, version: Context.routingVersion });
+    return routing;
   }
 
-  private async load(topic: string): Promise<KnownRoute> {
+  private async load(topic: string): Promise<CachedRouting> {
     const stamp = { readAt: performance.now(), version: Context.routingVersion };
-    const route = await this.db.read(function* (tx) {
-      const found = yield* readRoute(tx, topic);
+    const routing = await this.db.read(function* (tx) {
+      const found = yield* readRouting(tx, topic);
       const { messageType } = found.topicSettings;
       const type = messageType === undefined ? undefined : yield* readMessageType(tx, messageType);
       const isSealed = (yield* readMovedTo(tx)) !== undefined;
       return { ...found, ...stamp, type, isSealed };
     });
     if (this.known.size >= MOST_TOPICS) this.known.clear();
-    this.known.set(topic, route);
-    return route;
+    this.known.set(topic, routing);
+    return routing;
   }
 }

@@ -3,7 +3,7 @@ import { spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { HAS_ARRIVALS } from '../store/arrivals.js';
 import { matches } from '../store/filter.js';
@@ -19,7 +19,7 @@ import { checkBody } from './message-types.js';
 export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings' | 'paused' | 'in_sequence'>;
 
 /** All that a publish to one topic has to know. */
-export interface Route {
+export interface Routing {
   readonly topic: string;
   readonly now: number;
   readonly log: LogNumber;
@@ -30,7 +30,7 @@ export interface Route {
   readonly hasArrivals: boolean;
 }
 
-const ROUTE = {
+const ROUTING = {
   now: column.int,
   log: logNumber,
   store_settings: column.json<StoreSettings>(),
@@ -46,9 +46,9 @@ const ROUTE = {
 };
 
 /** One statement, since this is half of the round trips of a publish. */
-function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
+function* readRoutingHere(tx: Transaction, topic: string): Steps<Routing> {
   const rows = yield* tx.rows(
-    ROUTE,
+    ROUTING,
     sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
           h.paused, h.in_sequence, ${HAS_ARRIVALS} AS has_arrivals
@@ -75,12 +75,12 @@ function* readRouteHere(tx: Transaction, topic: string): Work<Route> {
   };
 }
 
-export function* readRoute(tx: Transaction, topic: string): Work<Route> {
-  const here = yield* readRouteHere(tx, topic);
+export function* readRouting(tx: Transaction, topic: string): Steps<Routing> {
+  const here = yield* readRoutingHere(tx, topic);
   if (!tx.hasOldSnapshot) return here;
   // The caller's snapshot may be old, and the store's own connection cannot see what the caller has changed.
-  const committed = yield* tx.fresh((own) => readRouteHere(own, topic));
-  const describe = ({ holders }: Route) =>
+  const committed = yield* tx.fresh((own) => readRoutingHere(own, topic));
+  const describe = ({ holders }: Routing) =>
     JSON.stringify(holders.map(({ id, settings, in_sequence }) => [id, settings, in_sequence]));
   return {
     ...committed,
@@ -90,7 +90,7 @@ export function* readRoute(tx: Transaction, topic: string): Work<Route> {
   };
 }
 
-export function checkHasSubscribers({ topic, holders, topicSettings }: Route): void {
+export function checkHasSubscribers({ topic, holders, topicSettings }: Routing): void {
   if (holders.length > 0 || topicSettings.allowNoSubscribers) return;
   throw new SpoolgcError(
     'NO_SUBSCRIBERS',
@@ -100,7 +100,7 @@ export function checkHasSubscribers({ topic, holders, topicSettings }: Route): v
 }
 
 /** A time to live counts from the publish, so a delivery that is delayed for as long would only ever expire. */
-export function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSettings }: Route): void {
+export function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSettings }: Routing): void {
   const ttl = own ?? topicSettings.ttl ?? Infinity;
   if (delay < ttl) return;
   const whose = own === undefined ? `the ttl of topic ${quoted(topic)}` : 'its ttl';
@@ -111,19 +111,19 @@ export function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSetti
   );
 }
 
-/** The key of the line that the message stands in for this recipient. */
-export function lineOf(draft: Draft, recipient: Recipient): string | undefined {
+/** The key of the ordering queue that the message joins for this recipient. */
+export function queueKeyOf(draft: Draft, recipient: Recipient): string | undefined {
   return recipient.in_sequence ? SEQUENCE : draft.orderingKey;
 }
 
-export function isOrdered(drafts: readonly Draft[], { holders }: Route): boolean {
+export function isOrdered(drafts: readonly Draft[], { holders }: Routing): boolean {
   return (
     drafts.some(({ orderingKey }) => orderingKey !== undefined) ||
     holders.some(({ in_sequence }) => in_sequence)
   );
 }
 
-export function hasThreshold({ storeSettings, holders }: Route): boolean {
+export function hasThreshold({ storeSettings, holders }: Routing): boolean {
   return [storeSettings, ...holders.map(({ settings }) => settings)].some(
     ({ highThreshold }) => highThreshold,
   );
@@ -131,16 +131,16 @@ export function hasThreshold({ storeSettings, holders }: Route): boolean {
 
 export function* checkTypes(
   tx: Transaction,
-  { topicSettings: { messageType } }: Route,
+  { topicSettings: { messageType } }: Routing,
   drafts: readonly Draft[],
-): Work<void> {
+): Steps<void> {
   if (messageType === undefined) return;
   const type = yield* readMessageType(tx, messageType);
   for (const { content } of drafts) checkBody(content, messageType, type);
 }
 
-/** Where all want it, this is the route's own list, so that many messages to many holders take little memory. */
-export function recipientsOf(draft: Draft, { holders }: Route): readonly Recipient[] {
+/** Where all want it, this is the routing's own list, so that many messages to many holders take little memory. */
+export function recipientsOf(draft: Draft, { holders }: Routing): readonly Recipient[] {
   let properties: Record<string, unknown> | undefined;
   const wanting = holders.filter(
     ({ settings: { filter } }) =>
@@ -150,7 +150,7 @@ export function recipientsOf(draft: Draft, { holders }: Route): readonly Recipie
 }
 
 /** Refuses new messages that have nowhere to go, or would expire before they are due. */
-export function checkRoutable(drafts: readonly Draft[], route: Route): void {
-  if (drafts.length > 0) checkHasSubscribers(route);
-  for (const draft of drafts) checkDeliverable(draft, route);
+export function checkRoutable(drafts: readonly Draft[], routing: Routing): void {
+  if (drafts.length > 0) checkHasSubscribers(routing);
+  for (const draft of drafts) checkDeliverable(draft, routing);
 }

@@ -1,6 +1,6 @@
 import { groupBy } from '../core/collections.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { failedWith } from '../delivery/suspend.js';
 import { readClock } from '../store/clock.js';
@@ -29,7 +29,7 @@ export interface Spill {
 type Placed = Spill & { readonly isSetAside: boolean };
 
 /** Those whose subscription is gone are set aside: whoever removed it could not see them. */
-function* placed(tx: Transaction, spills: readonly Spill[]): Work<Placed[]> {
+function* placed(tx: Transaction, spills: readonly Spill[]): Steps<Placed[]> {
   let all: Placed[] = [];
   for (const [subscriptionId, own] of groupBy(spills, (spill) => spill.holderId)) {
     const isSetAside = (yield* findHolders(tx, sql`h.id = ${subscriptionId}`)).length === 0;
@@ -40,7 +40,7 @@ function* placed(tx: Transaction, spills: readonly Spill[]): Work<Placed[]> {
 }
 
 /** Those that are to be written: a commit that went unanswered may have written some. */
-function* outstanding(tx: Transaction, spills: readonly Placed[]): Work<Placed[]> {
+function* outstanding(tx: Transaction, spills: readonly Placed[]): Steps<Placed[]> {
   const found: Placed[] = [];
   for (const [holderId, own] of groupBy(spills, (spill) => spill.holderId)) {
     const byMessage = new Map(own.map((spill) => [spill.row.id, spill]));
@@ -51,7 +51,7 @@ function* outstanding(tx: Transaction, spills: readonly Placed[]): Work<Placed[]
   return found;
 }
 
-export function* writeSpills(tx: Transaction, all: readonly Spill[]): Work<void> {
+export function* writeSpills(tx: Transaction, all: readonly Spill[]): Steps<void> {
   const spills = yield* outstanding(tx, yield* placed(tx, all));
   if (spills.length === 0) return;
   const messages = new Map(spills.map((spill) => [spill.row.id, spill]));

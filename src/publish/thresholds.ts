@@ -3,11 +3,11 @@ import { foldUsage } from '../collector/fold-usage.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted, formatSize } from '../core/units.js';
 import type { Database } from '../db/database.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Threshold } from '../store/settings.js';
 import { readUsageOf, WHOLE_STORE, type Usage, type UsageSums } from '../store/usage.js';
-import type { Route } from './routing.js';
+import type { Routing } from './routing.js';
 
 /** With no daemon to fold the usage log, each check would read more of it than the last. */
 export const MOST_UNFOLDED_ROWS = 100;
@@ -34,10 +34,10 @@ function excess(threshold: Threshold, held: Usage, added: Usage): string | undef
 }
 
 /** Refuses additions that would take the store or a subscription past its threshold. It takes no lock. */
-export function* checkThresholds(tx: Transaction, route: Route, additions: UsageSums): Work<void> {
+export function* checkThresholds(tx: Transaction, routing: Routing, additions: UsageSums): Steps<void> {
   const limited = [
-    { id: WHOLE_STORE, name: undefined, threshold: route.storeSettings.highThreshold },
-    ...route.holders.map(({ id, name, settings }) => ({ id, name, threshold: settings.highThreshold })),
+    { id: WHOLE_STORE, name: undefined, threshold: routing.storeSettings.highThreshold },
+    ...routing.holders.map(({ id, name, settings }) => ({ id, name, threshold: settings.highThreshold })),
   ].filter(({ id, threshold }) => threshold && additions.byHolder.has(id));
   if (limited.length === 0) return;
 

@@ -5,7 +5,7 @@ import { MiB } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import type { Database, Operation } from '../db/database.js';
 import { sql, type Sql } from '../db/sql.js';
-import { perform, type Work } from '../db/steps.js';
+import { perform, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { UPLOADS } from '../store/holders.js';
@@ -67,7 +67,7 @@ export class Upload {
   }
 
   /** Makes the message visible, in the transaction that adds its references. */
-  *finish(tx: Transaction, now: number): Work<void> {
+  *finish(tx: Transaction, now: number): Steps<void> {
     const parts = JSON.stringify(this.draft.content.entries);
     yield* this.change(tx, sql`state = 'stored', parts = ${parts}, created_at = ${now}`);
     yield* letGoOfUpload(tx, this.draft.id);
@@ -80,7 +80,7 @@ export class Upload {
     if (!finished) await this.db.transaction((tx) => letGoOfUpload(tx, this.draft.id)).catch(() => undefined);
   }
 
-  private *begin(tx: Transaction, topic: string): Work<void> {
+  private *begin(tx: Transaction, topic: string): Steps<void> {
     const now = yield* readClock(tx);
     yield* insertSpoolRows(tx, [
       { ...spoolRowOf(this.draft, topic, now), state: 'uploading', size: 0, parts: [] },
@@ -93,35 +93,35 @@ export class Upload {
     });
   }
 
-  private *append(tx: Transaction, fragments: Fragment[]): Work<void> {
+  private *append(tx: Transaction, fragments: Fragment[]): Steps<void> {
     const bytes = sumOf(fragments, ({ data }) => data.length);
     yield* this.change(tx, sql`size = size + ${bytes}`);
-    if ((yield* lockReferences(tx, UPLOADS, [this.draft.id])).length === 0) throw lapsed();
+    if ((yield* lockReferences(tx, UPLOADS, [this.draft.id])).length === 0) throw holdExpired();
     yield* updateReferences(tx, UPLOADS, [this.draft.id], sql`size = size + ${bytes}`);
     yield* insertFragments(tx, fragments);
     yield* recordUsage(tx, new UsageSums().add(WHOLE_STORE, 0, bytes).add(UPLOADS, 0, bytes));
   }
 
   /** Changes the spool row, so that this transaction and a purge cannot both succeed. */
-  private *change(tx: Transaction, assignments: Sql): Work<void> {
+  private *change(tx: Transaction, assignments: Sql): Steps<void> {
     const changed = yield* tx.change(
       sql`UPDATE spoolgc_spool SET ${assignments}, revision = revision + 1
           WHERE id = ${idBytes(this.draft.id)} AND state = 'uploading'`,
     );
-    if (changed === 0) throw lapsed();
+    if (changed === 0) throw holdExpired();
   }
 
-  private *renew(tx: Transaction): Work<void> {
+  private *renew(tx: Transaction): Steps<void> {
     const [hold] = yield* lockReferences(tx, UPLOADS, [this.draft.id]);
     if (hold) yield* setExpiry(tx, hold, (yield* readClock(tx)) + HOLD_DURATION);
   }
 }
 
-export function* letGoOfUpload(tx: Transaction, id: Id): Work<void> {
+export function* letGoOfUpload(tx: Transaction, id: Id): Steps<void> {
   yield* releaseReferences(tx, yield* lockReferences(tx, UPLOADS, [id]));
 }
 
-function lapsed(): SpoolgcError {
+function holdExpired(): SpoolgcError {
   return new SpoolgcError(
     'MESSAGE_GONE',
     `The publisher was out of touch for ${HOLD_DURATION / SECOND} s, so its unfinished message was collected.`,

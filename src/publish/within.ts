@@ -7,7 +7,7 @@ import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Borrowed } from '../db/joining.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import { awaited, perform, type Work } from '../db/steps.js';
+import { awaited, perform, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { arrivalsOf, insertArrivalIf, type Arrival, type ArrivalKind } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
@@ -17,44 +17,52 @@ import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from '.
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
 import { wakeRecipients } from './publish.js';
-import { checkAgainst, timeBy, type KnownRoute, type Routes } from './routing-cache.js';
-import { checkRoutable, checkTypes, hasThreshold, isOrdered, readRoute, recipientsOf, type Route } from './routing.js';
+import { checkAgainst, timeBy, type CachedRouting, type RoutingCache } from './routing-cache.js';
+import {
+  checkRoutable,
+  checkTypes,
+  hasThreshold,
+  isOrdered,
+  readRouting,
+  recipientsOf,
+  type Routing,
+} from './routing.js';
 import { BYTES_PER_STEP } from './upload.js';
 import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
 
 /** Each row is a copy of its message's bytes. */
 const ROWS_AT_ONCE = 250;
 
-/** A known route may say yes. A no is only ever said by one that has just been read. */
-function accepts(route: KnownRoute, drafts: readonly Draft[]): boolean {
-  if (route.isSealed || hasThreshold(route)) return false;
+/** A cached routing may say yes. A no is only ever said by one that has just been read. */
+function accepts(routing: CachedRouting, drafts: readonly Draft[]): boolean {
+  if (routing.isSealed || hasThreshold(routing)) return false;
   try {
-    checkAgainst(route, drafts);
+    checkAgainst(routing, drafts);
   } catch {
     return false;
   }
-  return drafts.every((draft) => recipientsOf(draft, route).length > 0);
+  return drafts.every((draft) => recipientsOf(draft, routing).length > 0);
 }
 
-function* relabel(tx: TicketedTransaction, drafts: Iterable<Draft>, kind: ArrivalKind): Work<void> {
+function* relabel(tx: TicketedTransaction, drafts: Iterable<Draft>, kind: ArrivalKind): Steps<void> {
   for (const some of chunked([...drafts], IDS_PER_LIST))
-    yield* tx.unguarded.write(arrivalsOf(some.map(({ id }) => id)).update(tx.db, sql`kind = ${kind}`));
+    yield* tx.unguarded.defer(arrivalsOf(some.map(({ id }) => id)).update(tx.db, sql`kind = ${kind}`));
 }
 
 /** Returns the drafts that came second. After a commit the messages stand, so the call must not fail. */
 function* claimAfterwards(
   tx: TicketedTransaction,
-  route: Route,
+  routing: Routing,
   drafts: readonly Draft[],
-): Work<Map<Draft, Id>> {
+): Steps<Map<Draft, Id>> {
   try {
-    const late = yield* claimKeys(tx, route, drafts);
+    const late = yield* claimKeys(tx, routing, drafts);
     yield* relabel(tx, late.keys(), 'nothing');
     return late;
   } catch (error) {
     // The routing claims the keys, if it has not already.
     const isWaiting = yield* tx.hasCommitted();
-    const claimed = [...(yield* awaited(tx.db.read((own) => findRepeats(own, route, drafts))))];
+    const claimed = [...(yield* awaited(tx.db.read((own) => findRepeats(own, routing, drafts))))];
     const late = claimed.filter(([{ id }, first]) => first !== id);
     if (!isWaiting && late.length === claimed.length) throw error;
     return new Map(late);
@@ -66,11 +74,11 @@ class Arriving {
   /** Undefined if they do not go into one statement. */
   private readonly opening: Arrival[] | undefined;
   /** Set if it accepts them all, so that nothing is left to check. */
-  private known: KnownRoute | undefined;
+  private known: CachedRouting | undefined;
 
   constructor(
     private readonly store: Context,
-    private readonly routes: Routes,
+    private readonly routings: RoutingCache,
     private readonly borrowed: Borrowed,
     private readonly topic: string,
     private readonly drafts: readonly Draft[],
@@ -78,12 +86,12 @@ class Arriving {
     const arrivals = drafts.every(fitsInRow) ? drafts.map((draft) => arrivalOf(draft, topic)) : [];
     const isOneStatement = takeStatement(arrivals, store.db.statementBytes).length === drafts.length;
     this.opening = isOneStatement ? arrivals : undefined;
-    this.consider(routes.fresh(topic));
+    this.consider(routings.fresh(topic));
   }
 
-  private consider(route: KnownRoute | undefined): void {
-    const mayDecide = route && this.opening && !this.store.rerouting.has(this.borrowed.identity);
-    if (mayDecide && accepts(route, this.drafts)) this.known = route;
+  private consider(routing: CachedRouting | undefined): void {
+    const mayDecide = routing && this.opening && !this.store.rerouting.has(this.borrowed.identity);
+    if (mayDecide && accepts(routing, this.drafts)) this.known = routing;
   }
 
   run(): PublishResult[] | Promise<PublishResult[]> {
@@ -97,71 +105,79 @@ class Arriving {
 
   /** A threshold counts what has been routed. And arrivals are routed by their ids, which follow their publishers' clocks. */
   private async makeWay(): Promise<void> {
-    const { store, routes, topic, drafts } = this;
-    const fresh = this.known ?? routes.fresh(topic);
-    const route = fresh ?? (await routes.read(topic));
-    if (!fresh) this.consider(route);
+    const { store, routings, topic, drafts } = this;
+    const fresh = this.known ?? routings.fresh(topic);
+    const routing = fresh ?? (await routings.read(topic));
+    if (!fresh) this.consider(routing);
     const later = () =>
       sql`SELECT 1 FROM spoolgc_arrivals WHERE id > ${idBytes(drafts[0]?.id ?? '')} AND topic = ${topic} LIMIT 1`;
     if (
-      hasThreshold(route) ||
-      (isOrdered(drafts, route) && (await store.db.read((tx) => tx.row({}, later()))))
+      hasThreshold(routing) ||
+      (isOrdered(drafts, routing) && (await store.db.read((tx) => tx.row({}, later()))))
     )
-      await store.books.catchUp(topic);
+      await store.bookkeeping.catchUp(topic);
   }
 
-  private *write(tx: TicketedTransaction): Work<PublishResult[]> {
+  private *write(tx: TicketedTransaction): Steps<PublishResult[]> {
     const { known, drafts } = this;
-    const route = known ? { ...known, now: timeBy(known) } : yield* this.readRoute(tx);
-    const repeats = known ? new Map<Draft, Id>() : yield* tx.fresh((own) => findRepeats(own, route, drafts));
-    if (!known) yield* this.checkAndWrite(tx, route, repeats);
+    const routing = known ? { ...known, now: timeBy(known) } : yield* this.readRouting(tx);
+    const repeats = known
+      ? new Map<Draft, Id>()
+      : yield* tx.fresh((own) => findRepeats(own, routing, drafts));
+    if (!known) yield* this.checkAndWrite(tx, routing, repeats);
     yield* tx.complete();
     // Only now, since a key must never be committed without its message.
     const late = yield* claimAfterwards(
       tx,
-      route,
+      routing,
       drafts.filter((draft) => !repeats.has(draft)),
     );
     // A draft may repeat another of this call, which has itself come second.
     const winners = new Map([...late].map(([{ id }, first]) => [id, first]));
     return drafts.map((draft) => {
       const first = winners.get(repeats.get(draft) ?? draft.id) ?? repeats.get(draft);
-      return first === undefined ? resultOf(draft.id, recipientsOf(draft, route)) : resultOf(first, [], true);
+      return first === undefined
+        ? resultOf(draft.id, recipientsOf(draft, routing))
+        : resultOf(first, [], true);
     });
   }
 
-  private *readRoute(tx: Transaction): Work<Route> {
+  private *readRouting(tx: Transaction): Steps<Routing> {
     const { store, borrowed, topic } = this;
-    const route = yield* readRoute(tx, topic);
+    const routing = yield* readRouting(tx, topic);
     if (store.rerouting.has(borrowed.identity)) {
-      const routing = ({ holders, storeSettings, topicSettings }: Route) => [
+      const choices = ({ holders, storeSettings, topicSettings }: Routing) => [
         holders,
         storeSettings,
         topicSettings,
       ];
-      const committed = yield* awaited(store.db.read((own) => readRoute(own, topic)));
-      if (isDeepStrictEqual(routing(route), routing(committed))) store.rerouting.delete(borrowed.identity);
+      const committed = yield* awaited(store.db.read((own) => readRouting(own, topic)));
+      if (isDeepStrictEqual(choices(routing), choices(committed))) store.rerouting.delete(borrowed.identity);
     }
-    return route;
+    return routing;
   }
 
-  private *checkAndWrite(tx: TicketedTransaction, route: Route, repeats: ReadonlyMap<Draft, Id>): Work<void> {
+  private *checkAndWrite(
+    tx: TicketedTransaction,
+    routing: Routing,
+    repeats: ReadonlyMap<Draft, Id>,
+  ): Steps<void> {
     const { topic, drafts, opening } = this;
     // A short stream is read first, and is then like any small message.
     for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
     const fresh = drafts.filter((draft) => !repeats.has(draft));
-    checkRoutable(fresh, route);
-    yield* checkTypes(tx, route, drafts);
-    const routed = fresh.map((draft) => ({ draft, recipients: recipientsOf(draft, route) }));
+    checkRoutable(fresh, routing);
+    yield* checkTypes(tx, routing, drafts);
+    const routed = fresh.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) }));
     const wanted = routed.filter(({ recipients }) => recipients.length > 0);
     const unwanted = routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : []));
-    yield* checkRoom(tx, route, wanted);
+    yield* checkRoom(tx, routing, wanted);
     if (opening) {
       yield* relabel(tx, unwanted, 'unwanted');
       yield* relabel(tx, repeats.keys(), 'nothing');
       return;
     }
-    const { maxMessageSize } = withDefaults(route.storeSettings);
+    const { maxMessageSize } = withDefaults(routing.storeSettings);
     for (const { content } of [...unwanted, ...repeats.keys()]) yield* content.skip(maxMessageSize);
     const counted = (draft: Draft): Arrival => ({
       ...arrivalOf(draft, topic),
@@ -175,8 +191,8 @@ class Arriving {
       if (fitsInRow(draft)) waiting.push(arrivalOf(draft, topic));
       if (!fitsInRow(draft) || waiting.length === ROWS_AT_ONCE) yield* followAll(tx, waiting.splice(0));
       if (!fitsInRow(draft))
-        yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), route.now, () =>
-          checkRoom(tx, route, wanted),
+        yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), routing.now, () =>
+          checkRoom(tx, routing, wanted),
         );
     }
     yield* followAll(tx, waiting);
@@ -185,15 +201,21 @@ class Arriving {
 
 function* writeWithin(
   store: Context,
-  routes: Routes,
+  routings: RoutingCache,
   topic: string,
   drafts: Draft[],
   connection: Connection,
-): Work<PublishResult[]> {
+): Steps<PublishResult[]> {
   const borrowed = store.borrow(connection);
   const { synchronous, reachSynchronous } = borrowed;
   if (reachSynchronous)
-    return yield* writeWithin(store, routes, topic, drafts, (yield* awaited(reachSynchronous())) as Connection);
+    return yield* writeWithin(
+      store,
+      routings,
+      topic,
+      drafts,
+      (yield* awaited(reachSynchronous())) as Connection,
+    );
   const hasStream = drafts.some(({ content }) => content.hasStream);
   if (hasStream && synchronous?.cannotWait()) {
     throw new SpoolgcError(
@@ -208,27 +230,27 @@ function* writeWithin(
     const write = function* (tx: Transaction) {
       return hasStream ? undefined : yield* writeMessages(tx, topic, drafts);
     };
-    const results = yield* awaited(store.write({ connection }, write, { needsBooks: true }));
-    store.books.noteLogged();
+    const results = yield* awaited(store.write({ connection }, write, { needsRouting: true }));
+    store.bookkeeping.noteLogged();
     if (results) return wakeRecipients(store, results);
   }
-  const [[draft], route] = [drafts as [Draft], routes.fresh(topic)];
+  const [[draft], routing] = [drafts as [Draft], routings.fresh(topic)];
   const isPlain = drafts.length === 1 && draft.idempotencyKey === undefined && fitsInRow(draft);
   if (
     isPlain &&
-    route &&
-    !isOrdered(drafts, route) &&
+    routing &&
+    !isOrdered(drafts, routing) &&
     !store.rerouting.has(borrowed.identity) &&
-    accepts(route, drafts)
+    accepts(routing, drafts)
   ) {
     if (
       yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))
     ) {
-      store.books.expectArrivals();
-      return [resultOf(draft.id, recipientsOf(draft, route))];
+      store.bookkeeping.expectArrivals();
+      return [resultOf(draft.id, recipientsOf(draft, routing))];
     }
   }
-  return yield* awaited(new Arriving(store, routes, borrowed, topic, drafts).run());
+  return yield* awaited(new Arriving(store, routings, borrowed, topic, drafts).run());
 }
 
 /**
@@ -237,15 +259,15 @@ function* writeWithin(
  */
 export function publishWithin(
   store: Context,
-  routes: Routes,
+  routings: RoutingCache,
   topic: string,
   drafts: Draft[],
   connection: Connection,
 ): PublishResult[] | Promise<PublishResult[]> {
-  function* publish(): Work<PublishResult[]> {
+  function* publish(): Steps<PublishResult[]> {
     try {
       const lower = drafts.find(({ reliability = 'assured' }) => reliability !== 'assured')?.reliability;
-      if (!lower) return yield* writeWithin(store, routes, topic, drafts, connection);
+      if (!lower) return yield* writeWithin(store, routings, topic, drafts, connection);
       throw new SpoolgcError(
         'RELIABILITY_REFUSED',
         `A message in the caller's transaction commits or rolls back with it, so it cannot be ${lower}.`,
@@ -260,7 +282,7 @@ export function publishWithin(
 
 export function publishSync(
   store: Context,
-  routes: Routes,
+  routings: RoutingCache,
   topic: string,
   message: NewMessage,
   options: WriteOptions,
@@ -275,5 +297,5 @@ export function publishSync(
       'Otherwise use publish.',
     );
   }
-  return publishWithin(store, routes, topic, [draft], connection) as PublishResult[];
+  return publishWithin(store, routings, topic, [draft], connection) as PublishResult[];
 }

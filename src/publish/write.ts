@@ -1,10 +1,11 @@
 import { chunked } from '../core/collections.js';
 import { formatId, type Id } from '../core/ids.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
 import { setAsideHolder, subscriptionNames } from '../store/holders.js';
 import { reservePositions } from '../store/ordering/positions.js';
+import { BLOCKED } from '../store/ordering/queues.js';
 import { insertFragments } from '../store/parts.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
@@ -13,7 +14,17 @@ import { withDefaults } from '../store/store-settings.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import type { Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
-import { checkRoutable, checkTypes, hasThreshold, isOrdered, lineOf, readRoute, recipientsOf, type Recipient, type Route } from './routing.js';
+import {
+  checkRoutable,
+  checkTypes,
+  hasThreshold,
+  isOrdered,
+  queueKeyOf,
+  readRouting,
+  recipientsOf,
+  type Recipient,
+  type Routing,
+} from './routing.js';
 import { checkThresholds } from './thresholds.js';
 import { bufferedFragments, spoolRowOf, type Upload } from './upload.js';
 
@@ -49,35 +60,35 @@ interface Routed {
 }
 
 /** Refuses what is too large for the store, or for a threshold. Of a stream it knows what has been read. */
-export function* checkRoom(tx: Transaction, route: Route, routed: readonly Routed[]): Work<void> {
+export function* checkRoom(tx: Transaction, routing: Routing, routed: readonly Routed[]): Steps<void> {
   const additions = new UsageSums();
   for (const { draft, recipients, upload } of routed) {
     const { size } = draft.content;
-    draft.content.checkSize(withDefaults(route.storeSettings).maxMessageSize);
+    draft.content.checkSize(withDefaults(routing.storeSettings).maxMessageSize);
     additions.add(WHOLE_STORE, upload ? 0 : 1, size - (upload?.written ?? 0));
     for (const { id } of recipients) additions.add(id, 1, size);
   }
-  yield* checkThresholds(tx, route, additions);
+  yield* checkThresholds(tx, routing, additions);
 }
 
 function referencesFor(
   { draft, recipients }: Routed,
-  route: Route,
+  routing: Routing,
   position: number | undefined,
 ): NewReference[] {
-  const { id, content, delay, arrivedAt: publishedAt = route.now } = draft;
-  const { ttl: topicTtl = Infinity } = route.topicSettings;
+  const { id, content, delay, arrivedAt: publishedAt = routing.now } = draft;
+  const { ttl: topicTtl = Infinity } = routing.topicSettings;
   // One that has been accepted must not expire before it is due, because of a ttl that the topic has got since.
-  const ttl = draft.ttl ?? (topicTtl > delay ? route.topicSettings.ttl : undefined);
+  const ttl = draft.ttl ?? (topicTtl > delay ? routing.topicSettings.ttl : undefined);
   const size = content.size;
   return recipients.map((recipient) => {
     const { id: holderId, kind } = recipient;
-    const orderingKey = lineOf(draft, recipient);
+    const orderingKey = queueKeyOf(draft, recipient);
     const isDelivery = kind === 'subscription';
     return {
       message_id: id,
       holder_id: holderId,
-      state: !isDelivery ? 'held' : orderingKey === undefined ? 'queued' : 'parked',
+      state: !isDelivery ? 'held' : orderingKey === undefined ? 'queued' : BLOCKED,
       available_at: publishedAt + (isDelivery ? delay : 0),
       created_at: publishedAt,
       // With one holder there is nothing to count.
@@ -95,7 +106,7 @@ function queuesOf(routed: readonly Routed[]): [holderId: number, key: string][] 
   const queues = new Map<string, [number, string]>();
   for (const { draft, recipients } of routed) {
     for (const recipient of recipients) {
-      const key = lineOf(draft, recipient);
+      const key = queueKeyOf(draft, recipient);
       if (key !== undefined) queues.set(`${recipient.id}/${key}`, [recipient.id, key]);
     }
   }
@@ -119,15 +130,15 @@ class ArrivalsFirst extends Error {
 
 /** Runs a transaction that publishes. If its order or a threshold depends on arrivals, it runs again after them. */
 export async function afterArrivals<T>(
-  { books }: Context,
+  { bookkeeping }: Context,
   write: (mustYield: boolean) => Promise<T>,
 ): Promise<T> {
   const result = await write(true).catch(async (error: unknown) => {
     if (!(error instanceof ArrivalsFirst)) throw error;
-    await books.catchUp(error.topic);
+    await bookkeeping.catchUp(error.topic);
     return write(false);
   });
-  books.noteLogged();
+  bookkeeping.noteLogged();
   return result;
 }
 
@@ -137,24 +148,24 @@ export function* writeMessages(
   topic: string,
   drafts: readonly Draft[],
   { uploads = new Map(), unwanted = new Set(), mustYield = false }: WriteExtras = {},
-): Work<PublishResult[]> {
-  const isRetained = ({ holders }: Route) => holders.some(({ kind }) => kind === 'retention');
-  const route = yield* throughGate(tx, () => readRoute(tx, topic), isRetained);
-  if (mustYield && route.hasArrivals && (isOrdered(drafts, route) || hasThreshold(route)))
+): Steps<PublishResult[]> {
+  const isRetained = ({ holders }: Routing) => holders.some(({ kind }) => kind === 'retention');
+  const routing = yield* throughGate(tx, () => readRouting(tx, topic), isRetained);
+  if (mustYield && routing.hasArrivals && (isOrdered(drafts, routing) || hasThreshold(routing)))
     throw new ArrivalsFirst(topic);
-  const repeats = yield* claimKeys(tx, route, drafts);
+  const repeats = yield* claimKeys(tx, routing, drafts);
   const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
-  checkRoutable(unchecked, route);
+  checkRoutable(unchecked, routing);
   yield* checkTypes(
     tx,
-    route,
+    routing,
     drafts.filter(
       (draft) => !uploads.has(draft) && !unwanted.has(draft) && !draft.isChecked && !draft.isValidated,
     ),
   );
   const all = drafts.map((draft) => ({
     draft,
-    recipients: repeats.has(draft) || unwanted.has(draft) ? [] : recipientsOf(draft, route),
+    recipients: repeats.has(draft) || unwanted.has(draft) ? [] : recipientsOf(draft, routing),
     upload: uploads.get(draft),
   }));
   // Their publishers were told that they are stored.
@@ -167,7 +178,7 @@ export function* writeMessages(
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
   yield* checkRoom(
     tx,
-    route,
+    routing,
     wanted.filter(({ draft }) => !draft.isChecked),
   );
 
@@ -178,23 +189,23 @@ export function* writeMessages(
   // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
   yield* insertSpoolRows(
     tx,
-    inline.map((draft) => spoolRowOf(draft, topic, draft.arrivedAt ?? route.now)),
+    inline.map((draft) => spoolRowOf(draft, topic, draft.arrivedAt ?? routing.now)),
   );
   yield* insertFragments(tx, inline.flatMap(bufferedFragments));
   for (const { draft, upload } of wanted) {
-    if (upload) yield* upload.finish(tx, draft.arrivedAt ?? route.now);
+    if (upload) yield* upload.finish(tx, draft.arrivedAt ?? routing.now);
     else usage.add(WHOLE_STORE, 1, draft.content.size);
   }
 
-  const firstPosition = yield* reservePositions(tx, route.now, wanted.length, queuesOf(wanted));
-  const perStep = Math.ceil(REFERENCES_PER_STEP / (route.holders.length || 1));
+  const firstPosition = yield* reservePositions(tx, routing.now, wanted.length, queuesOf(wanted));
+  const perStep = Math.ceil(REFERENCES_PER_STEP / (routing.holders.length || 1));
   for (const [step, routed] of chunked(wanted, perStep).entries()) {
     const references = routed.flatMap((one, index) =>
-      referencesFor(one, route, firstPosition && firstPosition + step * perStep + index),
+      referencesFor(one, routing, firstPosition && firstPosition + step * perStep + index),
     );
     yield* addReferences(tx, references, {
-      log: route.log,
-      now: route.now,
+      log: routing.log,
+      now: routing.now,
       usage: step === 0 ? usage : undefined,
     });
   }

@@ -3,7 +3,7 @@ import * as column from '../db/columns.js';
 import { NOW, onlyIf } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { PartEntry } from './spool.js';
 
@@ -11,7 +11,7 @@ import type { PartEntry } from './spool.js';
 // the commit, in the order of the ids.
 
 /** Of a message. `isInPlace` says that its bytes are in spoolgc_parts, under an upload that is in no usage figure. */
-export interface Envelope {
+export interface MessageHeader {
   readonly parts: readonly PartEntry[];
   readonly isInPlace?: true | undefined;
   readonly orderingKey?: string | undefined;
@@ -21,16 +21,16 @@ export interface Envelope {
 }
 
 export interface Headers {
-  message: Envelope;
+  message: MessageHeader;
   /** No filter wanted it, so it is only counted. */
-  unwanted: Envelope;
+  unwanted: MessageHeader;
   /** What one side says in a conversation. */
-  said: Envelope & { readonly handle: Id; readonly type: string };
+  said: MessageHeader & { readonly handle: Id; readonly type: string };
   /** These references have changed. With each id stands the end that it had before. */
   references: { readonly holderId: number; readonly changed: readonly (readonly [Id, number | null])[] };
   replay: { readonly holderId: number };
   /** A bare ticket, or a message that its call took back. */
-  nothing: Partial<Envelope>;
+  nothing: Partial<MessageHeader>;
 }
 
 export type ArrivalKind = keyof Headers;
@@ -88,8 +88,8 @@ export function insertArrivalIf(condition: Sql, arrival: Arrival): Sql {
   return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) SELECT ${valuesOf(arrival, null)} ${onlyIf(condition)}`;
 }
 
-/** The messages whose rows may be out of step for now, since their books are not yet done. */
-export function* readUnbookedIds(tx: Transaction): Work<Set<Id>> {
+/** The messages whose rows may be out of step for now, since their bookkeeping is not yet done. */
+export function* readUnbookedIds(tx: Transaction): Steps<Set<Id>> {
   const rows = yield* tx.rows(
     { id: column.id, header: column.nullable(column.json<Headers['references']>()) },
     sql`SELECT id, CASE WHEN kind = 'references' THEN header END AS header FROM spoolgc_arrivals`,

@@ -1,7 +1,7 @@
 import { idBytes } from '../core/ids.js';
 import { sortsAfter, useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { REFERENCE, REFERENCE_COLUMNS, type Reference, type ReferenceState } from './references.js';
 
@@ -31,7 +31,7 @@ export function backlogQuery({ holderId, state, after, only, limit }: BacklogRan
     ORDER BY t.available_at, t.message_id LIMIT ${limit}`;
 }
 
-export function readBacklog(tx: Transaction, range: BacklogRange): Work<Reference[]> {
+export function readBacklog(tx: Transaction, range: BacklogRange): Steps<Reference[]> {
   return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)}`);
 }
 
@@ -39,8 +39,8 @@ export function readBacklog(tx: Transaction, range: BacklogRange): Work<Referenc
 export function* visitBacklog(
   tx: Transaction,
   stretch: Stretch,
-  visit: (page: Reference[]) => Work<void>,
-): Work<void> {
+  visit: (page: Reference[]) => Steps<void>,
+): Steps<void> {
   let after: Reference | undefined;
   do {
     const page: Reference[] = yield* readBacklog(tx, { ...stretch, after, limit: VISITED_PER_PAGE });
@@ -51,7 +51,7 @@ export function* visitBacklog(
 }
 
 /** Only what the index itself holds. */
-export function readPlaces(tx: Transaction, range: BacklogRange): Work<Place[]> {
+export function readPlaces(tx: Transaction, range: BacklogRange): Steps<Place[]> {
   const { available_at, message_id } = REFERENCE;
   return tx.rows(
     { available_at, message_id },

@@ -1,8 +1,8 @@
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 /** The bookkeeping that calls put off, as the operations that depend on it see it. */
-export interface Books {
+export interface Bookkeeping {
   /** Set while an arrival fails by itself, and holds up its topic. */
   readonly failure?: Error | undefined;
   /** Deals with all that has arrived and committed, or fails as a write would, or if `topic` is held up. */
@@ -12,7 +12,7 @@ export interface Books {
   /** The same, and what was acknowledged, for a reader: who may lack the right to write, and must not wait long. */
   tryCatchUp(): Promise<void>;
   /** The same within a SQLite transaction that has the write lock. */
-  catchUpWithin(tx: Transaction): Work<void>;
+  catchUpWithin(tx: Transaction): Steps<void>;
   /** Says that a transaction which may soon commit has left arrivals. */
   expectArrivals(): void;
   /** Says that deliveries of this subscription are marked as released, or soon will be. */
@@ -22,7 +22,7 @@ export interface Books {
 }
 
 /** For a store that is opened only to be handed a message. */
-export const NO_BOOKS: Books = {
+export const NO_BOOKKEEPING: Bookkeeping = {
   catchUp: () => Promise.resolve(),
   awaitReplays: () => Promise.resolve(),
   tryCatchUp: () => Promise.resolve(),

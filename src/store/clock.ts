@@ -1,9 +1,9 @@
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
-export function* readClock(tx: Transaction): Work<number> {
+export function* readClock(tx: Transaction): Steps<number> {
   return (yield* tx.onlyRow({ now: column.int }, sql`SELECT ${NOW} AS now`)).now;
 }

@@ -6,10 +6,10 @@ import type { Database, Operation } from '../db/database.js';
 import { storeClosed } from '../db/failures.js';
 import { asElsewhere, type Borrowed, type Joining } from '../db/joining.js';
 import { frequent, sql, type Sql } from '../db/sql.js';
-import { perform, type Work } from '../db/steps.js';
+import { perform, type Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import { openDatabase, type StoreAddress } from '../engines/open.js';
-import { NO_BOOKS, type Books } from './bookkeeping.js';
+import { NO_BOOKKEEPING, type Bookkeeping } from './bookkeeping.js';
 import { joinWithoutPause, joinWithTicket, type TicketedCall } from './joining.js';
 import { MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
@@ -19,7 +19,7 @@ interface Service {
   stop(): Promise<void>;
 }
 
-function* readStoredId(tx: Transaction): Work<Id> {
+function* readStoredId(tx: Transaction): Steps<Id> {
   const store = yield* tx.row(
     { id: column.id, copy: column.nullable(column.json<object>()) },
     sql`SELECT id, copy FROM spoolgc_store`,
@@ -42,7 +42,7 @@ function* readStoredId(tx: Transaction): Work<Id> {
 
 export interface WritePlan {
   /** True if it must see every message that has been published. */
-  readonly needsBooks?: boolean;
+  readonly needsRouting?: boolean;
   /** In place of that, before it runs with a ticket. */
   readonly first?: () => Promise<unknown>;
 }
@@ -54,7 +54,7 @@ export class Context {
 
   readonly wakeups: Wakeups;
   readonly cache = new MessageCache();
-  books: Books = NO_BOOKS;
+  bookkeeping: Bookkeeping = NO_BOOKKEEPING;
   /** The connections on which a caller has changed the routing, perhaps without a commit so far. */
   readonly rerouting = new WeakSet<object>();
   /** For each connection, its latest call. Calls that overlapped would not see each other's locks. */
@@ -92,26 +92,26 @@ export class Context {
 
   /** Runs `operation` in the caller's transaction if there is one, and otherwise in one of its own. */
   write<T>({ connection }: WriteOptions, operation: Operation<T>, plan: WritePlan = {}): T | Promise<T> {
-    const { db, books } = this;
+    const { db, bookkeeping } = this;
     if (connection === undefined)
-      return plan.needsBooks
-        ? books.catchUp().then(() => db.transaction(operation))
+      return plan.needsRouting
+        ? bookkeeping.catchUp().then(() => db.transaction(operation))
         : db.transaction(operation);
     const borrowed = this.borrow(connection);
-    const { link, identity, synchronous, reachSynchronous } = borrowed;
+    const { executor, identity, synchronous, reachSynchronous } = borrowed;
     if (reachSynchronous)
       return reachSynchronous().then((reached) =>
         this.write({ connection: reached as Connection }, operation, plan),
       );
     if (synchronous) {
       return perform(
-        joinWithoutPause(new Transaction(db, link), this.joining, borrowed, function* (tx) {
-          if (plan.needsBooks ?? plan.first) yield* books.catchUpWithin(tx);
+        joinWithoutPause(new Transaction(db, executor), this.joining, borrowed, function* (tx) {
+          if (plan.needsRouting ?? plan.first) yield* bookkeeping.catchUpWithin(tx);
           return yield* operation(tx);
         }),
       );
     }
-    const first = plan.first ?? (plan.needsBooks ? () => books.catchUp() : undefined);
+    const first = plan.first ?? (plan.needsRouting ? () => bookkeeping.catchUp() : undefined);
     const turn = this.turns.get(identity);
     const result = Promise.resolve(this.join(borrowed, { operation, first, turn }));
     this.turns.set(
@@ -128,13 +128,13 @@ export class Context {
 
   /** Runs a call in a caller's transaction, which may end at any point of it. */
   join<T>(borrowed: Borrowed, call: TicketedCall<T>): T | Promise<T> {
-    const { db, joining, books } = this;
+    const { db, joining, bookkeeping } = this;
     return perform(
       (function* () {
         try {
           return yield* joinWithTicket(db, joining, borrowed, call);
         } finally {
-          books.expectArrivals();
+          bookkeeping.expectArrivals();
         }
       })(),
     );
@@ -144,10 +144,10 @@ export class Context {
    * Runs the one statement of a usual call in a caller's transaction, and says how many rows it changed. The statement
    * does nothing unless the condition that it is given holds. Undefined if the server cannot test that condition.
    */
-  runAlone({ link }: Borrowed, statement: (isSound: Sql) => Sql): Promise<number> | undefined {
+  runAlone({ executor }: Borrowed, statement: (isSound: Sql) => Sql): Promise<number> | undefined {
     const condition = this.joining.isSound;
     if (!condition) return undefined;
-    return Promise.resolve(link.run(frequent(statement(condition)), false)).then(
+    return Promise.resolve(executor.run(frequent(statement(condition)), false)).then(
       ({ affected }) => affected,
       (error: unknown) => {
         throw asElsewhere(this.db, error);
@@ -159,7 +159,7 @@ export class Context {
   reroute<T>(
     options: WriteOptions,
     operation: Operation<T>,
-    plan: WritePlan = { needsBooks: true },
+    plan: WritePlan = { needsRouting: true },
   ): T | Promise<T> {
     if (options.connection !== undefined) this.rerouting.add(this.borrow(options.connection).identity);
     // No store of this process uses an earlier route from then on.

@@ -2,7 +2,7 @@ import { chunked } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import type { Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 // A deadline is written and deleted together with its reference, under that row's lock.
@@ -19,14 +19,18 @@ function keysOf(references: readonly Expiring[]): [number, Id, number][] {
   );
 }
 
-export function addDeadlines(tx: Transaction, references: readonly Expiring[], onConflict?: Sql): Work<void> {
+export function addDeadlines(
+  tx: Transaction,
+  references: readonly Expiring[],
+  onConflict?: Sql,
+): Steps<void> {
   const rows = keysOf(references).map(([time, id, holderId]) => [time, idBytes(id), holderId]);
   return tx.insert('spoolgc_deadlines (expires_at, message_id, holder_id)', rows, onConflict);
 }
 
-export function* removeDeadlines(tx: Transaction, references: readonly Expiring[]): Work<void> {
+export function* removeDeadlines(tx: Transaction, references: readonly Expiring[]): Steps<void> {
   for (const keys of chunked(keysOf(references), KEYS_PER_LIST)) {
-    yield* tx.write(
+    yield* tx.defer(
       byKeys('spoolgc_deadlines', { expires_at: 'int', message_id: 'id', holder_id: 'int' }, keys).remove,
     );
   }

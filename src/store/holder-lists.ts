@@ -2,7 +2,7 @@ import { chunked } from '../core/collections.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { HOLDER, HOLDER_COLUMNS, type Holder } from './holders.js';
 
@@ -19,14 +19,14 @@ const BY_ID = onPrimaryKey('spoolgc_holders', 't');
 const byId = (a: { id: number }, b: { id: number }) => a.id - b.id;
 
 /** The live subscriptions and retentions `h` that meet `condition`, in the order of their ids. */
-export function* readTopicHolders(tx: Transaction, condition: Sql = ANY): Work<Holder[]> {
+export function* readTopicHolders(tx: Transaction, condition: Sql = ANY): Steps<Holder[]> {
   return (yield* tx.rows(HOLDER, sql`SELECT ${HOLDER_COLUMNS} FROM ${OF_TOPICS} AND ${condition}`)).sort(
     byId,
   );
 }
 
 /** The same for all live subscriptions. One that a repair has recovered has no topic, and is found by its name. */
-export function* readSubscriptions(tx: Transaction, condition: Sql = ANY): Work<Holder[]> {
+export function* readSubscriptions(tx: Transaction, condition: Sql = ANY): Steps<Holder[]> {
   const wanted = sql`h.kind = 'subscription' AND ${condition}`;
   const found = yield* tx.rows(
     HOLDER,
@@ -49,7 +49,7 @@ export interface Retention {
 }
 
 /** The retentions that keep any message, in the order of their ids. */
-export function* readRetentions(tx: Transaction): Work<Retention[]> {
+export function* readRetentions(tx: Transaction): Steps<Retention[]> {
   const rows = yield* tx.rows(
     { id: column.int, topic: column.text, oldest: column.optionalInt },
     sql`SELECT h.id, h.topic, (SELECT r.available_at FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
@@ -66,7 +66,7 @@ export function* readHoldersAmong(
   tx: Transaction,
   ids: readonly number[],
   condition: Sql = ANY,
-): Work<column.Row<typeof NAMED>[]> {
+): Steps<column.Row<typeof NAMED>[]> {
   const pages = [];
   for (const batch of chunked(ids, HOLDERS_PER_READ)) {
     pages.push(

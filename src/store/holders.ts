@@ -3,7 +3,7 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep, useIndex } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from './clock.js';
 import type { SubscriptionSettings } from './settings.js';
@@ -57,7 +57,7 @@ export function checkHolderName(value: unknown, what: string): string {
   return name;
 }
 
-export function readHolders(tx: Transaction, condition: Sql = sql`1 = 1`): Work<Holder[]> {
+export function readHolders(tx: Transaction, condition: Sql = sql`1 = 1`): Steps<Holder[]> {
   return tx.rows(
     HOLDER,
     sql`SELECT ${HOLDER_COLUMNS} FROM spoolgc_holders h WHERE ${condition} ORDER BY h.id`,
@@ -68,7 +68,7 @@ export function readHolders(tx: Transaction, condition: Sql = sql`1 = 1`): Work<
  * The live holders that meet `condition`. An old snapshot misses what others have made, changed or removed
  * since, and the store's own connection misses what this transaction has: so there, both are read.
  */
-export function* findHolders(tx: Transaction, condition: Sql): Work<Holder[]> {
+export function* findHolders(tx: Transaction, condition: Sql): Steps<Holder[]> {
   const live = sql`h.live_name IS NOT NULL AND ${condition}`;
   if (!tx.hasOldSnapshot) return yield* readHolders(tx, live);
   // Each side also gives its version of those that the other found, and the newer version decides.
@@ -90,7 +90,7 @@ export function* findHolders(tx: Transaction, condition: Sql): Work<Holder[]> {
 }
 
 /** At most one of each kind. */
-export function holdersNamed(tx: Transaction, name: string): Work<Holder[]> {
+export function holdersNamed(tx: Transaction, name: string): Steps<Holder[]> {
   return findHolders(tx, sql`h.live_name = ${name}`);
 }
 
@@ -106,14 +106,14 @@ export function unknownSubscription(name: string): SpoolgcError {
   );
 }
 
-export function* subscriptionNamed(tx: Transaction, name: string): Work<Holder> {
+export function* subscriptionNamed(tx: Transaction, name: string): Steps<Holder> {
   const subscription = (yield* holdersNamed(tx, name)).find(({ kind }) => kind === 'subscription');
   if (!subscription) throw unknownSubscription(name);
   return subscription;
 }
 
 /** A subscription, a hold or a topic's retention, by the name that the report shows. */
-export function* holderNamed(tx: Transaction, name: string): Work<Holder> {
+export function* holderNamed(tx: Transaction, name: string): Steps<Holder> {
   const all = yield* holdersNamed(tx, name);
   const named = all.filter(({ kind }) => kind !== 'upload');
   const holder = named.find(({ kind }) => kind === 'subscription') ?? named[0];
@@ -136,7 +136,7 @@ export function* holderNamed(tx: Transaction, name: string): Work<Holder> {
 export function* ensureHolder(
   tx: Transaction,
   holder: Pick<Holder, 'kind' | 'name'> & Partial<Pick<Holder, 'topic' | 'settings' | 'replaying'>>,
-): Work<Holder> {
+): Steps<Holder> {
   const { kind, name, topic = null, settings = {}, replaying = false } = holder;
   yield* tx.insert(
     'spoolgc_holders (kind, name, live_name, topic, settings, revision, replaying, created_at)',
@@ -152,14 +152,14 @@ export function* ensureHolder(
   );
 }
 
-export function* setAsideHolder(tx: Transaction): Work<Holder> {
+export function* setAsideHolder(tx: Transaction): Steps<Holder> {
   return (
     (yield* holdersNamed(tx, SET_ASIDE))[0] ?? (yield* ensureHolder(tx, { kind: 'hold', name: SET_ASIDE }))
   );
 }
 
-export function updateHolder(tx: Transaction, holderId: number, assignments: Sql): Work<void> {
-  return tx.write(
+export function updateHolder(tx: Transaction, holderId: number, assignments: Sql): Steps<void> {
+  return tx.defer(
     sql`UPDATE spoolgc_holders SET ${assignments}, revision = revision + 1 WHERE id = ${holderId}`,
   );
 }
@@ -168,7 +168,7 @@ export function updateHolder(tx: Transaction, holderId: number, assignments: Sql
 export const SETS_ASIDE = '{"setsAside":true}';
 
 /** Its references stay until they are released or set aside: a publish in flight can still add one. */
-export function markRemoved(tx: Transaction, holderId: number, { setsAside = false } = {}): Work<void> {
+export function markRemoved(tx: Transaction, holderId: number, { setsAside = false } = {}): Steps<void> {
   return updateHolder(
     tx,
     holderId,

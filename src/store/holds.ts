@@ -6,14 +6,23 @@ import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from './clock.js';
 import type { Context } from './context.js';
 import { checkHolderName, ensureHolder, holdersNamed, SET_ASIDE } from './holders.js';
 import { readActiveLog } from './ledger/logs.js';
 import { lockReferenceRows, lockReferences } from './reference-locks.js';
-import { addReferences, bookLater, insertReferences, isReleased, releaseReferences, setExpiry, UNBOOKED, updateReferences } from './references.js';
+import {
+  addReferences,
+  bookLater,
+  insertReferences,
+  isReleased,
+  releaseReferences,
+  setExpiry,
+  UNBOOKED,
+  updateReferences,
+} from './references.js';
 import { messageGone, touchMessages } from './spool.js';
 import { isTicketed } from './ticket.js';
 
@@ -31,7 +40,7 @@ function isSubscription(name: string): SpoolgcError {
 }
 
 /** Whether the message is still an arrival, as one is that this transaction has published. If so it stays one. */
-function* lockIfArrival(tx: Transaction, id: Id): Work<boolean> {
+function* lockIfArrival(tx: Transaction, id: Id): Steps<boolean> {
   const arrival = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(id)} AND kind = 'message'`;
   // An old snapshot may still show one that has been routed, and locking that would lock a gap.
   const routed = sql`SELECT 1 FROM spoolgc_spool WHERE id = ${idBytes(id)} AND state = 'stored'`;
@@ -40,7 +49,7 @@ function* lockIfArrival(tx: Transaction, id: Id): Work<boolean> {
 }
 
 /** Keeps any purge from the message until the transaction ends, and returns its size. */
-function* secure(tx: Transaction, id: Id): Work<number> {
+function* secure(tx: Transaction, id: Id): Steps<number> {
   if (tx.isInterruptible && (yield* lockIfArrival(tx, id))) return UNBOOKED;
   const size = (yield* touchMessages(tx, [id])).get(id);
   if (size === undefined)
@@ -54,7 +63,7 @@ export const hold = atOnce(function* (
   messageId: string,
   holder: string,
   options: HoldOptions,
-): Work<boolean> {
+): Steps<boolean> {
   const id = parseId(messageId);
   const name = checkHolderName(holder, "The hold's name");
   const duration = optional(
@@ -63,7 +72,7 @@ export const hold = atOnce(function* (
     parseDuration,
   );
 
-  function* keep(tx: Transaction): Work<boolean> {
+  function* keep(tx: Transaction): Steps<boolean> {
     const named = yield* holdersNamed(tx, name);
     if (named.some(({ kind }) => kind === 'subscription')) throw isSubscription(name);
     const size = yield* secure(tx, id);
@@ -103,7 +112,7 @@ export const hold = atOnce(function* (
     }
     return true;
   }
-  return yield* awaited(store.write(options, keep, { needsBooks: true }));
+  return yield* awaited(store.write(options, keep, { needsRouting: true }));
 });
 
 /** Whether there was such a hold. */
@@ -112,10 +121,10 @@ export const release = atOnce(function* (
   messageId: string,
   holder: string,
   options: WriteOptions,
-): Work<boolean> {
+): Steps<boolean> {
   const id = parseId(messageId);
   const name = holder === SET_ASIDE ? holder : checkHolderName(holder, "The hold's name");
-  function* letGo(tx: Transaction): Work<boolean> {
+  function* letGo(tx: Transaction): Steps<boolean> {
     const named = yield* holdersNamed(tx, name);
     const owner = named.find(({ kind }) => kind === 'hold');
     const references = owner ? yield* lockReferences(tx, owner.id, [id]) : [];
@@ -125,6 +134,6 @@ export const release = atOnce(function* (
     return references.length > 0;
   }
   return yield* awaited(
-    store.write(checkFields(options, 'The options', ['connection']), letGo, { needsBooks: true }),
+    store.write(checkFields(options, 'The options', ['connection']), letGo, { needsRouting: true }),
   );
 });

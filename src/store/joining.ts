@@ -3,7 +3,7 @@ import { settlesWithin } from '../core/time.js';
 import type { Database, Operation } from '../db/database.js';
 import { outsideTransaction, type Borrowed, type Joining } from '../db/joining.js';
 import { sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import { bareTicket, type Arrival } from './arrivals.js';
 import { TicketedTransaction, transactionEnded } from './ticket.js';
@@ -17,7 +17,7 @@ export interface TicketedCall<T> {
   readonly first?: (() => Promise<unknown>) | undefined;
   /** Resolves when the calls before this one on the connection have ended. */
   readonly turn?: Promise<unknown> | undefined;
-  operation(tx: TicketedTransaction): Work<T>;
+  operation(tx: TicketedTransaction): Steps<T>;
 }
 
 /** How long `first` is waited for where the caller may have the one write lock. It goes on by itself. */
@@ -29,14 +29,14 @@ export function* joinWithTicket<T>(
   joining: Joining,
   borrowed: Borrowed,
   call: TicketedCall<T>,
-): Work<T> {
+): Steps<T> {
   const { opening = [bareTicket()], isReady = false, first, turn } = call;
-  const [{ link, synchronous }, { hasOneWriter }] = [borrowed, db.engine];
+  const [{ executor, synchronous }, { hasOneWriter }] = [borrowed, db.engine];
   if (synchronous && !synchronous.isInTransaction()) throw outsideTransaction();
   // The ticket would take the write lock. An adapter refuses by itself a transaction that ends meanwhile.
   if (first && hasOneWriter && !synchronous) yield* awaited(settlesWithin(first(), WRITE_LOCK_PATIENCE));
 
-  const tx = new TicketedTransaction(db, link, opening);
+  const tx = new TicketedTransaction(db, executor, opening);
   const isChecked = yield* tx.open(joining.isSound, isReady);
   try {
     if (!isChecked && !synchronous && (yield* tx.hasCommitted())) throw outsideTransaction();
@@ -63,19 +63,19 @@ export function* joinWithoutPause<T>(
   joining: Joining,
   borrowed: Borrowed,
   operation: Operation<T>,
-): Work<T> {
+): Steps<T> {
   if (!borrowed.synchronous?.isInTransaction()) throw outsideTransaction();
-  yield* tx.write(sql`SAVEPOINT spoolgc`);
+  yield* tx.defer(sql`SAVEPOINT spoolgc`);
   try {
     yield* joining.check(tx, borrowed);
     const result = yield* operation(tx);
     joining.confirm();
-    yield* tx.write(sql`RELEASE spoolgc`);
+    yield* tx.defer(sql`RELEASE spoolgc`);
     return result;
   } catch (error) {
     try {
-      yield* tx.write(sql`ROLLBACK TO spoolgc`);
-      yield* tx.write(sql`RELEASE spoolgc`);
+      yield* tx.defer(sql`ROLLBACK TO spoolgc`);
+      yield* tx.defer(sql`RELEASE spoolgc`);
     } catch {
       // A full disk has undone the whole transaction, and the savepoint with it.
     }

@@ -1,6 +1,6 @@
 import type { Id } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { findMessages, type Found } from './reading.js';
 
@@ -32,7 +32,7 @@ export class MessageCache {
     holderId: number,
     ids: readonly Id[],
     shared: ReadonlySet<Id>,
-  ): Work<Map<Id, Found>> {
+  ): Steps<Map<Id, Found>> {
     this.hasSecondReader ||= (this.firstReader ??= holderId) !== holderId;
     const found = new Map<Id, Found>();
     const takeCached = (wanted: readonly Id[]) =>

@@ -1,7 +1,7 @@
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 
 export const VALIDATIONS = ['none', 'empty', 'xml', 'json', 'json-schema'] as const;
@@ -12,7 +12,7 @@ export interface MessageType {
 }
 
 /** The broker declares the types, and a topic may name one. */
-export function* readMessageType(tx: Transaction, name: string): Work<MessageType> {
+export function* readMessageType(tx: Transaction, name: string): Steps<MessageType> {
   const statement = sql`SELECT definition FROM spoolgc_catalogue WHERE kind = 'type' AND name = ${name}`;
   const found = yield* tx.fresh((own) => own.row({ definition: column.json<MessageType>() }, statement));
   if (found) return found.definition;

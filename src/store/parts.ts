@@ -4,7 +4,7 @@ import { onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { removeByIds, removeByRange, type IdRange } from '../db/remove-by-ids.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 
 // A message's bytes: its parts, in fragments. Only `check` and `copy` go past this module.
@@ -18,7 +18,7 @@ export interface Fragment {
   readonly data: Uint8Array;
 }
 
-export function insertFragments(tx: Transaction, fragments: readonly Fragment[]): Work<void> {
+export function insertFragments(tx: Transaction, fragments: readonly Fragment[]): Steps<void> {
   return tx.insert(
     `${TABLE} (message_id, part_no, fragment_no, data)`,
     fragments.map(({ messageId, partNo, fragmentNo, data }) => [
@@ -47,14 +47,14 @@ export function joinFirstFragment(condition: Sql): Sql {
 }
 
 /** The bytes that are written so far. It reads them all. */
-export function* measureParts(tx: Transaction, id: Id): Work<number> {
+export function* measureParts(tx: Transaction, id: Id): Steps<number> {
   const statement = sql`SELECT SUM(LENGTH(data)) AS size FROM ${onPrimaryKey(TABLE)} WHERE message_id = ${idBytes(id)}`;
   return (yield* tx.onlyRow({ size: column.int }, statement)).size;
 }
 
 type FragmentKey = Omit<Fragment, 'data'>;
 
-export function* readFragmentKeys(tx: Transaction, messageId: Id, limit: number): Work<FragmentKey[]> {
+export function* readFragmentKeys(tx: Transaction, messageId: Id, limit: number): Steps<FragmentKey[]> {
   const rows = yield* tx.rows(
     { part_no: column.int, fragment_no: column.int },
     sql`SELECT part_no, fragment_no FROM ${onPrimaryKey(TABLE)} WHERE message_id = ${idBytes(messageId)}
@@ -71,10 +71,10 @@ export function fragmentsByKeys(keys: readonly FragmentKey[]): KeyList {
   );
 }
 
-export function deleteParts(tx: Transaction, ids: readonly Id[]): Work<void> {
+export function deleteParts(tx: Transaction, ids: readonly Id[]): Steps<void> {
   return removeByIds(tx, TABLE, 'message_id', ids);
 }
 
-export function deletePartsInRange(tx: Transaction, range: IdRange): Work<number> {
+export function deletePartsInRange(tx: Transaction, range: IdRange): Steps<number> {
   return removeByRange(tx, TABLE, 'message_id', range);
 }

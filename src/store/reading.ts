@@ -6,10 +6,10 @@ import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Envelope } from './arrivals.js';
-import type { Books } from './bookkeeping.js';
+import type { MessageHeader } from './arrivals.js';
+import type { Bookkeeping } from './bookkeeping.js';
 import { Message, type PartReader } from './message.js';
 import { joinFirstFragment, readFragments } from './parts.js';
 import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js';
@@ -40,9 +40,9 @@ async function whyUnreadable(db: Database, id: Id): Promise<SpoolgcError> {
 }
 
 /** A receive in a caller's SQLite transaction may have routed it there, so that others still see the arrival. */
-function* readArrivedPart(tx: Transaction, id: Id, partNo: number): Work<Buffer | undefined> {
+function* readArrivedPart(tx: Transaction, id: Id, partNo: number): Steps<Buffer | undefined> {
   const arrival = yield* tx.row(
-    { header: column.json<Envelope>(), data: column.bytes },
+    { header: column.json<MessageHeader>(), data: column.bytes },
     sql`SELECT header, data FROM spoolgc_arrivals WHERE id = ${idBytes(id)} AND kind = 'message'`,
   );
   if (!arrival || arrival.header.isInPlace) return undefined;
@@ -85,7 +85,7 @@ const FOUND = {
 };
 
 /** Those of the messages that are stored, with small bodies read in the same statement. */
-export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id, Found>> {
+export function* findMessages(tx: Transaction, ids: readonly Id[]): Steps<Map<Id, Found>> {
   const { db } = tx;
   const largestPrefetched = Math.min(FRAGMENT_BYTES, Math.floor(PREFETCH_BYTES / ids.length));
   const found = new Map<Id, Found>();
@@ -111,11 +111,11 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id,
 
 export async function getMessage(
   db: Database,
-  books: Books,
+  bookkeeping: Bookkeeping,
   messageId: string,
 ): Promise<Message | undefined> {
   const id = parseId(messageId);
   const find = async () => (await db.read((tx) => findMessages(tx, [id]))).get(id);
-  const found = (await find()) ?? (await books.tryCatchUp().then(find));
+  const found = (await find()) ?? (await bookkeeping.tryCatchUp().then(find));
   return found && new Message(found.row, found.read);
 }

@@ -5,9 +5,17 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { isReleased, messageIds, REFERENCE, REFERENCE_COLUMNS, referencesOf, UNBOOKED, type Reference } from './references.js';
+import {
+  isReleased,
+  messageIds,
+  REFERENCE,
+  REFERENCE_COLUMNS,
+  referencesOf,
+  UNBOOKED,
+  type Reference,
+} from './references.js';
 
 // Locks references without ever locking a gap, where publishers insert.
 
@@ -16,7 +24,7 @@ function* selectReferences(
   holderId: number,
   ids: readonly Id[],
   lock: Sql,
-): Work<Reference[]> {
+): Steps<Reference[]> {
   let found: Reference[] = [];
   for (const batch of chunked(ids, IDS_PER_LIST)) {
     const { rows } = referencesOf(holderId, batch);
@@ -26,7 +34,7 @@ function* selectReferences(
 }
 
 /** Those of the ids that have a reference: by what is committed now, or because this transaction has added one. */
-function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Id[]> {
+function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): Steps<Id[]> {
   const committed = new Set(
     messageIds(yield* tx.fresh((own) => selectReferences(own, holderId, ids, NOTHING))),
   );
@@ -37,7 +45,11 @@ function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): 
 }
 
 /** Locks the holder's references to these messages, waiting for them, and returns them, also those marked as released. */
-export function* lockReferenceRows(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
+export function* lockReferenceRows(
+  tx: Transaction,
+  holderId: number,
+  ids: readonly Id[],
+): Steps<Reference[]> {
   const inKeyOrder = [...new Set(ids)].sort();
   // Locking a missing key would lock the gap around it, where publishers insert.
   const existing = tx.locksGaps ? yield* existingAmong(tx, holderId, inKeyOrder) : inKeyOrder;
@@ -45,12 +57,12 @@ export function* lockReferenceRows(tx: Transaction, holderId: number, ids: reado
 }
 
 /** Locks the holder's references to these messages, waiting for them, and returns those that it still has. */
-export function* lockReferences(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[]> {
+export function* lockReferences(tx: Transaction, holderId: number, ids: readonly Id[]): Steps<Reference[]> {
   return (yield* lockReferenceRows(tx, holderId, ids)).filter((reference) => !isReleased(reference));
 }
 
 /** Undefined if another transaction has locked any of them. */
-function* tryToLock(tx: Transaction, holderId: number, ids: readonly Id[]): Work<Reference[] | undefined> {
+function* tryToLock(tx: Transaction, holderId: number, ids: readonly Id[]): Steps<Reference[] | undefined> {
   try {
     return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_NOWAIT);
   } catch (error) {
@@ -60,7 +72,7 @@ function* tryToLock(tx: Transaction, holderId: number, ids: readonly Id[]): Work
 }
 
 /** Whether a lock that NOWAIT cannot get undoes the whole transaction. */
-function* rollsBackOnTimeout(tx: Transaction): Work<boolean> {
+function* rollsBackOnTimeout(tx: Transaction): Steps<boolean> {
   return (yield* tx.onlyRow({ is_on: column.flag }, sql`SELECT @@innodb_rollback_on_timeout AS is_on`)).is_on;
 }
 
@@ -69,7 +81,7 @@ export function* lockFreeReferences(
   tx: Transaction,
   holderId: number,
   ids: readonly Id[],
-): Work<Reference[]> {
+): Steps<Reference[]> {
   if (!tx.locksGaps || (yield* rollsBackOnTimeout(tx))) {
     return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
   }

@@ -4,18 +4,18 @@ import * as column from '../db/columns.js';
 import { onConflictKeep, ROWS_JUST_CHANGED } from '../db/dialect.js';
 import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { list, raw, sql, type Sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { addDeadlines, removeDeadlines } from './deadlines.js';
 import type { LogNumber } from './ledger/ledger.js';
 import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog } from './ledger/logs.js';
-import { joinLines, leaveLines, RELEASED, standsInLine } from './ordering/queues.js';
+import { BLOCKED, isInOrderingQueue, joinQueues, leaveQueues, RELEASED } from './ordering/queues.js';
 import { isTicketed, type TicketedTransaction } from './ticket.js';
 import { recordUsage, UsageSums } from './usage.js';
 
-export type ReferenceState = 'queued' | 'parked' | 'suspended' | 'held';
+export const REFERENCE_STATES = ['queued', BLOCKED, 'suspended', 'held'] as const;
 
-export const REFERENCE_STATES = ['queued', 'parked', 'suspended', 'held'] as const;
+export type ReferenceState = (typeof REFERENCE_STATES)[number];
 
 export const REFERENCE = {
   message_id: column.id,
@@ -59,12 +59,12 @@ export function messageIds(references: readonly { message_id: Id }[]): Id[] {
   return references.map((reference) => reference.message_id);
 }
 
-/** Only the rows, without their books. */
+/** Only the rows, without their bookkeeping. */
 export function insertReferences(
   tx: Transaction,
   references: readonly NewReference[],
   now: number,
-): Work<void> {
+): Steps<void> {
   return tx.insert(
     `spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at,
        expires_at, ordering_key, line_position)`,
@@ -91,7 +91,7 @@ export function* addReferences(
   tx: Transaction,
   references: readonly NewReference[],
   { log, now, usage = new UsageSums() }: { log: LogNumber; now: number; usage?: UsageSums },
-): Work<void> {
+): Steps<void> {
   yield* insertReferences(tx, references, now);
   const counts = new Map<Id, number>();
   for (const added of references) {
@@ -107,12 +107,12 @@ export function* addReferences(
     );
   }
   yield* addDeadlines(tx, references);
-  yield* joinLines(tx, references);
+  yield* joinQueues(tx, references);
   yield* recordUsage(tx, usage);
 }
 
 /** All references to these messages, by message, in the order of the holders. */
-export function* readReferencesTo(tx: Transaction, ids: readonly Id[]): Work<Map<Id, Reference[]>> {
+export function* readReferencesTo(tx: Transaction, ids: readonly Id[]): Steps<Map<Id, Reference[]>> {
   const { rows } = byIds('spoolgc_refs', 'message_id', [...new Set(ids)]);
   const references = yield* tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} FROM ${rows}`);
   return groupBy(
@@ -127,9 +127,9 @@ export function* updateReferences(
   holderId: number,
   ids: readonly Id[],
   assignments: Sql,
-): Work<void> {
+): Steps<void> {
   for (const batch of chunked(ids, IDS_PER_LIST))
-    yield* tx.write(referencesOf(holderId, batch).update(tx.db, assignments));
+    yield* tx.defer(referencesOf(holderId, batch).update(tx.db, assignments));
 }
 
 /** A batch of expiries can have as many holders as references, and takes one statement all the same. */
@@ -141,12 +141,12 @@ function keyListOf(references: readonly Reference[]): KeyList {
   return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys);
 }
 
-/** Has the books of these references done after the commit, as they then are. It comes before their change. */
+/** Has the bookkeeping of these references done after the commit, as they then are. It comes before their change. */
 export function* bookLater(
   tx: TicketedTransaction,
   references: readonly (Pick<Reference, 'message_id' | 'holder_id'> &
     Partial<Pick<Reference, 'expires_at'>>)[],
-): Work<void> {
+): Steps<void> {
   for (const [holderId, own] of groupBy(references, (reference) => reference.holder_id)) {
     for (const batch of chunked(own, KEYS_PER_LIST)) {
       const changed = batch.map(({ message_id, expires_at }) => [message_id, expires_at ?? null] as const);
@@ -155,17 +155,17 @@ export function* bookLater(
   }
 }
 
-/** `available_at` of a released reference that stands in a line, which waits for its books. The others have 1. */
-export const HOLDS_UP_LINE = 0;
+/** `available_at` of a released reference that is in an ordering queue, which waits for its bookkeeping. The others have 1. */
+export const BLOCKS_QUEUE = 0;
 
-/** The values that mark a reference as released. It keeps its message until the books delete it. */
+/** The values that mark a reference as released. It keeps its message until the bookkeeping deletes it. */
 export function releasedValues(reference: Reference): Record<string, string | number | null> {
-  const isInLine = standsInLine(reference);
+  const isQueued = isInOrderingQueue(reference);
   return {
     state: 'held',
-    available_at: isInLine ? HOLDS_UP_LINE : HOLDS_UP_LINE + 1,
-    // That of a retention stands in no line.
-    ...(!isInLine && { ordering_key: null }),
+    available_at: isQueued ? BLOCKS_QUEUE : BLOCKS_QUEUE + 1,
+    // That of a retention is in no queue.
+    ...(!isQueued && { ordering_key: null }),
     lease_token: RELEASED,
   };
 }
@@ -174,11 +174,11 @@ export function markReleased(reference: Reference): Sql {
   return list(Object.entries(releasedValues(reference)).map(([name, value]) => sql`${raw(name)} = ${value}`));
 }
 
-function* releaseLater(tx: TicketedTransaction, references: readonly Reference[]): Work<void> {
+function* releaseLater(tx: TicketedTransaction, references: readonly Reference[]): Steps<void> {
   yield* bookLater(tx, references);
-  for (const alike of groupBy(references, standsInLine).values()) {
+  for (const alike of groupBy(references, isInOrderingQueue).values()) {
     for (const batch of chunked(alike, IDS_PER_LIST))
-      yield* tx.write(keyListOf(batch).update(tx.db, markReleased(batch[0] as Reference)));
+      yield* tx.defer(keyListOf(batch).update(tx.db, markReleased(batch[0] as Reference)));
   }
 }
 
@@ -187,12 +187,12 @@ export function* releaseReferences(
   tx: Transaction,
   references: readonly Reference[],
   { expired = false } = {},
-): Work<void> {
+): Steps<void> {
   if (isTicketed(tx)) {
     yield* releaseLater(tx, references);
     return;
   }
-  for (const batch of chunked(references, IDS_PER_LIST)) yield* tx.write(keyListOf(batch).remove);
+  for (const batch of chunked(references, IDS_PER_LIST)) yield* tx.defer(keyListOf(batch).remove);
   const isCounted = references.some((reference) => !reference.is_local);
   yield* accountForRelease(tx, references, isCounted ? yield* readActiveLog(tx) : 1, expired);
 }
@@ -206,8 +206,8 @@ export function* releaseLeased(
   holderId: number,
   token: number,
   references: readonly Reference[],
-): Work<boolean> {
-  yield* tx.write(
+): Steps<boolean> {
+  yield* tx.defer(
     referencesOf(holderId, messageIds(references).sort()).removeIf(sql`lease_token = ${token}`),
   );
   const { deleted, log } = yield* tx.onlyRow(
@@ -224,7 +224,7 @@ function* accountForRelease(
   references: readonly Reference[],
   log: LogNumber,
   expired: boolean,
-): Work<void> {
+): Steps<void> {
   const usage = new UsageSums();
   const booked = references.filter(({ size }) => size !== UNBOOKED);
   for (const [holderId, released] of groupBy(booked, (reference) => reference.holder_id)) {
@@ -248,12 +248,16 @@ function* accountForRelease(
     );
   yield* nominate(tx, messageIds(references.filter((reference) => reference.is_local)));
   yield* removeDeadlines(tx, references);
-  yield* leaveLines(tx, references);
+  yield* leaveQueues(tx, references);
   yield* recordUsage(tx, usage);
 }
 
 /** Moves the end of a locked reference; undefined means never. */
-export function* setExpiry(tx: Transaction, reference: Reference, expiresAt: number | undefined): Work<void> {
+export function* setExpiry(
+  tx: Transaction,
+  reference: Reference,
+  expiresAt: number | undefined,
+): Steps<void> {
   if (reference.expires_at === expiresAt) return;
   if (isTicketed(tx)) yield* bookLater(tx, [reference]);
   else {

@@ -1,6 +1,6 @@
 import { FOR_SHARE, FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { UPLOADS } from './holders.js';
 
@@ -11,26 +11,26 @@ import { UPLOADS } from './holders.js';
 const GATE = sql`spoolgc_holders WHERE id = ${UPLOADS}`;
 
 /** Galera shares no locks between its nodes, so there only two changes of the row conflict. */
-function swing(tx: Transaction): Work<void> {
-  return tx.write(sql`UPDATE spoolgc_holders SET revision = (revision + 1) % 1000000 WHERE id = ${UPLOADS}`);
+function swing(tx: Transaction): Steps<void> {
+  return tx.defer(sql`UPDATE spoolgc_holders SET revision = (revision + 1) % 1000000 WHERE id = ${UPLOADS}`);
 }
 
 /** Reads a route that stays current until the transaction ends. On Galera that is only so if it `mustHold`. */
 export function* throughGate<T>(
   tx: Transaction,
-  read: () => Work<T>,
+  read: () => Steps<T>,
   mustHold: (route: T) => boolean,
-): Work<T> {
+): Steps<T> {
   if (tx.db.isCluster) {
     const route = yield* read();
     if (!mustHold(route)) return route;
     yield* swing(tx);
-  } else if (!tx.db.engine.hasOneWriter) yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_SHARE}`);
+  } else if (!tx.db.engine.hasOneWriter) yield* tx.defer(sql`SELECT 1 FROM ${GATE} ${FOR_SHARE}`);
   return yield* read();
 }
 
 /** It stays closed until the transaction ends. */
-export function* closeGate(tx: Transaction): Work<void> {
+export function* closeGate(tx: Transaction): Steps<void> {
   if (tx.db.isCluster) yield* swing(tx);
-  else if (!tx.db.engine.hasOneWriter) yield* tx.write(sql`SELECT 1 FROM ${GATE} ${FOR_UPDATE}`);
+  else if (!tx.db.engine.hasOneWriter) yield* tx.defer(sql`SELECT 1 FROM ${GATE} ${FOR_UPDATE}`);
 }

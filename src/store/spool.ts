@@ -5,7 +5,7 @@ import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 export type SpoolState = 'stored' | 'uploading' | 'deleting';
@@ -33,7 +33,7 @@ export function messageGone(id: Id, hint: string): SpoolgcError {
   return new SpoolgcError('MESSAGE_GONE', `Message ${formatId(id)} is not in the store.`, hint);
 }
 
-export function insertSpoolRows(tx: Transaction, messages: readonly SpoolRow[]): Work<void> {
+export function insertSpoolRows(tx: Transaction, messages: readonly SpoolRow[]): Steps<void> {
   return tx.insert(
     'spoolgc_spool (id, state, topic, size, created_at, ordering_key, properties, parts, row_size)',
     messages.map((message) => {
@@ -54,7 +54,7 @@ export function insertSpoolRows(tx: Transaction, messages: readonly SpoolRow[]):
 }
 
 /** Those that have a row, in any state. */
-export function* storedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>> {
+export function* storedAmong(tx: Transaction, ids: readonly Id[]): Steps<Set<Id>> {
   const stored = new Set<Id>();
   for (const batch of chunked(ids, IDS_PER_LIST)) {
     for (const { id } of yield* tx.rows({ id: column.id }, sql`SELECT t.id FROM ${spoolOf(batch).rows}`))
@@ -67,11 +67,11 @@ export function* storedAmong(tx: Transaction, ids: readonly Id[]): Work<Set<Id>>
  * Must precede every new reference to a stored message; returns the sizes of those that still are stored.
  * It changes the rows because a mere lock does not conflict with a purge on another Galera node.
  */
-export function* touchMessages(tx: Transaction, ids: readonly Id[]): Work<Map<Id, number>> {
+export function* touchMessages(tx: Transaction, ids: readonly Id[]): Steps<Map<Id, number>> {
   // Updating a missing row would lock the gap around it, where publishers insert.
   const existing = tx.locksGaps ? yield* tx.fresh((own) => storedAmong(own, ids)) : ids;
   const spool = spoolOf([...existing].sort());
-  yield* tx.write(spool.update(tx.db, sql`revision = revision + 1`));
+  yield* tx.defer(spool.update(tx.db, sql`revision = revision + 1`));
   const rows = yield* tx.rows(
     { id: column.id, state: column.oneOf<SpoolState>(), size: column.int, revision: column.int },
     sql`SELECT t.id, t.state, t.size, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,

@@ -6,7 +6,7 @@ import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { NOTHING, sql } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from './context.js';
 import { changeOf, withChanges, type StoreSettings } from './settings.js';
@@ -27,7 +27,7 @@ export function withDefaults(settings: StoreSettings): EffectiveSettings {
   return { maxMessageSize: LIMITS.messageBytes, ...settings };
 }
 
-export function* readStoreSettings(tx: Transaction, lock = NOTHING): Work<StoreSettings> {
+export function* readStoreSettings(tx: Transaction, lock = NOTHING): Steps<StoreSettings> {
   const statement = sql`SELECT settings FROM spoolgc_store WHERE singleton = 1 ${lock}`;
   return (yield* tx.onlyRow({ settings: column.json<StoreSettings>() }, statement)).settings;
 }
@@ -40,7 +40,7 @@ export const configureStore = atOnce(function* (
   store: Context,
   given: StoreChanges,
   options: WriteOptions,
-): Work<EffectiveSettings> {
+): Steps<EffectiveSettings> {
   checkFields(given, 'The settings', ['sizeMark', 'highThreshold', 'maxMessageSize']);
   const changes = {
     sizeMark: changeOf(given, 'sizeMark', parseSize),
@@ -50,7 +50,7 @@ export const configureStore = atOnce(function* (
   return yield* awaited(
     store.reroute(checkFields(options, 'The options', ['connection']), function* (tx) {
       const settings = withChanges(yield* readStoreSettings(tx, FOR_UPDATE), changes);
-      yield* tx.write(
+      yield* tx.defer(
         sql`UPDATE spoolgc_store SET settings = ${JSON.stringify(settings)} WHERE singleton = 1`,
       );
       return withDefaults(settings);

@@ -1,11 +1,11 @@
 import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import type { Database, Link } from '../db/database.js';
+import type { Database, Executor } from '../db/database.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { asElsewhere } from '../db/joining.js';
 import { list, sql, type Sql, type Value } from '../db/sql.js';
-import { awaited, type Work } from '../db/steps.js';
+import { awaited, type Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import { arrivalsOf, insertArrivals, type Arrival, type Headers } from './arrivals.js';
 
@@ -37,23 +37,23 @@ export class TicketedTransaction extends Transaction {
   /** The last of `opening` is the ticket, and the others depend on it. */
   constructor(
     db: Database,
-    link: Link,
+    executor: Executor,
     private readonly opening: readonly Arrival[],
   ) {
-    super(db, link, db.engine.callersIsolation);
-    this.unguarded = new Transaction(db, link, db.engine.callersIsolation);
+    super(db, executor, db.engine.callersIsolation);
+    this.unguarded = new Transaction(db, executor, db.engine.callersIsolation);
     this.ticket = (opening.at(-1) as Arrival).id;
     this.stands = sql`(SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)} ${FOR_UPDATE})`;
   }
 
   /** Inserts the ticket, and says whether `isSound` held. If so, a call that `isReady` is complete already. */
-  *open(isSound: Sql | undefined, isReady: boolean): Work<boolean> {
+  *open(isSound: Sql | undefined, isReady: boolean): Steps<boolean> {
     const ticket = sql`${idBytes(this.ticket)}`;
     const atOnce = isReady && isSound && sql`CASE WHEN ${isSound} THEN NULL ELSE ${ticket} END`;
     const insert = insertArrivals(this.opening, (id) => (id === this.ticket && atOnce) || ticket);
     let held = false;
     try {
-      if (!isSound) yield* this.unguarded.write(insert);
+      if (!isSound) yield* this.unguarded.defer(insert);
       else {
         const statement = sql`${insert} RETURNING ${atOnce ? sql`ticket IS NULL` : isSound} AS held`;
         held = (yield* this.rows({ held: column.flag }, statement)).some((row) => row.held);
@@ -66,42 +66,42 @@ export class TicketedTransaction extends Transaction {
   }
 
   /** Whether others can see the ticket, as they can after a commit. */
-  *hasCommitted(): Work<boolean> {
+  *hasCommitted(): Steps<boolean> {
     const statement = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)}`;
     return (yield* awaited(this.db.read((own) => own.row({}, statement)))) !== undefined;
   }
 
   /** The statement must end in a condition to which another can be added with AND. */
-  override *change(statement: Sql): Work<number> {
+  override *change(statement: Sql): Steps<number> {
     // A commit has ended the locks that the statement relies on.
     if (!this.isComplete && (yield* this.hasCommitted())) throw transactionEnded();
     return yield* this.guarded(sql`${statement} AND ${this.stands} = 1`);
   }
 
-  override *write(statement: Sql): Work<void> {
+  override *defer(statement: Sql): Steps<void> {
     yield* this.change(statement);
   }
 
   /** Fails if the last write found the ticket gone, or the transaction has been committed. */
-  *confirm(): Work<void> {
+  *confirm(): Steps<void> {
     if (!this.lastWriteTook || (yield* this.hasCommitted())) throw transactionEnded();
   }
 
   /** Inserts arrivals that count only once the ticket is complete. */
-  *follow(arrivals: readonly Arrival[]): Work<void> {
-    yield* this.unguarded.write(insertArrivals(arrivals, () => sql`${idBytes(this.ticket)}`));
+  *follow(arrivals: readonly Arrival[]): Steps<void> {
+    yield* this.unguarded.defer(insertArrivals(arrivals, () => sql`${idBytes(this.ticket)}`));
     // That of a large message stays, to lead to whatever of it the undoing does not reach.
     const ids = arrivals.flatMap(({ id, header }) => ('isInPlace' in header ? [] : id));
     this.undoing.push({ statement: arrivalsOf(ids).remove, isGuarded: false });
   }
 
   /** Leaves work for after the commit. It comes before the write that it is about, and must be harmless without it. */
-  putOff<Kind extends 'references' | 'replay'>(kind: Kind, header: Headers[Kind]): Work<void> {
-    return this.unguarded.write(insertArrivals([{ id: newId(), kind, header } as Arrival], () => sql`NULL`));
+  putOff<Kind extends 'references' | 'replay'>(kind: Kind, header: Headers[Kind]): Steps<void> {
+    return this.unguarded.defer(insertArrivals([{ id: newId(), kind, header } as Arrival], () => sql`NULL`));
   }
 
   /** The one statement that makes the ticket, and all that depends on it, count. */
-  *complete(): Work<void> {
+  *complete(): Steps<void> {
     if (this.isComplete) return;
     const completion = sql`UPDATE spoolgc_arrivals SET ticket = NULL WHERE id = ${idBytes(this.ticket)}`;
     if ((yield* this.hasCommitted()) || (yield* this.unguarded.change(completion)) === 0)
@@ -110,7 +110,7 @@ export class TicketedTransaction extends Transaction {
   }
 
   /** Ends a call that has not completed its ticket, and so needs it no longer. */
-  *close(): Work<void> {
+  *close(): Steps<void> {
     if (this.isComplete) return;
     const wasThere = (yield* this.unguarded.change(arrivalsOf([this.ticket]).remove)) > 0;
     if (!wasThere && !this.lastWriteTook) throw transactionEnded();
@@ -125,10 +125,10 @@ export class TicketedTransaction extends Transaction {
    * Takes back the call's own rows, the newest first. No savepoint could: it would take the caller's along.
    * Says whether the ticket was gone already.
    */
-  *undo(): Work<boolean> {
+  *undo(): Steps<boolean> {
     try {
       for (const { statement, isGuarded } of this.undoing.toReversed())
-        yield* this.unguarded.write(isGuarded ? sql`${statement} AND ${this.stands} = 1` : statement);
+        yield* this.unguarded.defer(isGuarded ? sql`${statement} AND ${this.stands} = 1` : statement);
       return (yield* this.unguarded.change(arrivalsOf(this.opening.map(({ id }) => id)).remove)) === 0;
     } catch {
       // What is left has no complete ticket, so it is discarded after the commit.
@@ -136,12 +136,12 @@ export class TicketedTransaction extends Transaction {
     }
   }
 
-  protected override *insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Work<void> {
+  protected override *insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Steps<void> {
     const selects = rows.map((row) => sql`SELECT ${list(row)} FROM ${this.stands} k WHERE 1 = 1`);
     yield* this.guarded(sql`INSERT INTO ${target} ${list(selects, ' UNION ALL ')} ${ending}`);
   }
 
-  private *guarded(statement: Sql): Work<number> {
+  private *guarded(statement: Sql): Steps<number> {
     const changed = yield* this.unguarded.change(statement);
     this.lastWriteTook = changed > 0;
     return changed;

@@ -1,14 +1,13 @@
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
-import type { Work } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import type { TopicSettings } from './settings.js';
 
-export function* readTopicSettings(tx: Transaction): Work<Map<string, TopicSettings>> {
+export function* readTopicSettings(tx: Transaction): Steps<Map<string, TopicSettings>> {
   const rows = yield* tx.rows(
     { name: column.text, settings: column.json<TopicSettings>() },
     sql`SELECT name, settings FROM spoolgc_topics`,
   );
   return new Map(rows.map(({ name, settings }) => [name, settings]));
 }
-

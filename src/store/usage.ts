@@ -6,7 +6,7 @@ import * as column from '../db/columns.js';
 import { onPrimaryKey, useIndex } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
-import { breathe, type Work } from '../db/steps.js';
+import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
 /** Stands for the whole store where a holder's id is expected. */
@@ -79,21 +79,21 @@ export class UsageSums {
 const HOLDERS_AT_ONCE = 4_000;
 
 /** Appends rather than updates, so that no two writers ever wait for the same counter. */
-export function recordUsage(tx: Transaction, changes: UsageSums): Work<void> {
+export function recordUsage(tx: Transaction, changes: UsageSums): Steps<void> {
   return tx.insert(
     'spoolgc_usage_log (id, changes)',
     chunked(changes.toChanges(), HOLDERS_AT_ONCE).map((some) => [idBytes(newId()), JSON.stringify(some)]),
   );
 }
 
-export function recordPurged(tx: Transaction, messages: number, bytes: number): Work<void> {
+export function recordPurged(tx: Transaction, messages: number, bytes: number): Steps<void> {
   return recordUsage(
     tx,
     new UsageSums().add(WHOLE_STORE, -messages, -bytes).add(EVER_PURGED, messages, bytes),
   );
 }
 
-export function* recordUnwanted(tx: Transaction, messages: number, bytes: number): Work<void> {
+export function* recordUnwanted(tx: Transaction, messages: number, bytes: number): Steps<void> {
   if (messages > 0) yield* recordUsage(tx, new UsageSums().add(EVER_UNWANTED, messages, bytes));
 }
 
@@ -110,7 +110,7 @@ export function readUsageLogKeys(
   tx: Transaction,
   after: UsageLogKey | undefined,
   limit = USAGE_LOG_PAGE,
-): Work<UsageLogKey[]> {
+): Steps<UsageLogKey[]> {
   return tx.rows(
     { id: column.id, bytes: column.int },
     sql`SELECT id, LENGTH(changes) AS bytes FROM ${onPrimaryKey('spoolgc_usage_log')}
@@ -126,8 +126,8 @@ export function usageTotalsOf(holderIds: readonly number[]): KeyList {
   );
 }
 
-function* addTotals(tx: Transaction, usage: UsageSums, only: readonly number[] | undefined): Work<void> {
-  function* add(from: Sql): Work<number | undefined> {
+function* addTotals(tx: Transaction, usage: UsageSums, only: readonly number[] | undefined): Steps<void> {
+  function* add(from: Sql): Steps<number | undefined> {
     const totals = yield* tx.rows(
       { holder_id: column.int, messages: column.int, bytes: column.int, expired: column.int },
       sql`SELECT t.holder_id, t.messages, t.bytes, t.expired FROM ${from}`,
@@ -152,7 +152,7 @@ function* addTotals(tx: Transaction, usage: UsageSums, only: readonly number[] |
  * Totals plus the changes not yet folded, of all holders or `only` of some. Call it in a snapshot, or a fold in
  * between is counted wrongly.
  */
-export function* readUsage(tx: Transaction, only?: readonly number[]): Work<{ usage: UsageSums }> {
+export function* readUsage(tx: Transaction, only?: readonly number[]): Steps<{ usage: UsageSums }> {
   const usage = new UsageSums();
   yield* addTotals(tx, usage, only);
   const wanted = only && new Set(only);
@@ -183,7 +183,7 @@ export function* readUsage(tx: Transaction, only?: readonly number[]): Work<{ us
 export function* readUsageOf(
   tx: Transaction,
   holderIds: readonly number[],
-): Work<{ usage: UsageSums; unfoldedRows: number }> {
+): Steps<{ usage: UsageSums; unfoldedRows: number }> {
   const rows = yield* tx.rows(
     {
       holder_id: column.int,

@@ -154,8 +154,8 @@ test('a transaction that another node aborts between two statements takes no eff
   await db.query('INSERT INTO hot VALUES (1, 0)');
   const MARKS = 10;
   function* countAndMark(tx) {
-    yield* tx.write(sql`UPDATE hot SET n = n + 1 WHERE id = 1`);
-    for (let mark = 0; mark < MARKS; mark++) yield* tx.write(sql`INSERT INTO marks VALUES ()`);
+    yield* tx.defer(sql`UPDATE hot SET n = n + 1 WHERE id = 1`);
+    for (let mark = 0; mark < MARKS; mark++) yield* tx.defer(sql`INSERT INTO marks VALUES ()`);
   }
   await Promise.all(
     stores.map(async ({ context }) => {

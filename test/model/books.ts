@@ -7,7 +7,7 @@ export const MARKED = -2;
 
 /** As if its process ended after each commit. The books then wait for a command, and a seed repeats its run. */
 export function withoutBackground(store: Store): Store {
-  Object.assign(store.context.books, { expectArrivals() {}, expectReleases() {}, noteLogged() {} });
+  Object.assign(store.context.bookkeeping, { expectArrivals() {}, expectReleases() {}, noteLogged() {} });
   return store;
 }
 

@@ -14,7 +14,7 @@ export async function nextMoment(model: Model, { store }: Real) {
 export async function letPass(model: Model, real: Real, ms: number) {
   const { db, store } = real;
   // A replayed delivery's age counts from the replay.
-  if ((await replayingNames(real)).length > 0) await store.context.books.catchUp();
+  if ((await replayingNames(real)).length > 0) await store.context.bookkeeping.catchUp();
   const earlier = (...columns: string[]) => columns.map((name) => `${name} = ${name} - ${ms}`).join(', ');
   await db.query(`UPDATE spoolgc_refs SET ${earlier('created_at', 'expires_at')}`);
   await db.query(`UPDATE spoolgc_refs SET ${earlier('available_at')} WHERE lease_token <> ${MARKED}`);

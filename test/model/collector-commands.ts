@@ -32,7 +32,9 @@ export const foldLog = command('fold', { log, limits, stopsAfter }, (_, real, ar
   fold(stepRun(real, args), MESSAGE_LEDGER, args.log),
 );
 
-export const routeArrivals = command('routeArrivals', {}, (_, real) => real.store.context.books.catchUp());
+export const routeArrivals = command('routeArrivals', {}, (_, real) =>
+  real.store.context.bookkeeping.catchUp(),
+);
 
 export const releaseMarked = command('releaseMarked', { limits, stopsAfter }, (_, real, args) =>
   releaseAcknowledged(stepRun(real, args)),
@@ -99,7 +101,7 @@ export async function purgeAbandoned(model: Model, real: Real) {
 export const purge = command('purge', {}, purgeEverything);
 
 export const purgeInBatches = command('purgeInBatches', { limits }, async (model, real, args) => {
-  await catchUpFor(runOn(real.store), real.store.context.books);
+  await catchUpFor(runOn(real.store), real.store.context.bookkeeping);
   expect(await collectAll(runOn(real.store, args.limits))).toEqual(model.amountOf(model.garbage));
   model.expire();
   await noteDeleted(model, real, model.garbage);

@@ -144,7 +144,7 @@ async function publishContents(model: Model, real: Real, { topic, via, contents 
   }
   if (lasted) model.idempotencyKeys = keys;
   // The routing claims the keys of a call that could not.
-  if (via.next === 'refusal') await real.other.context.books.catchUp();
+  if (via.next === 'refusal') await real.other.context.bookkeeping.catchUp();
 }
 
 export const publish = command('publish', { topic, content, via }, (model, real, args) =>

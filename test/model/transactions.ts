@@ -51,7 +51,7 @@ type Call = (options: WriteOptions) => Promise<unknown>;
 
 /** Says whether the call came to its end. Only one whose transaction ends under it may fail. */
 async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }: CallersWay, call: Call) {
-  const { books, db } = real.store.context;
+  const { bookkeeping, db } = real.store.context;
   const isAdapted = adapted ?? true;
   const mustLeaveLockFree = isAdapted && db.engine === 'sqlite';
   // There a call waits only a moment for the books, which would leave its result to the machine's speed.
@@ -68,7 +68,7 @@ async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }
   async function cut() {
     isCut = true;
     await caller[end]();
-    if (next === 'books') await real.other.context.books.tryCatchUp();
+    if (next === 'books') await real.other.context.bookkeeping.tryCatchUp();
     if (next === 'begin') await caller.query('BEGIN');
   }
   const isFinished = await call({

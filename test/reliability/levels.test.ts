@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test, vi } from 'vitest';
 import { PermanentFailure } from '../../src/index.js';
 import { runCli } from '../support/cli.js';
-import { consumeAll, doBooks, holderReport } from '../support/consume.js';
+import { consumeAll, doBookkeeping, holderReport } from '../support/consume.js';
 import { engines, freshStore, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { numbered } from '../support/workers.js';
@@ -225,7 +225,7 @@ describe.each(engines)('$name', (engine) => {
     ).rejects.toMatchObject(refused(/transaction/));
     expect(await store.publish('t', {}, { connection })).toMatchObject({ stored: true });
     await commit();
-    await doBooks(store);
+    await doBookkeeping(store);
     expect(await stored()).toBe(1);
   });
 

@@ -1,4 +1,4 @@
-import { Pace } from '../../src/batch/batch-size.js';
+import { BatchSize } from '../../src/batch/batch-size.js';
 import { Run, type RunOptions } from '../../src/batch/run.js';
 import type { Store } from '../../src/index.js';
 import type { Query } from './driver.js';
@@ -9,7 +9,7 @@ export interface BatchLimits {
 }
 
 /** Limits small enough that a few messages take several batches. */
-class FixedPace extends Pace {
+class FixedPace extends BatchSize {
   constructor(private readonly limits: BatchLimits) {
     super();
   }
@@ -28,7 +28,7 @@ export function runOn(
   store: Store,
   { rows, bytes, afterBatch, ...options }: BatchLimits & RunOptions & { afterBatch?: () => unknown } = {},
 ): Run {
-  const run = new Run(store.context.db, { pace: new FixedPace({ rows, bytes }), ...options });
+  const run = new Run(store.context.db, { batchSize: new FixedPace({ rows, bytes }), ...options });
   const batch = run.batch.bind(run);
   run.batch = async (operation) => {
     const result = await batch(operation);

@@ -18,6 +18,6 @@ export async function holderReport(store, name: string) {
 }
 
 /** Does what the calls so far have put off, for a test that goes on to look at the tables. */
-export function doBooks(store): Promise<void> {
-  return store.context.books.tryCatchUp();
+export function doBookkeeping(store): Promise<void> {
+  return store.context.bookkeeping.tryCatchUp();
 }

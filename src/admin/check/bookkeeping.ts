@@ -2,18 +2,27 @@ import { ID_BYTES, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, onPrimaryKey } from '../../db/dialect.js';
 import { sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
 import { appendToLog, nominate } from '../../store/ledger/logs.js';
-import { afterKey, keyOf, PACKED_ROW, packedByKeys, packedColumns, unpack, type PackedKey, type PackedRow } from '../../store/ledger/packed.js';
+import {
+  afterKey,
+  keyOf,
+  PACKED_ROW,
+  packedByKeys,
+  packedColumns,
+  unpack,
+  type PackedKey,
+  type PackedRow,
+} from '../../store/ledger/packed.js';
 import type { Damage } from './findings.js';
 
 const ROWS_PER_STEP = 100;
 /** No message gets this many holders at once. */
 const LARGEST_DELTA = 1_000_000;
 
-export function* examinePointer(tx: Transaction): Work<Damage[]> {
+export function* examinePointer(tx: Transaction): Steps<Damage[]> {
   const rows = yield* tx.rows(
     { singleton: column.int, log_no: column.int },
     sql`SELECT singleton, log_no FROM spoolgc_active_refcount_log`,
@@ -23,8 +32,8 @@ export function* examinePointer(tx: Transaction): Work<Damage[]> {
     rows.every(({ singleton, log_no }) => singleton === 1 && (log_no === 1 || log_no === 2))
   )
     return [];
-  function* mend(own: Transaction): Work<void> {
-    yield* own.write(sql`DELETE FROM spoolgc_active_refcount_log WHERE singleton <> 1`);
+  function* mend(own: Transaction): Steps<void> {
+    yield* own.defer(sql`DELETE FROM spoolgc_active_refcount_log WHERE singleton <> 1`);
     yield* own.insert(
       'spoolgc_active_refcount_log (singleton, log_no)',
       [[1, 1]],
@@ -49,12 +58,12 @@ function isSound(table: string, row: PackedRow): boolean {
 }
 
 /** Keeps the ids that can be read. If that leaves a count wrong, the check of the counts mends it. */
-function* rewrite(tx: Transaction, table: string, keys: PackedKey[]): Work<void> {
+function* rewrite(tx: Transaction, table: string, keys: PackedKey[]): Steps<void> {
   const rows = yield* tx.rows(
     PACKED_ROW,
     sql`SELECT ${packedColumns(table)} FROM ${packedByKeys(table, keys).rows} ${FOR_UPDATE}`,
   );
-  yield* tx.write(packedByKeys(table, rows).remove);
+  yield* tx.defer(packedByKeys(table, rows).remove);
   for (const row of rows.filter((one) => hasSoundDelta(table, one))) {
     const ids: Id[] = [...new Set(unpack(row.ids))];
     yield* table === MESSAGE_LEDGER.zeroSum ? nominate(tx, ids) : appendToLog(tx, 1, row.delta, ids);
@@ -65,7 +74,7 @@ export function* examinePackedRows(
   tx: Transaction,
   table: string,
   after: PackedKey | undefined,
-): Work<{ damage: Damage[]; next: PackedKey | undefined }> {
+): Steps<{ damage: Damage[]; next: PackedKey | undefined }> {
   const rows = yield* tx.rows(
     PACKED_ROW,
     sql`SELECT ${packedColumns(table)} FROM ${onPrimaryKey(table, 't')} WHERE ${afterKey(after)}

@@ -4,7 +4,7 @@ import { sumOf } from '../../core/collections.js';
 import * as column from '../../db/columns.js';
 import type { Database, Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Context } from '../../store/context.js';
 import { PACKED_TABLES, type PackedKey } from '../../store/ledger/packed.js';
@@ -12,7 +12,7 @@ import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
 import { examineMessages } from './messages.js';
-import { examineLines, examineTurns } from './ordering.js';
+import { examineHeads, examineQueues } from './ordering.js';
 import { examineUsage, examineUsageLog } from './usage.js';
 
 export interface CheckOptions {
@@ -30,12 +30,12 @@ export interface CheckResult {
   messages: number;
 }
 
-function* readRepairs(tx: Transaction): Work<number> {
+function* readRepairs(tx: Transaction): Steps<number> {
   return (yield* tx.onlyRow({ repairs: column.int }, sql`SELECT repairs FROM spoolgc_store`)).repairs;
 }
 
 /** False, with nothing done, if another repair has committed since the snapshot: it may have done the same. */
-function* mendOnce(tx: Transaction, damage: readonly Damage[], repairsSeen: number): Work<boolean> {
+function* mendOnce(tx: Transaction, damage: readonly Damage[], repairsSeen: number): Steps<boolean> {
   const claim = sql`UPDATE spoolgc_store SET repairs = repairs + 1 WHERE singleton = 1 AND repairs = ${repairsSeen}`;
   if ((yield* tx.change(claim)) === 0) return false;
   for (const { mend } of damage) if (mend) yield* mend(tx);
@@ -64,7 +64,7 @@ async function examineAll(
 
   /** Steps through a table, each step going on from the `next` of the last. */
   async function walk<T extends { damage: Damage[]; next: unknown }>(
-    examine: (tx: Transaction, after: T['next'] | undefined) => Work<T>,
+    examine: (tx: Transaction, after: T['next'] | undefined) => Steps<T>,
     onStep?: (seen: T) => void,
   ): Promise<void> {
     let after: T['next'] | undefined;
@@ -92,8 +92,8 @@ async function examineAll(
     messages += seen.messages;
     onProgress?.(messages, stored);
   });
-  await walk(examineTurns);
-  await walk(examineLines);
+  await walk(examineHeads);
+  await walk(examineQueues);
   await step(function* (tx) {
     return { damage: isUsageReadable ? yield* examineUsage(tx, isOver) : [] };
   });
@@ -107,9 +107,9 @@ function summaryOf({ findings }: CheckResult) {
   return { findings: sumOf(remaining, ({ count }) => count), kinds: remaining.map(({ kind }) => kind) };
 }
 
-export async function check({ db, books }: Context, options: CheckOptions): Promise<CheckResult> {
+export async function check({ db, bookkeeping }: Context, options: CheckOptions): Promise<CheckResult> {
   const repair = checkFlag(checkFields(options, 'The options', ['repair', 'onProgress']).repair, 'repair');
-  await books.tryCatchUp();
+  await bookkeeping.tryCatchUp();
   const result = await examineAll(db, options, () => false);
   // Ends the alarm that the daemon's last check raised.
   const note = () => db.transaction((tx) => LAST_CHECK.write(tx, summaryOf(result)));
@@ -122,7 +122,7 @@ export async function check({ db, books }: Context, options: CheckOptions): Prom
 }
 
 /** The daemon's check: it leaves its result for reports, and repairs nothing. */
-export async function checkAndNote(run: Run): Promise<{ findings: number; damage: string }> {
+export async function checkAndRecord(run: Run): Promise<{ findings: number; damage: string }> {
   const result = await examineAll(run.db, {}, () => run.isOver());
   const summary = summaryOf(result);
   await run.batch((tx) => LAST_CHECK.write(tx, summary));

@@ -5,10 +5,19 @@ import * as column from '../../db/columns.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { KEYS_PER_LIST } from '../../db/key-list.js';
 import { sql, type Sql } from '../../db/sql.js';
-import { breathe, type Work } from '../../db/steps.js';
+import { breathe, type Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
-import { keyOf, PACKED_ROW, PACKED_TABLES, packedByKeys, packedColumns, unpack, type PackedKey, type PackedRow } from '../../store/ledger/packed.js';
+import {
+  keyOf,
+  PACKED_ROW,
+  PACKED_TABLES,
+  packedByKeys,
+  packedColumns,
+  unpack,
+  type PackedKey,
+  type PackedRow,
+} from '../../store/ledger/packed.js';
 import { within, type Span } from '../id-ranges.js';
 
 const ROWS_PER_BREATH = 100;
@@ -28,7 +37,7 @@ function* readPackedRows(
   table: string,
   span: Span,
   overhang: Overhang | undefined,
-): Work<PackedRow[]> {
+): Steps<PackedRow[]> {
   const select = (from: Sql) => tx.rows(PACKED_ROW, sql`SELECT ${packedColumns(table)} FROM ${from}`);
   const where = (condition: Sql) => select(sql`${onPrimaryKey(table, 't')} WHERE ${condition}`);
   if (!overhang) {
@@ -54,7 +63,7 @@ function offsetAbove(packed: Buffer, id: Id): number {
  * Finding every packed row that reaches into the span means scanning all that begin below it. Given the
  * `overhang` of the span before, only those are read: that is quick, but misses any written since.
  */
-export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): Work<Counts> {
+export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): Steps<Counts> {
   const totals = yield* tx.rows(
     { message_id: column.id, total: column.int },
     sql`SELECT message_id, total FROM ${onPrimaryKey('spoolgc_refcount_totals')} WHERE ${within(span, 'message_id')}`,

@@ -1,7 +1,7 @@
 import { formatId, type Id } from '../../core/ids.js';
 import { counted } from '../../core/units.js';
 import type { Operation } from '../../db/database.js';
-import { Note } from '../../store/status.js';
+import { StatusEntry } from '../../store/status.js';
 
 interface Wording {
   /** What is counted, in the singular and the plural. */
@@ -116,7 +116,7 @@ export interface Damage {
   readonly mend?: Operation<void>;
 }
 
-export const LAST_CHECK = new Note<{ findings: number; kinds: string[] }>('check');
+export const LAST_CHECK = new StatusEntry<{ findings: number; kinds: string[] }>('check');
 
 const IDS_SHOWN = 10;
 

@@ -6,7 +6,7 @@ import type { Operation } from '../../db/database.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { byIds, IDS_PER_LIST } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { appendToLog, nominate } from '../../store/ledger/logs.js';
 import { PACKED_TABLES } from '../../store/ledger/packed.js';
@@ -96,7 +96,7 @@ function compareCounts(
   ];
 }
 
-function* releaseAllReferences(tx: Transaction, ids: readonly Id[]): Work<void> {
+function* releaseAllReferences(tx: Transaction, ids: readonly Id[]): Steps<void> {
   for (const batch of chunked(ids, IDS_PER_LIST)) {
     const references = [...(yield* readReferencesTo(tx, batch)).values()].flat();
     for (const [holderId, own] of groupBy(references, (reference) => reference.holder_id)) {
@@ -114,7 +114,7 @@ export interface Progress {
 export function* examineMessages(
   tx: Transaction,
   progress: Progress | undefined,
-): Work<{ damage: Damage[]; messages: number; next: Progress | undefined }> {
+): Steps<{ damage: Damage[]; messages: number; next: Progress | undefined }> {
   const { span, messages } = yield* readSpan(tx, progress?.after);
   const references = yield* tx.rows(
     { message_id: column.id, counted: column.int, booked: column.int },
@@ -146,7 +146,7 @@ export function* examineMessages(
   // So may what is left of a message that has lost its row and some of its bytes. Only its holders can give that up.
   const remnants = new Set([...parts.keys()].filter((id) => isRowless(id) && counted.has(id)));
   const isLost = (id: Id) => isRowless(id) && !remnants.has(id);
-  // A reference that is not yet booked may be to an arrival, and the books drop it if it is to nothing.
+  // A reference that is not yet booked may be to an arrival, and the bookkeeping drops it if it is to nothing.
   const referencedOnly = messageIds(references.filter(({ booked }) => booked > 0)).filter(isLost);
   const partsOnly = [...parts.keys()].filter(isLost);
   const damage = [
@@ -161,7 +161,7 @@ export function* examineMessages(
     damageTo('orphan-reference', referencedOnly, (own) => releaseAllReferences(own, referencedOnly)),
     damageTo('orphan-parts', partsOnly, function* (own) {
       for (const ids of chunked(partsOnly, IDS_PER_LIST))
-        yield* own.write(byIds('spoolgc_parts', 'message_id', ids).remove);
+        yield* own.defer(byIds('spoolgc_parts', 'message_id', ids).remove);
     }),
   ];
   return {

@@ -2,7 +2,7 @@ import { sumOf } from '../../core/collections.js';
 import { idBytes, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { PartEntry, SpoolRow } from '../../store/spool.js';
 
@@ -11,7 +11,7 @@ export function* rebuildRow(
   tx: Transaction,
   id: Id,
   found: readonly { part_no: number; bytes: number }[],
-): Work<SpoolRow | undefined> {
+): Steps<SpoolRow | undefined> {
   const { size, created_at, topic, ordering_key } = yield* tx.onlyRow(
     {
       size: column.int,

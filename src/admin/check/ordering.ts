@@ -5,37 +5,37 @@ import type { Operation } from '../../db/database.js';
 import { onConflictKeep, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
 import { byKeys } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { readUnbookedIds } from '../../store/arrivals.js';
 import { addDeadlines } from '../../store/deadlines.js';
-import { joinLines, leaveLines, wakeLines } from '../../store/ordering/queues.js';
+import { BLOCKED, joinQueues, leaveQueues, wakeQueues } from '../../store/ordering/queues.js';
 import { lockReferences } from '../../store/reference-locks.js';
 import { messageIds } from '../../store/references.js';
 import { within, type Span } from '../id-ranges.js';
 import type { Damage } from './findings.js';
 
-// The lines, the turns and the deadlines repeat what refs says. If they disagree, a message can wait for ever.
+// The queues, the heads and the deadlines repeat what refs says. If they disagree, a message can wait for ever.
 
 const ROWS_PER_STEP = 500;
 
-const LINE = { holder_id: column.int, ordering_key: column.text };
-const PLACE = { ...LINE, line_position: column.int, message_id: column.id };
-const TURN = { ...LINE, message_id: column.id };
+const QUEUE = { holder_id: column.int, ordering_key: column.text };
+const PLACE = { ...QUEUE, line_position: column.int, message_id: column.id };
+const HEAD = { ...QUEUE, message_id: column.id };
 
-export type LinePlace = column.Row<typeof PLACE>;
-export type Turn = column.Row<typeof TURN>;
+export type QueuePlace = column.Row<typeof PLACE>;
+export type Head = column.Row<typeof HEAD>;
 
 /** Joins the reference `r` that the row `t` is about. */
 const ITS_REFERENCE = sql`LEFT JOIN ${onPrimaryKey('spoolgc_refs', 'r')}
   ON r.message_id = t.message_id AND r.holder_id = t.holder_id AND r.ordering_key = t.ordering_key`;
 
-function blocking(rows: readonly Turn[], mend: Operation<void>): Damage {
+function blocking(rows: readonly Head[], mend: Operation<void>): Damage {
   return { kind: 'blocked-key', count: rows.length, ids: messageIds(rows), mend };
 }
 
-/** References that lack their place in line, or their deadline. */
-export function* examineIndexes(tx: Transaction, span: Span): Work<Damage> {
+/** References that lack their place in its queue, or their deadline. */
+export function* examineIndexes(tx: Transaction, span: Span): Steps<Damage> {
   const found = yield* tx.rows(
     { message_id: column.id, holder_id: column.int },
     sql`SELECT r.message_id, r.holder_id FROM ${onPrimaryKey('spoolgc_refs', 'r')} WHERE ${within(span, 'r.message_id')} AND (
@@ -47,21 +47,21 @@ export function* examineIndexes(tx: Transaction, span: Span): Work<Damage> {
   );
   const unbooked = found.length > 0 ? yield* readUnbookedIds(tx) : undefined;
   const lacking = found.filter(({ message_id }) => !unbooked?.has(message_id));
-  function* mend(own: Transaction): Work<void> {
+  function* mend(own: Transaction): Steps<void> {
     for (const [holderId, rows] of groupBy(lacking, (row) => row.holder_id)) {
       const references = yield* lockReferences(own, holderId, messageIds(rows));
-      yield* joinLines(own, references, onConflictKeep('holder_id'));
+      yield* joinQueues(own, references, onConflictKeep('holder_id'));
       yield* addDeadlines(own, references, onConflictKeep('holder_id'));
     }
   }
   return { kind: 'unlisted-reference', count: lacking.length, ids: messageIds(lacking), mend };
 }
 
-/** Places whose message has gone, and lines where nobody has the turn and nobody is about to get it. */
-export function* examineLines(
+/** Places whose message has gone, and queues where none is the head and none is about to be. */
+export function* examineQueues(
   tx: Transaction,
-  after: LinePlace | undefined,
-): Work<{ damage: Damage[]; next: LinePlace | undefined }> {
+  after: QueuePlace | undefined,
+): Steps<{ damage: Damage[]; next: QueuePlace | undefined }> {
   const rest =
     after &&
     sortsAfter({
@@ -81,39 +81,39 @@ export function* examineLines(
         ORDER BY t.holder_id, t.ordering_key, t.line_position, t.message_id LIMIT ${ROWS_PER_STEP}`,
   );
   const damaged = places.filter(({ is_stray, is_stuck }) => is_stray || is_stuck);
-  function* mend(own: Transaction): Work<void> {
-    yield* leaveLines(
+  function* mend(own: Transaction): Steps<void> {
+    yield* leaveQueues(
       own,
-      damaged.filter(({ is_stray }) => is_stray).map((place) => ({ ...place, state: 'parked' })),
+      damaged.filter(({ is_stray }) => is_stray).map((place) => ({ ...place, state: BLOCKED })),
     );
-    yield* wakeLines(own, damaged);
+    yield* wakeQueues(own, damaged);
   }
   return { damage: [blocking(damaged, mend)], next: places[ROWS_PER_STEP - 1] };
 }
 
-/** Turns whose message has gone. */
-export function* examineTurns(
+/** Heads whose message has gone. */
+export function* examineHeads(
   tx: Transaction,
-  after: Turn | undefined,
-): Work<{ damage: Damage[]; next: Turn | undefined }> {
+  after: Head | undefined,
+): Steps<{ damage: Damage[]; next: Head | undefined }> {
   const rest = after && sortsAfter({ 't.holder_id': after.holder_id, 't.ordering_key': after.ordering_key });
-  const turns = yield* tx.rows(
-    { ...TURN, is_stray: column.flag },
+  const heads = yield* tx.rows(
+    { ...HEAD, is_stray: column.flag },
     sql`SELECT t.*, r.message_id IS NULL AS is_stray FROM ${onPrimaryKey('spoolgc_order_turns', 't')} ${ITS_REFERENCE}
         WHERE ${rest ?? sql`1 = 1`} ORDER BY t.holder_id, t.ordering_key LIMIT ${ROWS_PER_STEP}`,
   );
-  const stray = turns.filter(({ is_stray }) => is_stray);
-  function* mend(own: Transaction): Work<void> {
+  const stray = heads.filter(({ is_stray }) => is_stray);
+  function* mend(own: Transaction): Steps<void> {
     const keys = stray.map(({ holder_id, ordering_key, message_id }) => [
       holder_id,
       ordering_key,
       message_id,
     ]);
-    yield* own.write(
+    yield* own.defer(
       byKeys('spoolgc_order_turns', { holder_id: 'int', ordering_key: 'text', message_id: 'id' }, keys)
         .remove,
     );
-    yield* wakeLines(own, stray);
+    yield* wakeQueues(own, stray);
   }
-  return { damage: [blocking(stray, mend)], next: turns[ROWS_PER_STEP - 1] };
+  return { damage: [blocking(stray, mend)], next: heads[ROWS_PER_STEP - 1] };
 }

@@ -3,7 +3,7 @@ import * as column from '../../db/columns.js';
 import { NOW, onPrimaryKey } from '../../db/dialect.js';
 import { byIds } from '../../db/key-list.js';
 import { raw, sql } from '../../db/sql.js';
-import { breathe, type Work } from '../../db/steps.js';
+import { breathe, type Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { readHoldersAmong } from '../../store/holder-lists.js';
 import { UPLOADS } from '../../store/holders.js';
@@ -22,7 +22,7 @@ function* addUp(
   sums: UsageSums,
   delivering: Set<number>,
   isOver: () => boolean,
-): Work<void> {
+): Steps<void> {
   const [id, holder, grouping] =
     table === 'spoolgc_refs'
       ? ['message_id', 'holder_id', 'GROUP BY holder_id']
@@ -58,30 +58,30 @@ function isReadable(changes: string): boolean {
 export function* examineUsageLog(
   tx: Transaction,
   after: Id | undefined,
-): Work<{ damage: Damage[]; next: Id | undefined }> {
+): Steps<{ damage: Damage[]; next: Id | undefined }> {
   const rows = yield* tx.rows(
     { id: column.id, changes: column.text },
     sql`SELECT id, changes FROM spoolgc_usage_log WHERE ${within({ after, last: undefined }, 'id')} ORDER BY id LIMIT ${LOG_ROWS_PER_STEP}`,
   );
   const damaged = rows.filter(({ changes }) => !isReadable(changes)).map(({ id }) => id);
-  const mend = (own: Transaction) => own.write(byIds('spoolgc_usage_log', 'id', damaged).remove);
+  const mend = (own: Transaction) => own.defer(byIds('spoolgc_usage_log', 'id', damaged).remove);
   return {
     damage: [{ kind: 'log-row', count: damaged.length, mend }],
     next: rows[LOG_ROWS_PER_STEP - 1]?.id,
   };
 }
 
-function* recoverHolder(tx: Transaction, id: number, delivers: boolean): Work<void> {
+function* recoverHolder(tx: Transaction, id: number, delivers: boolean): Steps<void> {
   const [kind, name] =
     id === UPLOADS ? ['upload', 'spoolgc:uploads'] : [delivers ? 'subscription' : 'hold', `recovered-${id}`];
-  yield* tx.write(
+  yield* tx.defer(
     sql`INSERT INTO spoolgc_holders (id, kind, name, live_name, settings, revision, created_at)
         VALUES (${id}, ${kind}, ${name}, ${name}, '{}', 0, ${NOW})`,
   );
 }
 
 /** Compares the usage figures and the holders with what is stored. It needs one snapshot for all of it. */
-export function* examineUsage(tx: Transaction, isOver: () => boolean): Work<Damage[]> {
+export function* examineUsage(tx: Transaction, isOver: () => boolean): Steps<Damage[]> {
   const actual = new UsageSums();
   const delivering = new Set<number>();
   yield* addUp(tx, 'spoolgc_spool', actual, delivering, isOver);

@@ -9,7 +9,15 @@ import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { inOneSnapshot, type Runner } from './held-open.js';
 import { Seal } from './seal.js';
-import { columnList, readTables, scanTable, valuesFor, type Cells, type Checksums, type Table } from './tables.js';
+import {
+  columnList,
+  readTables,
+  scanTable,
+  valuesFor,
+  type Cells,
+  type Checksums,
+  type Table,
+} from './tables.js';
 import { readState, Target } from './target.js';
 
 export interface CopyProgress {
@@ -125,7 +133,7 @@ async function copyInto(
   try {
     if (seal) await target.closeEarlierCopy();
     // What arrives after this is copied as it is, and routed in the target.
-    await store.books.tryCatchUp();
+    await store.bookkeeping.tryCatchUp();
     await seal?.apply();
     await target.take(async (write) => {
       const copied = await inOneSnapshot(store.db, (read) => copyTables(read, from, write, to, onProgress));

@@ -1,7 +1,7 @@
 import { SECOND } from '../../core/time.js';
 import { IDLE_TIMEOUT, type Database, type Operation } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
-import { awaited, perform, type Work } from '../../db/steps.js';
+import { awaited, perform, type Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 
 // A copy keeps a transaction open on one database while it waits for the other, for any length of time.
@@ -13,7 +13,7 @@ const PING_INTERVAL = (IDLE_TIMEOUT * SECOND) / 3;
 
 const ping = (tx: Transaction) => tx.rows({}, sql`SELECT 1`);
 
-function* keepAlive<T>(tx: Transaction, use: (run: Runner) => Promise<T>): Work<T> {
+function* keepAlive<T>(tx: Transaction, use: (run: Runner) => Promise<T>): Steps<T> {
   // One at a time, and none after a failure, which may have ended the transaction.
   let last: Promise<unknown> = Promise.resolve();
   const run: Runner = (operation) => {

@@ -5,7 +5,7 @@ import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Context } from '../../store/context.js';
-import { MOVED, Note, readMovedTo } from '../../store/status.js';
+import { MOVED, readMovedTo, StatusEntry } from '../../store/status.js';
 import { readTables } from './tables.js';
 
 // A seal is a trigger that fails, on every table and every kind of write. So it stops plain SQL and old
@@ -31,11 +31,11 @@ async function presentTriggers(db: Database): Promise<Set<string>> {
   return new Set((await db.read((tx) => tx.rows({ name: column.text }, statement))).map(({ name }) => name));
 }
 
-/** The note goes last, so that a seal that is half removed can still be found. */
+/** The status entry goes last, so that a seal that is half removed can still be found. */
 async function remove(store: Context, triggers: readonly { name: string }[]): Promise<void> {
   for (const { name } of triggers)
-    await store.db.autocommit((tx) => tx.write(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
-  await store.reroute({}, (tx) => MOVED.write(tx, {}), { needsBooks: false });
+    await store.db.autocommit((tx) => tx.defer(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
+  await store.reroute({}, (tx) => MOVED.write(tx, {}), { needsRouting: false });
 }
 
 /** Whether there was a seal. */
@@ -46,7 +46,7 @@ export async function unseal(store: Context): Promise<boolean> {
 }
 
 /** Which move relied on the seal last. */
-const MOVER = new Note<number>('mover');
+const MOVER = new StatusEntry<number>('mover');
 
 /** The seal of one move. `to` is an address without its password. */
 export class Seal {
@@ -77,7 +77,7 @@ export class Seal {
         yield* MOVED.write(tx, { to });
         yield* MOVER.write(tx, claim);
       },
-      { needsBooks: false },
+      { needsRouting: false },
     );
     await this.createTriggers().catch((cause: unknown) => {
       if (!hasCode(cause, 'LOCK_TIMEOUT', 'ACCESS_DENIED')) throw cause;

@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import * as column from '../../db/columns.js';
 import { binaryColumn, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
 import { list, raw, sql, type Value } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Runner } from './held-open.js';
 
@@ -23,7 +23,7 @@ export interface Table {
 export type Cells = (number | Buffer | null)[];
 
 /** From the database's own catalogue, so that a new table or column cannot be forgotten. */
-export function* readTables(tx: Transaction): Work<Table[]> {
+export function* readTables(tx: Transaction): Steps<Table[]> {
   const rows = yield* tx.rows(
     { table_name: column.text, name: column.text, type: column.text, key_place: column.int },
     tx.db.engine.dialect.listColumns,
@@ -66,16 +66,16 @@ function keyOf(table: Table, cells: Cells): Record<string, Value> {
 }
 
 /** Deletes a page of rows, and no other. */
-export function deleteRows(tx: Transaction, table: Table, rows: Cells[]): Work<void> {
+export function deleteRows(tx: Transaction, table: Table, rows: Cells[]): Steps<void> {
   const isRow = (cells: Cells) =>
     list(
       Object.entries(keyOf(table, cells)).map(([name, value]) => sql`${raw(name)} = ${value}`),
       ' AND ',
     );
-  return tx.write(sql`DELETE FROM ${raw(table.name)} WHERE ${list(rows.map(isRow), ' OR ')}`);
+  return tx.defer(sql`DELETE FROM ${raw(table.name)} WHERE ${list(rows.map(isRow), ' OR ')}`);
 }
 
-function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Work<Cells[]> {
+function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Steps<Cells[]> {
   const asBytes = (value: unknown) =>
     value instanceof Uint8Array ? column.bytes(value) : Buffer.from(String(value));
   const readers = Object.fromEntries(

@@ -6,7 +6,7 @@ import { DEFAULT_PATIENCE, type Database } from '../../db/database.js';
 import { FOR_UPDATE } from '../../db/dialect.js';
 import { retrying } from '../../db/retry.js';
 import { inDialect, raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { UPLOADS } from '../../store/holders.js';
 import { readOwner } from '../owner.js';
@@ -35,7 +35,7 @@ export function readState(tx: Transaction, lock = sql``) {
   return tx.onlyRow(STATE, sql`SELECT id, settings, copy FROM spoolgc_store WHERE singleton = 1 ${lock}`);
 }
 
-function* holdsData(tx: Transaction): Work<boolean> {
+function* holdsData(tx: Transaction): Steps<boolean> {
   for (const { name } of (yield* readTables(tx)).filter((table) => !NEVER_EMPTY.includes(table.name))) {
     const own = name === 'spoolgc_holders' ? sql`id <> ${UPLOADS}` : sql`1 = 1`;
     if (yield* tx.row({}, sql`SELECT 1 FROM ${raw(name)} WHERE ${own} LIMIT 1`)) return true;
@@ -163,7 +163,7 @@ export class Target {
     const record = (tx: Transaction) => this.record(tx, { checksums });
     this.isFinishing = true;
     await write(function* (tx) {
-      yield* tx.write(sql`UPDATE spoolgc_store SET settings = ${settings} WHERE singleton = 1`);
+      yield* tx.defer(sql`UPDATE spoolgc_store SET settings = ${settings} WHERE singleton = 1`);
       yield* record(tx);
     });
   }
@@ -187,8 +187,8 @@ export class Target {
     );
   }
 
-  private record(tx: Transaction, result: Pick<CopyRecord, 'checksums' | 'earlier'>): Work<void> {
+  private record(tx: Transaction, result: Pick<CopyRecord, 'checksums' | 'earlier'>): Steps<void> {
     const copy: CopyRecord = { from: this.sourceId, claim: this.claim, ...result };
-    return tx.write(sql`UPDATE spoolgc_store SET copy = ${JSON.stringify(copy)} WHERE singleton = 1`);
+    return tx.defer(sql`UPDATE spoolgc_store SET copy = ${JSON.stringify(copy)} WHERE singleton = 1`);
   }
 }

@@ -21,7 +21,7 @@ export interface Reply {
   readonly body: string | Buffer;
 }
 
-export interface Route {
+export interface HttpRoute {
   /** Needs no token, and takes any Host. */
   readonly isProbe?: boolean;
   answer(query: URLSearchParams): Reply | Promise<Reply>;
@@ -44,7 +44,7 @@ async function json(read: () => Promise<unknown>): Promise<Reply> {
   }
 }
 
-function file(name: string, type: string): Route {
+function file(name: string, type: string): HttpRoute {
   return {
     answer: async () => ({
       status: 200,
@@ -66,7 +66,7 @@ function forDashboard({ holders, ...rest }: Report) {
   };
 }
 
-export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, Route> {
+export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, HttpRoute> {
   const { db } = store;
   const latestReport = cached(() => report(store), SECOND, 5 * SECOND);
   const latestHealth = cached(
@@ -110,7 +110,7 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
     return { status: 200, type: metrics.contentType, body };
   }
 
-  return new Map<string, Route>([
+  return new Map<string, HttpRoute>([
     ['/livez', { isProbe: true, answer: () => plain(200, 'ok') }],
     ['/healthz', { isProbe: true, answer: health }],
     ['/metrics', { answer: scrape }],
@@ -118,7 +118,7 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
     ['/api/why', { answer: (query) => json(() => why(store, query.get('id')?.trim() ?? '')) }],
     ['/', file('index.html', 'text/html')],
     ['/style.css', file('style.css', 'text/css')],
-    ...['app', 'chart', 'dom', 'format', 'sections'].map((name): [string, Route] => [
+    ...['app', 'chart', 'dom', 'format', 'sections'].map((name): [string, HttpRoute] => [
       `/${name}.js`,
       file(`${name}.js`, 'text/javascript'),
     ]),

@@ -3,7 +3,7 @@ import { createServer, type IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { messageOf, SpoolgcError } from '../../core/errors.js';
 import { refusalOf, type Endpoint } from './access.js';
-import { plain, type Reply, type Route } from './routes.js';
+import { plain, type HttpRoute, type Reply } from './routes.js';
 
 const HEADERS = {
   'Cache-Control': 'no-store',
@@ -20,7 +20,7 @@ export interface HttpServer {
 
 async function replyTo(
   request: IncomingMessage,
-  routes: ReadonlyMap<string, Route>,
+  routes: ReadonlyMap<string, HttpRoute>,
   token: string | undefined,
 ): Promise<Reply> {
   const [path = '', query] = (request.url ?? '').split('?');
@@ -36,7 +36,7 @@ async function replyTo(
 export async function serve(
   endpoint: Endpoint,
   token: string | undefined,
-  routes: ReadonlyMap<string, Route>,
+  routes: ReadonlyMap<string, HttpRoute>,
 ): Promise<HttpServer> {
   const server = createServer((request, response) => {
     void replyTo(request, routes, token)

@@ -47,7 +47,7 @@ function countIn(option: QueryOption): number {
   return Number(option.value);
 }
 
-/** The store keeps no dates, but a transactional handler may write some on the connection that it is lent. */
+/** The store keeps no dates, but a transactional handler may write some on the connection that it is given. */
 function zoneIn(option: QueryOption): string {
   if (/^utc$/i.test(option.value)) return 'Z';
   if (/^(local|Z|[+-]\d\d:\d\d)$/.test(option.value)) return option.value;

@@ -125,4 +125,3 @@ export function addressOfPool(pool: unknown): MysqlAddress {
   const given = REACH_OPTIONS.filter((name) => settings[name]).map((name) => [name, settings[name]]);
   return withDatabase(mysqlAddress(Object.fromEntries(given) as ConnectionOptions));
 }
-

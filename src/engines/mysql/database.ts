@@ -4,8 +4,15 @@ import { hasCode } from '../../core/errors.js';
 import type { Id } from '../../core/ids.js';
 import { KiB, MiB, SMALLEST_PACKET } from '../../core/limits.js';
 import { DAY, settlesWithin } from '../../core/time.js';
-import { DEFAULT_PATIENCE, IDLE_TIMEOUT, type Address, type Engine, type Operation, type TransactionOptions } from '../../db/database.js';
-import type { Lender } from '../../db/handler-transactions.js';
+import {
+  DEFAULT_PATIENCE,
+  IDLE_TIMEOUT,
+  type Address,
+  type Engine,
+  type Operation,
+  type TransactionOptions,
+} from '../../db/database.js';
+import type { HandlerTransactions } from '../../db/handler-transactions.js';
 import { InFlight } from '../../db/in-flight.js';
 import type { Joining } from '../../db/joining.js';
 import type { Maintenance } from '../../db/maintenance.js';
@@ -17,7 +24,7 @@ import { Transaction } from '../../db/transaction.js';
 import type { MysqlAddress } from './address.js';
 import { mysqlDialect } from './dialect.js';
 import { mysqlFailure } from './errors.js';
-import { MysqlLender } from './handler-transactions.js';
+import { MysqlHandlerTransactions } from './handler-transactions.js';
 import { MysqlJoining } from './joining.js';
 import { MysqlMaintenance } from './maintenance.js';
 import { readMysqlPlace } from './place.js';
@@ -53,7 +60,12 @@ export class MysqlDatabase implements ServerDatabase {
   readonly procedures: Procedures = new MysqlProcedures(this);
   readonly name: string;
   /** As the newest connection found it. */
-  server: Server = { isMariaDb: true, isCluster: false, logsDeletedRows: false, packetBytes: SMALLEST_PACKET };
+  server: Server = {
+    isMariaDb: true,
+    isCluster: false,
+    logsDeletedRows: false,
+    packetBytes: SMALLEST_PACKET,
+  };
   private readonly pool: Pool;
   private readonly inFlight = new InFlight();
   private readonly sockets = new Set<Duplex>();
@@ -126,8 +138,8 @@ export class MysqlDatabase implements ServerDatabase {
     return this.use(BEGIN_SNAPSHOT, operation);
   }
 
-  lender(concurrency: number): Lender {
-    return new MysqlLender(this.address, concurrency, this.server.isMariaDb && !this.isCluster);
+  handlerTransactions(concurrency: number): HandlerTransactions {
+    return new MysqlHandlerTransactions(this.address, concurrency, this.server.isMariaDb && !this.isCluster);
   }
 
   async joining(storedId: Id): Promise<Joining> {

@@ -16,14 +16,18 @@ const KEY_TYPES: Record<KeyType, string> = {
 /** MySQL takes no JSON or path in the binary character set, which a caller's connection may have. */
 function keysAsTable({ columns, json }: Keys): Sql {
   const path = (index: number) => (columns.length > 1 ? `$[${index}]` : '$');
-  const declared = columns.map(([, type], index) => `k${index} ${KEY_TYPES[type]} PATH _utf8mb4 '${path(index)}'`);
+  const declared = columns.map(
+    ([, type], index) => `k${index} ${KEY_TYPES[type]} PATH _utf8mb4 '${path(index)}'`,
+  );
   return sql`JSON_TABLE(_utf8mb4 ${json}, _utf8mb4 '$[*]' COLUMNS (${raw(declared.join(', '))})) k`;
 }
 
 /** `WHERE key IN (...)` may run as a scan, which waits on rows that others have locked. Here the list drives the join. */
 function joinedToKeys({ table, columns, fixed }: Keys): Sql {
   const matches = [
-    ...columns.map(([name, type], index) => raw(`t.${name} = ${type === 'int' ? `k.k${index}` : `UNHEX(k.k${index})`}`)),
+    ...columns.map(([name, type], index) =>
+      raw(`t.${name} = ${type === 'int' ? `k.k${index}` : `UNHEX(k.k${index})`}`),
+    ),
     ...fixed.map(([name, value]) => sql`t.${raw(name)} = ${value}`),
   ];
   return sql`STRAIGHT_JOIN ${mysqlDialect.onPrimaryKey(table, 't')} ON ${list(matches, ' AND ')}`;
@@ -64,7 +68,8 @@ export const mysqlDialect: Dialect = {
     isCluster
       ? sql`UPDATE ${mysqlDialect.onPrimaryKey(keys.table, 't')} SET ${assignments} WHERE (${keys.spelledOut()})`
       : sql`UPDATE ${keysAsTable(keys)} ${joinedToKeys(keys)} SET ${assignments} WHERE 1 = 1`,
-  findTable: (name) => raw(`SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '${name}'`),
+  findTable: (name) =>
+    raw(`SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '${name}'`),
   listColumns: sql`SELECT c.table_name AS table_name, c.column_name AS name, c.data_type AS type, k.seq_in_index AS key_place
     FROM information_schema.columns c
     LEFT JOIN (SELECT table_name, column_name, MAX(seq_in_index) AS seq_in_index FROM information_schema.statistics

@@ -1,30 +1,36 @@
 import { SpoolgcError } from '../../core/errors.js';
-import { databaseFailure, FAILURES, findBySigns, type DriverError, type KnownFailure } from '../../db/failures.js';
+import {
+  databaseFailure,
+  FAILURES,
+  findBySigns,
+  type DriverError,
+  type KnownFailure,
+} from '../../db/failures.js';
 import { raw } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
 
 /** Without TLS, MySQL 8 takes a password only under its public key, which an impostor could replace. */
 const KEY_RETRIEVAL = '?allowPublicKeyRetrieval=true';
 
 const UNREACHABLE: KnownFailure = {
-    code: 'UNREACHABLE',
-    signs: [
-      // Node without quorum, or not yet in its group; shutdown; offline mode.
-      ...[1047, 3796, 1053, 3168, 3032],
-      // Connection killed or timed out.
-      ...[1152, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3169, 4031, 'PROTOCOL_'],
-    ],
-    what: 'The server cannot be reached',
-    hint: 'Check the host and the port, and that the server is running.',
-  };
+  code: 'UNREACHABLE',
+  signs: [
+    // Node without quorum, or not yet in its group; shutdown; offline mode.
+    ...[1047, 3796, 1053, 3168, 3032],
+    // Connection killed or timed out.
+    ...[1152, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3169, 4031, 'PROTOCOL_'],
+  ],
+  what: 'The server cannot be reached',
+  hint: 'Check the host and the port, and that the server is running.',
+};
 
 const KNOWN: readonly KnownFailure[] = [
-    // Deadlock or Galera conflict; row newer than the snapshot; key inserted by a rival; table rebuilt;
-    // Group Replication conflict; XA deadlock; no undo slot free.
+  // Deadlock or Galera conflict; row newer than the snapshot; key inserted by a rival; table rebuilt;
+  // Group Replication conflict; XA deadlock; no undo slot free.
   { ...FAILURES.CONFLICT, signs: [1213, 1020, 1062, 1412, 3101, 1614, 1637] },
   { ...FAILURES.LOCK_WAIT, signs: [1205, 3572] },
-    // Statement time (MariaDB, MySQL); binlog cache; lock table; packet.
+  // Statement time (MariaDB, MySQL); binlog cache; lock table; packet.
   { ...FAILURES.PAST_LIMIT, signs: [1969, 3024, 1197, 1206, 1153] },
   { ...FAILURES.DENIED, signs: [1044, 1045, 1130, 1698] },
   {
@@ -68,7 +74,7 @@ const KNOWN: readonly KnownFailure[] = [
     code: 'ACCESS_DENIED',
     signs: ['HANDSHAKE_NO_SSL_SUPPORT'],
     what: 'TLS could not be set up',
-    hint: 'Turn TLS on in the server, or take ssl, ssl-mode or the like out of the address. Even PREFERRED never falls back to plain text.',
+    hint: 'Head TLS on in the server, or take ssl, ssl-mode or the like out of the address. Even PREFERRED never falls back to plain text.',
   },
   {
     code: 'ACCESS_DENIED',
@@ -117,7 +123,7 @@ export function errnoOf(failure: unknown): number | undefined {
 const ALREADY_EXISTS: readonly unknown[] = [1304, 1359];
 
 /** Creates a procedure or a trigger on MySQL, which has IF NOT EXISTS for them only from 8.0.29. */
-export function* createUnlessPresent(tx: Transaction, statement: string): Work<void> {
+export function* createUnlessPresent(tx: Transaction, statement: string): Steps<void> {
   try {
     yield* tx.change(raw(statement));
   } catch (error) {

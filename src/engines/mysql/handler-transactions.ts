@@ -1,14 +1,21 @@
 import { createConnection } from 'mysql2';
 import type { Connection } from 'mysql2/promise';
 import { settlesWithin } from '../../core/time.js';
-import { MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from '../../db/handler-transactions.js';
+import {
+  MARK_TRANSACTION,
+  throwIfAborted,
+  unlessAborted,
+  unlessEnded,
+  type HandlerAttempt,
+  type HandlerTransactions,
+} from '../../db/handler-transactions.js';
 import { frequent, sql } from '../../db/sql.js';
 import type { MysqlAddress } from './address.js';
 import { mysqlFailure } from './errors.js';
 import { GOODBYE_TIMEOUT, MysqlSession } from './session.js';
 import { socketOf, withOwnSockets } from './socket.js';
 
-const RELEASE_MARK = sql`RELEASE ${MARK_LOAN}`;
+const RELEASE_MARK = sql`RELEASE ${MARK_TRANSACTION}`;
 /** In milliseconds. */
 const MARK_LASTS = 50;
 
@@ -23,7 +30,7 @@ function cut(connection: Connection): void {
  * They come from no pool. A handler could `release()` a pool's connection with its transaction open, and a pool
  * cannot cut one that is still connecting.
  */
-export class MysqlLender implements Lender {
+export class MysqlHandlerTransactions implements HandlerTransactions {
   private readonly open = new Set<Connection>();
   /** With each, when its next transaction was marked. */
   private readonly idle = new Map<Connection, number>();
@@ -35,29 +42,29 @@ export class MysqlLender implements Lender {
     private readonly takesBlocks: boolean,
   ) {}
 
-  async lend(loan: Loan): Promise<void> {
+  async run(attempt: HandlerAttempt): Promise<void> {
     const [used, markedAt = -Infinity] = [...this.idle].at(-1) ?? [];
     const connection = used ?? this.connect();
     this.idle.delete(connection);
     const session = new MysqlSession(connection, this.address.name);
     // After a longer rest the mark is also what finds a dead connection, before that costs an attempt.
-    const mustBegin = loan.needsCleanSession === true || performance.now() - markedAt > MARK_LASTS;
+    const mustBegin = attempt.needsCleanSession === true || performance.now() - markedAt > MARK_LASTS;
     const run = async () => {
-      if (mustBegin) await this.begin(connection, session, !used, loan);
-      throwIfAborted(loan.abandon);
-      await loan.use(connection);
-      throwIfAborted(loan.abandon);
-      const isCommitted = await this.conclude(session, loan);
-      if (isCommitted === undefined) await loan.finish(connection);
+      if (mustBegin) await this.begin(connection, session, !used, attempt);
+      throwIfAborted(attempt.abandon);
+      await attempt.use(connection);
+      throwIfAborted(attempt.abandon);
+      const isCommitted = await this.conclude(session, attempt);
+      if (isCommitted === undefined) await attempt.finish(connection);
       return isCommitted;
     };
     let isMarked;
     try {
-      isMarked = await unlessAborted(run(), loan.abandon);
+      isMarked = await unlessAborted(run(), attempt.abandon);
       if (!isMarked) await session.commit();
     } catch (error) {
       // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
-      if (!loan.abandon.reason) await session.rollBack();
+      if (!attempt.abandon.reason) await session.rollBack();
       cut(connection);
       throw error;
     }
@@ -73,9 +80,12 @@ export class MysqlLender implements Lender {
   }
 
   /** Whether it has also committed, and marked the next transaction. Undefined if the conclusion changed no row. */
-  private async conclude(session: MysqlSession, { conclusion }: Loan): Promise<boolean | undefined> {
-    const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_LOAN}; END IF; END`;
-    const first = await whileLent(() =>
+  private async conclude(
+    session: MysqlSession,
+    { conclusion }: HandlerAttempt,
+  ): Promise<boolean | undefined> {
+    const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_TRANSACTION}; END IF; END`;
+    const first = await unlessEnded(() =>
       this.takesBlocks ? session.commit(frequent(block)) : session.run(RELEASE_MARK),
     );
     const { affected } = this.takesBlocks ? first : await session.run(conclusion);
@@ -102,9 +112,9 @@ export class MysqlLender implements Lender {
     connection: Connection,
     session: MysqlSession,
     isNew: boolean,
-    loan: Loan,
+    attempt: HandlerAttempt,
   ): Promise<void> {
-    if (isNew || loan.needsCleanSession) {
+    if (isNew || attempt.needsCleanSession) {
       await (isNew ? connection.connect() : connection.reset()).catch((error: unknown) => {
         session.broken = true;
         throw mysqlFailure(error, this.address.name);
@@ -117,6 +127,6 @@ export class MysqlLender implements Lender {
       await session.run(sql`SET SESSION autocommit = 0, completion_type = 0`);
     }
     // Without autocommit this begins the transaction too.
-    await session.run(MARK_LOAN);
+    await session.run(MARK_TRANSACTION);
   }
 }

@@ -2,12 +2,12 @@ import type { Connection } from 'mysql2/promise';
 import type { Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { ConnectionAdapter } from '../../db/connection.js';
-import type { Link } from '../../db/database.js';
+import type { Executor } from '../../db/database.js';
 import { asCopy, refused, type Borrowed, type Joining } from '../../db/joining.js';
 import { list, sql, type Sql } from '../../db/sql.js';
-import { awaited, type Work } from '../../db/steps.js';
+import { awaited, type Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import { adapterLink, keyFor, readOwnRow, recogniseFor } from '../callers.js';
+import { adapterExecutor, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { mysqlFailure } from './errors.js';
 import { mysqlPacket, mysqlText, sendBorrowed } from './executor.js';
 import { NODE, readMysqlPlace, type MysqlPlace } from './place.js';
@@ -15,26 +15,29 @@ import type { ServerDatabase } from './server.js';
 
 function borrowConnection(given: object, store: string): Borrowed {
   const connection = ('promise' in given ? (given as { promise(): unknown }).promise() : given) as Connection;
-  const run: Link['run'] = (statement) =>
+  const run: Executor['run'] = (statement) =>
     sendBorrowed(connection, mysqlPacket(statement)).catch((error: unknown) => {
       throw mysqlFailure(error, store);
     });
-  return { identity: (connection as { connection?: object }).connection ?? given, link: { run } };
+  return { identity: (connection as { connection?: object }).connection ?? given, executor: { run } };
 }
 
 function borrowAdapter(adapter: ConnectionAdapter, store: string): Borrowed {
   const render = (statement: Sql) => ({ text: mysqlText(statement), values: [] });
-  return { identity: adapter.transaction, link: adapterLink(adapter, render, (error) => mysqlFailure(error, store)) };
+  return {
+    identity: adapter.transaction,
+    executor: adapterExecutor(adapter, render, (error) => mysqlFailure(error, store)),
+  };
 }
 
 /**
  * Under innodb_snapshot_isolation a row that is newer than the caller's snapshot cannot be locked, and a renewal
  * makes a delivery's row so. The store's statements go by the newest version of a row, and need no such check.
  */
-function onNewestRows(link: Link): Link {
+function onNewestRows(executor: Executor): Executor {
   return {
     run: (statement, returnsRows) =>
-      link.run(
+      executor.run(
         { ...statement, ...sql`SET STATEMENT innodb_snapshot_isolation = 0 FOR ${statement}` },
         returnsRows,
       ),
@@ -67,10 +70,12 @@ export class MysqlJoining implements Joining {
     const { engine, name, server } = this.db;
     const { kind, given } = recogniseFor(engine, connection);
     const borrowed = kind === 'adapter' ? borrowAdapter(given, name) : borrowConnection(given, name);
-    return server.hasSnapshotIsolation ? { ...borrowed, link: onNewestRows(borrowed.link) } : borrowed;
+    return server.hasSnapshotIsolation
+      ? { ...borrowed, executor: onNewestRows(borrowed.executor) }
+      : borrowed;
   }
 
-  *check(tx: Transaction): Work<void> {
+  *check(tx: Transaction): Steps<void> {
     const { node, limits_rows } = yield* readOwnRow(
       tx,
       this.storedId,
@@ -86,14 +91,14 @@ export class MysqlJoining implements Joining {
   }
 
   /** Whether a caller's transaction, which is on `node`, is where the store lives. */
-  private *livesAt(node: string, tx: Transaction): Work<boolean> {
+  private *livesAt(node: string, tx: Transaction): Steps<boolean> {
     if (this.nodes.has(node)) return true;
     const { place } = yield* readMysqlPlace(tx);
     if (place !== this.home.place) {
       const home = yield* awaited(
         tx.db.transaction(function* (own) {
           // A demoted server refuses this, which makes the store follow its address to the new primary.
-          yield* own.write(sql`DELETE FROM spoolgc_store WHERE 0`);
+          yield* own.defer(sql`DELETE FROM spoolgc_store WHERE 0`);
           return yield* readMysqlPlace(own);
         }),
       );

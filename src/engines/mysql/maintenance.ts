@@ -2,7 +2,7 @@ import { sumOf } from '../../core/collections.js';
 import { hasCode, SpoolgcError } from '../../core/errors.js';
 import type { CompactPlan, Contents, Disk, LagWatch, Maintenance } from '../../db/maintenance.js';
 import { raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
 import { parseServerAddress, type MysqlAddress } from './address.js';
 import { createUnlessPresent } from './errors.js';
@@ -23,7 +23,7 @@ export class MysqlMaintenance implements Maintenance {
 
   migrate(statements: readonly string[]): Promise<void> {
     return this.db.autocommit(function* (tx) {
-      for (const statement of statements) yield* tx.write(raw(statement));
+      for (const statement of statements) yield* tx.defer(raw(statement));
     });
   }
 
@@ -31,17 +31,23 @@ export class MysqlMaintenance implements Maintenance {
     return Promise.resolve();
   }
 
-  *readDisk(tx: Transaction, contents: Contents): Work<Disk & { reusableBytes: number }> {
-    const { tables, isEstimate, sharedFreeBytes } = yield* readTableSizes(tx, contents, this.db.server.isMariaDb);
+  *readDisk(tx: Transaction, contents: Contents): Steps<Disk & { reusableBytes: number }> {
+    const { tables, isEstimate, sharedFreeBytes } = yield* readTableSizes(
+      tx,
+      contents,
+      this.db.server.isMariaDb,
+    );
     const reclaimableBytes = sumOf(tables, (table) => table.reclaimableBytes);
     const fileBytes = sumOf(tables, (table) => table.fileBytes);
     return { fileBytes, reclaimableBytes, isEstimate, reusableBytes: sharedFreeBytes + reclaimableBytes };
   }
 
-  *planCompaction(tx: Transaction, contents: Contents): Work<CompactPlan> {
+  *planCompaction(tx: Transaction, contents: Contents): Steps<CompactPlan> {
     const { tables } = yield* readTableSizes(tx, contents, this.db.server.isMariaDb);
     // Smallest first: what each gives back is room for the next.
-    const rebuilt = tables.filter((table) => table.reclaimableBytes > 0).sort((a, b) => a.neededBytes - b.neededBytes);
+    const rebuilt = tables
+      .filter((table) => table.reclaimableBytes > 0)
+      .sort((a, b) => a.neededBytes - b.neededBytes);
     return {
       fileBytes: sumOf(tables, (table) => table.fileBytes),
       reclaimableBytes: sumOf(tables, (table) => table.reclaimableBytes),
@@ -51,38 +57,41 @@ export class MysqlMaintenance implements Maintenance {
     };
   }
 
-async rebuild({ tables }: CompactPlan): Promise<void> {
-  const { db } = this;
-  if (db.isCluster && tables.length > 0) {
-    throw new SpoolgcError(
-      'UNSUPPORTED_SERVER',
-      'On Galera a rebuild would stop writes on every node. Nothing was changed.',
-      `Take one node at a time out of service, and there run: SET SESSION wsrep_OSU_method = 'RSU'; ${tables.map((table) => `ALTER TABLE ${table} FORCE;`).join(' ')}`,
-    );
-  }
-  for (const [done, table] of tables.entries()) {
-    await db
-      .maintain(function* (tx) {
-        yield* tx.write(sql`SET SESSION lock_wait_timeout = ${METADATA_LOCK_WAIT}`);
-        yield* tx.write(sql`ALTER TABLE ${raw(table)} FORCE, ALGORITHM = INPLACE, LOCK = NONE`);
-      })
-      .catch((cause: unknown) => {
-        if (!hasCode(cause, 'LOCK_TIMEOUT', 'RETRY_TRANSACTION')) throw cause;
-        const message = `Gave up on ${table}, having rebuilt ${done} of ${tables.length} tables: an open transaction uses it, and writers would have queued.`;
-        throw new SpoolgcError('LOCK_TIMEOUT', message, 'Run it again once that transaction has ended.', {
-          cause,
+  async rebuild({ tables }: CompactPlan): Promise<void> {
+    const { db } = this;
+    if (db.isCluster && tables.length > 0) {
+      throw new SpoolgcError(
+        'UNSUPPORTED_SERVER',
+        'On Galera a rebuild would stop writes on every node. Nothing was changed.',
+        `Take one node at a time out of service, and there run: SET SESSION wsrep_OSU_method = 'RSU'; ${tables.map((table) => `ALTER TABLE ${table} FORCE;`).join(' ')}`,
+      );
+    }
+    for (const [done, table] of tables.entries()) {
+      await db
+        .maintain(function* (tx) {
+          yield* tx.defer(sql`SET SESSION lock_wait_timeout = ${METADATA_LOCK_WAIT}`);
+          yield* tx.defer(sql`ALTER TABLE ${raw(table)} FORCE, ALGORITHM = INPLACE, LOCK = NONE`);
+        })
+        .catch((cause: unknown) => {
+          if (!hasCode(cause, 'LOCK_TIMEOUT', 'RETRY_TRANSACTION')) throw cause;
+          const message = `Gave up on ${table}, having rebuilt ${done} of ${tables.length} tables: an open transaction uses it, and writers would have queued.`;
+          throw new SpoolgcError('LOCK_TIMEOUT', message, 'Run it again once that transaction has ended.', {
+            cause,
+          });
         });
-      });
+    }
   }
-}
 
   /** InnoDB's files never shrink by themselves. */
   shrink(): Promise<void> {
     return Promise.resolve();
   }
 
-  createRefusal(tx: Transaction, trigger: string, text: string): Work<void> {
-    return createUnlessPresent(tx, `CREATE TRIGGER ${trigger} SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`);
+  createRefusal(tx: Transaction, trigger: string, text: string): Steps<void> {
+    return createUnlessPresent(
+      tx,
+      `CREATE TRIGGER ${trigger} SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`,
+    );
   }
 
   watchLag(replicas: readonly string[], maxLag: number): LagWatch {

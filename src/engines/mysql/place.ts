@@ -1,6 +1,6 @@
 import * as column from '../../db/columns.js';
 import { raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 
 // All in hex, which a session's character set cannot change.
@@ -20,7 +20,7 @@ export interface MysqlPlace {
   readonly place: string;
 }
 
-export function* readMysqlPlace(tx: Transaction): Work<MysqlPlace> {
+export function* readMysqlPlace(tx: Transaction): Steps<MysqlPlace> {
   const { node, db } = yield* tx.onlyRow(
     { node: column.text, db: column.text },
     sql`SELECT ${NODE} AS node, ${raw(DATABASE)} AS db`,

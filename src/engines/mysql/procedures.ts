@@ -21,7 +21,11 @@ function valuesFor(parameters: readonly Parameter[], call: Call): unknown[] {
     call,
   );
   const given =
-    !isExplicit && open.length <= 1 ? open.map(() => body) : isNotice ? open.map(() => null) : argumentsIn(body);
+    !isExplicit && open.length <= 1
+      ? open.map(() => body)
+      : isNotice
+        ? open.map(() => null)
+        : argumentsIn(body);
   const named = new Map(
     Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]),
   );
@@ -73,9 +77,7 @@ async function callProcedure(
   call: Call,
 ): Promise<void> {
   const { procedure = '', parameters = [], runAs } = activation;
-  const values = valuesFor(parameters, call).map((value) =>
-    bindable(value, (digits) => digits),
-  );
+  const values = valuesFor(parameters, call).map((value) => bindable(value, (digits) => digits));
   const routine = runAs === undefined ? escapeId(procedure) : wrapperOf(name, activation);
   await connection.query('SAVEPOINT spoolgc_call');
   const places: string[] = [];
@@ -111,7 +113,8 @@ export class MysqlProcedures implements Procedures {
 
   async prepare(name: string, given: CallTarget, earlier: CallTarget | undefined): Promise<PreparedTarget> {
     const { db } = this;
-    if (given.statement !== undefined) throw invalid('On MySQL, the target', given.statement, 'a stored procedure');
+    if (given.statement !== undefined)
+      throw invalid('On MySQL, the target', given.statement, 'a stored procedure');
     const procedure = checkName(given.procedure ?? earlier?.procedure ?? name, 'procedure');
     const checked = {
       procedure,
@@ -130,12 +133,16 @@ export class MysqlProcedures implements Procedures {
       await undo();
       throw error;
     }
-    return { target, undo, dropEarlier: async () => (isNew && earlier ? this.drop(name, earlier) : undefined) };
+    return {
+      target,
+      undo,
+      dropEarlier: async () => (isNew && earlier ? this.drop(name, earlier) : undefined),
+    };
   }
 
   async drop(name: string, target: CallTarget): Promise<void> {
     if (target.runAs === undefined) return;
-    await this.db.autocommit((tx) => tx.write(raw(`DROP PROCEDURE IF EXISTS ${wrapperOf(name, target)}`)));
+    await this.db.autocommit((tx) => tx.defer(raw(`DROP PROCEDURE IF EXISTS ${wrapperOf(name, target)}`)));
   }
 
   install(activations: ReadonlyMap<string, CallTarget>): Promise<void> {
@@ -147,7 +154,9 @@ export class MysqlProcedures implements Procedures {
       throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
     const connection = given as MysqlConnection;
     // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
-    await connection.query(`SET SESSION ${END_WHEN_IDLE}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`);
+    await connection.query(
+      `SET SESSION ${END_WHEN_IDLE}, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'`,
+    );
     const query: Query = async (statement) => (await connection.query(mysqlText(statement)))[0] as [];
     await callProcedure(connection, name, (await lockSlot(query)) ?? target, call);
   }

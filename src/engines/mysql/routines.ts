@@ -5,7 +5,7 @@ import { quoted, SpoolgcError } from '../../core/errors.js';
 import * as column from '../../db/columns.js';
 import type { CallTarget, Parameter } from '../../db/procedures.js';
 import { raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { createUnlessPresent, errnoOf } from './errors.js';
 
@@ -44,7 +44,12 @@ function accountOf(runAs: string): string {
 const NO_SUCH_USER: readonly unknown[] = [1133, 1410];
 
 /** A routine with that user's rights lets the call share the daemon's transaction, and needs no password. */
-export function* installWrapper(tx: Transaction, activation: string, definition: CallTarget, isMariaDb: boolean): Work<void> {
+export function* installWrapper(
+  tx: Transaction,
+  activation: string,
+  definition: CallTarget,
+  isMariaDb: boolean,
+): Steps<void> {
   const { procedure = '', parameters = [], runAs } = definition;
   if (runAs === undefined) return;
   const wrapper = wrapperOf(activation, definition);
@@ -67,7 +72,7 @@ export function* installWrapper(tx: Transaction, activation: string, definition:
 }
 
 /** `procedure` may be `database.name`. */
-export function* readParameters(tx: Transaction, procedure: string): Work<Parameter[]> {
+export function* readParameters(tx: Transaction, procedure: string): Steps<Parameter[]> {
   const [name = '', schema, ...more] = procedure.split('.').reverse();
   const utf8 = (text: string) => sql`CONVERT(${text} USING utf8mb4)`;
   const inSchema = schema === undefined ? sql`DATABASE()` : utf8(schema);
@@ -97,7 +102,11 @@ export function* readParameters(tx: Transaction, procedure: string): Work<Parame
   }));
 }
 
-export function* installMissing(tx: Transaction, activations: ReadonlyMap<string, CallTarget>, isMariaDb: boolean): Work<void> {
+export function* installMissing(
+  tx: Transaction,
+  activations: ReadonlyMap<string, CallTarget>,
+  isMariaDb: boolean,
+): Steps<void> {
   // Even a CREATE that fails waits for every transaction that has called the routine, and holds up new ones.
   const rows = yield* tx.rows(
     { name: column.text },
@@ -105,7 +114,8 @@ export function* installMissing(tx: Transaction, activations: ReadonlyMap<string
   );
   const present = new Set(rows.map(({ name }) => name));
   for (const routine of SENDING_ROUTINES) {
-    if (!present.has(routine.slice(0, routine.indexOf('(')))) yield* createUnlessPresent(tx, `CREATE PROCEDURE ${routine}`);
+    if (!present.has(routine.slice(0, routine.indexOf('('))))
+      yield* createUnlessPresent(tx, `CREATE PROCEDURE ${routine}`);
   }
   for (const [name, target] of activations)
     if (!present.has(wrapperOf(name, target))) yield* installWrapper(tx, name, target, isMariaDb);

@@ -2,7 +2,7 @@ import { hasCode, SpoolgcError } from '../../core/errors.js';
 import { SMALLEST_PACKET } from '../../core/limits.js';
 import { formatCount } from '../../core/units.js';
 import * as column from '../../db/columns.js';
-import { IDLE_TIMEOUT, type Database, type Link, type Operation } from '../../db/database.js';
+import { IDLE_TIMEOUT, type Database, type Executor, type Operation } from '../../db/database.js';
 import { raw, sql } from '../../db/sql.js';
 
 /** For SET SESSION. In a transaction MariaDB goes by three other timeouts, unless they are 0. */
@@ -50,8 +50,8 @@ export function checkVersion(version: string, comment = ''): void {
 }
 
 /** Not from SHOW VARIABLES, which a look-alike may lack, or pass on to a MySQL behind it. */
-async function readVersion(link: Link): Promise<string> {
-  const { rows } = await link.run(
+async function readVersion(executor: Executor): Promise<string> {
+  const { rows } = await executor.run(
     sql`SELECT VERSION() AS version, @@version_comment AS remark LIMIT 1`,
     true,
   );
@@ -61,9 +61,9 @@ async function readVersion(link: Link): Promise<string> {
 }
 
 /** With full row images, purging would write each body to the disk again. False if this user may not change that. */
-async function logOnlyKeys(link: Link): Promise<boolean> {
+async function logOnlyKeys(executor: Executor): Promise<boolean> {
   try {
-    await link.run(sql`SET SESSION binlog_row_image = 'MINIMAL'`, false);
+    await executor.run(sql`SET SESSION binlog_row_image = 'MINIMAL'`, false);
     return true;
   } catch (error) {
     if (hasCode(error, 'ACCESS_DENIED')) return false;
@@ -72,9 +72,9 @@ async function logOnlyKeys(link: Link): Promise<boolean> {
 }
 
 /** Refuses a server that the store cannot work on, and sets all that it relies on in a new session. */
-export async function prepareSession(link: Link): Promise<Server> {
-  const version = await readVersion(link);
-  const { rows } = await link.run(
+export async function prepareSession(executor: Executor): Promise<Server> {
+  const version = await readVersion(executor);
+  const { rows } = await executor.run(
     sql`SHOW VARIABLES WHERE Variable_name IN
           ('max_allowed_packet', 'log_bin', 'binlog_format', 'binlog_row_image', 'wsrep_on', 'innodb_snapshot_isolation')`,
     true,
@@ -95,7 +95,7 @@ export async function prepareSession(link: Link): Promise<Server> {
   }
   const isGalera = variables.get('wsrep_on') === 'ON';
   const isMariaDb = /mariadb/i.test(version);
-  await link.run(
+  await executor.run(
     sql`SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
         SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 0,
           sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615,
@@ -112,7 +112,7 @@ export async function prepareSession(link: Link): Promise<Server> {
     isCluster: isGalera,
     packetBytes,
     hasSnapshotIsolation: variables.has('innodb_snapshot_isolation'),
-    logsDeletedRows: logsRows && !(await logOnlyKeys(link)),
+    logsDeletedRows: logsRows && !(await logOnlyKeys(executor)),
   };
 }
 

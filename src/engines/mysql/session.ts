@@ -1,7 +1,7 @@
 import type { Connection } from 'mysql2/promise';
 import { hasCode, SpoolgcError } from '../../core/errors.js';
 import { KiB } from '../../core/limits.js';
-import type { Link, Outcome } from '../../db/database.js';
+import type { Executor, Outcome } from '../../db/database.js';
 import { sql, type Sql } from '../../db/sql.js';
 import { errnoOf, mysqlFailure } from './errors.js';
 import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './executor.js';
@@ -22,7 +22,7 @@ const QUEUE_BYTES = 400 * KiB;
  * Statements whose outcome nobody reads wait in a queue and travel with the next one that is read, or with
  * the COMMIT. The server stops at the first failure, so a COMMIT behind a failed statement never runs.
  */
-export class MysqlSession implements Link {
+export class MysqlSession implements Executor {
   /** Whether the connection is unfit for another use. */
   broken = false;
   /**

@@ -3,7 +3,7 @@ import { KiB, MiB } from '../../core/limits.js';
 import * as column from '../../db/columns.js';
 import type { Contents } from '../../db/maintenance.js';
 import { list, raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
 
 export interface TableSize {
@@ -19,7 +19,7 @@ const PAGE = 16 * KiB;
 const SLACK = 8 * MiB;
 
 /** InnoDB may know a database by its folder's name, in which `my-shop` is `my@002dshop`. */
-function* readFolderNames(tx: Transaction, isMariaDb: boolean): Work<string[]> {
+function* readFolderNames(tx: Transaction, isMariaDb: boolean): Steps<string[]> {
   // Only MariaDB lets a statement use the character set of file names.
   const encoded = isMariaDb ? sql`CAST(CONVERT(DATABASE() USING filename) AS BINARY)` : sql`DATABASE()`;
   const { name, folder } = yield* tx.onlyRow(
@@ -31,7 +31,7 @@ function* readFolderNames(tx: Transaction, isMariaDb: boolean): Work<string[]> {
 }
 
 /** Empty without the PROCESS privilege. */
-function* readFileSizes(tx: Transaction, isMariaDb: boolean): Work<Map<string, number>> {
+function* readFileSizes(tx: Transaction, isMariaDb: boolean): Steps<Map<string, number>> {
   const spaces = isMariaDb ? 'innodb_sys_tablespaces' : 'innodb_tablespaces';
   const folders = (yield* readFolderNames(tx, isMariaDb)).map((name) => Buffer.from(name));
   try {
@@ -48,7 +48,10 @@ function* readFileSizes(tx: Transaction, isMariaDb: boolean): Work<Map<string, n
 }
 
 /** From the usage figures where they say it: the server's statistics lag behind a large purge. */
-function* estimateContents(tx: Transaction, { messages, bytes, references }: Contents): Work<Map<string, number>> {
+function* estimateContents(
+  tx: Transaction,
+  { messages, bytes, references }: Contents,
+): Steps<Map<string, number>> {
   const { row_size } = yield* tx.onlyRow(
     { row_size: column.int },
     sql`SELECT AVG(row_size) AS row_size FROM (SELECT row_size FROM spoolgc_spool LIMIT 200) s`,
@@ -68,7 +71,7 @@ export function* readTableSizes(
   tx: Transaction,
   held: Contents,
   isMariaDb: boolean,
-): Work<{ tables: TableSize[]; isEstimate: boolean; sharedFreeBytes: number }> {
+): Steps<{ tables: TableSize[]; isEstimate: boolean; sharedFreeBytes: number }> {
   const statistics = yield* tx.rows(
     { name: column.text, used: column.int, free: column.int },
     sql`SELECT table_name AS name, data_length + index_length AS used, data_free AS free FROM information_schema.tables
@@ -98,4 +101,3 @@ export function* readTableSizes(
   });
   return { tables, isEstimate: tables.some(({ name }) => !files.has(name)), sharedFreeBytes };
 }
-

@@ -6,22 +6,29 @@ import { SpoolgcError } from '../../core/errors.js';
 import type { Id } from '../../core/ids.js';
 import { MiB } from '../../core/limits.js';
 import { letOthersRun } from '../../core/time.js';
-import { DEFAULT_PATIENCE, type Address, type Database, type Engine, type Operation, type TransactionOptions } from '../../db/database.js';
-import { refuseIfLent, type Lender } from '../../db/handler-transactions.js';
+import {
+  DEFAULT_PATIENCE,
+  type Address,
+  type Database,
+  type Engine,
+  type Operation,
+  type TransactionOptions,
+} from '../../db/database.js';
+import { refuseInsideHandler, type HandlerTransactions } from '../../db/handler-transactions.js';
 import { InFlight } from '../../db/in-flight.js';
 import type { Joining } from '../../db/joining.js';
 import type { Maintenance } from '../../db/maintenance.js';
 import type { Procedures } from '../../db/procedures.js';
 import { retrying } from '../../db/retry.js';
 import { raw, sql } from '../../db/sql.js';
-import { perform, type Work } from '../../db/steps.js';
+import { perform, type Steps } from '../../db/steps.js';
 import { OWN_ISOLATION, Transaction } from '../../db/transaction.js';
 import { sqliteDialect } from './dialect.js';
 import { loadSqliteDriver } from './driver.js';
 import { sqliteFailure } from './errors.js';
-import { sqliteLink } from './executor.js';
+import { sqliteExecutor } from './executor.js';
 import { inodeAt, SqliteFile } from './file.js';
-import { SqliteLender } from './handler-transactions.js';
+import { SqliteHandlerTransactions } from './handler-transactions.js';
 import { SqliteJoining } from './joining.js';
 import { SqliteMaintenance } from './maintenance.js';
 import { SqliteProcedures } from './procedures.js';
@@ -74,7 +81,10 @@ export class SqliteDatabase implements Database {
     this.file = new SqliteFile(name);
   }
 
-  static async open(path: string, { mayCreate, connections }: Parameters<Address['open']>[0]): Promise<SqliteDatabase> {
+  static async open(
+    path: string,
+    { mayCreate, connections }: Parameters<Address['open']>[0],
+  ): Promise<SqliteDatabase> {
     if (connections) throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for MySQL.');
     const isNew = !existsSync(path);
     if (isNew) {
@@ -120,8 +130,8 @@ export class SqliteDatabase implements Database {
     return Promise.resolve(new SqliteJoining(this, storedId));
   }
 
-  lender(): Lender {
-    return new SqliteLender(
+  handlerTransactions(): HandlerTransactions {
+    return new SqliteHandlerTransactions(
       this.file,
       () => this.connect(),
       (task) => this.inTurn(task),
@@ -196,7 +206,7 @@ export class SqliteDatabase implements Database {
 
   private inTurn<T>(task: () => Promise<T>): Promise<T> {
     return this.inFlight.track(() => {
-      refuseIfLent(this.name);
+      refuseInsideHandler(this.name);
       const result = this.lastWrite.then(letOthersRun).then(task);
       this.lastWrite = result.catch(() => undefined);
       return result;
@@ -218,24 +228,24 @@ export class SqliteDatabase implements Database {
     return this.inFlight.track(() => retrying(attempt, DEFAULT_PATIENCE));
   }
 
-  private *within<T>(handle: Handle, begin: string | undefined, operation: Operation<T>): Work<T> {
+  private *within<T>(handle: Handle, begin: string | undefined, operation: Operation<T>): Steps<T> {
     this.inFlight.refuseIfCutOff();
-    const tx = new Transaction(this, sqliteLink(handle, this.name));
+    const tx = new Transaction(this, sqliteExecutor(handle, this.name));
     this.file.check();
     if (!this.file.hasLog) {
       // It takes a read to open the WAL.
-      yield* tx.write(sql`PRAGMA schema_version`);
+      yield* tx.defer(sql`PRAGMA schema_version`);
       if (handle.pragma('journal_mode', { simple: true }) === 'wal') this.file.noteLog();
     }
     if (!begin) return yield* operation(tx);
-    yield* tx.write(raw(begin));
+    yield* tx.defer(raw(begin));
     try {
       const result = yield* operation(tx);
       if (begin === BEGIN_WRITE) this.file.check();
-      yield* tx.write(raw('COMMIT'));
+      yield* tx.defer(raw('COMMIT'));
       return result;
     } finally {
-      if (handle.open && handle.inTransaction) yield* tx.write(raw('ROLLBACK'));
+      if (handle.open && handle.inTransaction) yield* tx.defer(raw('ROLLBACK'));
     }
   }
 

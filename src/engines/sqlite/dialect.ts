@@ -37,7 +37,9 @@ export const sqliteDialect: Dialect = {
   useIndex: (name) => raw(`INDEXED BY ${name}`),
   deleteByRange: (table) => sql`DELETE FROM ${onPrimaryKey(table)}`,
   deleteSome: (table, key, limit) =>
-    raw(`DELETE FROM ${table} WHERE (${key.join(', ')}) IN (SELECT ${key.join(', ')} FROM ${table} LIMIT ${limit})`),
+    raw(
+      `DELETE FROM ${table} WHERE (${key.join(', ')}) IN (SELECT ${key.join(', ')} FROM ${table} LIMIT ${limit})`,
+    ),
   onConflictUpdate: (assignments) => sql`ON CONFLICT DO UPDATE SET ${assignments}`,
   onlyIf: (condition) => sql`WHERE ${condition}`,
   proposed: (column) => raw(`excluded.${column}`),
@@ -51,7 +53,8 @@ export const sqliteDialect: Dialect = {
   },
   deleteByKeys: (keys, condition) =>
     sql`DELETE FROM ${onPrimaryKey(keys.table)} WHERE ${isListed(keys)} AND ${condition ?? raw('1 = 1')}`,
-  updateByKeys: (keys, assignments) => sql`UPDATE ${onPrimaryKey(keys.table)} SET ${assignments} WHERE ${isListed(keys)}`,
+  updateByKeys: (keys, assignments) =>
+    sql`UPDATE ${onPrimaryKey(keys.table)} SET ${assignments} WHERE ${isListed(keys)}`,
   findTable: (name) => sql`SELECT 1 FROM sqlite_master WHERE name = ${name}`,
   listColumns: sql`SELECT m.name AS table_name, c.name AS name, c.type AS type, c.pk AS key_place
     FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table' AND m.name GLOB 'spoolgc_*'`,

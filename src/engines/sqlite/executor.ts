@@ -1,5 +1,5 @@
 import type { Database as Handle, Statement } from 'better-sqlite3';
-import type { Link } from '../../db/database.js';
+import type { Executor } from '../../db/database.js';
 import { withPlaceholders } from '../../db/sql.js';
 import { sqliteDialect } from './dialect.js';
 import { sqliteFailure } from './errors.js';
@@ -17,7 +17,7 @@ function prepared(handle: Handle, text: string): Statement {
   return statement;
 }
 
-export function sqliteLink(handle: Handle, store: string): Link {
+export function sqliteExecutor(handle: Handle, store: string): Executor {
   return {
     run(statement) {
       const { text, values } = withPlaceholders(statement, sqliteDialect);

@@ -1,12 +1,20 @@
 import type { Database as Handle } from 'better-sqlite3';
 import { DEFAULT_PATIENCE } from '../../db/database.js';
-import { heldWriteLock, MARK_LOAN, throwIfAborted, unlessAborted, whileLent, type Lender, type Loan } from '../../db/handler-transactions.js';
+import {
+  heldWriteLock,
+  MARK_TRANSACTION,
+  throwIfAborted,
+  unlessAborted,
+  unlessEnded,
+  type HandlerAttempt,
+  type HandlerTransactions,
+} from '../../db/handler-transactions.js';
 import { retrying } from '../../db/retry.js';
 import { sql, type Sql } from '../../db/sql.js';
-import { sqliteLink } from './executor.js';
+import { sqliteExecutor } from './executor.js';
 import { inodeAt, type SqliteFile } from './file.js';
 
-export class SqliteLender implements Lender {
+export class SqliteHandlerTransactions implements HandlerTransactions {
   private handle: Handle | undefined;
 
   constructor(
@@ -16,23 +24,25 @@ export class SqliteLender implements Lender {
     private readonly inTurn: (task: () => Promise<void>) => Promise<void>,
   ) {}
 
-  lend(loan: Loan): Promise<void> {
+  run(attempt: HandlerAttempt): Promise<void> {
     return this.inTurn(async () => {
-      throwIfAborted(loan.abandon);
+      throwIfAborted(attempt.abandon);
       const handle = await retrying(() => (this.handle ??= this.connect()), DEFAULT_PATIENCE);
-      const run = (statement: Sql) => sqliteLink(handle, this.file.path).run(statement, false);
+      const run = (statement: Sql) => sqliteExecutor(handle, this.file.path).run(statement, false);
       const { path } = this.file;
       let isOpen = true;
-      const lock = { isOf: (store: string) => isOpen && (store === path || inodeAt(store) === inodeAt(path)) };
+      const lock = {
+        isOf: (store: string) => isOpen && (store === path || inodeAt(store) === inodeAt(path)),
+      };
       try {
         await retrying(() => run(sql`BEGIN IMMEDIATE`), DEFAULT_PATIENCE);
-        await run(MARK_LOAN);
+        await run(MARK_TRANSACTION);
         await unlessAborted(
-          heldWriteLock.run(lock, () => loan.use(handle)),
-          loan.abandon,
+          heldWriteLock.run(lock, () => attempt.use(handle)),
+          attempt.abandon,
         );
-        await whileLent(() => run(sql`RELEASE ${MARK_LOAN}`));
-        if ((await run(loan.conclusion)).affected === 0) await loan.finish(handle);
+        await unlessEnded(() => run(sql`RELEASE ${MARK_TRANSACTION}`));
+        if ((await run(attempt.conclusion)).affected === 0) await attempt.finish(handle);
         this.file.check();
         await run(sql`COMMIT`);
       } catch (error) {

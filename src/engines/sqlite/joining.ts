@@ -4,11 +4,11 @@ import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
 import { asCopy, asElsewhere, type Borrowed, type Joining } from '../../db/joining.js';
 import { sql, withPlaceholders, type Sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import { adapterLink, keyFor, readOwnRow, recogniseFor } from '../callers.js';
+import { adapterExecutor, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { sqliteFailure } from './errors.js';
-import { sqliteLink } from './executor.js';
+import { sqliteExecutor } from './executor.js';
 import { SqliteFile } from './file.js';
 
 /**
@@ -28,7 +28,10 @@ export class SqliteJoining implements Joining {
   readonly isSound = undefined;
 
   constructor(
-    private readonly db: Database & { readonly file: SqliteFile; isLockedBy(connection: object, path: string): boolean },
+    private readonly db: Database & {
+      readonly file: SqliteFile;
+      isLockedBy(connection: object, path: string): boolean;
+    },
     private readonly storedId: Id,
   ) {
     this.key = keyFor(storedId, [db.file.inode ?? db.name]);
@@ -39,18 +42,18 @@ export class SqliteJoining implements Joining {
     const { kind, given } = recogniseFor(engine, connection);
     if (kind === 'adapter') {
       const render = (statement: Sql) => withPlaceholders(statement, engine.dialect);
-      const link = adapterLink(given, render, (error) => sqliteFailure(error, name));
-      return { identity: given.transaction, link, reachSynchronous: given.driver };
+      const executor = adapterExecutor(given, render, (error) => sqliteFailure(error, name));
+      return { identity: given.transaction, executor, reachSynchronous: given.driver };
     }
     const handle = given as Handle;
     const synchronous = { isInTransaction: () => handle.inTransaction, cannotWait };
-    return { identity: handle, link: sqliteLink(handle, name), synchronous };
+    return { identity: handle, executor: sqliteExecutor(handle, name), synchronous };
   }
 
-  *check(tx: Transaction, { identity }: Borrowed): Work<void> {
+  *check(tx: Transaction, { identity }: Borrowed): Steps<void> {
     try {
       // This takes the write lock, so that what is read from here on is current.
-      yield* tx.write(sql`DELETE FROM spoolgc_store WHERE 0`);
+      yield* tx.defer(sql`DELETE FROM spoolgc_store WHERE 0`);
     } catch (error) {
       throw asElsewhere(this.db, error);
     }

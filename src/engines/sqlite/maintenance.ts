@@ -7,7 +7,7 @@ import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
 import type { Batches, CompactPlan, Disk, LagWatch, Maintenance } from '../../db/maintenance.js';
 import { raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { isFileOfStore } from './file.js';
 
@@ -39,18 +39,18 @@ function spareBytes({ purged }: Batches, fileBytes: number): number {
   return Math.max(SPARE_BYTES, SPARE_SHARE * fileBytes) + Math.min(justFreed, MOST_SPARE_BYTES);
 }
 
-function* countSurplusPages(tx: Transaction, run: Batches, keepsSpare: boolean): Work<number> {
+function* countSurplusPages(tx: Transaction, run: Batches, keepsSpare: boolean): Steps<number> {
   const { page_size, page_count, freelist_count, auto_vacuum } = yield* readPages(tx);
   const spare = keepsSpare ? spareBytes(run, page_count * page_size) / page_size : 0;
   // Once it begins it gives back all, or the next pass would begin again.
   return auto_vacuum && freelist_count > spare ? freelist_count : 0;
 }
 
-function* prepareFile(tx: Transaction): Work<void> {
+function* prepareFile(tx: Transaction): Steps<void> {
   const { page_count } = yield* tx.onlyRow({ page_count: column.int }, sql`PRAGMA page_count`);
   // Only for a new file, and first: once the journal mode has written the header, auto_vacuum is ignored.
-  if (page_count === 0) yield* tx.write(sql`PRAGMA auto_vacuum = INCREMENTAL`);
-  yield* tx.write(sql`PRAGMA journal_mode = WAL`);
+  if (page_count === 0) yield* tx.defer(sql`PRAGMA auto_vacuum = INCREMENTAL`);
+  yield* tx.defer(sql`PRAGMA journal_mode = WAL`);
 }
 
 export class SqliteMaintenance implements Maintenance {
@@ -63,13 +63,15 @@ export class SqliteMaintenance implements Maintenance {
   async migrate(statements: readonly string[]): Promise<void> {
     await this.db.autocommit(prepareFile);
     await this.db.transaction(function* (tx) {
-      for (const statement of statements) yield* tx.write(raw(statement));
+      for (const statement of statements) yield* tx.defer(raw(statement));
     });
   }
 
   /** A backup by VACUUM INTO or .dump has lost the WAL mode, and without it any reader blocks every commit. */
   async afterOpening(): Promise<void> {
-    const { journal_mode } = await this.db.read((tx) => tx.onlyRow({ journal_mode: column.text }, sql`PRAGMA journal_mode`));
+    const { journal_mode } = await this.db.read((tx) =>
+      tx.onlyRow({ journal_mode: column.text }, sql`PRAGMA journal_mode`),
+    );
     if (journal_mode === 'wal') return;
     // A backup that is read-only or in use can still be read.
     await this.db.autocommit(prepareFile, { patience: 1_000 }).catch((error: unknown) => {
@@ -77,13 +79,16 @@ export class SqliteMaintenance implements Maintenance {
     });
   }
 
-  *readDisk(tx: Transaction): Work<Disk & { reusableBytes: number }> {
+  *readDisk(tx: Transaction): Steps<Disk & { reusableBytes: number }> {
     const { page_size, freelist_count } = yield* readPages(tx);
-    const [fileBytes, free] = [statSync(this.db.name).size + walBytes(this.db.name), page_size * freelist_count];
+    const [fileBytes, free] = [
+      statSync(this.db.name).size + walBytes(this.db.name),
+      page_size * freelist_count,
+    ];
     return { fileBytes, reclaimableBytes: free, isEstimate: false, reusableBytes: free };
   }
 
-  *planCompaction(tx: Transaction): Work<CompactPlan> {
+  *planCompaction(tx: Transaction): Steps<CompactPlan> {
     const { fileBytes, reclaimableBytes } = yield* this.readDisk(tx);
     const blocksWriters = !(yield* readPages(tx)).auto_vacuum && reclaimableBytes > 0;
     // VACUUM writes a copy, and then writes that to the WAL.
@@ -92,7 +97,7 @@ export class SqliteMaintenance implements Maintenance {
   }
 
   async rebuild({ blocksWriters }: CompactPlan): Promise<void> {
-    if (blocksWriters) await this.db.autocommit((tx) => tx.write(sql`VACUUM`));
+    if (blocksWriters) await this.db.autocommit((tx) => tx.defer(sql`VACUUM`));
   }
 
   /** Gives free pages back in small steps, and cuts a WAL that has grown back to nothing. */
@@ -100,21 +105,21 @@ export class SqliteMaintenance implements Maintenance {
     const { db } = this;
     const surplus = await db.read((tx) => countSurplusPages(tx, run, keepsSpare));
     for (let left = surplus; left > 0 && !run.isOver();) {
-      const pages = Math.min(left, Math.ceil(run.pace.rows / 2));
-      await run.batch((tx) => tx.write(raw(`PRAGMA incremental_vacuum(${pages})`)));
+      const pages = Math.min(left, Math.ceil(run.batchSize.rows / 2));
+      await run.batch((tx) => tx.defer(raw(`PRAGMA incremental_vacuum(${pages})`)));
       left -= pages;
     }
     if (surplus === 0 && walBytes(db.name) <= (keepsSpare ? USUAL_WAL_BYTES : 0)) return;
     // It does not wait for a reader. The next pass tries again.
     await db
-      .autocommit((tx) => tx.write(sql`PRAGMA wal_checkpoint(TRUNCATE)`), { patience: 0 })
+      .autocommit((tx) => tx.defer(sql`PRAGMA wal_checkpoint(TRUNCATE)`), { patience: 0 })
       .catch((error: unknown) => {
         if (!hasCode(error, 'LOCK_TIMEOUT')) throw error;
       });
   }
 
-  createRefusal(tx: Transaction, trigger: string, text: string): Work<void> {
-    return tx.write(raw(`CREATE TRIGGER IF NOT EXISTS ${trigger} BEGIN SELECT RAISE(ABORT, '${text}'); END`));
+  createRefusal(tx: Transaction, trigger: string, text: string): Steps<void> {
+    return tx.defer(raw(`CREATE TRIGGER IF NOT EXISTS ${trigger} BEGIN SELECT RAISE(ABORT, '${text}'); END`));
   }
 
   watchLag(replicas: readonly string[]): LagWatch {

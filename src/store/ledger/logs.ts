@@ -1,7 +1,7 @@
 import type { Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { MESSAGE_LEDGER, type LogNumber } from './ledger.js';
 import { PACKED_COLUMNS, packedRows } from './packed.js';
@@ -21,17 +21,17 @@ export const ACTIVE_LOG = sql`COALESCE((SELECT MAX(log_no) FROM ${raw(MESSAGE_LE
 
 export const logNumber = column.int as column.Column<LogNumber>;
 
-export function* readActiveLog(tx: Transaction): Work<LogNumber> {
+export function* readActiveLog(tx: Transaction): Steps<LogNumber> {
   return (yield* tx.onlyRow({ log: logNumber }, sql`SELECT ${ACTIVE_LOG} AS log`)).log;
 }
 
 /** Adds `delta` to the count of each message. Either log is right; the active one keeps clear of the fold. */
-export function appendToLog(tx: Transaction, log: LogNumber, delta: number, ids: readonly Id[]): Work<void> {
+export function appendToLog(tx: Transaction, log: LogNumber, delta: number, ids: readonly Id[]): Steps<void> {
   const rows = packedRows(ids).map((row) => [...row, delta]);
   return tx.insert(`${logTable(log)} (${PACKED_COLUMNS}, delta)`, rows);
 }
 
 /** Says that these messages look free. It is always safe: purge deletes none that has a reference. */
-export function nominate(tx: Transaction, ids: readonly Id[], { zeroSum } = MESSAGE_LEDGER): Work<void> {
+export function nominate(tx: Transaction, ids: readonly Id[], { zeroSum } = MESSAGE_LEDGER): Steps<void> {
   return tx.insert(`${zeroSum} (${PACKED_COLUMNS})`, packedRows(ids));
 }

@@ -3,7 +3,7 @@ import * as column from '../../db/columns.js';
 import { onPrimaryKey, sortsAfter } from '../../db/dialect.js';
 import { byKeys, type KeyList } from '../../db/key-list.js';
 import { raw, sql, type Sql, type Value } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { MESSAGE_LEDGER } from './ledger.js';
 
@@ -84,7 +84,7 @@ export function readPackedKeys(
   tx: Transaction,
   table: string,
   range: { after: PackedKey | undefined; end: Id; limit: number },
-): Work<PackedKey[]> {
+): Steps<PackedKey[]> {
   return tx.rows(
     PACKED_KEY,
     sql`SELECT lowest_id, nonce, highest_id, id_count FROM ${onPrimaryKey(table)}
@@ -94,7 +94,7 @@ export function readPackedKeys(
 }
 
 /** Where a walk over the table can end, so that it does not chase writers. Undefined if it is empty. */
-export function* readPackedEnd(tx: Transaction, table: string): Work<Id | undefined> {
+export function* readPackedEnd(tx: Transaction, table: string): Steps<Id | undefined> {
   const last = yield* tx.row(
     { lowest_id: column.id },
     sql`SELECT lowest_id FROM ${onPrimaryKey(table)} ORDER BY lowest_id DESC LIMIT 1`,

@@ -3,7 +3,7 @@ import * as column from '../../db/columns.js';
 import { useIndex } from '../../db/dialect.js';
 import { byIds, type KeyList } from '../../db/key-list.js';
 import { NOTHING, raw, sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
 import type { Ledger, LogNumber } from './ledger.js';
 
@@ -14,11 +14,20 @@ export function totalsOf({ totals, idColumn }: Ledger, ids: readonly Id[]): KeyL
 }
 
 export function readTotals(tx: Transaction, ledger: Ledger, ids: readonly Id[], lock = NOTHING) {
-  return tx.rows(TOTAL, sql`SELECT t.${raw(ledger.idColumn)} AS id, t.total FROM ${totalsOf(ledger, ids).rows} ${lock}`);
+  return tx.rows(
+    TOTAL,
+    sql`SELECT t.${raw(ledger.idColumn)} AS id, t.total FROM ${totalsOf(ledger, ids).rows} ${lock}`,
+  );
 }
 
 /** Leaves out those that the log `notBy` changed last. */
-export function* readZeroTotals(tx: Transaction, ledger: Ledger, after: Id | undefined, limit: number, notBy?: LogNumber): Work<Id[]> {
+export function* readZeroTotals(
+  tx: Transaction,
+  ledger: Ledger,
+  after: Id | undefined,
+  limit: number,
+  notBy?: LogNumber,
+): Steps<Id[]> {
   const key = raw(ledger.idColumn);
   const rows = yield* tx.rows(
     { id: column.id },

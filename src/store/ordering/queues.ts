@@ -3,19 +3,22 @@ import { idBytes, newId, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { byIds, byKeys, KEYS_PER_LIST, type KeyList } from '../../db/key-list.js';
 import { list, sql, type Sql } from '../../db/sql.js';
-import type { Work } from '../../db/steps.js';
+import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 
-// The deliveries of one subscription that share an ordering key stand in a line, parked, and one at a time
-// gets the turn. Whoever changes a line only leaves a wake, which is read after that transaction commits.
+// The deliveries of one subscription that share an ordering key form an ordering queue (spoolgc_order_lines). All are
+// blocked but its head (spoolgc_order_turns). Whoever changes a queue only leaves a wake, which is read after the commit.
 // So no writer locks another's rows, and no change can go unnoticed.
+
+/** The stored state of a delivery that is behind the head of its queue. */
+export const BLOCKED = 'parked';
 
 export const KEYS_PER_WAKE = 250;
 
 /** The key of every message of a subscription that is `in_sequence`. */
 export const SEQUENCE = 'spoolgc:sequence';
 
-/** The `lease_token` of a reference that its holder has let go of. Its state is held, but it keeps its place in line. */
+/** The `lease_token` of a reference that its holder has let go of. Its state is held, but it keeps its place in its queue. */
 export const RELEASED = -2;
 
 interface MaybeOrdered {
@@ -29,8 +32,8 @@ interface MaybeOrdered {
 
 type Ordered = MaybeOrdered & { readonly ordering_key: string; readonly line_position: number };
 
-/** A topic's retention remembers key and position for a replay, but stands in no line. */
-export function standsInLine<T extends MaybeOrdered>(reference: T): reference is T & Ordered {
+/** A topic's retention remembers key and position for a replay, but is in no queue. */
+export function isInOrderingQueue<T extends MaybeOrdered>(reference: T): reference is T & Ordered {
   return (
     reference.ordering_key !== undefined && (reference.state !== 'held' || reference.lease_token === RELEASED)
   );
@@ -45,12 +48,12 @@ export function wakesOf(holderId: number, wakes: readonly { id: Id }[]): KeyList
   );
 }
 
-export function* wakeLines(
+export function* wakeQueues(
   tx: Transaction,
-  lines: readonly { holder_id: number; ordering_key: string }[],
-): Work<void> {
-  const rows = [...groupBy(lines, (line) => line.holder_id)].flatMap(([holderId, own]) =>
-    chunked([...new Set(own.map((line) => line.ordering_key))], KEYS_PER_WAKE).map((keys) => [
+  queues: readonly { holder_id: number; ordering_key: string }[],
+): Steps<void> {
+  const rows = [...groupBy(queues, (queue) => queue.holder_id)].flatMap(([holderId, own]) =>
+    chunked([...new Set(own.map((queue) => queue.ordering_key))], KEYS_PER_WAKE).map((keys) => [
       holderId,
       idBytes(newId()),
       JSON.stringify(keys),
@@ -59,12 +62,12 @@ export function* wakeLines(
   yield* tx.insert('spoolgc_order_wakes (holder_id, id, ordering_keys)', rows);
 }
 
-export function* joinLines(
+export function* joinQueues(
   tx: Transaction,
   references: readonly MaybeOrdered[],
   onConflict?: Sql,
-): Work<void> {
-  const ordered = references.filter(standsInLine);
+): Steps<void> {
+  const ordered = references.filter(isInOrderingQueue);
   yield* tx.insert(
     'spoolgc_order_lines (holder_id, ordering_key, line_position, message_id)',
     ordered.map((added) => [
@@ -75,40 +78,40 @@ export function* joinLines(
     ]),
     onConflict,
   );
-  yield* wakeLines(tx, ordered);
+  yield* wakeQueues(tx, ordered);
 }
 
-export function* leaveLines(tx: Transaction, references: readonly MaybeOrdered[]): Work<void> {
-  const line = { holder_id: 'int', ordering_key: 'text' } as const;
-  for (const ordered of chunked(references.filter(standsInLine), KEYS_PER_LIST)) {
+export function* leaveQueues(tx: Transaction, references: readonly MaybeOrdered[]): Steps<void> {
+  const queue = { holder_id: 'int', ordering_key: 'text' } as const;
+  for (const ordered of chunked(references.filter(isInOrderingQueue), KEYS_PER_LIST)) {
     const places = ordered.map((left) => [
       left.holder_id,
       left.ordering_key,
       left.line_position,
       left.message_id,
     ]);
-    yield* tx.write(
-      byKeys('spoolgc_order_lines', { ...line, line_position: 'int', message_id: 'id' }, places).remove,
+    yield* tx.defer(
+      byKeys('spoolgc_order_lines', { ...queue, line_position: 'int', message_id: 'id' }, places).remove,
     );
-    const turns = ordered
-      .filter(({ state }) => state !== 'parked')
+    const heads = ordered
+      .filter(({ state }) => state !== BLOCKED)
       .map((left) => [left.holder_id, left.ordering_key, left.message_id]);
-    if (turns.length > 0)
-      yield* tx.write(byKeys('spoolgc_order_turns', { ...line, message_id: 'id' }, turns).remove);
-    yield* wakeLines(tx, ordered);
+    if (heads.length > 0)
+      yield* tx.defer(byKeys('spoolgc_order_turns', { ...queue, message_id: 'id' }, heads).remove);
+    yield* wakeQueues(tx, ordered);
   }
 }
 
-/** Each line is a SELECT of a UNION, so that its last position is one step in the index. */
-export const LINES_PER_READ = 100;
+/** Each queue is a SELECT of a UNION, so that its last position is one step in the index. */
+export const QUEUES_PER_READ = 100;
 
-/** The highest position taken in any of these lines, or 0. */
+/** The highest position taken in any of these queues, or 0. */
 export function* readLastPosition(
   tx: Transaction,
-  lines: readonly (readonly [holderId: number, key: string])[],
-): Work<number> {
+  queues: readonly (readonly [holderId: number, key: string])[],
+): Steps<number> {
   let last = 0;
-  for (const batch of chunked(lines, LINES_PER_READ)) {
+  for (const batch of chunked(queues, QUEUES_PER_READ)) {
     const selects = batch.map(
       ([holderId, key]) =>
         sql`SELECT MAX(line_position) AS last FROM spoolgc_order_lines WHERE holder_id = ${holderId} AND ordering_key = ${key}`,
