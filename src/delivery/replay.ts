@@ -48,10 +48,10 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
   const present = new Set(messageIds(yield* lockReferences(tx, holderId, messageIds(wanted))));
   const added = wanted
     .filter(({ message_id }) => stored.has(message_id) && !present.has(message_id))
-    .map((retained) => ({
+    .map((retained): NewReference => ({
       ...retained,
       holder_id: holderId,
-      state: retained.ordering_key === undefined ? ('queued' as const) : BLOCKED,
+      state: retained.ordering_key === undefined ? 'queued' : BLOCKED,
       is_local: false,
     }));
   yield* addReferences(tx, added, { log: yield* readActiveLog(tx), now: yield* readClock(tx) });

@@ -47,9 +47,9 @@ export class MemoryQueue {
   }
 
   add(claim: Claim): void {
-    const executor = this.due.push(claim);
+    const node = this.due.push(claim);
     claim.withdraw = () => {
-      this.due.remove(executor);
+      this.due.remove(node);
       claim.withdraw = undefined;
     };
     for (const wake of this.workers) wake();
