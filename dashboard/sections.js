@@ -49,11 +49,15 @@ function showPipeline(report) {
   const { pipeline, purged } = report;
   const depth = (stage) => atLeast(report, stage, count(pipeline[stage]));
   const log = (n) =>
-    figure(`Log ${n}${pipeline.activeLog === n ? ' (active)' : ''}`, depth(`log${n}`), 'changes');
+    figure(
+      `Log ${n}${pipeline.activeLog === n ? ' (being written)' : ''}`,
+      depth(`log${n}`),
+      'reference changes',
+    );
   const stages = [
     [log(1), log(2)],
-    [figure('Totals', depth('totals'), 'counted messages')],
-    [figure('Zero-sum', depth('zeroSum'), 'nominated')],
+    [figure('Totals', depth('totals'), 'messages with a reference total')],
+    [figure('Zero-sum', depth('zeroSum'), 'messages for the next purge to check')],
     [figure('Purged', count(purged.messages), size(purged.bytes))],
   ];
   byId('pipeline').replaceChildren(...stages.map((figures) => element('li', '', ...figures)));
@@ -91,8 +95,8 @@ function showHolders(report) {
   if (holders.length === 0)
     return byId('holders').replaceChildren(quiet('There is no subscription or hold.'));
   const numbers = [
-    'Bytes',
-    'Exclusive',
+    'Size',
+    'Unshared',
     'Messages',
     'Oldest',
     ...STATES.map((state) => state[0].toUpperCase() + state.slice(1)),
@@ -105,11 +109,11 @@ function showHolders(report) {
     ...STATES.map((state) => count(holder[state])),
   ]);
   const notes = [
-    'The darker part of a bar is exclusive: nobody else needs it.',
+    'The darker part of a bar is unshared: no other holder needs those messages.',
     holderCount > holders.length && `${count(holderCount - holders.length)} smaller holders are not shown.`,
     !exact &&
       (scannedAt
-        ? `Exclusive bytes and states were sampled ${age(report, scannedAt)} ago.`
+        ? `Unshared sizes and states were sampled ${age(report, scannedAt)} ago.`
         : 'There is no sample yet.'),
   ];
   const columns = [['Holder'], [''], ...numbers.map((heading) => [heading, 'number'])];
@@ -158,16 +162,7 @@ export function showStatus(status, ask) {
   showRuns(status);
 }
 
-export function showExplanation({
-  verdict,
-  stored,
-  topic,
-  size: bytes,
-  publishedAt,
-  holders,
-  count: counts,
-  steps,
-}) {
+export function showExplanation({ verdict, stored, topic, size: bytes, publishedAt, holders, steps }) {
   const rows = holders.map(({ name, state, since, attempts, lastError = '' }) => [
     name,
     state,
@@ -176,7 +171,7 @@ export function showExplanation({
     lastError,
   ]);
   const columns = [['Holder'], ['State'], ['Since'], ['Attempts', 'number'], ['Last error', 'rest']];
-  const facts = `${size(bytes)}, published to ${topic} at ${publishedAt}. Count: ${counts.folded ?? 'nothing'} folded, ${counts.pending} pending.`;
+  const facts = `${size(bytes)}, ${count(holders.length)} ${holders.length === 1 ? 'reference' : 'references'}, published to ${topic} at ${publishedAt}.`;
   byId('answer').replaceChildren(
     element('p', '', element('strong', '', verdict)),
     ...(stored ? [quiet(facts)] : []),

@@ -222,6 +222,7 @@ describe.each(engines)('$name', (engine) => {
   test('the alarm ends with a pass of the daemon, and comes back when passes stop', async () => {
     const { store, db } = await freshStore(engine);
     const collector = store.startCollector();
+    await expect.poll(async () => (await store.report()).collector.lastPassAt).toBeDefined();
     await expect.poll(async () => (await store.report()).alarms).toEqual([]);
     await collector.stop();
     await db.query('UPDATE spoolgc_notes SET written_at = written_at - 600000');
@@ -273,7 +274,7 @@ test('the commands put the verdict first, and keep what users wrote from control
     await output('list', '--limit', '2'),
   ];
   expect(report).toMatch(/^billing holds 3 kB .*\nALARM: No daemon has ever run.* Next: spoolgc daemon\n/);
-  expect(report).toMatch(/billing +5 +7 kB +3 kB +3 days +1 +1 +1 +1 +1\n/);
+  expect(report).toMatch(/billing +5 +7 kB +3 kB +3 days\n[^]*billing +1 +1 +1 +1 +1\n/);
   expect(why).toMatch(/is kept by evil\\u202e[^]*\\u001b\[2J\\u009b31m[^]*1\. evil\\u202e suspended it/);
   expect(list).toMatch(
     new RegExp(`${ids.suspended} .* 1 kB +1 +orders\n.*\nNext: spoolgc list --limit 2 --after \\S+\n$`),

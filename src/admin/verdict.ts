@@ -41,7 +41,16 @@ export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts
   return `${holder.name} holds ${amount}${age ? `; its oldest message is ${age} old` : ''}.`;
 }
 
-export function alarmsOf({ collector, lastCheck, holders, movedTo, broker, runs }: Facts): Alarm[] {
+/** Such a store has not needed a collector yet, and no collector has failed on it. */
+function isUnused({ messages, purged, pipeline, broker, collector, runs }: Facts): boolean {
+  const hasBeenWritten = messages.stored + purged.messages + pipeline.arrivals + broker.inbox > 0;
+  return (
+    !hasBeenWritten && collector.lastPassAt === undefined && runs.every(({ error }) => error === undefined)
+  );
+}
+
+export function alarmsOf(facts: Facts): Alarm[] {
+  const { collector, lastCheck, holders, movedTo, broker, runs } = facts;
   if (movedTo !== undefined) {
     return [
       {
@@ -58,7 +67,8 @@ export function alarmsOf({ collector, lastCheck, holders, movedTo, broker, runs 
       message: `Collecting is paused. ${collector.paused}`,
       command: 'report --watch',
     });
-  if (collector.problem) alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
+  if (collector.problem && !isUnused(facts))
+    alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
   // Passes go on while expiry or retention fails, and the store grows all the same.
   for (const { job, error } of runs) {
     if (error !== undefined && job !== 'rollup' && job !== 'purge')

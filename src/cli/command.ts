@@ -1,12 +1,19 @@
 import type { Argv } from 'yargs';
 import { usageError } from './errors.js';
 import { Invocation, type GlobalArgs } from './invocation.js';
+import { examplesInWords, helpWidth, overview, STORE_NOTE } from './help.js';
 
-export type Command = (parser: Argv<GlobalArgs>, words: readonly string[]) => void;
+export const NO_COMMAND = 'Name a command';
 
-function examplesInWords(examples: string[]): string {
-  return ['Examples:', ...examples.map((example) => `  ${example}`)].join('\n');
+export interface Command {
+  usage: string;
+  describe: string;
+  /** `path` is what is typed before the command's name. */
+  register(parser: Argv<GlobalArgs>, words: readonly string[], path: string): void;
 }
+
+/** Commands by the heading that they have in the help. */
+export type Sections = Record<string, Command[]>;
 
 /** yargs also takes a positional argument as an option, and then drops one of the two values. */
 function refusePositionalsAsOptions(usage: string, words: readonly string[]): void {
@@ -22,21 +29,53 @@ export function command<Args extends GlobalArgs>(spec: {
   options?: (parser: Argv<GlobalArgs>) => Argv<Args>;
   run: (args: Args, invocation: Invocation) => Promise<void>;
 }): Command {
-  const withOptions = (parser: Argv<GlobalArgs>) =>
+  const { usage, describe } = spec;
+  const withHelp = (parser: Argv<GlobalArgs>, path: string) =>
     (spec.options?.(parser) ?? parser)
+      .usage(`${path} ${usage}\n\n${describe}.`)
+      .wrap(helpWidth())
+      .strictCommands(false)
+      .fail((message: string | null) => {
+        if (message?.startsWith('Not enough non-option arguments'))
+          throw usageError('An argument is missing.', `The usage is: ${path} ${usage}.`);
+      })
       // Naming the group lists it before the common options.
       .group([], 'Options:')
-      .epilogue(examplesInWords(spec.examples));
-  return (parser, words) =>
-    parser.command(spec.usage, spec.describe, withOptions, async (args) => {
-      refusePositionalsAsOptions(spec.usage, words);
-      const invocation = new Invocation(args);
-      try {
-        await spec.run(args as unknown as Args, invocation);
-      } finally {
-        await invocation.end();
-      }
-    });
+      .epilogue(`${STORE_NOTE}\n\n${examplesInWords(spec.examples)}`);
+  const register: Command['register'] = (parser, words, path) =>
+    parser.command(
+      usage,
+      false,
+      (own) => withHelp(own, path),
+      async (args) => {
+        refusePositionalsAsOptions(usage, words);
+        const invocation = new Invocation(args);
+        try {
+          await spec.run(args as unknown as Args, invocation);
+        } finally {
+          await invocation.end();
+        }
+      },
+    );
+  return { usage, describe, register };
+}
+
+/** yargs can only list commands flat, so they are hidden from it, and the usage text lists them. */
+export function offerCommands(
+  parser: Argv<GlobalArgs>,
+  words: readonly string[],
+  { path, describe, sections }: { path: string; describe: string; sections: Sections },
+): Argv<GlobalArgs> {
+  for (const one of Object.values(sections).flat()) one.register(parser, words, path);
+  return (
+    parser
+      .usage(overview(path, describe, sections))
+      // Wrapping would take the indentation from the list.
+      .wrap(null)
+      .demandCommand(1, NO_COMMAND)
+      .recommendCommands()
+      .strictCommands()
+  );
 }
 
 /** A word that further commands follow. */
@@ -44,13 +83,14 @@ export function commandGroup(spec: {
   name: string;
   describe: string;
   examples: string[];
-  commands: Command[];
+  commands: Sections;
 }): Command {
-  return (parser, words) =>
-    parser.command(spec.name, spec.describe, (group) => {
-      for (const register of spec.commands) register(group, words);
-      return group
-        .demandCommand(1, `Name a command after ${spec.name}`)
-        .epilogue(examplesInWords(spec.examples));
-    });
+  const { name, describe, examples, commands: sections } = spec;
+  const register: Command['register'] = (parser, words, path) =>
+    parser.command(name, false, (group) =>
+      offerCommands(group, words, { path: `${path} ${name}`, describe, sections }).epilogue(
+        `${STORE_NOTE}\n\n${examplesInWords(examples)}`,
+      ),
+    );
+  return { usage: name, describe, register };
 }

@@ -1,6 +1,6 @@
 import { openStore, type OpenOptions, type Store } from '../index.js';
 import { printJson } from './json-output.js';
-import { printLines } from './terminal.js';
+import { laidOut, printLines } from './terminal.js';
 
 export interface GlobalArgs {
   store: string | undefined;
@@ -39,7 +39,7 @@ export class Invocation {
 
   /** Prints what a library call returned: as JSON, or in words. */
   print<T>(result: T, inWords: (result: T) => string | string[]): Promise<void> {
-    return this.wantsJson ? printJson(result) : printLines([inWords(result)].flat());
+    return this.wantsJson ? printJson(result) : printLines(laidOut([inWords(result)].flat()));
   }
 
   /** Aborts on SIGINT or SIGTERM, which from now on no longer end the process by themselves. */

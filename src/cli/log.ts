@@ -1,16 +1,16 @@
 import { destination, pino, stdTimeFunctions, type Logger } from 'pino';
-import { note } from './terminal.js';
+import { logLine } from './terminal.js';
 
 export const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const;
 
 function writeReadably(line: string): void {
   const { time, level, msg, ...fields } = JSON.parse(line) as Record<string, unknown>;
   const details = Object.entries(fields).map(([name, value]) => ` ${name}=${JSON.stringify(value)}`);
-  note(`${String(time)} ${String(level).padEnd(5)} ${String(msg)}${details.join('')}`);
+  logLine(`${String(time)} ${String(level).padEnd(5)} ${String(msg)}${details.join('')}`);
 }
 
 function writeEscaped(line: string): void {
-  note(line.trimEnd());
+  logLine(line.trimEnd());
 }
 
 /** JSON lines on stderr, or plain lines on a terminal. Written at once, so that a signal loses none. */

@@ -23,7 +23,7 @@ export function oneOf<const Choice extends string>(
   describe: string,
   usual?: Choice,
 ) {
-  return { ...text(`${describe}: ${choices.join(', ')}${usual ? ` (${usual})` : ''}`), choices };
+  return { ...text(`${describe}: ${choices.join(', ')}${usual ? ` (default: ${usual})` : ''}`), choices };
 }
 
 export function repeatable(describe: string) {

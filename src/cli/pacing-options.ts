@@ -6,9 +6,9 @@ import { repeatable, text, wholeNumber } from './options.js';
 
 export const PACING_OPTIONS = {
   replica: repeatable('Pause while the replica at this address lags or has stopped'),
-  'max-lag': text('How far a replica may lag (10s)'),
-  rate: text('Delete at most this many messages a second'),
-  'batch-time': text('How long one transaction should take (250ms)'),
+  'max-lag': text('How far a replica may lag (default: 10s)'),
+  rate: text('Throttle: delete at most this many messages a second'),
+  'batch-time': text('How long one transaction should take (default: 250ms)'),
 };
 
 export function pacingFrom(

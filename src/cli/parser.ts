@@ -1,9 +1,12 @@
 import yargs, { type Argv } from 'yargs';
 import { messageOf, quoted } from '../core/errors.js';
 import { VERSION } from '../core/package.js';
+import { NO_COMMAND, offerCommands } from './command.js';
 import { COMMANDS } from './commands/index.js';
 import { usageError } from './errors.js';
+import { STORE_NOTE } from './help.js';
 import { flag, text } from './options.js';
+import { logLine } from './terminal.js';
 
 /** yargs 18 has this method, and the types written for 17 lack it. */
 type Yargs = Argv & { usageConfiguration(configuration: { 'hide-types': boolean }): Argv };
@@ -44,9 +47,9 @@ function refuseLeftovers(args: Record<string, unknown>, declared: unknown): true
 
 /** A complaint of yargs as one plain sentence. */
 function reworded(complaint: string): string {
+  if (complaint.startsWith('Did you mean')) return `Unknown command. ${complaint}`;
   return `${complaint
     .replace(/\s+/g, ' ')
-    .replace(/^Not enough non-option arguments.*/, 'An argument is missing')
     .replace(/^Not enough arguments following: (.*)/, '--$1 needs a value')
     .replace(/^Argument unexpected for: (.*)/, '--$1 takes no value')
     .replace(/^Missing required argument: (.*)/, '--$1 is required')
@@ -62,7 +65,6 @@ export async function runCommandLine(words: string[]): Promise<void> {
   const cli = (yargs(words.map(mask)) as Yargs)
     .usageConfiguration({ 'hide-types': true })
     .scriptName('spoolgc')
-    .usage('$0 <command>\n\nA message store in SQL with a garbage collector.')
     .locale('en')
     .parserConfiguration({
       'boolean-negation': false,
@@ -74,23 +76,24 @@ export async function runCommandLine(words: string[]): Promise<void> {
     })
     .middleware(unmask, true)
     .options({
-      store: text(
-        'mysql://user:password@host:port/database, or a SQLite file; else SPOOLGC_STORE, else ./spoolgc.db',
-      ),
+      store: text('A SQLite file, or mysql://user:password@host:port/database'),
       json: flag('Print the result as JSON'),
     })
     .alias('help', 'h')
     .group(['store', 'json', 'help', 'version'], 'Common options:');
-  for (const register of COMMANDS) register(cli, words);
-  await cli
+  const describe = 'A message store in SQL with a garbage collector';
+  await offerCommands(cli, words, { path: 'spoolgc', describe, sections: COMMANDS })
     .check(refuseLeftovers)
-    .demandCommand(1, 'Name a command')
     .strict()
     .version(VERSION)
-    .wrap(Math.min(110, process.stdout.columns || 110))
-    .epilogue('Exit codes: 0 done, 1 failed, 2 wrong usage, 3 check found damage.')
+    .epilogue(`${STORE_NOTE}\nExit codes: 0 done, 1 failed, 2 wrong usage, 3 check found damage.`)
     .exitProcess(false)
     .fail((message: string | null, error: Error | undefined) => {
+      // With more words, an unknown option has more likely taken the command for its value.
+      if (message === NO_COMMAND && words.length <= 1) {
+        cli.showHelp((help) => `${help}\n`.split('\n').forEach(logLine));
+        throw usageError(`${NO_COMMAND}.`, 'They are listed above.');
+      }
       // If this returned, the command would run all the same.
       throw error && error.name !== 'YError' ? error : usageError(reworded(message ?? messageOf(error)));
     })

@@ -1,24 +1,40 @@
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
 import { shellWord, type Invocation } from './invocation.js';
-import { table } from './table.js';
+import { headedTable, table } from './table.js';
 
 export const STAGES = [
-  ['arrivals', 'not yet routed'],
-  ['log1', 'log 1'],
-  ['log2', 'log 2'],
-  ['totals', 'totals'],
-  ['zeroSum', 'zero-sum'],
+  ['arrivals', 'writes not yet routed'],
+  ['log1', 'reference changes in log 1'],
+  ['log2', 'reference changes in log 2'],
+  ['totals', 'messages with a reference total'],
+  ['zeroSum', 'messages for the next purge to check'],
 ] as const;
 
 const STATES = ['ready', 'leased', 'delayed', 'blocked', 'suspended'] as const;
 /** Of holders and of topics. `--json` has them all. */
 const MOST_ROWS = 25;
 
+/** What the jobs count, each with its unit. */
+const FIGURES: Record<string, (count: number) => string> = {
+  folded: (count) => `added up ${counted(count, 'reference change')}`,
+  nominated: (count) => `found ${counted(count, 'message')} to purge`,
+  messages: (count) => counted(count, 'message'),
+  bytes: formatSize,
+  expired: (count) => `${counted(count, 'reference')} expired`,
+  released: (count) => `released ${counted(count, 'retained message')}`,
+  collected: (count) => `deleted ${counted(count, 'conversation endpoint')}`,
+  replayed: (count) => `replayed ${counted(count, 'message')}`,
+  forgottenKeys: (count) => `removed ${counted(count, 'expired idempotency key')}`,
+  findings: (count) => counted(count, 'finding'),
+};
+
 export function figuresInWords(figures: JobRun['figures']): string {
   const done = Object.entries(figures).filter(([, value]) => Boolean(value));
-  const shown = done.map(
-    ([name, value]) => `${name} ${typeof value === 'number' ? formatCount(value) : String(value)}`,
+  const shown = done.map(([name, value]) =>
+    typeof value === 'number'
+      ? (FIGURES[name]?.(value) ?? `${name} ${formatCount(value)}`)
+      : `${name} ${String(value)}`,
   );
   return shown.join(', ') || 'nothing to do';
 }
@@ -34,12 +50,14 @@ function shown(report: Report, figure: Report['lowerBounds'][number], text: stri
 function storeSection(report: Report): string[] {
   const { messages, bytes, disk, purged, unwanted, referenceCounts = [] } = report;
   const spread = referenceCounts.map(
-    ({ references, messages: count }) => `${formatCount(count)} with ${references}`,
+    ({ references, messages: count }) =>
+      `${counted(count, 'message has', 'messages have')} ${references === 0 ? 'no holder' : counted(references, 'holder')}`,
   );
   return [
     'Store',
     ...table(
       [
+        ['', 'messages', 'size'],
         ['stored', formatCount(messages.stored), formatSize(bytes.stored)],
         ['held', formatCount(messages.held), formatSize(bytes.held)],
         [
@@ -55,22 +73,19 @@ function storeSection(report: Report): string[] {
         ['saved by storing once', '', formatSize(bytes.savedByStoringOnce)],
         [disk.isEstimate ? 'on disk, estimated' : 'on disk', '', formatSize(disk.fileBytes)],
         ['compact would give back', '', formatSize(disk.reclaimableBytes)],
-        ...(disk.binlogBytes === undefined ? [] : [['a purge would log', '', formatSize(disk.binlogBytes)]]),
+        ...(disk.binlogBytes === undefined
+          ? []
+          : [['binary log that a purge would write', '', formatSize(disk.binlogBytes)]]),
       ],
       'lrr',
     ),
-    ...(spread.length > 0 ? [`  Messages by references: ${spread.join(', ')}`] : []),
+    ...(spread.length > 0 ? [`  ${spread.join(', ')}.`] : []),
   ];
 }
 
-function figuresTable(
-  report: Report,
-  title: string,
-  exclusive: string,
-  rows: (Figures & { name: string; expired?: number })[],
-): string[] {
-  const count = (value: number | undefined) => (value === undefined ? '?' : formatCount(value));
-  const hasExpired = rows.some(({ expired }) => expired);
+type Row = Figures & { name: string; expired?: number };
+
+function sizesTable(report: Report, title: string, rows: Row[]): string[] {
   const lines = rows
     .slice(0, MOST_ROWS)
     .map((row) => [
@@ -79,15 +94,24 @@ function figuresTable(
       formatSize(row.bytes),
       row.exclusiveBytes === undefined ? '?' : formatSize(row.exclusiveBytes),
       row.oldestAt === undefined ? '' : ageOf(report, row.oldestAt),
-      ...STATES.map((state) => count(row[state])),
-      hasExpired ? count(row.expired) : '',
     ]);
-  const header = [title, 'messages', 'bytes', exclusive, 'oldest', ...STATES, hasExpired ? 'expired' : ''];
   const others =
     rows.length > MOST_ROWS
       ? [`  and ${counted(rows.length - MOST_ROWS, 'smaller one')}; --json lists all`]
       : [];
-  return [...table([header, ...lines], 'lrrrrrrrrrr'), ...others];
+  return [...headedTable([[title, 'messages', 'size', 'unshared', 'oldest'], ...lines], 'lrrrr'), ...others];
+}
+
+/** Leaves out the rows that would be all zeros. */
+function statesTable(title: string, all: Row[]): string[] {
+  const rows = all
+    .slice(0, MOST_ROWS)
+    .filter((row) => row.expired || STATES.some((state) => row[state] !== 0));
+  if (rows.length === 0) return [];
+  const columns = rows.some(({ expired }) => expired) ? [...STATES, 'expired' as const] : STATES;
+  const count = (value: number | undefined) => (value === undefined ? '?' : formatCount(value));
+  const lines = rows.map((row) => [row.name, ...columns.map((column) => count(row[column]))]);
+  return ['', ...headedTable([[title, ...columns], ...lines], 'lrrrrrr')];
 }
 
 function holdersSection(report: Report): string[] {
@@ -100,21 +124,28 @@ function holdersSection(report: Report): string[] {
   const source =
     scannedAt === undefined
       ? '  Figures shown as ? need a scan, and no daemon has sampled them. --exact scans now.'
-      : `  Topics, exclusive bytes, states and references are from a sample ${ageOf(report, scannedAt)} old. --exact scans now.`;
+      : `  The topics, unshared sizes, states and numbers of holders are from a sample ${ageOf(report, scannedAt)} old. --exact scans now.`;
+  const states = [...statesTable('holder', labelled), ...statesTable('topic', topics)].slice(1);
   return [
     'Who holds it',
-    ...figuresTable(report, 'holder', 'exclusive', labelled),
-    ...(topics.length > 0 ? ['', ...figuresTable(report, 'topic', 'one holder', topics)] : []),
+    ...sizesTable(report, 'holder', labelled),
+    ...(topics.length > 0 ? ['', ...sizesTable(report, 'topic', topics)] : []),
+    '  "unshared" is the size of the messages that have only one holder.',
+    ...(states.length > 0 ? ['', 'Deliveries by state', ...states] : []),
+    ...([...holders, ...topics].some(({ blocked }) => blocked)
+      ? ['  A blocked delivery waits behind an earlier one in its ordering queue.']
+      : []),
     ...(exact ? [] : [source]),
   ];
 }
 
 function collectorSection(report: Report): string[] {
   const { pipeline, owner, runs } = report;
-  const depths = STAGES.map(
-    ([stage, label]) =>
-      `${label}${stage === `log${pipeline.activeLog}` ? ' (active)' : ''}: ${shown(report, stage, formatCount(pipeline[stage]))}`,
-  );
+  const depths = STAGES.map(([stage, label]) => [
+    label + (stage === `log${pipeline.activeLog}` ? ' (being written)' : ''),
+    shown(report, stage, formatCount(pipeline[stage])),
+  ]);
+  if (report.broker.inbox > 0) depths.push(["rows in the broker's inbox", formatCount(report.broker.inbox)]);
   const outcome = (run: JobRun) =>
     run.error === undefined ? figuresInWords(run.figures) : `FAILED: ${run.error}`;
   return [
@@ -122,7 +153,8 @@ function collectorSection(report: Report): string[] {
     owner
       ? `  The daemon ${owner.engineId} (incarnation ${owner.incarnationId}) has run the jobs for ${ageOf(report, owner.since)}.`
       : '  No daemon is running.',
-    `  ${depths.join('   ')}${report.broker.inbox > 0 ? `   inbox: ${formatCount(report.broker.inbox)}` : ''}`,
+    ...table(depths, 'lr'),
+    ...(runs.length > 0 ? ['', 'Last run of each job'] : []),
     ...table(
       runs.map((run) => [
         run.job,

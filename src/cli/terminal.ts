@@ -1,4 +1,5 @@
 import { causeOf, CliError } from './errors.js';
+import { fitted, widthOf } from './wrap.js';
 
 const CONTROLS = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 
@@ -31,10 +32,20 @@ export function printLines(lines: readonly string[]): Promise<void> {
   return write(lines.map((line) => `${printable(line)}\n`).join(''));
 }
 
-/** A line for the person watching, which is no part of the result. */
-export function note(line: string): void {
+/** Sentences and tables within the terminal's width. Ids, paths and JSON are printed as they are. */
+export function laidOut(lines: readonly string[], width = widthOf()): string[] {
+  return lines.flatMap((line) => fitted(printable(line), width));
+}
+
+/** One line on stderr, however long. */
+export function logLine(line: string): void {
   clearProgress();
   process.stderr.write(`${printable(line)}\n`);
+}
+
+/** Words for the person watching, which are no part of the result. */
+export function note(line: string): void {
+  laidOut([line], widthOf(process.stderr)).forEach(logLine);
 }
 
 /** One line on stderr that is redrawn, and only on a terminal. Any other output clears it. */

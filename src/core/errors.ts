@@ -81,6 +81,22 @@ function withoutPassword(given: string): string {
   return scheme >= 0 && colon >= 0 && colon < at ? text.slice(0, colon) + text.slice(at) : text;
 }
 
+/** Says what sets an object apart, since it is often refused where another kind of object would do. */
+function kindOf(value: object): string {
+  if (Array.isArray(value)) return 'an array';
+  const prototype = Object.getPrototypeOf(value) as { constructor?: { name?: unknown } } | null;
+  if (prototype === null || Object.getPrototypeOf(prototype) === null) {
+    const fields = Object.keys(value);
+    if (fields.length === 0) return 'an empty object';
+    const names = fields.slice(0, 3).map(quoted).join(', ') + (fields.length > 3 ? ' and more' : '');
+    return `an object with the ${fields.length === 1 ? 'field' : 'fields'} ${names}`;
+  }
+  const name = prototype.constructor?.name;
+  if (typeof name !== 'string' || name === '' || name === 'Object')
+    return 'an object with a prototype of its own';
+  return ['Buffer', 'Date', 'Map', 'Promise', 'Set'].includes(name) ? `a ${name}` : `an instance of ${name}`;
+}
+
 /** A caller's value as it appears in a message: quoted, escaped, short and without a password. */
 export function quoted(value: unknown): string {
   if (typeof value === 'string') {
@@ -89,9 +105,7 @@ export function quoted(value: unknown): string {
   }
   if (typeof value === 'function') return 'a function';
   if (typeof value === 'bigint') return `the BigInt ${value}`;
-  if (value instanceof Date) return 'a Date';
-  if (value instanceof Map) return 'a Map';
-  if (typeof value === 'object' && value !== null) return Array.isArray(value) ? 'an array' : 'an object';
+  if (typeof value === 'object' && value !== null) return kindOf(value);
   return String(value);
 }
 

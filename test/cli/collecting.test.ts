@@ -48,7 +48,7 @@ test('purge draws a progress bar on a terminal, and clears it', async () => {
 test('run JOB runs that job alone, and shows the depths before and after', async () => {
   const { db, cli } = await withGarbage();
   const { stdout } = succeeded(await cli(['run', 'rollup']));
-  expect(stdout).toMatch(/^Ran rollup in .* folded 5/);
+  expect(stdout).toMatch(/^Ran rollup in .* added up 5 reference changes/);
   expect(stdout).toMatch(/log 2 +5 +0\n/);
 
   expect(jsonOf(await cli(['run', 'rollup', '--json']))).toMatchObject({ after: { totals: 1, zeroSum: 2 } });
@@ -65,9 +65,15 @@ test("report gives the amounts, holders, depths and last run; as JSON, the libra
   const { store, cli } = await withGarbage();
   const { stdout } = succeeded(await cli(['report']));
   expect(stdout).toMatch(/^2 messages \(10 B\) are free, and waiting to be purged/);
-  for (const row of [/held +1 +5 B/, /b +1 +5 B/, /log 2 \(active\): 5/, /totals: 3/, /zero-sum: 0/])
+  for (const row of [
+    /held +1 +5 B/,
+    /b +1 +5 B/,
+    /reference changes in log 2 \(being written\) +5\n/,
+    /messages with a reference total +3\n/,
+    /messages for the next purge to check +0\n/,
+  ])
     expect(stdout).toMatch(row);
-  expect(stdout).toMatch(/rollup .* ago .* ms +folded 3/);
+  expect(stdout).toMatch(/rollup .* ago .* ms +added up 3 reference changes/);
   expect(jsonOf(await cli(['report', '--json']))).toEqual({
     ...(await store.report()),
     time: expect.any(String),

@@ -66,9 +66,9 @@ test('settings changes one limit and keeps the others, and publish obeys them', 
   const { store, cli } = await storeWithCli();
   const set = 'settings --size-mark 40GB --max-size 50GB --max-messages 1 --max-message-size 2MB';
   expect(linesOf(await cli(words(set))).map(cellsOf)).toEqual([
-    ['size mark', '40 GB'],
-    ['high threshold', '1 message or 50 GB'],
-    ['largest message', '2 MB'],
+    ['size mark', '40 GB', 'past it, retained messages are released'],
+    ['high threshold', '1 message or 50 GB', 'past it, publishing is refused'],
+    ['largest message', '2 MB', 'a larger one is refused'],
   ]);
   await store.publish('t', { body: 'first' });
   expectRefusal(await cli(['publish', 't'], { input: 'second' }), 1, /high threshold is 1 message/);

@@ -18,7 +18,7 @@ test('every command has help of its own, with an example and --json', async () =
     expect(stdout).not.toContain(PASSWORD);
     return stdout;
   };
-  const commands = [...(await help()).matchAll(/^ {2}spoolgc ([\w-]+)/gm)].map(([, name]) => name);
+  const commands = [...(await help()).matchAll(/^ {2}([a-z]+) {2}/gm)].map(([, name]) => name);
   expect(commands).toEqual(expect.arrayContaining(['init', 'publish', 'daemon', 'report']));
   await Promise.all(
     commands.map(async (name) => {
@@ -26,6 +26,7 @@ test('every command has help of its own, with an example and --json', async () =
       expect(text).toMatch(new RegExp(`^spoolgc ${name}\\b`));
       expect(text).toMatch(new RegExp(`Examples:\\n.*spoolgc ${name}\\b`));
       expect(text).toContain('--json');
+      expect(text).not.toMatch(/^.{81}/m);
     }),
   );
 });
@@ -54,8 +55,9 @@ test('bad input gets one line with the cause and the next step, and changes noth
   const file = fileWith('text');
   const many = ['a', 'b'].flatMap((name) => ['--property', `${name}=${'x'.repeat(70_000)}`]);
   const cases: [string[], number, RegExp][] = [
-    [[], 2, /Name a command\. See --help/],
-    [['publsh'], 2, /Unknown argument: publsh\. See --help/],
+    [['publsh'], 2, /Unknown command\. Did you mean publish\? See --help/],
+    [['why'], 2, /An argument is missing\. The usage is: spoolgc why <id>\./],
+    [['xyzzyxx'], 2, /Unknown command: xyzzyxx\. See --help/],
     [['receive', 'a', '--akc'], 2, /Unknown argument: akc\. See --help/],
     [['receive', 'a', '--max', 'ten'], 2, /--max must be a whole number, not "ten"\. See --help/],
     [['receive', 'a', '--max', '1', '--max', '2'], 2, /--max is given more than once\. See --help/],

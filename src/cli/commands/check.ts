@@ -41,9 +41,9 @@ function inWords({ ok, findings, messages }: CheckResult, invocation: Invocation
 
 export const check = command({
   usage: 'check',
-  describe: 'Look for damage, beside running writers; exits 3 if any remains',
+  describe: 'Look for damage while the store is in use; exit 3 if any remains',
   examples: ['spoolgc check', 'spoolgc check --repair'],
-  options: (parser) => parser.options({ repair: flag('Mend what can be mended') }),
+  options: (parser) => parser.options({ repair: flag('Repair what can be repaired') }),
   async run({ repair }, invocation) {
     const result = await (
       await invocation.store()

@@ -25,12 +25,12 @@ function planInWords({
 
 export const compact = command({
   usage: 'compact',
-  describe: 'Give back the disk that deleted messages took',
+  describe: 'Give back the disk space that deleted messages took',
   examples: ['spoolgc compact --dry-run', 'spoolgc compact --volume /var/lib/mysql'],
   options: (parser) =>
     parser.options({
       'dry-run': flag('Change nothing, and say what it would give back and need'),
-      volume: text("A path on the database's disk: do not begin without the room"),
+      volume: text("A path on the database's disk. Refuse to start if that disk has too little free space"),
     }),
   async run(args, invocation) {
     const dryRun = args['dry-run'] !== undefined;

@@ -15,7 +15,7 @@ export const copy = command({
   options: (parser) =>
     parser.options({
       to: text('The address of the target, which must be new or empty'),
-      move: flag('Seal this store first, so that no write is left behind'),
+      move: flag('Seal this store against writes first, so that none is left behind'),
       unseal: flag('Undo the seal of --move, and copy nothing'),
     }),
   async run({ to, move, unseal }, invocation) {

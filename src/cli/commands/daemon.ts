@@ -11,22 +11,24 @@ import { PACING_OPTIONS, pacingFrom } from '../pacing-options.js';
 
 export const daemon = command({
   usage: 'daemon',
-  describe: 'Collect on a schedule, until SIGTERM or SIGINT',
+  describe: 'Collect garbage on a schedule, until SIGTERM or SIGINT',
   examples: [
     'spoolgc daemon --listen 9464',
     "spoolgc daemon --schedule '* * * * *' --job 'purge=30 2 * * *'",
   ],
   options: (parser) =>
     parser.options({
-      schedule: text("When rollup and the other jobs run: cron, in UTC ('*/10 * * * * *')"),
+      schedule: text("When the jobs run, as a cron expression in UTC (default: '*/10 * * * * *')"),
       job: repeatable(`JOB=CRON, a schedule of its own for one of: ${JOB_NAMES.join(', ')}`),
       listen: text('Serve the dashboard, metrics and probes at PORT (on loopback) or HOST:PORT'),
       'token-file': text('A file with the token that --listen asks for; else SPOOLGC_TOKEN'),
       ...PACING_OPTIONS,
-      volume: text("A path on the database's disk: past --fill, release messages that only retention keeps"),
-      fill: text('How full that disk may get (85%)'),
-      'engine-id': text("This daemon's name in reports (the host's name)"),
-      'log-level': oneOf(LOG_LEVELS, 'The least that is logged', 'info'),
+      volume: text(
+        "A path on the database's disk. Once that is fuller than --fill, release messages that only retention keeps",
+      ),
+      fill: text('How full that disk may get (default: 85%)'),
+      'engine-id': text("This daemon's name in reports (default: the host's name)"),
+      'log-level': oneOf(LOG_LEVELS, 'The lowest level that is logged', 'info'),
     }),
   async run(args, invocation) {
     const schedules = pairs(args.job, '--job');

@@ -31,12 +31,12 @@ function inWords(
 
 export const drop = command({
   usage: 'drop <holder>',
-  describe: "Shed part of a holder's backlog, and keep the holder",
+  describe: 'Drop messages from the backlog of a subscription or other holder',
   examples: ['spoolgc drop billing --older-than 72h', 'spoolgc drop billing --older-than 72h --force'],
   options: (parser) =>
     parser.positional('holder', word('A subscription, a hold, or retention:TOPIC')).options({
-      'older-than': text('The messages that it has had for longer than this'),
-      all: flag('All its messages'),
+      'older-than': text('Drop the messages that it has had for longer than this, such as 72h'),
+      all: flag('Drop all its messages'),
       force: flag('Really drop them. Without this, only the figures are printed'),
     }),
   async run({ holder, all, force, ...args }, invocation) {

@@ -1,12 +1,12 @@
 import { command } from '../command.js';
 import { text, wholeNumber } from '../options.js';
-import { table } from '../table.js';
+import { headedTable } from '../table.js';
 
 export const events = command({
   usage: 'events',
   describe: "Show the broker's latest failures, newest first",
   examples: ['spoolgc events --limit 10'],
-  options: (parser) => parser.options({ limit: text('The most to show (50)') }),
+  options: (parser) => parser.options({ limit: text('The most to show (default: 50)') }),
   async run({ limit }, invocation) {
     const found = await (await invocation.store()).broker.events({ limit: wholeNumber(limit, '--limit') });
     await invocation.print(found, () => {
@@ -21,7 +21,7 @@ export const events = command({
         ],
       );
       return rows.length > 0
-        ? table([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows])
+        ? headedTable([['time', 'source', 'procedure', 'message', 'error', 'text'], ...rows])
         : 'Nothing has failed.';
     });
   },

@@ -8,10 +8,12 @@ import { write } from '../terminal.js';
 
 export const get = command({
   usage: 'get <id>',
-  describe: "Write a message's body, or another part, to the standard output",
+  describe: "Print a message's body, or another of its parts",
   examples: ['spoolgc get 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71 --part invoice.pdf > invoice.pdf'],
   options: (parser) =>
-    parser.positional('id', word("The message's id")).options({ part: text("The part's name (body)") }),
+    parser
+      .positional('id', word("The message's id"))
+      .options({ part: text("The part's name (default: body)") }),
   async run({ id, part }, invocation) {
     if (invocation.wantsJson && part !== undefined)
       throw usageError('--json gives all parts, so it takes no --part.');

@@ -10,7 +10,7 @@ export const hold = command({
     parser
       .positional('id', word("The message's id"))
       .positional('holder', word('A name for the hold'))
-      .options({ for: text('End the hold by itself after this long') }),
+      .options({ for: text('End the hold by itself after this long, such as 90d') }),
   async run({ id, holder, for: duration }, invocation) {
     const isNew = await (await invocation.store()).hold(id, holder, { for: duration });
     const until = duration === undefined ? 'until it is released' : `for ${duration}`;

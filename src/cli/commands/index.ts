@@ -23,28 +23,11 @@ import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
 
 /** In the order of `--help`. */
-export const COMMANDS = [
-  init,
-  subscribe,
-  unsubscribe,
-  topic,
-  settings,
-  publish,
-  receive,
-  get,
-  hold,
-  release,
-  suspended,
-  drop,
-  purge,
-  daemon,
-  run,
-  report,
-  list,
-  why,
-  check,
-  compact,
-  copy,
-  broker,
-  events,
-];
+export const COMMANDS = {
+  'Set up': [init, subscribe, unsubscribe, topic, settings],
+  'Send and receive': [publish, receive, get, suspended],
+  'Keep and delete': [hold, release, drop, purge, daemon, run],
+  Inspect: [report, list, why, check],
+  Maintain: [compact, copy],
+  'Call procedures and services': [broker, events],
+};

@@ -1,13 +1,13 @@
 import { LIST_ORDERS, LIST_STATES } from '../../admin/list.js';
-import { formatCount, formatSize } from '../../core/units.js';
+import { formatCount, formatDuration, formatSize } from '../../core/units.js';
 import { command } from '../command.js';
 import { shellWord } from '../invocation.js';
 import { oneOf, text, wholeNumber } from '../options.js';
-import { table } from '../table.js';
+import { headedTable } from '../table.js';
 
 export const list = command({
   usage: 'list',
-  describe: 'Page through messages, without taking a lease',
+  describe: 'List stored messages, without receiving them',
   examples: ['spoolgc list --holder billing --state suspended', 'spoolgc list --order largest --limit 10'],
   options: (parser) =>
     parser.options({
@@ -15,7 +15,7 @@ export const list = command({
       topic: text('Only those of this topic'),
       state: oneOf(LIST_STATES, 'Only those that are'),
       order: oneOf(LIST_ORDERS, 'What comes first', 'oldest'),
-      limit: text('Messages on a page (50)'),
+      limit: text('Messages on a page (default: 50)'),
       after: text('Where the page before ended'),
     }),
   async run({ holder, topic, state, order, limit, after }, invocation) {
@@ -32,7 +32,7 @@ export const list = command({
       if (messages.length === 0) return 'No message matches.';
       const rows = messages.map((one) => [
         one.id,
-        one.publishedAt,
+        formatDuration(Date.now() - Date.parse(one.publishedAt)),
         formatSize(one.size),
         formatCount(one.references),
         one.topic,
@@ -41,7 +41,7 @@ export const list = command({
         ([name, value]) => (value === undefined ? [] : [`--${name} ${shellWord(value)}`]),
       );
       return [
-        ...table([['id', 'published', 'size', 'references', 'topic'], ...rows], 'llrrl'),
+        ...headedTable([['id', 'age', 'size', 'holders', 'topic'], ...rows], 'lrrrl'),
         ...(next === undefined ? [] : [invocation.next(`list ${again.join(' ')}`)]),
       ];
     });

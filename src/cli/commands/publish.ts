@@ -102,16 +102,18 @@ export const publish = command({
       })
       .options({
         lines: flag('A message for each line that is not blank'),
-        property: repeatable('NAME=TEXT'),
+        property: repeatable('A property, as NAME=TEXT'),
         properties: text('Properties of any type, as a JSON object'),
         'content-type': text("The body's content type"),
-        'ordering-key': text('Messages that share this are delivered one at a time, in order'),
-        delay: text('Deliver only after this long'),
-        ttl: text('Drop it if it is still undelivered after this long'),
+        'ordering-key': text(
+          'Messages with the same key form an ordering queue: they are delivered one at a time, in order',
+        ),
+        delay: text('Deliver only after this long, such as 10m'),
+        ttl: text('Let it expire if it is still undelivered after this long, such as 24h'),
         'idempotency-key': text('Repeating the publish with this key stores nothing new'),
         reliability: oneOf(
           RELIABILITY_LEVELS,
-          "In place of the topic's level, though an id is printed only once it is committed",
+          "Overrides the topic's level (an id is always printed after the commit)",
         ),
       }),
   async run(args, invocation) {

@@ -45,7 +45,7 @@ export const purge = command({
   options: (parser) =>
     parser.options({
       'dry-run': flag('Change nothing, and say what would be deleted'),
-      budget: text('Begin no new batch after this long'),
+      budget: text('Begin no new batch after this long, such as 10m'),
       ...PACING_OPTIONS,
     }),
   async run(args, invocation) {
@@ -53,7 +53,7 @@ export const purge = command({
     if (dryRun) refuseOptions(args, Object.keys(PACING_OPTIONS), 'in a dry run, which deletes nothing');
     const limits = { ...pacingFrom(args), budget: optional(args.budget, '--budget', parseDuration) };
     const store = await invocation.store();
-    if (!dryRun) showProgress(0, 1, 'folding the logs');
+    if (!dryRun) showProgress(0, 1, 'counting references');
     const result = await store.purge({
       ...limits,
       dryRun,

@@ -28,9 +28,9 @@ export const receive = command({
   ],
   options: (parser) =>
     parser.positional('name', word("The subscription's name")).options({
-      max: text('The most messages (1). With more than one, each body ends in a newline'),
+      max: text('The most messages to receive (default: 1). With more than one, each body ends in a newline'),
       ack: flag('Acknowledge them once the output is written'),
-      lease: text('How long until they are delivered again, unless acknowledged'),
+      lease: text('How long until they are delivered again, unless acknowledged, such as 2m'),
       out: text('Save the messages as files in this folder, and print the paths'),
     }),
   async run({ name, ack, lease, out, ...args }, invocation) {
@@ -62,7 +62,7 @@ export const receive = command({
       note(
         ack
           ? `Received and acknowledged ${count}.`
-          : `Received ${count}, to be delivered again: pass --ack to consume.`,
+          : `Received ${count} without --ack, so ${deliveries.length === 1 ? 'it' : 'they'} will be delivered again.`,
       );
   },
 });

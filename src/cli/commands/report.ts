@@ -5,7 +5,7 @@ import { command } from '../command.js';
 import type { Invocation } from '../invocation.js';
 import { flag } from '../options.js';
 import { reportInWords } from '../report-text.js';
-import { note, printLines, redraw } from '../terminal.js';
+import { laidOut, note, printLines, redraw } from '../terminal.js';
 
 const WATCH_EVERY = 2 * SECOND;
 
@@ -21,7 +21,7 @@ async function watch(read: () => Promise<Report>, invocation: Invocation): Promi
     if (result === undefined) return;
     if (!invocation.wantsJson) {
       const lines = typeof result === 'string' ? [result] : reportInWords(result, invocation);
-      const screen = [...lines, '', `As of ${new Date().toISOString()}. Ctrl-C ends this.`];
+      const screen = laidOut([...lines, '', `As of ${new Date().toISOString()}. Ctrl-C ends this.`]);
       await (process.stdout.isTTY ? redraw(screen) : printLines([...screen, '']));
     } else if (typeof result === 'string') note(result);
     else await printLines([JSON.stringify(result)]);
@@ -35,7 +35,7 @@ export const report = command({
   examples: ['spoolgc report', 'spoolgc report --watch', 'spoolgc report --exact --json'],
   options: (parser) =>
     parser.options({
-      exact: flag("Scan the store now, in place of the daemon's last sample"),
+      exact: flag("Scan the store now, instead of using the daemon's last sample"),
       watch: flag('Redraw every 2 seconds; with --json, print a line each time'),
     }),
   async run({ exact, ...args }, invocation) {

@@ -18,7 +18,7 @@ export const run = command({
       ...table(
         [
           ['', 'before', 'after'],
-          ['active log', String(before.activeLog), String(after.activeLog)],
+          ['log being written', String(before.activeLog), String(after.activeLog)],
           ...STAGES.map(([stage, label]) => [label, formatCount(before[stage]), formatCount(after[stage])]),
         ],
         'lrr',

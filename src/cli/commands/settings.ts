@@ -9,9 +9,13 @@ import { table } from '../table.js';
 function inWords({ sizeMark, highThreshold, maxMessageSize }: EffectiveSettings): string[] {
   const messages = ifSet(highThreshold?.messages, (count) => counted(count, 'message'));
   return table([
-    ['size mark', limitsInWords(ifSet(sizeMark, formatSize))],
-    ['high threshold', limitsInWords(messages, ifSet(highThreshold?.bytes, formatSize))],
-    ['largest message', formatSize(maxMessageSize)],
+    ['size mark', limitsInWords(ifSet(sizeMark, formatSize)), 'past it, retained messages are released'],
+    [
+      'high threshold',
+      limitsInWords(messages, ifSet(highThreshold?.bytes, formatSize)),
+      'past it, publishing is refused',
+    ],
+    ['largest message', formatSize(maxMessageSize), 'a larger one is refused'],
   ]);
 }
 
@@ -21,10 +25,16 @@ export const settings = command({
   examples: ['spoolgc settings', "spoolgc settings --size-mark '40 GB' --max-size '50 GB'"],
   options: (parser) =>
     parser.options({
-      'size-mark': text('Past this size, release messages that only retention keeps, or off'),
-      'max-size': text('Refuse a publish that takes the store past this size, or off'),
-      'max-messages': text('Refuse a publish that takes the store past this many messages, or off'),
-      'max-message-size': text('Refuse a message larger than this (1 GiB)'),
+      'size-mark': text(
+        'Past this size, such as 40GB, release messages that only retention keeps; off removes the limit',
+      ),
+      'max-size': text(
+        'Refuse a publish that takes the store past this size, such as 50GB; off removes the limit',
+      ),
+      'max-messages': text(
+        'Refuse a publish that takes the store past this many messages; off removes the limit',
+      ),
+      'max-message-size': text('Refuse a message larger than this (default: 1 GiB)'),
     }),
   async run(args, invocation) {
     const messages = policy(args['max-messages'], '--max-messages', (value, option) =>

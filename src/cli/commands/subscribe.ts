@@ -46,7 +46,7 @@ function verdict({ name, topic, outcome, replayed }: SubscribeResult, wantsRepla
 
 export const subscribe = command({
   usage: 'subscribe <name>',
-  describe: "Make a subscription, which gets a topic's messages",
+  describe: "Create or change a subscription, which gets a topic's messages",
   examples: [
     'spoolgc subscribe billing --topic orders',
     `spoolgc subscribe audit --topic orders --from retained --filter '{"total": {"gte": 1000}}'`,
@@ -57,12 +57,12 @@ export const subscribe = command({
       topic: text('The topic (required, except to update)'),
       filter: text('Conditions on properties, as JSON'),
       from: oneOf(['now', 'retained'], 'Start with the next publish, or with what the topic retains', 'now'),
-      lease: text('How long a received message is kept from other consumers (30s)'),
-      attempts: text('Attempts before a delivery is suspended (16)'),
-      'retry-delay': text('The wait before the first retry (2s)'),
-      'max-retry-delay': text('The longest wait between retries (15m)'),
+      lease: text('How long a received message is kept from other consumers (default: 30s)'),
+      attempts: text('Attempts before a delivery is suspended (default: 16)'),
+      'retry-delay': text('The wait before the first retry (default: 2s)'),
+      'max-retry-delay': text('The longest wait between retries (default: 15m)'),
       'max-messages': text('Refuse a publish that takes its backlog past this many messages'),
-      'max-size': text('Refuse a publish that takes its backlog past this size'),
+      'max-size': text('Refuse a publish that takes its backlog past this size, such as 10GB'),
       update: flag('Change the named settings of a subscription that exists; off removes one'),
     }),
   async run({ name, from, update, ...args }, invocation) {

@@ -5,7 +5,7 @@ import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import type { Invocation } from '../invocation.js';
 import { flag, listLength, refuseOptions, text, word } from '../options.js';
-import { excerpt, table } from '../table.js';
+import { excerpt, headedTable, table } from '../table.js';
 
 function listed(found: SuspendedDelivery[], limit: number, invocation: Invocation): string[] {
   if (found.length === 0) return ['No delivery is suspended.'];
@@ -18,7 +18,7 @@ function listed(found: SuspendedDelivery[], limit: number, invocation: Invocatio
   const count = counted(found.length, 'suspended delivery', 'suspended deliveries');
   return [
     found.length < limit ? `${count}.` : `The oldest ${count}. Raise --limit for more.`,
-    ...table([['id', 'subscription', 'since', 'last error'], ...rows]),
+    ...headedTable([['id', 'subscription', 'since', 'last error'], ...rows]),
     invocation.next('suspended show ID'),
   ];
 }
@@ -29,10 +29,11 @@ function shown(found: SuspendedDelivery[], invocation: Invocation): string[] {
     ...table([
       ['since', suspendedAt],
       ['size', formatSize(size)],
-      ...(orderingKey === undefined ? [] : [['blocks the key', orderingKey]]),
+      ...(orderingKey === undefined ? [] : [['blocks ordering key', orderingKey]]),
       ...error.split('\n').map((line, index) => [index === 0 ? 'last error' : '', line]),
     ]),
-    `${invocation.next(`get ${id}`)}, then spoolgc suspended resume or discard`,
+    'Read the message, and then run `spoolgc suspended resume` or `discard`.',
+    invocation.next(`get ${id}`),
   ]);
 }
 
@@ -46,7 +47,7 @@ function notSuspended(id: string): SpoolgcError {
 
 export const suspended = command({
   usage: 'suspended <action> [id]',
-  describe: 'List, show, resume or discard deliveries that ran out of attempts',
+  describe: 'Inspect, resume or discard deliveries that ran out of attempts',
   examples: [
     'spoolgc suspended list',
     'spoolgc suspended resume --all --subscription billing',
@@ -62,7 +63,7 @@ export const suspended = command({
       .options({
         subscription: text('Only those of this subscription'),
         all: flag('All of them, in place of an id'),
-        limit: text('The most to list or show (100)'),
+        limit: text('The most to list or show (default: 100)'),
       }),
   async run({ action, id, subscription, all, ...args }, invocation) {
     if (action === 'resume' || action === 'discard') refuseOptions(args, ['limit'], `on ${action}`);

@@ -8,7 +8,7 @@ import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import { oneOf, text } from '../options.js';
 import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
-import { table } from '../table.js';
+import { headedTable } from '../table.js';
 
 function inWords(topics: Topic[]): string[] {
   const rows = topics.map(
@@ -29,12 +29,12 @@ function inWords(topics: Topic[]): string[] {
       subscriptions.join(', ') || (allowNoSubscribers || retention ? '(none)' : '(none: publishing fails)'),
     ],
   );
-  return table([['topic', 'reliability', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows]);
+  return headedTable([['topic', 'reliability', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows]);
 }
 
 export const topic = command({
   usage: 'topic [name]',
-  describe: 'Declare a topic or change its policies; without a name, list the topics',
+  describe: 'List the topics, or declare or change one',
   examples: [
     'spoolgc topic',
     "spoolgc topic orders --retention 72h --retention-size '10 GB'",
@@ -42,12 +42,16 @@ export const topic = command({
   ],
   options: (parser) =>
     parser.positional('name', { type: 'string', describe: "The topic's name" }).options({
-      ttl: text('Drop messages that are still undelivered after this long, or off'),
-      retention: text('Keep messages for replay for this long, or off'),
-      'retention-size': text('Keep up to this many bytes of messages for replay, or off'),
-      'idempotency-window': text('How long an idempotency key is remembered (24h)'),
+      ttl: text('Let undelivered messages expire after this long, such as 24h, or off'),
+      retention: text('Keep messages for replay for this long, such as 72h, or off'),
+      'retention-size': text('Keep up to this size of messages for replay, such as 10GB, or off'),
+      'idempotency-window': text('How long an idempotency key is remembered (default: 24h)'),
       'message-type': text('The message type that validates each body, or off'),
-      reliability: oneOf(RELIABILITY_LEVELS, 'The level of messages that bring none', 'assured'),
+      reliability: oneOf(
+        RELIABILITY_LEVELS,
+        'The level of messages that are published without one',
+        'assured',
+      ),
       'without-subscribers': oneOf(
         ['fail', 'discard'],
         'What a publish does when nobody is subscribed',

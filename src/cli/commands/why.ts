@@ -1,8 +1,8 @@
-import { formatSize } from '../../core/units.js';
+import { counted, formatSize } from '../../core/units.js';
 import type { Explanation } from '../../index.js';
 import { command } from '../command.js';
 import { word } from '../options.js';
-import { excerpt, table } from '../table.js';
+import { excerpt, headedTable } from '../table.js';
 
 function inWords({
   verdict,
@@ -11,7 +11,6 @@ function inWords({
   size = 0,
   publishedAt = '',
   holders,
-  count,
   steps,
 }: Explanation): string[] {
   if (!stored) return [verdict, ...steps];
@@ -23,18 +22,14 @@ function inWords({
     String(attempts),
     excerpt(lastError),
   ]);
-  const counts = [
-    `${count.folded ?? 'nothing'} folded`,
-    `${count.pending > 0 ? '+' : ''}${count.pending} pending in the logs`,
-    ...(count.uncounted > 0 ? ['1 reference that skips the logs'] : []),
-    ...(count.nominated ? ['nominated in zero-sum'] : []),
-  ];
   return [
     verdict,
-    `  ${formatSize(size)}, published to ${topic} at ${publishedAt}`,
-    `  Count: ${counts.join(', ')}`,
+    `  ${formatSize(size)}, ${counted(holders.length, 'reference')}, published to ${topic} at ${publishedAt}`,
     ...(rows.length > 0
-      ? ['', ...table([['holder', 'kind', 'state', 'since', 'attempts', 'last error'], ...rows], 'llllrl')]
+      ? [
+          '',
+          ...headedTable([['holder', 'kind', 'state', 'since', 'attempts', 'last error'], ...rows], 'llllrl'),
+        ]
       : []),
     '',
     'Before it is deleted:',
@@ -44,7 +39,7 @@ function inWords({
 
 export const why = command({
   usage: 'why <id>',
-  describe: 'Say who holds a message, and what has to happen before it is deleted',
+  describe: 'Say who holds a message, and when it can be deleted',
   examples: ['spoolgc why 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71'],
   options: (parser) => parser.positional('id', word("The message's id")),
   async run({ id }, invocation) {

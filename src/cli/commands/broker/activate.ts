@@ -11,13 +11,15 @@ export const activate = command({
   ],
   options: (parser) =>
     parser.positional('name', word('A subscription, or a new name for spoolgc_call')).options({
-      procedure: text('On MySQL, the stored procedure (the same name)'),
+      procedure: text('On MySQL, the stored procedure (default: the same name)'),
       statement: text('On SQLite, one statement with named parameters'),
-      'max-readers': text('The most calls at once, across all daemons; 1 is strictly in sequence (1)'),
+      'max-readers': text(
+        'The most calls at once, across all daemons; 1 is strictly in sequence (default: 1)',
+      ),
       as: text('Call it with the rights of this user@host'),
-      attempts: text('Attempts before a message is suspended (16)'),
-      'retry-delay': text('The wait before the first retry (2s)'),
-      lease: text('How long after a daemon dies its call is made again (5s)'),
+      attempts: text('Attempts before a message is suspended (default: 16)'),
+      'retry-delay': text('The wait before the first retry (default: 2s)'),
+      lease: text('How long after a daemon dies its call is made again (default: 5s)'),
     }),
   async run({ name, procedure, statement, lease, ...args }, invocation) {
     const retry = { attempts: wholeNumber(args.attempts, '--attempts'), delay: args['retry-delay'] };

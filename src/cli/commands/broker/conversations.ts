@@ -2,7 +2,7 @@ import { LIMITS } from '../../../core/limits.js';
 import { command } from '../../command.js';
 import { readWhole, STDIN } from '../../input.js';
 import { required, text, wholeNumber, word } from '../../options.js';
-import { table } from '../../table.js';
+import { headedTable } from '../../table.js';
 
 const HANDLE = word("This side's handle");
 
@@ -15,7 +15,7 @@ export const begin = command({
       from: required('The initiating service'),
       to: required('The target service'),
       contract: required('The contract'),
-      lifetime: text('End it with an error after this long (30d)'),
+      lifetime: text('End it with an error after this long (default: 30d)'),
     }),
   async run({ from, to, contract, lifetime }, invocation) {
     await invocation.print(
@@ -62,7 +62,7 @@ export const conversations = command({
   usage: 'conversations',
   describe: 'List the conversations that are not over, oldest first',
   examples: ['spoolgc broker conversations'],
-  options: (parser) => parser.options({ limit: text('The most to list (50)') }),
+  options: (parser) => parser.options({ limit: text('The most to list (default: 50)') }),
   async run({ limit }, invocation) {
     const found = await (
       await invocation.store()
@@ -79,7 +79,7 @@ export const conversations = command({
     ]);
     await invocation.print(found, () =>
       rows.length > 0
-        ? table(
+        ? headedTable(
             [['handle', 'side', 'service', 'with', 'state', 'sent', 'received', 'began'], ...rows],
             'lllllrrl',
           )

@@ -7,23 +7,11 @@ import { rejected } from './rejected.js';
 
 export const broker = commandGroup({
   name: 'broker',
-  describe: 'Run procedures asynchronously, and hold conversations between services',
+  describe: 'Run procedures in the background, and let services converse',
   examples: ['spoolgc broker enable', 'spoolgc broker activate rebuild_summary --max-readers 4'],
-  commands: [
-    enable,
-    status,
-    activate,
-    pause,
-    resume,
-    rejected,
-    type,
-    contract,
-    service,
-    route,
-    remove,
-    begin,
-    send,
-    end,
-    conversations,
-  ],
+  commands: {
+    Operate: [enable, status, activate, pause, resume, rejected],
+    Declare: [type, contract, service, route, remove],
+    'Hold conversations': [begin, send, end, conversations],
+  },
 });

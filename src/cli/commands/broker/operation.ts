@@ -1,5 +1,5 @@
 import { quoted } from '../../../core/errors.js';
-import { formatCount } from '../../../core/units.js';
+import { counted } from '../../../core/units.js';
 import type { BrokerStatus } from '../../../index.js';
 import { command } from '../../command.js';
 import { word } from '../../options.js';
@@ -19,7 +19,7 @@ export const enable = command({
 });
 
 function described({ kind, definition }: BrokerStatus['declarations'][number]): string {
-  if (kind === 'type') return definition.validation;
+  if (kind === 'type') return `validation: ${definition.validation}`;
   if (kind === 'contract')
     return Object.entries(definition.messages)
       .map(([type, sender]) => `${type} by ${sender}`)
@@ -38,7 +38,7 @@ export const status = command({
     await invocation.print(
       await (await invocation.store()).broker.status(),
       ({ enabled, inbox, rejected, conversations, paused, declarations }) => [
-        `The broker is ${enabled ? 'enabled' : 'not enabled'}. Inbox: ${formatCount(inbox)}; rejected: ${formatCount(rejected)}; conversation endpoints: ${formatCount(conversations)}.`,
+        `The broker is ${enabled ? 'enabled' : 'not enabled'}. It has ${counted(inbox, 'row')} in the inbox, ${counted(rejected, 'rejected row')} and ${counted(conversations, 'conversation endpoint')}.`,
         ...(paused.length > 0 ? [`Paused: ${paused.join(', ')}`] : []),
         ...table(declarations.map((entry) => [entry.kind, entry.name, described(entry)])),
       ],

@@ -2,21 +2,24 @@ import { counted } from '../../../core/units.js';
 import { command } from '../../command.js';
 import { usageError } from '../../errors.js';
 import { flag, listLength, refuseOptions, text, wholeNumber } from '../../options.js';
-import { excerpt, table } from '../../table.js';
+import { excerpt, headedTable } from '../../table.js';
 
 export const rejected = command({
   usage: 'rejected [action] [id]',
-  describe: 'List, retry or discard rows of the inbox that could not be sent',
+  describe: 'List, retry or discard inbox rows that could not be sent',
   examples: ['spoolgc broker rejected', 'spoolgc broker rejected retry --all'],
   options: (parser) =>
     parser
       .positional('action', {
         type: 'string',
-        describe: 'list, retry or discard (list)',
+        describe: 'list, retry or discard (default: list)',
         choices: ['list', 'retry', 'discard'] as const,
       })
       .positional('id', { type: 'string', describe: "The row's number" })
-      .options({ all: flag('All of them, in place of a number'), limit: text('The most to list (50)') }),
+      .options({
+        all: flag('All of them, in place of a number'),
+        limit: text('The most to list (default: 50)'),
+      }),
   async run({ action = 'list', id, all, limit }, invocation) {
     if (action !== 'list') refuseOptions({ limit }, ['limit'], `on ${action}`);
     else if (id !== undefined) throw usageError('list takes no number.', 'For a shorter list, pass --limit.');
@@ -32,7 +35,7 @@ export const rejected = command({
       return invocation.print(found, () =>
         rows.length > 0
           ? [
-              ...table([['id', 'since', 'to', 'why'], ...rows], 'rlll'),
+              ...headedTable([['id', 'since', 'to', 'why'], ...rows], 'rlll'),
               invocation.next('broker rejected retry --all'),
             ]
           : 'No row has been rejected.',
