@@ -56,7 +56,7 @@ function* bookUpload(tx: Transaction, id: Id, size: number): Steps<void> {
 }
 
 /** Leaves it to the collector, which can delete any size. */
-function* abandonUpload(tx: Transaction, id: Id): Steps<void> {
+export function* abandonUpload(tx: Transaction, id: Id): Steps<void> {
   yield* bookUpload(tx, id, yield* measureParts(tx, id));
   yield* letGoOfUpload(tx, id);
 }

@@ -51,8 +51,7 @@ interface Stuck {
 
 function stuckWith(arrival: Listed, cause: unknown): Stuck {
   const message = `Arrival ${formatId(arrival.id)} cannot be routed, and holds up topic ${quoted(arrival.topic)}: ${messageOf(cause)}`;
-  const hint =
-    'It is tried again. Remove the cause, or delete that row of spoolgc_arrivals to give the message up.';
+  const hint = 'It is tried again. Remove the cause, or cancel the arrival as the operations manual says.';
   const failure = new SpoolgcError('DATABASE_ERROR', message, hint, { cause });
   return { arrival, failure, until: performance.now() + REST_AFTER_FAILURE };
 }

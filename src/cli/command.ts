@@ -1,7 +1,7 @@
 import type { Argv } from 'yargs';
 import { usageError } from './errors.js';
-import { Invocation, type GlobalArgs } from './invocation.js';
 import { examplesInWords, helpWidth, overview, STORE_NOTE } from './help.js';
+import { Invocation, type GlobalArgs } from './invocation.js';
 
 export const NO_COMMAND = 'Name a command';
 

@@ -17,7 +17,7 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
-export function isSqliteHandle(value: unknown): boolean {
+export function isSynchronousConnection(value: unknown): boolean {
   return typeof value === 'object' && value !== null && 'inTransaction' in value && 'prepare' in value;
 }
 

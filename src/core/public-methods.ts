@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { constants } from 'node:os';
-import { isPlainObject, isSqliteHandle } from './arguments.js';
+import { isPlainObject, isSynchronousConnection } from './arguments.js';
 import { quoted, SpoolgcError } from './errors.js';
 import { counted } from './units.js';
 
@@ -43,10 +43,10 @@ function withoutSurplus(name: string, most: number, args: unknown[]): unknown[] 
 }
 
 /** Also where it is misplaced or misspelt, since that failure must undo the transaction too. */
-function mentionsSqliteHandle(args: unknown[]): boolean {
+function mentionsSynchronousConnection(args: unknown[]): boolean {
   return args
     .flatMap((given) => (isPlainObject(given) ? Object.values(given) : [given]))
-    .some(isSqliteHandle);
+    .some(isSynchronousConnection);
 }
 
 function guard(name: string, method: Method, signature: number | { sync: number }): Method {
@@ -57,7 +57,7 @@ function guard(name: string, method: Method, signature: number | { sync: number 
       return Reflect.apply(method, this, args.length > most ? withoutSurplus(name, most, args) : args);
     } catch (error) {
       // better-sqlite3's `db.transaction(() => ...)` rolls back on a throw, and commits on a rejected promise.
-      if (isSync || mentionsSqliteHandle(args)) throw error;
+      if (isSync || mentionsSynchronousConnection(args)) throw error;
       return Promise.reject(error as Error);
     }
   }

@@ -12,7 +12,13 @@ import { findHolders, holdersNamed, retentionName, updateHolder, type Holder } f
 import { readActiveLog } from '../store/ledger/logs.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { lockReferences } from '../store/reference-locks.js';
-import { addReferences, isReleased, messageIds, type Reference } from '../store/references.js';
+import {
+  addReferences,
+  isReleased,
+  messageIds,
+  type NewReference,
+  type Reference,
+} from '../store/references.js';
 import { closeGate } from '../store/routing-gate.js';
 import { spoolOf, touchMessages } from '../store/spool.js';
 import type { TicketedTransaction } from '../store/ticket.js';

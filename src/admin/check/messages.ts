@@ -1,3 +1,4 @@
+import { abandonUpload } from '../../bookkeeping/batch.js';
 import { chunked, groupBy, takeWithin } from '../../core/collections.js';
 import type { Id } from '../../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../../core/limits.js';
@@ -8,6 +9,7 @@ import { byIds, IDS_PER_LIST } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
+import { readUnbookedIds } from '../../store/arrivals.js';
 import { appendToLog, nominate } from '../../store/ledger/logs.js';
 import { PACKED_TABLES } from '../../store/ledger/packed.js';
 import { lockReferences } from '../../store/reference-locks.js';
@@ -149,7 +151,14 @@ export function* examineMessages(
   // A reference that is not yet booked may be to an arrival, and the bookkeeping drops it if it is to nothing.
   const referencedOnly = messageIds(references.filter(({ booked }) => booked > 0)).filter(isLost);
   const partsOnly = [...parts.keys()].filter(isLost);
+  // Such an upload has no end. It is only its arrival that leads to it.
+  const inPlace = [...messages.values()].flatMap(({ id, size }) => (size === UNBOOKED ? id : []));
+  const arrived = inPlace.length > 0 ? yield* readUnbookedIds(tx) : undefined;
+  const stranded = inPlace.filter((id) => !arrived?.has(id));
   const damage = [
+    damageTo('leaked', stranded, function* (own) {
+      for (const id of stranded) yield* abandonUpload(own, id);
+    }),
     ...compareCounts(counts, messages, counted),
     damageTo('missing-part', [...incomplete.map(({ id }) => id), ...remnants]),
     damageTo('missing-row', [...rebuilt.keys()], function* (own) {

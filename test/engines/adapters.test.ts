@@ -1,0 +1,238 @@
+import { inspect } from 'node:util';
+import { describe, expect, test } from 'vitest';
+import { builders, knex, kysely, prisma, typeOrm } from '../support/builders.js';
+import { consumeAll, doBookkeeping, textsOf } from '../support/consume.js';
+import { contentsOf } from '../support/contents.js';
+import { engines, freshStore, mysql } from '../support/engines.js';
+import { leftoverRows } from '../support/leftovers.js';
+import { digest, noise, UNKNOWN_ID } from '../support/samples.js';
+
+const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
+const REFUSED = { code: 'INVALID_CONNECTION' };
+
+async function setUp(engine, builder, driverOptions?) {
+  const { store, db } = await freshStore(engine);
+  await store.subscribe('billing', { topic: 'orders' });
+  await db.query('CREATE TABLE orders (id INTEGER PRIMARY KEY)');
+  const app = await builder.open(db.address, driverOptions);
+  return {
+    store,
+    db,
+    app,
+    /** Runs `action` in one of the builder's transactions, with the option that joins it. */
+    within: (action) => app.transaction((trx) => action({ connection: builder.adapt(trx) }, trx)),
+    orderIds: async () => (await db.query('SELECT id FROM orders ORDER BY id')).map(({ id }) => id),
+  };
+}
+
+describe.each(engines)('on $name', (engine) => {
+  describe.each(builders)('$name', (builder) => {
+    test("a message commits and rolls back with the application's row", async () => {
+      const { store, db, app, within, orderIds } = await setUp(engine, builder);
+      const order = async (id, joined, trx) => {
+        await app.run(trx, `INSERT INTO orders VALUES (${id})`);
+        await store.publish('orders', { body: `order ${id}` }, joined);
+      };
+
+      await within(async (joined, trx) => {
+        await order(1, joined, trx);
+        expect(await db.count('spool')).toBe(0);
+      });
+      await doBookkeeping(store);
+      const committed = await contentsOf(db);
+      const abandoned = within(async (joined, trx) => {
+        await order(2, joined, trx);
+        throw new Error('out of stock');
+      });
+
+      await expect(abandoned).rejects.toThrow('out of stock');
+      expect(await contentsOf(db)).toEqual(committed);
+      expect(await orderIds()).toEqual([1]);
+      expect(await consumeAll(store, 'billing')).toEqual(['order 1']);
+    });
+
+    test('binary bodies and awkward text arrive unchanged', async () => {
+      const { store, within } = await setUp(engine, builder);
+      const bodies = [EVERY_BYTE, Buffer.alloc(0), noise(3_000_000)];
+      const properties = { note: `? :name $1 \\ ' " 🧵` };
+      const contentType = '2030-01-02T03:04:05.000Z';
+
+      const messages = bodies.map((body) => ({ body, properties, contentType }));
+      await within((joined) => store.publishMany('orders', messages, joined));
+      const received = await within((joined) => store.receive('billing', { max: 10 }, joined));
+
+      const digests = await Promise.all(received.map(async (delivery) => digest(await delivery.bytes())));
+      expect(digests.sort()).toEqual(bodies.map(digest).sort());
+      for (const delivery of received) expect(delivery).toMatchObject({ properties, contentType });
+    });
+
+    test('a receive, an ack and a hold count only once they commit', async () => {
+      const { store, db, within } = await setUp(engine, builder);
+      const { id } = await store.publish('orders', { body: 'first' });
+      await store.publish('orders', { body: 'second' });
+      const { publishedAt } = await store.get(id);
+      const handle = async (joined) => {
+        const deliveries = await store.receive('billing', { max: 1 }, joined);
+        expect(await textsOf(deliveries)).toEqual(['first']);
+        expect(deliveries[0]).toMatchObject({ id, publishedAt, attempt: 1 });
+        expect(await store.hold(id, 'audit', {}, joined)).toBe(true);
+        expect(await store.hold(id, 'audit', {}, joined)).toBe(false);
+        expect(await store.ack(deliveries, joined)).toEqual({ acknowledged: 1 });
+      };
+
+      const abandoned = within((joined) => handle(joined).then(() => Promise.reject(new Error('undo'))));
+      await expect(abandoned).rejects.toThrow('undo');
+      await within(handle);
+
+      expect(await consumeAll(store, 'billing')).toEqual(['second']);
+      expect(await store.purge()).toMatchObject({ messages: 1 });
+      expect(await (await store.get(id)).text()).toBe('first');
+      expect(await within((joined) => store.release(id, 'audit', joined))).toBe(true);
+      await store.purge();
+      expect(await leftoverRows(db)).toEqual({});
+    });
+
+    test('policies that read the store hold inside the transaction', async () => {
+      const { store, within } = await setUp(engine, builder);
+      await store.subscribe('mailer', { topic: 'mail', highThreshold: { messages: 2 } });
+      const message = { body: 'hello', idempotencyKey: 'once', orderingKey: 'ada', ttl: '1h' };
+
+      const first = await within((joined) => store.publish('mail', message, joined));
+      await within(async (joined) => {
+        expect(await store.publish('mail', message, joined)).toMatchObject({ id: first.id, duplicate: true });
+        await store.publish('mail', { body: 'fills it' }, joined);
+      });
+      await within(async (joined) => {
+        await expect(store.publish('mail', { body: 'too many' }, joined)).rejects.toMatchObject({
+          code: 'THRESHOLD_REACHED',
+        });
+        await store.nack(await store.receive('mailer', { max: 1 }, joined), {}, joined);
+        expect(await store.drop('mailer', { all: true, force: true }, joined)).toMatchObject({ messages: 2 });
+      });
+    });
+
+    test('a failed call leaves nothing, quotes no body, and the transaction goes on', async () => {
+      const { store, db, app, within, orderIds } = await setUp(engine, builder);
+      await db.query(
+        engine === mysql
+          ? `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_parts FOR EACH ROW
+             IF NEW.part_no = 1 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no second part'; END IF`
+          : `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_parts WHEN NEW.part_no = 1
+             BEGIN SELECT RAISE(ABORT, 'no second part'); END`,
+      );
+      const secret = Buffer.from('top secret');
+
+      const error = await within(async (joined, trx) => {
+        await app.run(trx, 'INSERT INTO orders VALUES (1)');
+        const message = { body: noise(300_000), parts: [{ name: 'copy', data: secret }] };
+        const failure = await store.publish('orders', message, joined).catch((thrown) => thrown);
+        await expect(store.hold(UNKNOWN_ID, 'audit', {}, joined)).rejects.toMatchObject({
+          code: 'MESSAGE_GONE',
+        });
+        await store.publish('orders', { body: 'good' }, joined);
+        return failure;
+      });
+
+      await doBookkeeping(store);
+      expect(error).toMatchObject({
+        code: 'DATABASE_ERROR',
+        message: expect.stringContaining('no second part'),
+      });
+      const printed = inspect(error, { depth: null, showHidden: true });
+      expect(printed).not.toMatch(new RegExp(`INSERT INTO|${secret}|${secret.toString('hex')}|<Buffer`, 'i'));
+      expect(await orderIds()).toEqual([1]);
+      expect(await db.count('spool')).toBe(1);
+      expect(await consumeAll(store, 'billing')).toEqual(['good']);
+    });
+
+    test('anything but an open transaction with its adapter is refused', async () => {
+      const { store, db, app } = await setUp(engine, builder);
+      const before = await contentsOf(db);
+      const publishOn = (connection) => store.publish('orders', { body: 'stray' }, { connection });
+      const notOpen = { ...REFUSED, message: expect.stringContaining(`not an open ${builder.name}`) };
+
+      for (const given of [...app.notTransactions, undefined, {}]) {
+        await expect(publishOn(builder.adapt(given))).rejects.toMatchObject(notOpen);
+      }
+      const { ended } = await app.transaction(async (trx) => {
+        await expect(publishOn(trx)).rejects.toMatchObject({
+          ...REFUSED,
+          hint: expect.stringContaining(`${builder.adapt.name}(`),
+        });
+        return { ended: builder.adapt(trx) };
+      });
+      await expect(publishOn(ended)).rejects.toMatchObject(notOpen);
+
+      expect(await contentsOf(db)).toEqual(before);
+    });
+  });
+
+  test("a TypeORM query runner's transaction is joined too", async () => {
+    const { store, app } = await setUp(engine, typeOrm);
+    const runner = app.source.createQueryRunner();
+
+    for (const ending of ['rollbackTransaction', 'commitTransaction']) {
+      await runner.startTransaction();
+      await store.publish('orders', { body: ending }, { connection: typeOrm.adapt(runner) });
+      await runner[ending]();
+    }
+    await runner.release();
+
+    expect(await consumeAll(store, 'billing')).toEqual(['commitTransaction']);
+  });
+});
+
+describe('on mysql', () => {
+  test.each(builders)('a deadlock under $name asks for a retry', async (builder) => {
+    const { store, db, within } = await setUp(mysql, builder);
+    const [first, second] = await store.publishMany('orders', [{ body: 'a' }, { body: 'b' }]);
+    const rival = await db.begin();
+    // The server aborts the transaction that has written less.
+    await rival.query(`INSERT INTO orders VALUES ${Array.from({ length: 200 }, (_, id) => `(${id})`)}`);
+    await store.hold(second.id, 'rival', {}, { connection: rival.connection });
+
+    let rivalHold;
+    const victim = within(async (joined) => {
+      await store.hold(first.id, 'audit', {}, joined);
+      rivalHold = store.hold(first.id, 'rival', {}, { connection: rival.connection });
+      await store.hold(second.id, 'audit', {}, joined);
+    });
+
+    await expect(victim).rejects.toMatchObject({ code: 'RETRY_TRANSACTION' });
+    expect(await rivalHold).toBe(true);
+    await rival.commit();
+    expect(await store.release(first.id, 'audit')).toBe(false);
+  });
+
+  const everythingAsText = { typeCast: (field) => field.string() };
+
+  test.each([knex, typeOrm])('a typeCast under $name is bypassed', async (builder) => {
+    const { store, within } = await setUp(mysql, builder, everythingAsText);
+    await store.publish('orders', { body: EVERY_BYTE });
+
+    const [delivery] = await within((joined) => store.receive('billing', {}, joined));
+
+    expect(await delivery.bytes()).toEqual(EVERY_BYTE);
+  });
+
+  test('a Kysely typeCast that would corrupt bytes is refused', async () => {
+    const { store, db, within } = await setUp(mysql, kysely, everythingAsText);
+
+    await store.publish('orders', { body: EVERY_BYTE });
+
+    const receiving = within((joined) => store.receive('billing', {}, joined));
+
+    await expect(receiving).rejects.toMatchObject({ ...REFUSED, hint: expect.stringContaining('typeCast') });
+    expect(await db.query('SELECT attempts FROM spoolgc_refs')).toEqual([{ attempts: 0 }]);
+  });
+
+  test("Prisma's prepared statements work", async () => {
+    const { store, within } = await setUp(mysql, prisma, { useTextProtocol: false });
+
+    await within((joined) => store.publish('orders', { body: EVERY_BYTE }, joined));
+    const [delivery] = await within((joined) => store.receive('billing', {}, joined));
+
+    expect(await within((joined) => store.ack(delivery, joined))).toEqual({ acknowledged: 1 });
+    expect(await delivery.bytes()).toEqual(EVERY_BYTE);
+  });
+});

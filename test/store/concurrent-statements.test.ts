@@ -1,0 +1,73 @@
+import { describe, expect, test } from 'vitest';
+import { builders, typeOrm } from '../support/builders.js';
+import { consumeAll } from '../support/consume.js';
+import { engines, freshStore, mysql } from '../support/engines.js';
+import { leftoverRows } from '../support/leftovers.js';
+
+// An application may run its own statements on a connection while a call is under way there.
+
+async function shop(engine) {
+  const { store, db } = await freshStore(engine);
+  await store.subscribe('billing', { topic: 'orders' });
+  await db.query('CREATE TABLE orders (id INT)');
+  return { store, db };
+}
+
+describe.each(engines)('$name', (engine) => {
+  test.each(builders)('a write of $name beside a publish is kept', async (builder) => {
+    const { store, db } = await shop(engine);
+    const app = await builder.open(db.address);
+    await app.transaction((trx) =>
+      Promise.all([
+        store.publish('orders', { body: 'a' }, { connection: builder.adapt(trx) }),
+        app.run(trx, 'INSERT INTO orders VALUES (1)'),
+      ]),
+    );
+    expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }]);
+    expect(await consumeAll(store, 'billing')).toEqual(['a']);
+  });
+});
+
+test("a caller's write beside a publish is kept", async () => {
+  const { store, db } = await shop(mysql);
+  const { connection, query, commit } = await db.begin();
+  await Promise.all([
+    store.publish('orders', { body: 'a' }, { connection }),
+    query('INSERT INTO orders VALUES (1)'),
+  ]);
+  await commit();
+  expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 1 }]);
+  expect(await consumeAll(store, 'billing')).toEqual(['a']);
+});
+
+test('a publish that waits for its turn stays out of the transaction after a rollback', async () => {
+  const { store, db } = await shop(mysql);
+  for (let statements = 0; statements < 20; statements++) {
+    const { connection, query, rollback, commit } = await db.begin();
+    const publish = (body) => store.publish('orders', { body }, { connection });
+    const abandoned = Promise.allSettled([publish('a'), publish('b')]);
+    for (let done = 0; done < statements; done++) await query('DO 0');
+    await rollback();
+    await query('BEGIN');
+    await Promise.all([publish('c'), publish('d'), abandoned]);
+    await commit();
+    expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
+  }
+});
+
+// Its transaction still counts as open while the ROLLBACK is on its way.
+test.each([typeOrm])('a transaction of $name that fails beside a publish leaves nothing', async (builder) => {
+  const { store, db } = await shop(mysql);
+  const app = await builder.open(db.address);
+  for (let statements = 0; statements < 18; statements++) {
+    let publishing;
+    const failing = app.transaction(async (trx) => {
+      publishing = store.publish('orders', { body: 'a' }, { connection: builder.adapt(trx) }).catch(() => {});
+      for (let done = 0; done < statements; done++) await app.run(trx, 'DO 0');
+      throw new Error('Out of stock.');
+    });
+    await expect(failing).rejects.toThrow('Out of stock.');
+    await publishing;
+    expect(await leftoverRows(db)).toEqual({});
+  }
+});
