@@ -4,7 +4,7 @@ import { consumeAll, holderReport, textsOf } from '../support/consume.js';
 import { engines, freshStore, mysql } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
-/** A publisher that does no books of its own, as if it were killed right after each commit. */
+/** A publisher that does no bookkeeping of its own, as if it were killed right after each commit. */
 async function publisherOn(db) {
   const publisher = await db.open();
   publisher.context.bookkeeping.expectArrivals = () => {};

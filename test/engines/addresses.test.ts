@@ -140,7 +140,7 @@ describe("a file's address", () => {
     ['sqlite:///./data/dev.db', 'data/dev.db'],
     ['sqlite:////srv/dev.db', '/srv/dev.db'],
   ])('%j is the file %s', (address, path) => {
-    expect(parseAddress(address)).toEqual({ engine: 'sqlite', name: resolve(path) });
+    expect(parseAddress(address)).toMatchObject({ engine: { name: 'sqlite' }, name: resolve(path) });
   });
 
   test('with three slashes is the file whose folder exists, and is refused if both do', () => {

@@ -56,7 +56,7 @@ async function fillBroker(store, query, isMysql: boolean) {
 async function fill(address: string, query) {
   const store = await openStore(address, { migrate: true });
   const { db } = store.context;
-  await fillBroker(store, query, db.engine === 'mysql');
+  await fillBroker(store, query, db.engine.name === 'mysql');
   await store.configure({ sizeMark: '40 GB' });
   await store.topic('orders', { retention: { age: AGES }, idempotencyWindow: AGES, reliability: 'assured' });
   await store.subscribe('billing', { topic: 'orders', retry: { attempts: 3 } });
@@ -90,7 +90,7 @@ async function fill(address: string, query) {
   await store.close();
   // These would name the machine.
   await query("UPDATE spoolgc_job_runs SET engine_id = 'first'");
-  if (db.engine === 'sqlite') await query('VACUUM');
+  if (db.engine.name === 'sqlite') await query('VACUUM');
 }
 
 const pathOf = (ending: string) =>

@@ -1,5 +1,5 @@
 import { readClock } from '../../src/store/clock.js';
-import { MARKED, replayingNames } from './books.js';
+import { MARKED, replayingNames } from './bookkeeping.js';
 import type { Real } from './command.js';
 import type { Model } from './model.js';
 

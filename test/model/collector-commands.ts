@@ -11,7 +11,7 @@ import { collectAll, swapLogs } from '../../src/collector/passes.js';
 import { promote } from '../../src/collector/promote.js';
 import { purgeNominated } from '../../src/collector/purge.js';
 import { nominatedIds, runOn } from '../support/collecting.js';
-import { presentIds } from './books.js';
+import { presentIds } from './bookkeeping.js';
 import { command, type Real } from './command.js';
 import { expectHeldUnaltered, expectNoChange, readReferences } from './invariants.js';
 import type { Model } from './model.js';

@@ -21,7 +21,7 @@ const setting = fc.record({
 
 /**
  * Commands with random arguments. `run` acts on the store, checks the result and updates the model; the
- * rows are checked after it. The other invariants are checked only if it `looks`, since that does the books, and
+ * rows are checked after it. The other invariants are checked only if it `looks`, since that does the bookkeeping, and
  * the next command should often find them undone.
  */
 export function command<Args>(

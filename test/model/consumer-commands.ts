@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
 import { hours, onceIn, topic } from './arguments.js';
-import { arrivedIds } from './books.js';
+import { arrivedIds } from './bookkeeping.js';
 import { choice, command, pick, type Real } from './command.js';
 import { nextMoment } from './clock.js';
 import { expectUnaltered, readReferences } from './invariants.js';
@@ -48,7 +48,8 @@ async function receiveFrom(
   else if (isBlocked()) return [];
 
   // With a ticket, turns are granted and expired deliveries are cleared first, outside the caller's transaction.
-  const isTicketed = via !== 'store' && (via.adapted !== false || real.store.context.db.engine === 'mysql');
+  const isTicketed =
+    via !== 'store' && (via.adapted !== false || real.store.context.db.engine.name === 'mysql');
   const worksApart =
     isTicketed &&
     (model.due(name).some((one) => model.hasExpired(one)) || (await real.db.count('order_wakes')) > 0);

@@ -120,7 +120,7 @@ export const drop = command(
       freed: model.amountOf(going.filter((one) => model.isKeptByNoOther(one)).map(({ id }) => id)),
     };
     const which = { olderThan, all: !olderThan };
-    // The preview does the books.
+    // The preview does the bookkeeping.
     if (args.previews)
       await expectNoChange(real, async () => {
         expect(await real.store.drop(holder, which)).toEqual({ ...figures, dropped: false });

@@ -2,11 +2,11 @@ import { createHash } from 'node:crypto';
 import { expect } from 'vitest';
 import type { Message } from '../../src/index.js';
 import { countErrors, idsIn } from '../support/collecting.js';
-import { areBooksBehind, arrivedIds, MARKED, presentIds, replayingNames } from './books.js';
+import { areBooksBehind, arrivedIds, MARKED, presentIds, replayingNames } from './bookkeeping.js';
 import type { Real } from './command.js';
 import type { Model } from './model.js';
 
-/** What must be true after every command, whether or not the books are done. It does not do them. */
+/** What must be true after every command, whether or not the bookkeeping are done. It does not do them. */
 export async function expectRows(model: Model, real: Real) {
   expect(await presentIds(real), 'the stored messages').toEqual(model.stored.sort());
   expect(await countErrors(real.db), 'counts that differ from the references').toEqual({});
@@ -17,7 +17,7 @@ export async function expectRows(model: Model, real: Real) {
 export async function expectInvariants(model: Model, real: Real) {
   const wereBehind = await areBooksBehind(real);
   await expectReport(model, real);
-  expect(await areBooksBehind(real), 'books left undone by a report').toBe(false);
+  expect(await areBooksBehind(real), 'bookkeeping left undone by a report').toBe(false);
   if (wereBehind) await expectRows(model, real);
   expect((await real.store.check()).findings, 'what check finds').toEqual([]);
 }
@@ -87,7 +87,7 @@ const TABLES = [
   ...['deadlines', 'order_lines', 'order_turns', 'order_wakes', 'idempotency_keys', 'topics', 'store'],
 ];
 
-/** Any call may do books that are behind. Then the invariants alone tell that it changed nothing else. */
+/** Any call may do bookkeeping that are behind. Then the invariants alone tell that it changed nothing else. */
 export async function expectNoChange(real: Real, action: () => Promise<unknown>) {
   if (await areBooksBehind(real)) return void (await action());
   const inWords = (row: object) =>

@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 import { engines, freshStore } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { seed } from '../support/seed.js';
-import { withoutBackground } from './books.js';
+import { withoutBackground } from './bookkeeping.js';
 import * as collector from './collector-commands.js';
 import type { Command, Real } from './command.js';
 import * as consumer from './consumer-commands.js';

@@ -12,7 +12,7 @@ interface CallersWay {
   /** It ends once the call has run this many statements, if it runs more. */
   cutAfter?: number;
   /** What happens between that end and the call's next statement. */
-  next?: 'nothing' | 'books' | 'begin' | 'refusal';
+  next?: 'nothing' | 'bookkeeping' | 'begin' | 'refusal';
 }
 
 /** Whose transaction a call runs in, and how a caller's ends. */
@@ -25,7 +25,7 @@ export const via: fc.Arbitrary<Via> = fc.oneof(
   { weight: 6, arbitrary: fc.constant('store') },
   { weight: 7, arbitrary: way('commit', { adapted: fc.constantFrom(true, true, false) }) },
   { weight: 2, arbitrary: way('rollback', { adapted: fc.boolean() }) },
-  { weight: 2, arbitrary: way('commit', { cutAfter, next: fc.constantFrom('nothing', 'books') }) },
+  { weight: 2, arbitrary: way('commit', { cutAfter, next: fc.constantFrom('nothing', 'bookkeeping') }) },
   { weight: 1, arbitrary: way('rollback', { cutAfter, next: fc.constantFrom('nothing', 'begin') }) },
 );
 
@@ -53,9 +53,9 @@ type Call = (options: WriteOptions) => Promise<unknown>;
 async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }: CallersWay, call: Call) {
   const { bookkeeping, db } = real.store.context;
   const isAdapted = adapted ?? true;
-  const mustLeaveLockFree = isAdapted && db.engine === 'sqlite';
-  // There a call waits only a moment for the books, which would leave its result to the machine's speed.
-  if (mustLeaveLockFree) await books.catchUp();
+  const mustLeaveLockFree = isAdapted && db.engine.name === 'sqlite';
+  // There a call waits only a moment for the bookkeeping, which would leave its result to the machine's speed.
+  if (mustLeaveLockFree) await bookkeeping.catchUp();
   const caller = await real.db.begin();
   if (mustLeaveLockFree) await caller.rollback().then(() => caller.query('BEGIN'));
 
@@ -68,7 +68,7 @@ async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }
   async function cut() {
     isCut = true;
     await caller[end]();
-    if (next === 'books') await real.other.context.bookkeeping.tryCatchUp();
+    if (next === 'bookkeeping') await real.other.context.bookkeeping.tryCatchUp();
     if (next === 'begin') await caller.query('BEGIN');
   }
   const isFinished = await call({

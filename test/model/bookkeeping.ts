@@ -2,10 +2,10 @@ import type { Store } from '../../src/index.js';
 import { idsIn, storedIds } from '../support/collecting.js';
 import type { Real } from './command.js';
 
-/** The `lease_token` of a reference that its holder has let go of, until the books delete it. */
+/** The `lease_token` of a reference that its holder has let go of, until the bookkeeping deletes it. */
 export const MARKED = -2;
 
-/** As if its process ended after each commit. The books then wait for a command, and a seed repeats its run. */
+/** As if its process ended after each commit. The bookkeeping then wait for a command, and a seed repeats its run. */
 export function withoutBackground(store: Store): Store {
   Object.assign(store.context.bookkeeping, { expectArrivals() {}, expectReleases() {}, noteLogged() {} });
   return store;
