@@ -10,7 +10,7 @@ import { why, type Explanation } from './admin/why.js';
 import { Bookkeeper } from './bookkeeping/bookkeeper.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
-import { checkCount, checkFields, checkFlag, optional } from './core/arguments.js';
+import { checkCount, checkFields, checkFlag, optional, withoutEffect } from './core/arguments.js';
 import { emitError } from './core/emit-error.js';
 import type { SpoolgcError } from './core/errors.js';
 import { guarded, guardMethods } from './core/public-methods.js';
@@ -35,7 +35,7 @@ import { declareTopic, listTopics, type Topic, type TopicChanges } from './deliv
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
-import type { StoreAddress } from './engines/open.js';
+import { parseAddress, type StoreAddress } from './engines/open.js';
 import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from './memory/buffers.js';
 import { Publisher } from './memory/publisher.js';
 import type { NewMessage } from './publish/draft.js';
@@ -69,6 +69,8 @@ async function open(address: StoreAddress, options: OpenOptions = {}): Promise<S
   const limits = bufferLimits(options.buffers);
   const migrate = checkFlag(options.migrate, 'migrate');
   const connections = optional(options.connections, 'connections', checkCount);
+  if (connections && typeof address === 'string' && parseAddress(address).engine.hasOneWriter)
+    throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for MySQL.');
   const context = await Context.open(address, { migrate, connections });
   return new Store(context, limits);
 }

@@ -63,12 +63,15 @@ function steal(store, db) {
 }
 
 /** Runs `step` between the fetch of a delivery and the start of its handler's transaction. */
-function beforeLoans(store, step) {
+function beforeTransactions(store, step) {
   const { db } = store.context;
-  const lenderOf = db.handlerTransactions.bind(db);
+  const original = db.handlerTransactions.bind(db);
   db.handlerTransactions = (concurrency) => {
-    const lender = lenderOf(concurrency);
-    return { close: () => lender.close(), lend: (loan) => step().then(() => lender.run(loan)) };
+    const transactions = original(concurrency);
+    return {
+      close: () => transactions.close(),
+      run: (attempt) => step().then(() => transactions.run(attempt)),
+    };
   };
 }
 
@@ -270,7 +273,7 @@ describe.each(engines)('$name', (engine) => {
     test('costs no attempt to a delivery that still waited for its transaction, and never begins it', async () => {
       const { store } = await billingStore(engine, ['a'], ONE_ATTEMPT);
       const [fetched, lent] = [gate(), gate()];
-      beforeLoans(store, () => (fetched.open(), lent.opened));
+      beforeTransactions(store, () => (fetched.open(), lent.opened));
       const { worker, calls } = watch(store, () => {}, { ...TRANSACTIONAL, stopTimeout: 0 });
       await fetched.opened;
       await worker.stop();
@@ -385,7 +388,7 @@ describe.each(engines)('$name', (engine) => {
       'is rolled back if a rival %s its message',
       async (state) => {
         const { store, db, effects } = await billingStore(engine, ['a'], { lease: '1h' });
-        beforeLoans(store, async () => {
+        beforeTransactions(store, async () => {
           const stolen = await steal(store, db);
           if (state === 'has acknowledged') await store.ack(stolen);
         });

@@ -1,7 +1,6 @@
 import { existsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type BetterSqlite from 'better-sqlite3';
-import { withoutEffect } from '../../core/arguments.js';
 import { SpoolgcError } from '../../core/errors.js';
 import type { Id } from '../../core/ids.js';
 import { MiB } from '../../core/limits.js';
@@ -81,11 +80,7 @@ export class SqliteDatabase implements Database {
     this.file = new SqliteFile(name);
   }
 
-  static async open(
-    path: string,
-    { mayCreate, connections }: Parameters<Address['open']>[0],
-  ): Promise<SqliteDatabase> {
-    if (connections) throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for MySQL.');
+  static async open(path: string, { mayCreate }: Parameters<Address['open']>[0]): Promise<SqliteDatabase> {
     const isNew = !existsSync(path);
     if (isNew) {
       if (!mayCreate) {
