@@ -44,6 +44,10 @@ export class Lookahead {
     return this.waiting.length;
   }
 
+  get isIdle(): boolean {
+    return this.waiting.length + this.uncounted.size === 0;
+  }
+
   /** When, by `performance.now()`, some have to be given back or counted. */
   get lookAt(): number {
     const [uncounted] = this.uncounted;

@@ -129,7 +129,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       await (this.#wasInMemory ? letOthersRun() : setImmediate());
       if (!this.#hasWork()) return;
       this.#wakeSignal.reset();
-      this.#beginAhead();
+      if (!this.#ahead.isIdle) this.#beginAhead();
       const wanted = this.#freeHandlers;
       const more = (wanted > 0 || performance.now() >= this.#settleAt) && (await this.#exchange(wanted));
       if (this.#running.size > 0) emptyLooks = 0;
