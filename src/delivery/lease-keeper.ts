@@ -14,7 +14,8 @@ export class LeaseKeeper {
   private readonly kept = new Map<Delivery, Kept>();
   private timer: NodeJS.Timeout | undefined;
   private period = Infinity;
-  private isRenewing = false;
+  /** When the renewal that is under way was asked for. */
+  private askedAt: number | undefined;
 
   constructor(
     private readonly source: Source,
@@ -47,16 +48,17 @@ export class LeaseKeeper {
     const now = performance.now();
     const due: Delivery[] = [];
     for (const [delivery, { since }] of this.kept) {
-      const used = (now - since) / delivery.lease.duration;
-      // With a renewal under way the database is out of reach. Without, this process was only busy: so ask.
-      if (used >= 1 && this.isRenewing) this.lose(delivery);
-      else if (used >= 1 / 3) due.push(delivery);
+      const [{ duration }, { askedAt = now }] = [delivery.lease, this];
+      // A lease that ran out while this process was only busy can be taken back, so that renewal gets its own time.
+      const wasAskedInTime = askedAt - since < duration;
+      if (now - (wasAskedInTime ? since : askedAt) >= duration) this.lose(delivery);
+      else if (now - since >= duration / 3) due.push(delivery);
     }
-    if (due.length > 0 && !this.isRenewing) void this.renew(due, now);
+    if (due.length > 0 && this.askedAt === undefined) void this.renew(due, now);
   }
 
   private async renew(due: Delivery[], asked: number): Promise<void> {
-    this.isRenewing = true;
+    this.askedAt = asked;
     try {
       for (const delivery of await this.source.renew(due)) this.lose(delivery);
       for (const kept of due.map((delivery) => this.kept.get(delivery))) if (kept) kept.since = asked;
@@ -65,7 +67,7 @@ export class LeaseKeeper {
       for (const [delivery, { since }] of this.kept)
         if (asked - since >= delivery.lease.duration) this.lose(delivery);
     } finally {
-      this.isRenewing = false;
+      this.askedAt = undefined;
     }
   }
 

@@ -171,6 +171,22 @@ describe.each(engines)('$name', (engine) => {
       expect(calls.map(({ delivery }) => delivery.attempt)).toEqual([1, 2]);
     });
 
+    test('waits for a slow renewal of a lease that ran out while its process was blocked', async () => {
+      const { store, db } = await billingStore(engine, ['a'], { lease: '2s' });
+      const [own, renewed] = [store.context.db, gate()];
+      const { calls } = watch(store, async () => {
+        const transaction = own.transaction.bind(own);
+        // Longer than two of the ticks at which leases are looked at.
+        vi.spyOn(own, 'transaction').mockImplementationOnce((operation) =>
+          sleep(600).then(() => transaction(operation).finally(renewed.open)),
+        );
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2_100);
+        await renewed.opened;
+      });
+      await drained(db);
+      expect(calls.map(({ signal }) => signal.aborted)).toEqual([false]);
+    });
+
     test('looks for a message as soon as this process has published it', async () => {
       const { store, db } = await billingStore(engine);
       const publisher = await db.open();
