@@ -8,7 +8,7 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { leaveSequence } from '../delivery/suspend.js';
 import { returnToQueues } from '../delivery/suspended.js';
-import type { Headers } from '../store/arrivals.js';
+import { isArrival, type Headers } from '../store/arrivals.js';
 import { addDeadlines, removeDeadlines } from '../store/deadlines.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
@@ -23,7 +23,6 @@ import {
 } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { recordUsage, UsageSums } from '../store/usage.js';
-import { isArrival } from './tickets.js';
 
 // The bookkeeping of references that a caller's transaction has changed. It goes by what each row is now, so it is
 // right however much of the call was committed, and whatever has happened to the row since.

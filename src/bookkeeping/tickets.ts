@@ -42,10 +42,6 @@ export function* readNewestId(tx: Transaction): Steps<Id> {
   return newest?.id ?? FIRST_BARE_TICKET;
 }
 
-export function* isArrival(tx: Transaction, id: Id): Steps<boolean> {
-  return (yield* tx.row({}, sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(id)}`)) !== undefined;
-}
-
 /** For each of these tickets that has a row, whether it is complete. */
 function* readTickets(tx: Transaction, ids: readonly Id[], lock: Sql): Steps<Map<Id, boolean>> {
   if (ids.length === 0) return new Map();

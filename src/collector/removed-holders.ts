@@ -4,6 +4,7 @@ import { sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { KEEPS_MESSAGES } from '../store/holders.js';
+import { HAS_WAKES } from '../store/ordering/heads.js';
 
 // A publish that was in flight can give a holder a message at any time after its removal, so none can be
 // forgotten. But only those with rows matter, and they can be sought from either side.
@@ -16,7 +17,7 @@ function* withRows(tx: Transaction, removed: Sql): Steps<number[]> {
   const rows = yield* tx.rows(
     { id: column.int },
     sql`SELECT h.id FROM ${removed} AND (${KEEPS_MESSAGES}
-          OR (SELECT w.holder_id FROM spoolgc_order_wakes w WHERE w.holder_id = h.id LIMIT 1) IS NOT NULL)`,
+          OR ${HAS_WAKES})`,
   );
   return rows.map(({ id }) => id);
 }

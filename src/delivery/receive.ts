@@ -221,17 +221,18 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
 
 /** Clears the way for a claim in a caller's transaction, which can itself write nothing but the leases. */
 async function tend(store: Context, request: Request): Promise<void> {
-  function* needsTending(tx: Transaction): Steps<boolean> {
-    const { id, now, has_wakes, is_held_up } = yield* readQueue(tx, request.subscription);
+  function* look(tx: Transaction): Steps<{ replaying: boolean; needsTending: boolean }> {
+    const { id, now, replaying, has_wakes, is_held_up } = yield* readQueue(tx, request.subscription);
     const first = yield* readBacklog(tx, { ...dueOf(id, now), limit: request.max });
-    return has_wakes === true || is_held_up === true || first.some((reference) => hasExpired(reference, now));
+    const hasExpiredOnes = first.some((reference) => hasExpired(reference, now));
+    return { replaying, needsTending: has_wakes === true || is_held_up === true || hasExpiredOnes };
   }
+  const clear = (tx: Transaction) => claim(store, tx, { ...request, onlyTends: true });
   await store.bookkeeping.catchUp();
   try {
-    if ((await store.db.read((tx) => readQueue(tx, request.subscription))).replaying)
-      await store.bookkeeping.awaitReplays();
-    for (let more = true; more && (await store.db.read(needsTending));)
-      ({ more } = await store.db.transaction((tx) => claim(store, tx, { ...request, onlyTends: true })));
+    let queue = await store.db.read(look);
+    if (queue.replaying) queue = await store.bookkeeping.awaitReplays().then(() => store.db.read(look));
+    while (queue.needsTending && (await store.db.transaction(clear)).more) queue = await store.db.read(look);
   } catch (error) {
     // The caller's transaction may have made it.
     if (!hasCode(error, 'UNKNOWN_SUBSCRIPTION')) throw error;

@@ -64,16 +64,16 @@ export function* arriveInPlace(
   yield* tx.follow([{ ...arrival, header } as Arrival]);
   const upload = { message_id: id, holder_id: UPLOADS, state: 'held', available_at: now } as const;
   yield* insertReferences(tx, [{ ...upload, is_local: true, size: UNBOOKED }], now);
-  tx.onFailure(referencesOf(UPLOADS, [id]).removeIf(sql`1 = 1`));
+  tx.onFailure(referencesOf(UPLOADS, [id]).remove);
   const row = spoolRowOf(draft, arrival.topic ?? '', now);
   yield* insertSpoolRows(tx, [{ ...row, state: 'uploading', size: UNBOOKED, parts: [] }]);
-  tx.onFailure(spoolOf([id]).removeIf(sql`1 = 1`));
+  tx.onFailure(spoolOf([id]).remove);
   do {
     yield* content.buffer(BYTES_PER_STEP);
     if (checkRoom) yield* checkRoom(tx);
     for (const fragment of bufferedFragments(draft)) {
       yield* insertFragments(tx, [fragment]);
-      tx.onFailure(fragmentsByKeys([fragment]).removeIf(sql`1 = 1`));
+      tx.onFailure(fragmentsByKeys([fragment]).remove);
     }
     content.buffered = [];
     // A stream is not read to its end for a transaction that is over.

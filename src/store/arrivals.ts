@@ -96,3 +96,7 @@ export function* readUnbookedIds(tx: Transaction): Steps<Set<Id>> {
   );
   return new Set(rows.flatMap(({ id, header }) => header?.changed.map(([changed]) => changed) ?? id));
 }
+
+export function* isArrival(tx: Transaction, id: Id): Steps<boolean> {
+  return (yield* tx.row({}, sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(id)}`)) !== undefined;
+}

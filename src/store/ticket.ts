@@ -7,7 +7,7 @@ import { asElsewhere } from '../db/joining.js';
 import { list, sql, type Sql, type Value } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import { arrivalsOf, insertArrivals, type Arrival, type Headers } from './arrivals.js';
+import { arrivalsOf, insertArrivals, isArrival, type Arrival, type Headers } from './arrivals.js';
 
 export function transactionEnded(): SpoolgcError {
   return new SpoolgcError(
@@ -67,8 +67,7 @@ export class TicketedTransaction extends Transaction {
 
   /** Whether others can see the ticket, as they can after a commit. */
   *hasCommitted(): Steps<boolean> {
-    const statement = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)}`;
-    return (yield* awaited(this.db.read((own) => own.row({}, statement)))) !== undefined;
+    return yield* awaited(this.db.read((own) => isArrival(own, this.ticket)));
   }
 
   /** The statement must end in a condition to which another can be added with AND. */
