@@ -1,9 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
-import { createWriteStream } from 'node:fs';
-import { access, constants, mkdir, open, rename, rm } from 'node:fs/promises';
+import { access, constants, mkdir, open, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Message } from '../index.js';
 import { causeOf, CliError } from './errors.js';
@@ -49,12 +46,8 @@ export async function saveMessage(message: Message, folder: string): Promise<str
 /** A file gets its name only once it is complete: an earlier delivery may have left a good one there. */
 async function writeWhole(bytes: AsyncIterable<Uint8Array>, path: string): Promise<void> {
   const partial = join(dirname(path), `.${randomUUID()}.partial`);
-  const file = createWriteStream(partial);
   try {
-    // Or the file could be made after a quick failure has tried to remove it.
-    await once(file, 'open');
-    await pipeline(bytes, file);
-    await syncToDisk(partial);
+    await writeFile(partial, bytes, { flush: true });
     await rename(partial, path);
   } finally {
     await rm(partial, { force: true });
