@@ -218,8 +218,10 @@ describe.each(engines)('$name', (engine) => {
     await store.ack(deliveries.filter((_, index) => index % 20 === 0));
     const late = deliveries.filter((_, index) => index % 20 === 1);
     // Rows that begin in a batch which is already checked, written while the check runs.
-    const onProgress = () => void store.ack(late.splice(0));
+    let acknowledging;
+    const onProgress = () => void (acknowledging ??= store.ack(late));
     expect(await store.check({ onProgress })).toEqual({ ok: true, findings: [], messages: 6_502 });
+    expect(await acknowledging).toEqual({ acknowledged: late.length });
 
     await db.query(`INSERT INTO spoolgc_refcount_totals VALUES (${hex(results[5_000].id)}, 1, 1)`);
     expect((await store.check()).findings).toMatchObject([{ kind: 'wrong-count', ids: [results[5_000].id] }]);

@@ -262,6 +262,7 @@ test('the source outlasts a target that keeps it waiting for longer than the idl
     stall = sleep((IDLE_TIMEOUT + 1.5) * 1000).then(() => outsider.close());
   }
   expect(await store.copyTo(target.address, { onProgress })).toMatchObject({ messages: 301 });
+  expect(stall, 'the target was never locked').toBeDefined();
 });
 
 test('a move whose triggers fail part of the way, for whatever reason, leaves no seal', async () => {

@@ -62,6 +62,7 @@ describe('on MySQL', () => {
     const { rows, selects, result } = await costOf(store, () => runJob(store, 'retention'));
     expect(result).toEqual({ released: 0 });
     expect(rows).toBeGreaterThan(300);
+    expect(selects).toBeGreaterThan(0);
     expect(rows).toBeLessThan(300 * 15);
     expect(selects).toBeLessThan(10);
   });
@@ -164,6 +165,7 @@ describe.each(engines)('$name', (engine) => {
     const largest = watchLargestResult();
     await store.report();
     await store.purge();
+    expect(largest.bytes).toBeGreaterThan(0);
     expect(largest.bytes).toBeLessThan(1_100_000);
     expect(await db.count('usage_log')).toBe(0);
     expect(await db.count('usage_totals WHERE messages = 120')).toBe(1_000);
@@ -212,6 +214,7 @@ test('no statement of a report, a dry run or a drop returns a row for every refe
   expect(await store.report()).toMatchObject({ messages: { collectable: 0 } });
   expect(await store.purge({ dryRun: true })).toMatchObject({ messages: 0 });
   expect(await store.drop('s1', { all: true })).toMatchObject({ messages: 250, freed: { messages: 0 } });
+  expect(largest.rows).toBeGreaterThan(0);
   expect(largest.rows).toBeLessThanOrEqual(250);
 });
 

@@ -43,7 +43,7 @@ describe.each(engines)('$name', (engine) => {
     const { store, db } = await freshStore(engine);
     const failing = async () => (await store.report()).alarms.filter(({ kind }) => kind === 'failing');
     await db.query('ALTER TABLE spoolgc_idempotency_keys RENAME TO aside');
-    await expect(store.runJob('tidy')).rejects.toThrow();
+    await expect(store.runJob('tidy')).rejects.toThrow(/spoolgc_idempotency_keys/);
     expect(await failing()).toMatchObject([
       { message: expect.stringMatching(/^The last tidy failed: /), command: 'run tidy' },
     ]);

@@ -55,6 +55,7 @@ describe.each(engines)('$name', (engine) => {
       reason: 'Its time budget of 1s is spent.',
     });
     expect(result.messages).toBeLessThanOrEqual(220);
+    expect(steps.at(-1) ?? 0).toBe(result.messages);
     expect(steps).toEqual(steps.map((_, index) => 20 * (index + 1)));
     expect(await db.count('spool')).toBe(3_000 - result.messages);
 

@@ -172,14 +172,19 @@ describe.each(engines)('$name', (engine) => {
     const publisher = await db.open();
     for (let race = 0; race < 15; race++) {
       await store.subscribe('billing', { topic: 'orders' });
-      const [published] = await Promise.allSettled([
+      const [published, removed] = await Promise.allSettled([
         publisher.publish('orders', {}),
         store.unsubscribe('billing'),
       ]);
       await store.purge();
       if (published.status === 'fulfilled') expect(await store.get(published.value.id)).toBeDefined();
       else expect(published.reason).toMatchObject({ code: 'NO_SUBSCRIBERS' });
-      await store.drop('billing', { all: true, force: true }).catch(() => {});
+      if (removed.status === 'rejected') {
+        expect([published.status, removed.reason.code]).toEqual(['fulfilled', 'WOULD_DROP_MESSAGES']);
+        expect(await store.drop('billing', { all: true, force: true })).toMatchObject({ messages: 1 });
+      } else if (published.status === 'fulfilled') {
+        expect((await store.why(published.value.id)).holders).toMatchObject([{ name: 'spoolgc:set-aside' }]);
+      }
     }
   });
 });

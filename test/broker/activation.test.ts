@@ -281,7 +281,7 @@ describe('mysql', () => {
     await store.broker.activate('who', { runAs: 'clerk@localhost', retry: { attempts: 1 } });
     // A change that is refused leaves the activation as it was.
     for (const change of [{ runAs: 'mistyped@localhost' }, { retry: { attempts: 0 } }])
-      await expect(store.broker.activate('who', change)).rejects.toThrow();
+      await expect(store.broker.activate('who', change)).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
     // What is left out stays.
     await store.broker.activate('who', { maxReaders: 2 });
     expect(await store.broker.activate('who')).toMatchObject({ runAs: 'clerk@localhost', maxReaders: 2 });
@@ -295,9 +295,9 @@ describe('mysql', () => {
     await db.query('CREATE PROCEDURE other(n INT, note TEXT) INSERT INTO effects (n) VALUES (-n)');
     await db.query('GRANT EXECUTE ON PROCEDURE other TO clerk@localhost');
     await db.query(
-      "CREATE TRIGGER refuse BEFORE UPDATE ON spoolgc_catalogue FOR EACH ROW SIGNAL SQLSTATE '45000'",
+      "CREATE TRIGGER refuse BEFORE UPDATE ON spoolgc_catalogue FOR EACH ROW SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'last step'",
     );
-    await expect(store.broker.activate('who', { procedure: 'other' })).rejects.toThrow();
+    await expect(store.broker.activate('who', { procedure: 'other' })).rejects.toThrow('last step');
     await queueCalls('who', [3]);
     await expect.poll(effects).toEqual([1, 3]);
     await db.query('DROP TRIGGER refuse');

@@ -108,9 +108,11 @@ describe('mysql', () => {
     const { store, db } = await subscribed(mysql);
     const [inside, after] = [await db.begin(), await db.begin()];
     await store.publishMany('t', many(100));
-    await store.publish('u', { body: 'inside' }, { connection: inside.connection });
+    // Large, so that they are written to the spool before the commit.
+    const parts = [{ name: 'large', data: Buffer.alloc(300_000) }];
+    await store.publish('u', { body: 'inside', parts }, { connection: inside.connection });
     await store.publishMany('t', many(100));
-    await store.publish('u', { body: 'after' }, { connection: after.connection });
+    await store.publish('u', { body: 'after', parts }, { connection: after.connection });
     await consumeAll(store, 'a');
 
     expect(await store.purge()).toMatchObject({ messages: 200, complete: true });

@@ -153,6 +153,7 @@ test('a purge of nearly the whole store does not wait for an open acknowledgemen
 test('a purge of nearly the whole store does not wait for an open publish', async () => {
   const { store, db } = await newStore(['a', 'b']);
   const { connection } = await db.begin();
-  await store.publish('t', { body: 'open' }, { connection });
+  // Only the large one is written to the spool before the commit.
+  for (const body of ['open', Buffer.alloc(300_000)]) await store.publish('t', { body }, { connection });
   expect(await lockWaitsOfPurge({ store, db })).toBe(0);
 });

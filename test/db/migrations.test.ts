@@ -49,7 +49,9 @@ describe.each(engines)('$name', (engine) => {
     const schema = knownMigrations(engine.name)
       .map(({ text }) => text)
       .join('\n');
-    for (const [table, columns] of Object.entries(await columnsOf(engine, db))) {
+    const tables = await columnsOf(engine, db);
+    expect(tables).toHaveProperty('spoolgc_spool');
+    for (const [table, columns] of Object.entries(tables)) {
       const definition = new RegExp(`^-- \\S.*\\nCREATE TABLE IF NOT EXISTS ${table} \\([^]*?^\\)`, 'm');
       expect(schema, table).toMatch(definition);
       for (const { name } of columns) {

@@ -203,12 +203,14 @@ describe.each(engines)('$name', (engine) => {
 
     test('finds by polling what another process publishes, and polls less when idle', async () => {
       const { store, db } = await billingStore(engine);
-      const looks = vi.spyOn(store.context.db, 'transaction').mock;
+      const fetches = vi.spyOn(store.context.db, 'transaction').mock;
+      const polls = vi.spyOn(store.context.db, 'read').mock;
       const { calls } = watch(store, () => {}, { pollInterval: '1s' });
       await sleep(500);
-      expect(looks.calls.length).toBeLessThan(10);
+      expect(fetches.calls.length + polls.calls.length).toBeLessThan(10);
       await runCli(['publish', 'orders'], { store: db.address, input: 'from afar' });
       await waitFor(() => calls.length === 1);
+      expect(polls.calls.length).toBeGreaterThan(0);
     });
 
     test('refuses wrong options, and a closed store', async () => {
@@ -266,7 +268,9 @@ describe.each(engines)('$name', (engine) => {
       const { worker, calls } = watch(store, handler, { ...TRANSACTIONAL, stopTimeout: 0 });
       await waitFor(() => hasWritten);
       await worker.stop();
-      await expect(async () => write(calls[0].connection, 'late')).rejects.toThrow();
+      await expect(async () => write(calls[0].connection, 'late')).rejects.toThrow(
+        /not open|closed state|ended the handler's connection/,
+      );
       await store.publish('orders', { body: 'b' });
       expect([await effects(), await db.count('refs')]).toEqual([[], 2]);
     });

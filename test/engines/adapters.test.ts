@@ -36,7 +36,7 @@ describe.each(engines)('on $name', (engine) => {
 
       await within(async (joined, trx) => {
         await order(1, joined, trx);
-        expect(await db.count('spool')).toBe(0);
+        expect(await leftoverRows(db)).toEqual({});
       });
       await doBookkeeping(store);
       const committed = await contentsOf(db);

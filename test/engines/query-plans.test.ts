@@ -71,7 +71,8 @@ test('on SQLite, no plan of receiving or collecting scans a large table', async 
   const statements = new Set(prepare.mock.calls.map(([statement]) => statement));
 
   const scans = [];
-  for (const statement of [...statements].filter((one) => /^(SELECT|UPDATE|DELETE)/.test(one))) {
+  const planned = [...statements].filter((one) => /\b(SELECT|UPDATE|DELETE)\b/.test(one));
+  for (const statement of planned) {
     const names = TABLES.flatMap((table) => [
       table,
       ...Array.from(statement.matchAll(new RegExp(`${table} (?:AS )?([a-z])\\b`, 'g')), ([, alias]) => alias),
@@ -83,6 +84,6 @@ test('on SQLite, no plan of receiving or collecting scans a large table', async 
     const scan = plan.find(({ detail }) => names.includes(/^SCAN (\w+)/.exec(detail)?.[1]));
     if (scan) scans.push(`${scan.detail}: ${statement}`);
   }
-  expect(statements.size).toBeGreaterThan(40);
+  expect(planned.length).toBeGreaterThan(40);
   expect(scans).toEqual([]);
 });

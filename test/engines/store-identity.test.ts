@@ -54,7 +54,7 @@ describe.each(engines)('$name', (engine) => {
       store.publish('t', { body: 'x' }, { connection: toCopy.connection }),
     ).rejects.toMatchObject(A_COPY);
     await toCopy.commit();
-    expect(await copyDb.count('spool')).toBe(1);
+    expect([await copyDb.count('spool'), await copyDb.count('arrivals')]).toEqual([1, 0]);
 
     const same = await openByAnotherAddress(engine, db);
     const { connection, commit } = await db.begin();

@@ -201,7 +201,7 @@ test.each([
     const { db } = await billingStore(engines[0]);
     const publisher = startPublisher(db.address, { reliability, hasStuckWorker: true });
     const before = await publisher.ask('status');
-    await publisher.ask('publish', count, size);
+    expect(await publisher.ask('publish', count, size)).toEqual([]);
     expect((await publisher.ask('status')).bytes - before.bytes).toBeLessThan(limit + 8 * MB);
   },
 );

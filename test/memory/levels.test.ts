@@ -242,6 +242,7 @@ describe.each(engines)('$name', (engine) => {
       [9, 'NO_SUBSCRIBERS'],
       [40, 'LIMIT_EXCEEDED'],
     ]);
+    expect(store.stats().groupCommits).toBeGreaterThan(0);
     expect(store.stats().groupCommits).toBeLessThan(20);
     expect((await consumeAll(store, 'a')).sort()).toEqual(bodies.toSpliced(40, 1).toSpliced(9, 1).sort());
   });

@@ -13,6 +13,14 @@ async function shop(engine) {
   return { store, db };
 }
 
+/** How a publish ended. One that its transaction did not outlast is refused. */
+const outcomeOf = (publishing) =>
+  publishing.then(
+    () => 'published',
+    (error) => error.code ?? error,
+  );
+const BOTH_OUTCOMES = new Set(['published', 'INVALID_CONNECTION']);
+
 describe.each(engines)('$name', (engine) => {
   test.each(builders)('a write of $name beside a publish is kept', async (builder) => {
     const { store, db } = await shop(engine);
@@ -42,32 +50,37 @@ test("a caller's write beside a publish is kept", async () => {
 
 test('a publish that waits for its turn stays out of the transaction after a rollback', async () => {
   const { store, db } = await shop(mysql);
+  const outcomes = new Set();
   for (let statements = 0; statements < 20; statements++) {
     const { connection, query, rollback, commit } = await db.begin();
     const publish = (body) => store.publish('orders', { body }, { connection });
-    const abandoned = Promise.allSettled([publish('a'), publish('b')]);
+    const abandoned = Promise.all([publish('a'), publish('b')].map(outcomeOf));
     for (let done = 0; done < statements; done++) await query('DO 0');
     await rollback();
     await query('BEGIN');
     await Promise.all([publish('c'), publish('d'), abandoned]);
     await commit();
     expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
+    for (const outcome of await abandoned) outcomes.add(outcome);
   }
+  expect(outcomes).toEqual(BOTH_OUTCOMES);
 });
 
 // Its transaction still counts as open while the ROLLBACK is on its way.
 test.each([typeOrm])('a transaction of $name that fails beside a publish leaves nothing', async (builder) => {
   const { store, db } = await shop(mysql);
   const app = await builder.open(db.address);
+  const outcomes = new Set();
   for (let statements = 0; statements < 18; statements++) {
     let publishing;
     const failing = app.transaction(async (trx) => {
-      publishing = store.publish('orders', { body: 'a' }, { connection: builder.adapt(trx) }).catch(() => {});
+      publishing = outcomeOf(store.publish('orders', { body: 'a' }, { connection: builder.adapt(trx) }));
       for (let done = 0; done < statements; done++) await app.run(trx, 'DO 0');
       throw new Error('Out of stock.');
     });
     await expect(failing).rejects.toThrow('Out of stock.');
-    await publishing;
+    outcomes.add(await publishing);
     expect(await leftoverRows(db)).toEqual({});
   }
+  expect(outcomes).toEqual(BOTH_OUTCOMES);
 });

@@ -155,6 +155,7 @@ describe.each(engines)('$name', (engine) => {
 
         const hasFailed = outcome instanceof Error;
         if (!wasCut) expect(outcome, where).not.toBeInstanceOf(Error);
+        if (hasFailed) expect(outcome, where).toMatchObject({ code: 'INVALID_CONNECTION' });
         expect((await store.check()).findings, where).toEqual([]);
         if (sizes) {
           const bodies = await consumeAll(store, 'billing');
@@ -170,7 +171,8 @@ describe.each(engines)('$name', (engine) => {
         if (name === 'ack of two' && !hasFailed && ending[0] === 'COMMIT')
           expect((await store.report()).messages.held, where).toBe(0);
         // An ordered delivery that is leased outlasts a drop.
-        if (Array.isArray(prepared)) await store.ack(prepared).catch(() => {});
+        if (Array.isArray(prepared))
+          await store.ack(prepared).catch((error) => expect(error.code, where).toBe('LEASE_LOST'));
         await empty(store, db);
         expect(await leftoverRows(db), where).toEqual({});
       }

@@ -73,8 +73,13 @@ test('a prepared statement that fails is closed', async () => {
     "CREATE TRIGGER refuse BEFORE INSERT ON spoolgc_parts FOR EACH ROW SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no parts'",
   );
   const caller = await db.begin();
-  for (const options of [{}, { connection: caller.connection }])
+  const prepares = async () =>
+    Number((await db.query("SHOW GLOBAL STATUS LIKE 'Com_stmt_prepare'"))[0].Value);
+  for (const options of [{}, { connection: caller.connection }]) {
+    const before = await prepares();
     await expect(store.publish('t', { body: noise(300_000) }, options)).rejects.toThrow(/no parts/);
+    expect(await prepares()).toBeGreaterThan(before);
+  }
   await expect
     .poll(() => db.query("SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'"))
     .toMatchObject([{ Value: '0' }]);
