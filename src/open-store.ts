@@ -36,10 +36,18 @@ import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './
 import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
 import { parseAddress, type StoreAddress } from './engines/open.js';
-import { bufferLimits, type BufferLimits, type BufferOptions, type Stats } from './memory/buffers.js';
-import { Publisher } from './memory/publisher.js';
+import {
+  bufferLimits,
+  Buffers,
+  type BufferLimits,
+  type BufferOptions,
+  type Stats,
+} from './memory/buffers.js';
+import { MemoryLevels } from './memory/levels.js';
 import type { NewMessage } from './publish/draft.js';
+import { Writer } from './publish/group-writer.js';
 import { draftsOf } from './publish/publish.js';
+import { Publisher } from './publish/publisher.js';
 import { publishSync, publishWithin } from './publish/within.js';
 import type { PublishResult } from './publish/write.js';
 import { Context } from './store/context.js';
@@ -94,6 +102,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   readonly #context: Context;
   readonly #books: Bookkeeper;
   readonly #publisher: Publisher;
+  readonly #levels: MemoryLevels;
   readonly #neglect: NeglectWatch;
   #closed: Promise<void> | undefined;
 
@@ -102,10 +111,12 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     super();
     this.#context = context;
     context.bookkeeping = this.#books = new Bookkeeper(context);
-    this.#publisher = new Publisher(context, limits, (error) => {
-      const isRepeat = this.#publisher.writer.isFailing;
-      emitError(this, [error], isRepeat ? undefined : `${error.message} ${error.hint}`);
+    const buffers = new Buffers(limits, context.cache);
+    const writer: Writer = new Writer(context, buffers.counts, (error) => {
+      emitError(this, [error], writer.isFailing ? undefined : `${error.message} ${error.hint}`);
     });
+    this.#publisher = new Publisher(context, writer);
+    this.#levels = new MemoryLevels(context, this.#publisher, buffers);
     this.#neglect = new NeglectWatch(context.db);
     this.broker = new Broker(context);
   }
@@ -132,7 +143,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   ): Promise<UnsubscribeResult> {
     const all = joined(options, write);
     if (!isOwn(all)) return unsubscribe(this.#context, name, all);
-    return this.#publisher.writeOut(name).then((inMemory) => unsubscribe(this.#context, name, all, inMemory));
+    return this.#levels.writeOut(name).then((inMemory) => unsubscribe(this.#context, name, all, inMemory));
   }
 
   publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
@@ -157,7 +168,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     const drafts = draftsOf(topic, messages, options);
     if (drafts.length === 0) return [];
     this.#neglect.published();
-    if (options.connection === undefined) return this.#publisher.publish(topic, drafts);
+    if (options.connection === undefined) return this.#publisher.publish(topic, drafts, this.#levels);
     return publishWithin(this.#context, this.#publisher.routings, topic, drafts, options.connection);
   }
 
@@ -168,7 +179,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
 
   /** This process's buffers, and what was discarded, spilled and cached. */
   stats(): Stats {
-    return this.#publisher.buffers.stats();
+    return this.#levels.buffers.stats();
   }
 
   /** For better-sqlite3's `db.transaction(() => ...)`: the result itself, in place of a promise. */
@@ -213,7 +224,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   ): Worker;
   work(subscription: string, handler: Handler | TransactionalHandler, options: WorkOptions = {}): Worker {
     return work(this.#context, subscription, handler, options, {
-      extend: (stored) => this.#publisher.withMemory(subscription, stored),
+      extend: (stored) => this.#levels.withMemory(subscription, stored),
     });
   }
 

@@ -3,9 +3,9 @@ import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import { arrivalOf, arriveInPlace, fitsInRow } from '../publish/arrive.js';
+import { checkPublish } from '../publish/checks.js';
 import { draftOf } from '../publish/draft.js';
-import { checkHasSubscribers, readRouting, recipientsOf } from '../publish/routing.js';
-import { checkRoom } from '../publish/write.js';
+import { readRouting, recipientsOf } from '../publish/routing.js';
 import type { TicketedTransaction } from '../store/ticket.js';
 import { isEnding, routeQueue, serviceTopic, type Said } from './dialog.js';
 import { farHandle, readEndpoints, type Endpoint } from './endpoints.js';
@@ -43,8 +43,7 @@ export function* sayLater(tx: TicketedTransaction, endpoint: Endpoint, said: Sai
   const route = yield* readRouting(tx, is_remote ? routeQueue(far_service) : serviceTopic(far_service));
   // A conversation must be able to end even if the queue is full or gone.
   if (!isEnding(type)) {
-    checkHasSubscribers(route);
-    yield* checkRoom(tx, route, [{ draft, recipients: recipientsOf(draft, route) }]);
+    yield* checkPublish(tx, route, [{ draft, recipients: recipientsOf(draft, route) }]);
   }
   const message = arrivalOf(draft, isEnding(type) ? endOf(handle) : route.topic);
   const arrival = { ...message, kind: 'said' as const, header: { ...message.header, handle, type } };

@@ -1,9 +1,8 @@
-import { STATES_IN_ORDER } from '../collector/release.js';
 import { chunked } from '../core/collections.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { visitBacklog } from '../store/backlog.js';
+import { visitBacklog, wholeBacklog } from '../store/backlog.js';
 import type { Context } from '../store/context.js';
 import { holdersNamed, updateHolder } from '../store/holders.js';
 import { SEQUENCE } from '../store/ordering/queues.js';
@@ -25,8 +24,8 @@ function isMisplaced({ state, ordering_key }: Reference, inSequence: boolean): b
 
 function* requeueBacklog(tx: Transaction, holderId: number, inSequence: boolean): Steps<void> {
   const misplaced = (references: Reference[]) => references.filter((one) => isMisplaced(one, inSequence));
-  for (const state of STATES_IN_ORDER) {
-    yield* visitBacklog(tx, { holderId, state }, function* (page) {
+  for (const stretch of wholeBacklog(holderId)) {
+    yield* visitBacklog(tx, stretch, function* (page) {
       for (const step of chunked(misplaced(page), REFERENCES_PER_STEP)) {
         const locked = yield* lockReferences(tx, holderId, messageIds(step));
         yield* changeQueues(tx, holderId, misplaced(locked), inSequence);

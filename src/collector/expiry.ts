@@ -5,6 +5,7 @@ import { onPrimaryKey, sortsAfter } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import { wholeBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { removeDeadlines } from '../store/deadlines.js';
 import { setAsideHolder, SETS_ASIDE } from '../store/holders.js';
@@ -16,8 +17,8 @@ import { touchMessages } from '../store/spool.js';
 import {
   referenceRows,
   RELEASE_PAGE,
-  releaseBacklog,
   releaseInBatches,
+  releaseStretches,
   type ReferenceKey,
 } from './release.js';
 import { readRemovedHolders } from './removed-holders.js';
@@ -121,7 +122,7 @@ function* setAside(tx: Transaction, references: Reference[]): Steps<void> {
 
 export async function releaseRemovedHolder(run: Run, holderId: number): Promise<number> {
   const setsAside = sql`SELECT 1 FROM spoolgc_holders WHERE id = ${holderId} AND settings = ${SETS_ASIDE}`;
-  const { messages } = await releaseBacklog(run, holderId, {
+  const { messages } = await releaseStretches(run, wholeBacklog(holderId), {
     rowsAre: 'deliveries of a removed subscription',
     ...((await run.db.read((tx) => tx.row({}, setsAside))) && { before: setAside }),
   });

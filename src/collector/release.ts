@@ -4,10 +4,9 @@ import { sumOf } from '../core/collections.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import { sql, type Sql } from '../db/sql.js';
-import { breathe, type Steps } from '../db/steps.js';
+import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { readBacklog, type Stretch } from '../store/backlog.js';
-import { BLOCKED } from '../store/ordering/queues.js';
+import { readStretches, type Stretch, type Visited } from '../store/backlog.js';
 import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
 
 export const RELEASE_PAGE = 2_000;
@@ -89,42 +88,14 @@ export async function releaseInBatches<Key extends ReferenceKey>(
   return released;
 }
 
-/** Releases one stretch each of many holders. They share batches, so a holder costs no commit of its own. */
+/** The stretches share batches, so a holder costs no commit of its own. */
 export function releaseStretches(
   run: Run,
   stretches: readonly Stretch[],
-  rule: Omit<ReleaseRule<Reference>, 'page'> = {},
+  rule: Omit<ReleaseRule<Visited>, 'page'> = {},
 ): Promise<Released> {
-  const positions = new Map(stretches.map(({ holderId }, index) => [holderId, index]));
-  return releaseInBatches<Reference>(run, {
+  return releaseInBatches<Visited>(run, {
     ...rule,
-    *page(tx, last) {
-      const page: Reference[] = [];
-      for (const stretch of stretches.slice(last && positions.get(last.holder_id))) {
-        const after = last?.holder_id === stretch.holderId ? last : undefined;
-        page.push(...(yield* readBacklog(tx, { ...stretch, after, limit: RELEASE_PAGE - page.length })));
-        if (page.length === RELEASE_PAGE) break;
-        yield* breathe();
-      }
-      return page;
-    },
+    page: (tx, last) => readStretches(tx, stretches, last, RELEASE_PAGE),
   });
-}
-
-/** In the order that a delivery moves through them, so that none slips into a state already swept. */
-export const STATES_IN_ORDER = [BLOCKED, 'queued', 'suspended', 'held'] as const;
-
-/** Releases all of a holder's references. */
-export async function releaseBacklog(
-  run: Run,
-  holderId: number,
-  rule: Omit<ReleaseRule<Reference>, 'page'>,
-): Promise<Released> {
-  const all: Released[] = [];
-  for (const state of STATES_IN_ORDER) {
-    const page = (tx: Transaction, after: Reference | undefined) =>
-      readBacklog(tx, { holderId, state, after, limit: RELEASE_PAGE });
-    all.push(await releaseInBatches(run, { ...rule, page }));
-  }
-  return { messages: sumOf(all, ({ messages }) => messages), bytes: sumOf(all, ({ bytes }) => bytes) };
 }

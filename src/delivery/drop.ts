@@ -1,5 +1,4 @@
 import { keptByNoOther } from '../collector/expiry.js';
-import { STATES_IN_ORDER } from '../collector/release.js';
 import { checkFields, checkFlag, invalid, optional, withoutEffect } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
@@ -9,7 +8,7 @@ import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { visitBacklog, type Stretch } from '../store/backlog.js';
+import { visitBacklog, wholeBacklog, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holderNamed } from '../store/holders.js';
@@ -89,7 +88,7 @@ export const drop = atOnce(function* (
   function* choose(tx: Transaction): Steps<Stretch[]> {
     const { id } = yield* holderNamed(tx, holder);
     const only = sql`t.created_at <= ${(yield* readClock(tx)) - (age ?? 0)} AND t.lease_token <> ${RELEASED}`;
-    return STATES_IN_ORDER.map((state) => ({ holderId: id, state, only }));
+    return wholeBacklog(id, only);
   }
   if (!force) yield* awaited(store.bookkeeping.tryCatchUp());
   const tallies = !force

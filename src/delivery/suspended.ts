@@ -123,7 +123,7 @@ function* withSuspended(store: Context, selection: SuspendedSelection, action: A
   }
   if (id !== undefined) return yield* awaited(store.write(selection, (tx) => actOnOne(tx, id)));
 
-  function* readStretches(tx: Transaction): Steps<Stretch[]> {
+  function* choose(tx: Transaction): Steps<Stretch[]> {
     // One that is resumed and fails again meanwhile is not met twice.
     const only = sql`t.available_at <= ${yield* readClock(tx)}`;
     return (yield* subscriptions(tx, name)).map((holder) => ({
@@ -132,7 +132,7 @@ function* withSuspended(store: Context, selection: SuspendedSelection, action: A
       only,
     }));
   }
-  return sumOf(yield* awaited(inBatches(store, selection, readStretches, act)), (count) => count);
+  return sumOf(yield* awaited(inBatches(store, selection, choose, act)), (count) => count);
 }
 
 const isInNoQueue = ({ ordering_key }: Reference) => ordering_key === undefined;

@@ -3,7 +3,7 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import type { Draft } from '../publish/draft.js';
 import type { CachedRouting } from '../publish/routing-cache.js';
-import { recipientsOf, type Recipient, type Routing } from '../publish/routing.js';
+import { levelOf, recipientsOf, type Recipient, type Routing } from '../publish/routing.js';
 import type { Reliability } from '../store/reliability.js';
 import { weightOf, type Buffers } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
@@ -15,10 +15,6 @@ export interface Placement {
   readonly place: 'memory' | 'background' | 'committed';
   readonly recipients: readonly Recipient[];
   readonly weight: number;
-}
-
-export function levelOf(draft: Draft, routing: Routing): Reliability {
-  return draft.reliability ?? routing.topicSettings.reliability ?? 'assured';
 }
 
 export function isMemoryLevel(level: Reliability): boolean {

@@ -5,18 +5,12 @@ import type { WriteOptions } from '../db/connection.js';
 import { perform, type Steps } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
+import { checkPublish } from './checks.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { findRepeats, onceKeysAreFree } from './idempotency.js';
-import { checkRoutable, checkTypes, readRouting, recipientsOf, type Routing } from './routing.js';
+import { readRouting, recipientsOf, type Routing } from './routing.js';
 import { Upload } from './upload.js';
-import {
-  afterArrivals,
-  checkRoom,
-  resultOf,
-  writeMessages,
-  type PublishResult,
-  type WriteExtras,
-} from './write.js';
+import { afterArrivals, resultOf, writeMessages, type PublishResult, type WriteExtras } from './write.js';
 
 const isLarge = ({ content }: Draft) => !content.isRead;
 
@@ -62,25 +56,16 @@ async function publishLarge(store: Context, topic: string, drafts: Draft[]): Pro
 async function publishWithUploads(store: Context, routing: Routing, drafts: Draft[]) {
   const { topic } = routing;
   const large = drafts.filter(isLarge);
-  checkRoutable(large, routing);
-  const wanted = large.filter((draft) => recipientsOf(draft, routing).length > 0);
-  const unwanted = new Set(large.filter((draft) => !wanted.includes(draft)));
-  await store.db.read(function* (tx) {
-    yield* checkTypes(tx, routing, large);
-    yield* checkRoom(
-      tx,
-      routing,
-      wanted.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) })),
-    );
-  });
+  const routed = large.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) }));
+  await store.db.read((tx) => checkPublish(tx, routing, routed, large));
+  const wanted = routed.filter(({ recipients }) => recipients.length > 0);
+  const unwanted = new Set(routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : [])));
   for (const draft of unwanted) await perform(skipContent(draft, routing));
-  const uploads = new Map(wanted.map((draft) => [draft, new Upload(store.db, draft)]));
+  const uploading = wanted.map((one) => ({ ...one, upload: new Upload(store.db, one.draft) }));
+  const uploads = new Map(uploading.map(({ draft, upload }) => [draft, upload]));
   let results: PublishResult[] = [];
   try {
-    for (const [draft, upload] of uploads) {
-      const routed = [{ draft, upload, recipients: recipientsOf(draft, routing) }];
-      await upload.write(topic, (tx) => checkRoom(tx, routing, routed));
-    }
+    for (const one of uploading) await one.upload.write(topic, (tx) => checkPublish(tx, routing, [one]));
     results = await commit(store, topic, drafts, { uploads, unwanted });
     return results;
   } finally {

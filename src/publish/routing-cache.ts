@@ -1,12 +1,9 @@
 import { SECOND } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { Context } from '../store/context.js';
-import { readMessageType, type MessageType } from '../store/message-types.js';
+import type { MessageType } from '../store/message-types.js';
 import { readMovedTo } from '../store/status.js';
-import { withDefaults } from '../store/store-settings.js';
-import type { Draft } from './draft.js';
-import { checkBody } from './message-types.js';
-import { checkRoutable, readRouting, type Routing } from './routing.js';
+import { readRouting, readTopicType, type Routing } from './routing.js';
 
 export interface CachedRouting extends Routing {
   readonly type: MessageType | undefined;
@@ -14,16 +11,6 @@ export interface CachedRouting extends Routing {
   /** By `performance.now()`, just before it was read. */
   readonly readAt: number;
   readonly version: number;
-}
-
-/** The checks that need no further statement. */
-export function checkAgainst(routing: CachedRouting, drafts: readonly Draft[]): void {
-  const { type, storeSettings, topicSettings } = routing;
-  checkRoutable(drafts, routing);
-  for (const { content } of drafts) {
-    content.checkSize(withDefaults(storeSettings).maxMessageSize);
-    if (type) checkBody(content, topicSettings.messageType ?? '', type);
-  }
 }
 
 /** The database's time, or a little later. */
@@ -71,8 +58,7 @@ export class RoutingCache {
     const stamp = { readAt: performance.now(), version: Context.routingVersion };
     const routing = await this.db.read(function* (tx) {
       const found = yield* readRouting(tx, topic);
-      const { messageType } = found.topicSettings;
-      const type = messageType === undefined ? undefined : yield* readMessageType(tx, messageType);
+      const type = yield* readTopicType(tx, found);
       const isSealed = (yield* readMovedTo(tx)) !== undefined;
       return { ...found, ...stamp, type, isSealed };
     });

@@ -1,5 +1,4 @@
-import { quoted, SpoolgcError } from '../core/errors.js';
-import { spellDuration } from '../core/units.js';
+import { SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
@@ -10,11 +9,12 @@ import { matches } from '../store/filter.js';
 import { findHolders, type Holder } from '../store/holders.js';
 import type { LogNumber } from '../store/ledger/ledger.js';
 import { ACTIVE_LOG, logNumber } from '../store/ledger/logs.js';
-import { readMessageType } from '../store/message-types.js';
+import { readMessageType, type MessageType } from '../store/message-types.js';
 import { SEQUENCE } from '../store/ordering/queues.js';
+import type { Reliability } from '../store/reliability.js';
 import type { StoreSettings, SubscriptionSettings, TopicSettings } from '../store/settings.js';
 import type { Draft } from './draft.js';
-import { checkBody } from './message-types.js';
+import { Upload } from './upload.js';
 
 export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings' | 'paused' | 'in_sequence'>;
 
@@ -90,27 +90,6 @@ export function* readRouting(tx: Transaction, topic: string): Steps<Routing> {
   };
 }
 
-export function checkHasSubscribers({ topic, holders, topicSettings }: Routing): void {
-  if (holders.length > 0 || topicSettings.allowNoSubscribers) return;
-  throw new SpoolgcError(
-    'NO_SUBSCRIBERS',
-    `Topic ${quoted(topic)} has no subscription and no retention, so nothing was published.`,
-    "Check the topic's name, or subscribe first with `spoolgc subscribe NAME --topic TOPIC`.",
-  );
-}
-
-/** A time to live counts from the publish, so a delivery that is delayed for as long would only ever expire. */
-export function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSettings }: Routing): void {
-  const ttl = own ?? topicSettings.ttl ?? Infinity;
-  if (delay < ttl) return;
-  const whose = own === undefined ? `the ttl of topic ${quoted(topic)}` : 'its ttl';
-  throw new SpoolgcError(
-    'INVALID_ARGUMENT',
-    `The message would expire before it is due: its delay is ${spellDuration(delay)}, and ${whose} is ${spellDuration(ttl)}.`,
-    'Nothing was published. Give the message a ttl that is longer than its delay.',
-  );
-}
-
 /** The key of the ordering queue that the message joins for this recipient. */
 export function queueKeyOf(draft: Draft, recipient: Recipient): string | undefined {
   return recipient.in_sequence ? SEQUENCE : draft.orderingKey;
@@ -129,16 +108,6 @@ export function hasThreshold({ storeSettings, holders }: Routing): boolean {
   );
 }
 
-export function* checkTypes(
-  tx: Transaction,
-  { topicSettings: { messageType } }: Routing,
-  drafts: readonly Draft[],
-): Steps<void> {
-  if (messageType === undefined) return;
-  const type = yield* readMessageType(tx, messageType);
-  for (const { content } of drafts) checkBody(content, messageType, type);
-}
-
 /** Where all want it, this is the routing's own list, so that many messages to many holders take little memory. */
 export function recipientsOf(draft: Draft, { holders }: Routing): readonly Recipient[] {
   let properties: Record<string, unknown> | undefined;
@@ -149,8 +118,18 @@ export function recipientsOf(draft: Draft, { holders }: Routing): readonly Recip
   return wanting.length === holders.length ? holders : wanting;
 }
 
-/** Refuses new messages that have nowhere to go, or would expire before they are due. */
-export function checkRoutable(drafts: readonly Draft[], routing: Routing): void {
-  if (drafts.length > 0) checkHasSubscribers(routing);
-  for (const draft of drafts) checkDeliverable(draft, routing);
+export interface Routed {
+  readonly draft: Draft;
+  readonly recipients: readonly Recipient[];
+  /** The store's figures count an upload as it is written. */
+  readonly upload?: Upload | undefined;
+}
+
+export function* readTopicType(tx: Transaction, { topicSettings }: Routing): Steps<MessageType | undefined> {
+  const { messageType } = topicSettings;
+  return messageType === undefined ? undefined : yield* readMessageType(tx, messageType);
+}
+
+export function levelOf(draft: Draft, routing: Routing): Reliability {
+  return draft.reliability ?? routing.topicSettings.reliability ?? 'assured';
 }

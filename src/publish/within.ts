@@ -14,30 +14,28 @@ import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import type { TicketedTransaction } from '../store/ticket.js';
 import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from './arrive.js';
+import { checkDrafts, checkPublish } from './checks.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
 import { wakeRecipients } from './publish.js';
-import { checkAgainst, timeBy, type CachedRouting, type RoutingCache } from './routing-cache.js';
-import {
-  checkRoutable,
-  checkTypes,
-  hasThreshold,
-  isOrdered,
-  readRouting,
-  recipientsOf,
-  type Routing,
-} from './routing.js';
+import { timeBy, type CachedRouting, type RoutingCache } from './routing-cache.js';
+import { hasThreshold, isOrdered, readRouting, recipientsOf, type Routing } from './routing.js';
 import { BYTES_PER_STEP } from './upload.js';
-import { checkRoom, resultOf, writeMessages, type PublishResult } from './write.js';
+import { resultOf, writeMessages, type PublishResult } from './write.js';
 
 /** Each row is a copy of its message's bytes. */
 const ROWS_AT_ONCE = 250;
 
 /** A cached routing may say yes. A no is only ever said by one that has just been read. */
-function accepts(routing: CachedRouting, drafts: readonly Draft[]): boolean {
-  if (routing.isSealed || hasThreshold(routing)) return false;
+function accepts(
+  store: Context,
+  { identity }: Borrowed,
+  routing: CachedRouting,
+  drafts: readonly Draft[],
+): boolean {
+  if (store.rerouting.has(identity) || routing.isSealed || hasThreshold(routing)) return false;
   try {
-    checkAgainst(routing, drafts);
+    checkDrafts(routing, routing.type, drafts);
   } catch {
     return false;
   }
@@ -90,8 +88,8 @@ class Arriving {
   }
 
   private consider(routing: CachedRouting | undefined): void {
-    const mayDecide = routing && this.opening && !this.store.rerouting.has(this.borrowed.identity);
-    if (mayDecide && accepts(routing, this.drafts)) this.known = routing;
+    if (routing && this.opening && accepts(this.store, this.borrowed, routing, this.drafts))
+      this.known = routing;
   }
 
   run(): PublishResult[] | Promise<PublishResult[]> {
@@ -166,12 +164,10 @@ class Arriving {
     // A short stream is read first, and is then like any small message.
     for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
     const fresh = drafts.filter((draft) => !repeats.has(draft));
-    checkRoutable(fresh, routing);
-    yield* checkTypes(tx, routing, drafts);
     const routed = fresh.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) }));
     const wanted = routed.filter(({ recipients }) => recipients.length > 0);
     const unwanted = routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : []));
-    yield* checkRoom(tx, routing, wanted);
+    yield* checkPublish(tx, routing, routed, drafts);
     if (opening) {
       yield* relabel(tx, unwanted, 'unwanted');
       yield* relabel(tx, repeats.keys(), 'nothing');
@@ -192,7 +188,7 @@ class Arriving {
       if (!fitsInRow(draft) || waiting.length === ROWS_AT_ONCE) yield* followAll(tx, waiting.splice(0));
       if (!fitsInRow(draft))
         yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), routing.now, () =>
-          checkRoom(tx, routing, wanted),
+          checkPublish(tx, routing, wanted),
         );
     }
     yield* followAll(tx, waiting);
@@ -236,13 +232,7 @@ function* writeWithin(
   }
   const [[draft], routing] = [drafts as [Draft], routings.fresh(topic)];
   const isPlain = drafts.length === 1 && draft.idempotencyKey === undefined && fitsInRow(draft);
-  if (
-    isPlain &&
-    routing &&
-    !isOrdered(drafts, routing) &&
-    !store.rerouting.has(borrowed.identity) &&
-    accepts(routing, drafts)
-  ) {
+  if (isPlain && routing && !isOrdered(drafts, routing) && accepts(store, borrowed, routing, drafts)) {
     if (
       yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))
     ) {

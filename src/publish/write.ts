@@ -10,22 +10,20 @@ import { insertFragments } from '../store/parts.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
 import { insertSpoolRows } from '../store/spool.js';
-import { withDefaults } from '../store/store-settings.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
+import { checkPublish } from './checks.js';
 import type { Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
 import {
-  checkRoutable,
-  checkTypes,
   hasThreshold,
   isOrdered,
   queueKeyOf,
   readRouting,
   recipientsOf,
   type Recipient,
+  type Routed,
   type Routing,
 } from './routing.js';
-import { checkThresholds } from './thresholds.js';
 import { bufferedFragments, spoolRowOf, type Upload } from './upload.js';
 
 /** The most references that are in memory at once, give or take one message's. */
@@ -50,25 +48,6 @@ export function resultOf(id: Id, recipients: readonly Recipient[], duplicate = f
     duplicate,
     subscriptions: subscriptionNames(recipients),
   };
-}
-
-interface Routed {
-  readonly draft: Draft;
-  readonly recipients: readonly Recipient[];
-  /** The store's figures count an upload as it is written. */
-  readonly upload?: Upload | undefined;
-}
-
-/** Refuses what is too large for the store, or for a threshold. Of a stream it knows what has been read. */
-export function* checkRoom(tx: Transaction, routing: Routing, routed: readonly Routed[]): Steps<void> {
-  const additions = new UsageSums();
-  for (const { draft, recipients, upload } of routed) {
-    const { size } = draft.content;
-    draft.content.checkSize(withDefaults(routing.storeSettings).maxMessageSize);
-    additions.add(WHOLE_STORE, upload ? 0 : 1, size - (upload?.written ?? 0));
-    for (const { id } of recipients) additions.add(id, 1, size);
-  }
-  yield* checkThresholds(tx, routing, additions);
 }
 
 function referencesFor(
@@ -154,20 +133,19 @@ export function* writeMessages(
   if (mustYield && routing.hasArrivals && (isOrdered(drafts, routing) || hasThreshold(routing)))
     throw new ArrivalsFirst(topic);
   const repeats = yield* claimKeys(tx, routing, drafts);
-  const unchecked = drafts.filter((draft) => !repeats.has(draft) && !draft.isChecked);
-  checkRoutable(unchecked, routing);
-  yield* checkTypes(
-    tx,
-    routing,
-    drafts.filter(
-      (draft) => !uploads.has(draft) && !unwanted.has(draft) && !draft.isChecked && !draft.isValidated,
-    ),
-  );
   const all = drafts.map((draft) => ({
     draft,
     recipients: repeats.has(draft) || unwanted.has(draft) ? [] : recipientsOf(draft, routing),
     upload: uploads.get(draft),
   }));
+  yield* checkPublish(
+    tx,
+    routing,
+    all.filter(({ draft }) => !draft.isChecked && !repeats.has(draft)),
+    drafts.filter(
+      (draft) => !uploads.has(draft) && !unwanted.has(draft) && !draft.isChecked && !draft.isValidated,
+    ),
+  );
   // Their publishers were told that they are stored.
   const orphans = all.filter(
     ({ draft, recipients }) =>
@@ -176,12 +154,6 @@ export function* writeMessages(
   const aside = orphans.length > 0 ? [yield* setAsideHolder(tx)] : [];
   for (const routed of orphans) routed.recipients = aside;
   const wanted = all.filter(({ recipients }) => recipients.length > 0);
-  yield* checkRoom(
-    tx,
-    routing,
-    wanted.filter(({ draft }) => !draft.isChecked),
-  );
-
   const usage = new UsageSums();
   for (const { draft, recipients } of all)
     if (recipients.length === 0 && !repeats.has(draft)) usage.add(EVER_UNWANTED, 1, draft.content.size);

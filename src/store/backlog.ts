@@ -3,6 +3,7 @@ import { sortsAfter, useIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import { BLOCKED } from './ordering/queues.js';
 import { REFERENCE, REFERENCE_COLUMNS, type Reference, type ReferenceState } from './references.js';
 
 /** Where a reference stands among its holder's. */
@@ -33,6 +34,31 @@ export function backlogQuery({ holderId, state, after, only, limit }: BacklogRan
 
 export function readBacklog(tx: Transaction, range: BacklogRange): Steps<Reference[]> {
   return tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${backlogQuery(range)}`);
+}
+
+/** A reference, and which of several stretches it was found in. */
+export type Visited = Reference & { readonly stretch: number };
+
+/** The next `limit` references of the stretches, taken one after another. It takes no lock. */
+export function* readStretches(
+  tx: Transaction,
+  stretches: readonly Stretch[],
+  last: Visited | undefined,
+  limit: number,
+): Steps<Visited[]> {
+  const page: Visited[] = [];
+  for (let stretch = last?.stretch ?? 0; stretch < stretches.length && page.length < limit; stretch++) {
+    if (stretch > (last?.stretch ?? 0)) yield* breathe();
+    const rest = { after: last?.stretch === stretch ? last : undefined, limit: limit - page.length };
+    for (const reference of yield* readBacklog(tx, { ...(stretches[stretch] as Stretch), ...rest }))
+      page.push({ ...reference, stretch });
+  }
+  return page;
+}
+
+/** A holder's references, by the states in the order that a delivery takes, so that none slips into one already passed. */
+export function wholeBacklog(holderId: number, only?: Sql): Stretch[] {
+  return ([BLOCKED, 'queued', 'suspended', 'held'] as const).map((state) => ({ holderId, state, only }));
 }
 
 /** Shows `visit` the whole stretch, a page at a time, without locks. */

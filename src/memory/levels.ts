@@ -1,60 +1,38 @@
 import { sumOf } from '../core/collections.js';
-import { SpoolgcError } from '../core/errors.js';
 import { letOthersRun } from '../core/time.js';
 import { refuseInsideHandler } from '../db/handler-transactions.js';
-import { InFlight } from '../db/in-flight.js';
-import { perform, type Steps } from '../db/steps.js';
 import type { Source } from '../delivery/source.js';
+import { checkDrafts } from '../publish/checks.js';
 import type { Draft } from '../publish/draft.js';
-import { DurablePublisher } from '../publish/durable.js';
-import { isOutage, Writer } from '../publish/group-writer.js';
-import { checkAgainst, RoutingCache, type CachedRouting } from '../publish/routing-cache.js';
-import { BYTES_PER_STEP, spoolRowOf } from '../publish/upload.js';
+import { Writer } from '../publish/group-writer.js';
+import { Publisher, type LowerLevels } from '../publish/publisher.js';
+import type { CachedRouting } from '../publish/routing-cache.js';
+import { spoolRowOf } from '../publish/upload.js';
 import { resultOf, type PublishResult } from '../publish/write.js';
 import type { Context } from '../store/context.js';
 import { subscriptionNames } from '../store/holders.js';
-import { Buffers, type BufferLimits } from './buffers.js';
+import { Buffers } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
 import { MemorySource, spill } from './memory-source.js';
 import { Memory } from './memory.js';
-import { isMemoryLevel, levelOf, place, queueOf, type Placement } from './placement.js';
+import { isMemoryLevel, place, queueOf, type Placement } from './placement.js';
 
-/** Publishes outside a caller's transaction, each message at its level. */
-export class Publisher {
-  readonly buffers: Buffers;
-  readonly writer: Writer;
-  readonly routings: RoutingCache;
-  private readonly durable: DurablePublisher;
+/** Publishes at the levels below `assured`: to memory, or to the database behind the caller's back. */
+export class MemoryLevels implements LowerLevels {
   private readonly memory: Memory;
-  private readonly calls = new InFlight();
+  private readonly writer: Writer;
 
   constructor(
     private readonly store: Context,
-    limits: BufferLimits,
-    onError: (error: SpoolgcError) => void,
+    private readonly publisher: Publisher,
+    readonly buffers: Buffers,
   ) {
-    this.buffers = new Buffers(limits, store.cache);
-    this.writer = new Writer(store, this.buffers.counts, onError);
-    this.routings = new RoutingCache(store.db);
-    this.durable = new DurablePublisher(store, this.routings, this.writer);
-    this.memory = new Memory(this.buffers);
+    this.writer = publisher.writer;
+    this.memory = new Memory(buffers);
   }
 
-  async publish(topic: string, drafts: Draft[]): Promise<PublishResult[]> {
-    try {
-      // Not through `track`, whose two more promises cost a publish to memory a twentieth of its speed.
-      this.calls.enter();
-      let routing = this.routings.fresh(topic) ?? (await this.readRouting(topic, drafts));
-      const reading = perform(this.readContents(drafts, routing));
-      if (reading) {
-        await reading;
-        routing = this.routings.fresh(topic) ?? (await this.readRouting(topic, drafts));
-      }
-      return await this.dispatch(drafts, routing);
-    } finally {
-      for (const { content } of drafts) if (!content.isRead) content.discard();
-      this.calls.leave();
-    }
+  get largestDiscardable(): number {
+    return this.buffers.limits.discardable;
   }
 
   /** Lets a worker take the subscription's messages from memory as well. */
@@ -74,41 +52,12 @@ export class Publisher {
     return [...(queue?.running ?? [])].filter(({ message }) => !message.admitted.isDiscardable).length;
   }
 
-  /** Takes no more, and writes what it has promised. If that fails it goes on trying, and may be called again. */
-  async close(): Promise<void> {
-    await this.calls.close();
-    await this.writer.drain();
-  }
-
-  /** A short stream is read at once, and is then like any small message. */
-  private *readContents(drafts: readonly Draft[], routing: CachedRouting): Steps<undefined> {
-    for (const draft of drafts) {
-      const isBestEffort = levelOf(draft, routing) === 'best-effort';
-      yield* draft.content.buffer(1 + (isBestEffort ? this.buffers.limits.discardable : BYTES_PER_STEP));
-    }
-    return undefined;
-  }
-
-  private async readRouting(topic: string, drafts: readonly Draft[]): Promise<CachedRouting> {
-    // Persistent messages are routed again when they are written, so an old routing carries them through an outage.
-    const last = this.routings.last(topic);
-    const willDo = last && drafts.every((draft) => levelOf(draft, last) === 'reliable-persistent');
-    if (willDo && this.writer.isFailing) return last;
-    try {
-      return await this.routings.read(topic);
-    } catch (error) {
-      if (willDo && isOutage(error)) return last;
-      throw error;
-    }
-  }
-
-  private async dispatch(drafts: Draft[], routing: CachedRouting): Promise<PublishResult[]> {
+  async dispatch(drafts: Draft[], routing: CachedRouting): Promise<PublishResult[]> {
     const placements = place(this.store.key, drafts, routing, this.buffers);
-    if (placements.every(({ level }) => level === 'assured')) return this.durable.commit(routing, drafts);
-    this.calls.refuseIfCutOff();
     const unchecked = placements.filter((placement) => placement.place !== 'committed');
-    checkAgainst(
+    checkDrafts(
       routing,
+      routing.type,
       unchecked.map(({ draft }) => draft),
     );
 
@@ -120,7 +69,7 @@ export class Publisher {
     // The call is all or none, so once one message has to be written, only best-effort ones are not.
     const written = placements.filter(({ level }) => level !== 'best-effort');
     const results = written.some((placement) => placement.place === 'committed')
-      ? await this.durable.commit(
+      ? await this.publisher.commit(
           routing,
           written.map(({ draft }) => draft),
         )
