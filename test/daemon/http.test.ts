@@ -30,8 +30,9 @@ describe.each(engines)('$name', (engine) => {
     expect(metrics).toMatch(/^spoolgc_suspended_deliveries 1$/m);
     expect(metrics).toMatch(/^spoolgc_job_runs_total\{name="rollup",outcome="succeeded"\} [1-9]/m);
     const rules = await readFile('deploy/alerts.yml', 'utf8');
-    for (const [series] of rules.matchAll(/spoolgc_\w+/g))
-      expect(metrics).toMatch(new RegExp(`^${series}[ {]`, 'm'));
+    const used = rules.match(/spoolgc_\w+/g);
+    expect(used).toContain('spoolgc_collector_stalled');
+    for (const series of used) expect(metrics).toMatch(new RegExp(`^${series}[ {]`, 'm'));
   });
 
   test('the owner is unhealthy while its passes fail, and a standby stays healthy', async () => {
