@@ -11,6 +11,7 @@ const layers = [
   'src/index.ts',
   'src/open-store.ts',
   'src/daemon/',
+  'src/http/',
   'jobs/',
   'src/admin/',
   'src/bookkeeping/',

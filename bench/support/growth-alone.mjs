@@ -2,7 +2,7 @@
 import { openStore } from 'spoolgc';
 import { JOBS } from '../../dist/jobs/index.js';
 import { Run } from '../../dist/src/batch/run.js';
-import { Metrics } from '../../dist/src/daemon/http/metrics.js';
+import { Metrics } from '../../dist/src/http/metrics.js';
 import { raw } from '../../dist/src/db/sql.js';
 import { peakMegabytes } from './peak-memory.mjs';
 

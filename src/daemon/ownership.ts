@@ -1,3 +1,4 @@
+import type { Role } from '../admin/daemon-role.js';
 import { readOwner } from '../admin/owner.js';
 import { formatId, newId } from '../core/ids.js';
 import { SECOND, sleep } from '../core/time.js';
@@ -21,8 +22,6 @@ function restoreLeaseRow(tx: Transaction): Steps<void> {
     onConflictKeep('singleton'),
   );
 }
-
-export type Role = 'starting' | 'owner' | 'standby' | 'cut off';
 
 /**
  * Competes for the lease that says which daemon runs the jobs.

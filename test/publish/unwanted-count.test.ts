@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Metrics } from '../../src/daemon/http/metrics.js';
+import { Metrics } from '../../src/http/metrics.js';
 import { recordUnwanted } from '../../src/store/usage.js';
 import { storeWithCli } from '../cli/support.js';
 import { mysql, sqlite } from '../support/engines.js';

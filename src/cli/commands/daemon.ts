@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { checkReplicas } from '../../batch/throttle.js';
 import { readSecretFile } from '../../core/secret-file.js';
-import { parseEndpoint } from '../../daemon/http/access.js';
 import { JOB_NAMES, resolveSchedules } from '../../daemon/schedules.js';
+import { parseEndpoint } from '../../http/access.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import { createLogger, LOG_LEVELS } from '../log.js';

@@ -1,7 +1,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
-import { invalid } from '../../core/arguments.js';
-import { quoted, SpoolgcError } from '../../core/errors.js';
+import { invalid } from '../core/arguments.js';
+import { quoted, SpoolgcError } from '../core/errors.js';
 
 export interface Endpoint {
   readonly host: string;

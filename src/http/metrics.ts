@@ -1,9 +1,8 @@
 import { Counter, Gauge, Registry } from 'prom-client';
-import type { Report } from '../../admin/report.js';
-import { sumOf } from '../../core/collections.js';
-import { SET_ASIDE } from '../../store/holders.js';
-import type { Role } from '../ownership.js';
-import type { JobResult } from '../run-job.js';
+import type { Role } from '../admin/daemon-role.js';
+import type { Report } from '../admin/report.js';
+import { sumOf } from '../core/collections.js';
+import { SET_ASIDE } from '../store/holders.js';
 
 /** Holds can have any number of names, and each would be a series for ever. */
 const MOST_HOLDERS = 200;
@@ -112,7 +111,7 @@ export class Metrics {
     registers: [this.own],
   });
 
-  countRun(name: string, result: JobResult | undefined): void {
+  countRun(name: string, result: { durationMs: number } | undefined): void {
     this.runs.inc({ name, outcome: result ? 'succeeded' : 'failed' });
     this.busy.inc({ name }, (result?.durationMs ?? 0) / 1000);
   }

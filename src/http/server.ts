@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { messageOf, SpoolgcError } from '../../core/errors.js';
+import { messageOf, SpoolgcError } from '../core/errors.js';
 import { refusalOf, type Endpoint } from './access.js';
 import { plain, type HttpRoute, type Reply } from './routes.js';
 

@@ -1,6 +1,6 @@
-import { SpoolgcError } from '../../core/errors.js';
-import { settlesWithin } from '../../core/time.js';
-import { formatDuration } from '../../core/units.js';
+import { SpoolgcError } from '../core/errors.js';
+import { settlesWithin } from '../core/time.js';
+import { formatDuration } from '../core/units.js';
 
 /**
  * A read that any number of requests share: one at a time, and kept for `keepFor` milliseconds or five times
