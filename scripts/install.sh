@@ -32,7 +32,8 @@ need() {
 # Some tests start a server of their own, even if SPOOLGC_TEST_MYSQL names one.
 need_test_programs() {
   need mariadbd=mariadb-server-core mariadb=mariadb-client-core mariadb-dump=mariadb-client \
-    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux
+    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux pgbouncer=pgbouncer
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb=postgresql
 }
 
 need_node_modules() {

@@ -30,7 +30,7 @@ export async function recordHistory(run: Run): Promise<void> {
     yield* tx.insert(
       'spoolgc_history (taken_at, stored_messages, stored_bytes, purged_messages, purged_bytes)',
       [[now - (now % POINT_EVERY), stored.messages, stored.bytes, purged.messages, purged.bytes]],
-      onConflictKeep('taken_at'),
+      onConflictKeep('spoolgc_history', 'taken_at'),
     );
     const old = yield* tx.rows(
       { taken_at: column.int },
@@ -56,17 +56,23 @@ export function* readHistory(tx: Transaction): Steps<{ step: number; points: His
   const step = Math.max(1, Math.ceil(span / MOST_POINTS_READ / POINT_EVERY)) * POINT_EVERY;
   const rows = yield* tx.rows(
     {
-      time: column.int,
-      storedMessages: column.int,
-      storedBytes: column.int,
-      purgedMessages: column.int,
-      purgedBytes: column.int,
+      taken_at: column.int,
+      stored_messages: column.int,
+      stored_bytes: column.int,
+      purged_messages: column.int,
+      purged_bytes: column.int,
     },
-    sql`SELECT taken_at AS time, stored_messages AS storedMessages, stored_bytes AS storedBytes,
-          purged_messages AS purgedMessages, purged_bytes AS purgedBytes
+    sql`SELECT taken_at, stored_messages, stored_bytes, purged_messages, purged_bytes
         FROM spoolgc_history
         WHERE taken_at IN (SELECT MAX(taken_at) FROM spoolgc_history GROUP BY taken_at - taken_at % ${step})
         ORDER BY taken_at`,
   );
-  return { step, points: rows.map((row) => ({ ...row, time: isoTime(row.time) })) };
+  const points = rows.map((row) => ({
+    time: isoTime(row.taken_at),
+    storedMessages: row.stored_messages,
+    storedBytes: row.stored_bytes,
+    purgedMessages: row.purged_messages,
+    purgedBytes: row.purged_bytes,
+  }));
+  return { step, points };
 }

@@ -4,7 +4,7 @@ import { formatId, idBytes, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { onPrimaryKey, useIndex } from '../db/dialect.js';
+import { onIndex, onPrimaryKey } from '../db/dialect.js';
 import { list as joined, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -95,7 +95,7 @@ function* prepare(
       ? undefined
       : yield* tx.rows(
           { message_id: column.id },
-          sql`SELECT message_id FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')} WHERE holder_id = ${holderId} LIMIT ${FEW + 1}`,
+          sql`SELECT message_id FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder')} WHERE holder_id = ${holderId} LIMIT ${FEW + 1}`,
         );
   return { wanted: joined(conditions, ' AND '), few: own && own.length <= FEW ? messageIds(own) : undefined };
 }

@@ -3,7 +3,7 @@ import type { Id } from '../core/ids.js';
 import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { JOIN_IN_ORDER, onPrimaryKey } from '../db/dialect.js';
+import { aggregateIds, JOIN_IN_ORDER, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -81,7 +81,7 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
       first_id: column.id,
     },
     sql`SELECT s.topic, r.holder_id, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state,
-          COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest, MIN(s.id) AS first_id
+          COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest, ${aggregateIds('MIN', 's.id')} AS first_id
         FROM ${onPrimaryKey('spoolgc_spool', 's')} ${JOIN_IN_ORDER} ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = s.id
         WHERE ${within(span, 's.id')} GROUP BY s.topic, r.holder_id, delivery_state`,
   );

@@ -3,6 +3,7 @@ import { releaseAcknowledged } from '../collector/acknowledged.js';
 import { foldUsage } from '../collector/fold-usage.js';
 import { SECOND, settlesWithin } from '../core/time.js';
 import { holdsWriteLock, outsideHandler } from '../db/handler-transactions.js';
+import type { Borrowed } from '../db/joining.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Bookkeeping } from '../store/bookkeeping.js';
@@ -27,18 +28,25 @@ export class Bookkeeper implements Bookkeeping {
   /** The subscriptions in which this process has acknowledged lately. */
   private readonly releasing = new Set<number>();
   private logged = 0;
+  private readonly hurry = () => this.arrivals.hurry();
 
   constructor(private readonly store: Context) {
     const { db } = store;
     this.router = new Router(store);
-    this.arrivals = new BackgroundTask(ARRIVALS_DELAY, () => this.router.run());
+    this.arrivals = new BackgroundTask(
+      () => ARRIVALS_DELAY,
+      () => this.router.run(),
+    );
     this.releases = new BackgroundTask(
-      RELEASES_DELAY,
+      // Each look steps over all the marks that an open snapshot still keeps.
+      (tookLast) =>
+        Math.max(RELEASES_DELAY, db.engine.keepsDeadRows ? Math.min(10 * tookLast, 2 * SECOND) : 0),
       async () => (await releaseAcknowledged(new Run(db), [...this.releasing])) > 0,
       () => this.releasing.clear(),
     );
-    this.folding = new BackgroundTask(0, () =>
-      foldUsage(new Run(db), { keepsOldest: true }).then(() => false),
+    this.folding = new BackgroundTask(
+      () => 0,
+      () => foldUsage(new Run(db), { keepsOldest: true }).then(() => false),
     );
   }
 
@@ -73,7 +81,8 @@ export class Bookkeeper implements Bookkeeping {
     return routeWithin(this.store, tx);
   }
 
-  expectArrivals(): void {
+  expectArrivals(on?: Borrowed): void {
+    on?.onEnd?.(this.hurry);
     outsideHandler(() => this.arrivals.expect());
   }
 

@@ -69,7 +69,7 @@ function* bookHolder(
     earlier.map(([message_id, end]) => ({ message_id, holder_id: holderId, expires_at: end ?? undefined })),
   );
   const kept = locked.filter((reference) => !isReleased(reference));
-  yield* addDeadlines(tx, kept, onConflictKeep('holder_id'));
+  yield* addDeadlines(tx, kept, onConflictKeep('spoolgc_deadlines', 'holder_id'));
   const released = locked.filter(isReleased);
   for (const hold of yield* bookHolds(
     tx,

@@ -1,10 +1,10 @@
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../db/dialect.js';
+import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { arrivalsOf, FIRST_BARE_TICKET, type ArrivalKind } from '../store/arrivals.js';
+import { arrivalsInOrder, arrivalsOf, FIRST_BARE_TICKET, type ArrivalKind } from '../store/arrivals.js';
 
 const LISTED = {
   id: column.id,
@@ -28,8 +28,7 @@ export function* listArrivals(
 ): Steps<Listed[]> {
   const rows = yield* tx.rows(
     LISTED,
-    sql`SELECT id, kind, ticket, topic, row_size FROM ${onPrimaryKey('spoolgc_arrivals')} WHERE ${condition}
-        ORDER BY id LIMIT ${limit + left.size}`,
+    sql`SELECT id, kind, ticket, topic, row_size FROM ${arrivalsInOrder(tx, condition)} LIMIT ${limit + left.size}`,
   );
   return rows.filter(({ id }) => !left.has(id)).slice(0, limit);
 }
@@ -37,7 +36,7 @@ export function* listArrivals(
 export function* readNewestId(tx: Transaction): Steps<Id> {
   const newest = yield* tx.row(
     { id: column.id },
-    sql`SELECT id FROM spoolgc_arrivals WHERE id < ${idBytes(FIRST_BARE_TICKET)} ORDER BY id DESC LIMIT 1`,
+    sql`SELECT id FROM ${arrivalsInOrder(tx, sql`id < ${idBytes(FIRST_BARE_TICKET)}`)} DESC LIMIT 1`,
   );
   return newest?.id ?? FIRST_BARE_TICKET;
 }

@@ -86,7 +86,7 @@ export async function activate(
     yield* tx.insert(
       'spoolgc_reader_slots (activation, slot)',
       slots.slice(present.length),
-      onConflictKeep('slot'),
+      onConflictKeep('spoolgc_reader_slots', 'slot'),
     );
     yield* define(tx, 'activation', name, definition);
   });

@@ -36,7 +36,7 @@ export function define<K extends Kind>(
   return tx.insert(
     'spoolgc_catalogue (kind, name, definition)',
     [[kind, name, JSON.stringify(definition)]],
-    onConflictUpdate(sql`definition = ${proposed('definition')}`),
+    onConflictUpdate('spoolgc_catalogue', sql`definition = ${proposed('definition')}`),
   );
 }
 

@@ -3,7 +3,7 @@ import { sweep } from '../batch/sweep.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_SKIP_LOCKED, sortsAfter, useIndex } from '../db/dialect.js';
+import { FOR_UPDATE_SKIP_LOCKED, onIndex, sortsAfter } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -77,7 +77,7 @@ export async function collectConversations(run: Run): Promise<number> {
       page: (tx, after: Due | undefined) =>
         tx.rows(
           { due_at: column.int, handle: column.id },
-          sql`SELECT due_at, handle FROM spoolgc_conversations ${useIndex('spoolgc_conversations_by_due')}
+          sql`SELECT due_at, handle FROM ${onIndex('spoolgc_conversations', 'spoolgc_conversations_by_due')}
               WHERE due_at <= ${now} AND ${after ? sortsAfter({ ...after, handle: idBytes(after.handle) }) : sql`1 = 1`}
               ORDER BY due_at, handle LIMIT ${PAGE}`,
         ),

@@ -1,5 +1,5 @@
 import type { Run } from '../batch/run.js';
-import { useIndex } from '../db/dialect.js';
+import { onIndex } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -12,7 +12,7 @@ import { RELEASE_PAGE, releaseStretches } from './release.js';
 // An acknowledgement only marks its reference. Here the marked ones are deleted, many with one row in the log.
 
 function hasMarked(only: Sql): Sql {
-  return sql`(SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+  return sql`(SELECT r.holder_id FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 'r')}
     WHERE r.holder_id = h.id AND r.state = 'held' AND ${only} LIMIT 1) IS NOT NULL`;
 }
 

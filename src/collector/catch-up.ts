@@ -2,6 +2,7 @@ import type { Run } from '../batch/run.js';
 import { settlesWithin } from '../core/time.js';
 import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
+import { arrivalsInOrder } from '../store/arrivals.js';
 import type { Bookkeeping } from '../store/bookkeeping.js';
 
 /** How long the routing may go without progress, in milliseconds, before it counts as locked. */
@@ -11,11 +12,8 @@ const LOOK_INTERVAL = 50;
 /** Has the arrivals routed, as a part of a run. The routing itself goes on if the run is stopped. */
 export async function catchUpFor(run: Run, bookkeeping: Bookkeeping): Promise<void> {
   const oldest = async () =>
-    (
-      await run.db.read((tx) =>
-        tx.row({ id: column.id }, sql`SELECT id FROM spoolgc_arrivals ORDER BY id LIMIT 1`),
-      )
-    )?.id;
+    (await run.db.read((tx) => tx.row({ id: column.id }, sql`SELECT id FROM ${arrivalsInOrder(tx)} LIMIT 1`)))
+      ?.id;
   let seen = await oldest();
   if (seen === undefined || run.isOver()) return;
   const routed = bookkeeping.catchUp();

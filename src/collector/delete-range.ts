@@ -1,7 +1,7 @@
 import { hasCode, SpoolgcError } from '../core/errors.js';
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
+import { aggregateIds, FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
 import { removeByRange, type IdRange } from '../db/remove-by-ids.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -21,7 +21,7 @@ const SURVEY = {
 function survey(tx: Transaction, { lowest, highest }: IdRange, limit: number, lock: Sql = NOTHING) {
   return tx.onlyRow(
     SURVEY,
-    sql`SELECT COUNT(*) AS messages, SUM(size) AS bytes, SUM(size + row_size) AS weight, MAX(id) AS last
+    sql`SELECT COUNT(*) AS messages, SUM(size) AS bytes, SUM(size + row_size) AS weight, ${aggregateIds('MAX', 'id')} AS last
         FROM (SELECT id, size, row_size FROM ${onPrimaryKey('spoolgc_spool')}
               WHERE id >= ${idBytes(lowest)} AND id <= ${idBytes(highest)} ORDER BY id LIMIT ${limit} ${lock}) r`,
   );

@@ -1,7 +1,7 @@
 import { chunked } from '../core/collections.js';
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { useIndex } from '../db/dialect.js';
+import { onIndex } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
@@ -45,7 +45,7 @@ function* wouldBeNominated(
 function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: number) => void): Steps<void> {
   const negative = yield* tx.row(
     {},
-    sql`SELECT 1 FROM spoolgc_refcount_totals ${useIndex('spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
+    sql`SELECT 1 FROM ${onIndex('spoolgc_refcount_totals', 'spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
   );
   const onRead = (rows: number, changes: number) => {
     spend(rows / LOG_ROWS_PER_MESSAGE + changes / CHANGES_PER_MESSAGE);

@@ -18,7 +18,9 @@ import {
 } from '../store/usage.js';
 
 const ADD_FIGURES = list(
-  ['messages', 'bytes', 'expired'].map((name) => sql`${raw(name)} = ${raw(name)} + ${proposed(name)}`),
+  ['messages', 'bytes', 'expired'].map(
+    (name) => sql`${raw(name)} = spoolgc_usage_totals.${raw(name)} + ${proposed(name)}`,
+  ),
 );
 
 function logRows(keys: readonly { id: Id }[]) {
@@ -47,7 +49,7 @@ function* foldBatch(tx: Transaction, keys: UsageLogKey[], limit: number) {
   yield* tx.insert(
     'spoolgc_usage_totals (holder_id, messages, bytes, expired)',
     changes,
-    onConflictUpdate(ADD_FIGURES),
+    onConflictUpdate('spoolgc_usage_totals', ADD_FIGURES),
   );
   yield* tx.defer(logRows(rows.slice(0, used)).remove);
 

@@ -4,7 +4,7 @@ import { ID_BYTES, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, onConflictUpdate, proposed } from '../db/dialect.js';
 import { removeByIdsIf } from '../db/remove-by-ids.js';
-import { sql } from '../db/sql.js';
+import { raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Ledger, LogNumber } from '../store/ledger/ledger.js';
@@ -67,9 +67,13 @@ function net(rows: readonly PackedRow[], mostTotals: number): { tally: Tally; us
 
 /** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
 function* takeTotals(tx: Transaction, ledger: Ledger, ids: Id[], total: number): Steps<Id[]> {
-  // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
   // Spelt so that the index on the totals is of no use.
   const isZeroed = sql`total - ${total} = 0`;
+  if (tx.db.engine.dialect.prefersReturning) {
+    const removal = sql`${totalsOf(ledger, ids).removeIf(isZeroed)} RETURNING ${raw(ledger.idColumn)} AS id`;
+    return (yield* tx.rows({ id: column.id }, removal)).map(({ id }) => id);
+  }
+  // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
   yield* tx.defer(sql`SAVEPOINT spoolgc_fold`);
   const deleted = yield* removeByIdsIf(tx, ledger.totals, ledger.idColumn, ids, isZeroed);
   if (deleted === 0) return [];
@@ -109,7 +113,10 @@ function* foldBatch(
   yield* tx.insert(
     `${ledger.totals} (${ledger.idColumn}, total, last_log)`,
     tally.changed().map(([id, sum]) => [idBytes(id), sum, log]),
-    onConflictUpdate(sql`total = total + ${proposed('total')}, last_log = ${log}`),
+    onConflictUpdate(
+      ledger.totals,
+      sql`total = ${raw(ledger.totals)}.total + ${proposed('total')}, last_log = ${log}`,
+    ),
   );
   // Whether the cancelled ones have a total is not looked up: if they are in use, purge's guard drops them.
   const cancelled = tally.cancelled();

@@ -1,5 +1,5 @@
 import * as column from '../db/columns.js';
-import { onPrimaryKey, useIndex } from '../db/dialect.js';
+import { onIndex, onPrimaryKey } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -11,7 +11,7 @@ import { HAS_WAKES } from '../store/ordering/heads.js';
 
 const HOLDERS_PER_STEP = 100;
 
-const ALL_REMOVED = sql`spoolgc_holders h ${useIndex('spoolgc_holders_by_name')} WHERE h.live_name IS NULL`;
+const ALL_REMOVED = sql`${onIndex('spoolgc_holders', 'spoolgc_holders_by_name', 'h')} WHERE h.live_name IS NULL`;
 
 function* withRows(tx: Transaction, removed: Sql): Steps<number[]> {
   const rows = yield* tx.rows(
@@ -30,7 +30,7 @@ function* areMoreRemovedThan(tx: Transaction, count: number): Steps<boolean> {
 function* nextWithRows(tx: Transaction, start: number): Steps<number> {
   const { keeping = Infinity, waking = Infinity } = yield* tx.onlyRow(
     { keeping: column.optionalInt, waking: column.optionalInt },
-    sql`SELECT (SELECT holder_id FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')}
+    sql`SELECT (SELECT holder_id FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder')}
             WHERE holder_id >= ${start} ORDER BY holder_id LIMIT 1) AS keeping,
           (SELECT holder_id FROM ${onPrimaryKey('spoolgc_order_wakes')}
             WHERE holder_id >= ${start} ORDER BY holder_id LIMIT 1) AS waking`,

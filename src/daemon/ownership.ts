@@ -19,7 +19,7 @@ function restoreLeaseRow(tx: Transaction): Steps<void> {
   return tx.insert(
     'spoolgc_store_owner (singleton, acquired_at, expires_at)',
     [[1, 0, 0]],
-    onConflictKeep('singleton'),
+    onConflictKeep('spoolgc_store_owner', 'singleton'),
   );
 }
 

@@ -2,7 +2,7 @@ import { checkFields, isPlainObject } from '../core/arguments.js';
 import { SpoolgcError } from '../core/errors.js';
 import type { Value } from './sql.js';
 
-/** How a query builder's open transaction runs plain SQL. On MySQL, `values` is always empty. */
+/** How a query builder's open transaction runs plain SQL. The places of `values` are `?` on SQLite and `$1` on PostgreSQL. MySQL gets none. */
 export interface ConnectionAdapter {
   /** The builder's own transaction object. Calls that share one run in turn. */
   readonly transaction: object;
@@ -11,11 +11,14 @@ export interface ConnectionAdapter {
   change(text: string, values: Value[]): Promise<number>;
   /** @internal The driver's own connection, if the builder hands it over. */
   readonly driver?: (() => Promise<unknown>) | undefined;
+  /** @internal True if it runs no statement once its transaction has ended. */
+  readonly refusesOnceEnded?: boolean;
 }
 
-// Described by their shape, so that a program needs the types of neither driver.
+// Described by their shape, so that a program needs the types of no driver.
 export type Connection =
   | { beginTransaction: unknown; unprepare: unknown }
+  | { escapeIdentifier: unknown; query: unknown }
   | { inTransaction: boolean; prepare: unknown }
   | ConnectionAdapter;
 

@@ -27,6 +27,13 @@ export interface TransactionOptions {
   readonly patience?: number;
 }
 
+/** Tells other processes which subscriptions may have work. A word may get lost, so they poll as well. */
+export interface Channel {
+  send(subscriptions: readonly string[]): void;
+  /** Returns the function that ends the listening. */
+  listen(hear: (subscriptions: readonly string[]) => void): () => void;
+}
+
 /** What is the same for every store on one kind of database. */
 export interface Engine {
   /** Also that of its folder in `schema/`. */
@@ -34,6 +41,8 @@ export interface Engine {
   readonly dialect: Dialect;
   /** True if a transaction that writes has the whole database to itself, so that there are no row locks. */
   readonly hasOneWriter: boolean;
+  /** True if a scan has to step over deleted rows for as long as any older snapshot is open. */
+  readonly keepsDeadRows: boolean;
   /** The worst that a caller's transaction may have. */
   readonly callersIsolation: Isolation;
   /** Whether the broker keeps stored routines in the database, which a copy lacks. */
@@ -78,6 +87,11 @@ export interface Database {
   read<T>(operation: Operation<T>): Promise<T>;
   /** Reads without locks that all see the same instant. */
   snapshot<T>(operation: Operation<T>): Promise<T>;
+  /** For the store's own statements: a condition that every row of spoolgc_arrivals meets, and that spares a scan the dead ones. */
+  skipDeadArrivals?(): Sql | undefined;
+  /** If the engine has a way to wake other processes. */
+  openChannel?(storedId: Id): Channel;
+
   /** For callers' transactions. `storedId` is the store's. */
   joining(storedId: Id): Promise<Joining>;
   /** For up to `concurrency` transactions at once that run an application's code. */

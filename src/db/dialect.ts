@@ -1,13 +1,10 @@
+import type { Id } from '../core/ids.js';
 import { inDialect, raw, type Sql, type Value } from './sql.js';
 
 /** The database's clock, in milliseconds since 1970, whatever the session's time zone. */
 export const NOW = inDialect(({ now }) => now);
 
-/** How many rows the statement before this one changed. */
-export const ROWS_JUST_CHANGED = inDialect(({ rowsJustChanged }) => rowsJustChanged);
-
 export const FOR_UPDATE = inDialect((dialect) => dialect.lock('update'));
-export const FOR_SHARE = inDialect((dialect) => dialect.lock('share'));
 export const FOR_UPDATE_NOWAIT = inDialect((dialect) => dialect.lock('nowait'));
 export const FOR_UPDATE_SKIP_LOCKED = inDialect((dialect) => dialect.lock('skip locked'));
 
@@ -19,8 +16,9 @@ export function onPrimaryKey(table: string, alias?: string): Sql {
   return inDialect((dialect) => dialect.onPrimaryKey(table, alias));
 }
 
-export function useIndex(name: string): Sql {
-  return inDialect((dialect) => dialect.useIndex(name));
+/** For FROM: the table, to be read through this index. */
+export function onIndex(table: string, index: string, alias?: string): Sql {
+  return inDialect((dialect) => dialect.onIndex(table, index, alias));
 }
 
 /** Begins a DELETE of ranges of the primary key. It never scans, which would wait for rows outside them. */
@@ -28,14 +26,14 @@ export function deleteByRange(table: string): Sql {
   return inDialect((dialect) => dialect.deleteByRange(table));
 }
 
-/** Ends an INSERT: a row whose key exists is updated by `assignments`. */
-export function onConflictUpdate(assignments: Sql): Sql {
-  return inDialect((dialect) => dialect.onConflictUpdate(assignments));
+/** Ends an INSERT: a row whose key exists is updated by `assignments`, which call its columns `table.column`. */
+export function onConflictUpdate(table: string, assignments: Sql): Sql {
+  return inDialect((dialect) => dialect.onConflictUpdate(table, assignments));
 }
 
 /** Ends an INSERT: a row whose key exists is locked and left as it is. `column` is any of the table's. */
-export function onConflictKeep(column: string): Sql {
-  return onConflictUpdate(raw(`${column} = ${column}`));
+export function onConflictKeep(table: string, column: string): Sql {
+  return onConflictUpdate(table, raw(`${column} = ${table}.${column}`));
 }
 
 /** Inside `onConflictUpdate`: the value that was to be inserted. */
@@ -61,4 +59,13 @@ export function asBytes(column: string): Sql {
 /** Ends a SELECT of plain values, which then has its row only if `condition` holds. */
 export function onlyIf(condition: Sql): Sql {
   return inDialect((dialect) => dialect.onlyIf(condition));
+}
+
+export function aggregateIds(aggregate: 'MIN' | 'MAX', column: string): Sql {
+  return inDialect((dialect) => dialect.aggregateIds(aggregate, column));
+}
+
+/** A condition. */
+export function isAmong(column: string, ids: readonly Id[]): Sql {
+  return inDialect((dialect) => dialect.isAmong(column, ids));
 }

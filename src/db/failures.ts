@@ -91,3 +91,12 @@ export function databaseFailure(
 export function storeClosed(): SpoolgcError {
   return new SpoolgcError('STORE_CLOSED', 'The store is closed.', 'Open it again with openStore.');
 }
+
+export function commitUnknown(store: string, cause: unknown): SpoolgcError {
+  return new SpoolgcError(
+    'COMMIT_UNKNOWN',
+    `The connection to ${store} failed during a commit, which may or may not have happened.`,
+    'Try again. Only a publish without an idempotency key can then take effect twice.',
+    { cause },
+  );
+}

@@ -19,7 +19,7 @@ export interface HandlerAttempt {
   readonly conclusion: Sql;
   finish(connection: Connection): Promise<unknown>;
   readonly abandon: Abandonment;
-  /** On MySQL: nothing that an earlier attempt left in the session, such as a variable or a temporary table, is there. */
+  /** On a server: nothing that an earlier attempt left in the session, such as a variable or a temporary table, is there. */
   readonly needsCleanSession?: boolean | undefined;
 }
 
@@ -31,14 +31,17 @@ export async function unlessEnded<T>(release: () => T | Promise<T>): Promise<T> 
   try {
     return await release();
   } catch (cause) {
-    if (!hasCode(cause, 'DATABASE_ERROR')) throw cause;
-    throw new SpoolgcError(
-      'INVALID_CONNECTION',
-      "The handler's transaction ended before the handler did, so the message was not acknowledged.",
-      'Do not commit, roll back or run DDL there, and let database errors propagate.',
-      { cause },
-    );
+    throw hasCode(cause, 'DATABASE_ERROR') ? handlerEndedTransaction(cause) : cause;
   }
+}
+
+export function handlerEndedTransaction(cause?: unknown): SpoolgcError {
+  return new SpoolgcError(
+    'INVALID_CONNECTION',
+    "The handler's transaction ended before the handler did, so the message was not acknowledged.",
+    'Do not commit, roll back or run DDL there, and let database errors propagate.',
+    { cause },
+  );
 }
 
 /** Lighter than an AbortSignal, of which each attempt would need one. It has one listener. */

@@ -16,8 +16,10 @@ export interface Borrowed {
     /** Whether the transaction commits as soon as the running function returns. */
     cannotWait(): boolean;
   };
-  /** Of a query builder that will hand over a synchronous connection. */
-  readonly reachSynchronous?: (() => Promise<unknown>) | undefined;
+  /** Of a query builder that will hand over the driver's own connection, on which the call then runs. */
+  readonly reachDriver?: (() => Promise<unknown>) | undefined;
+  /** Has `listener` called once the open transaction has ended, if the driver tells. */
+  onEnd?(listener: () => void): void;
 }
 
 /** How one open store takes part in callers' transactions. */
@@ -28,8 +30,8 @@ export interface Joining {
   borrow(connection: unknown): Borrowed;
   /** Refuses a connection unless it leads to this very store. With one writer, it takes the write lock. */
   check(tx: Transaction, borrowed: Borrowed): Steps<void>;
-  /** A condition, if the server can test one: the connection is in a transaction, and would pass `check`. */
-  readonly isSound: Sql | undefined;
+  /** A condition for its next statement, if there is one to test: the connection is in a transaction, and would pass `check`. */
+  isSound(borrowed: Borrowed): Sql | undefined;
   /** Fails if what a call has just written would be lost. */
   confirm(): void;
 }

@@ -1,5 +1,5 @@
-import { idBytes, type Id } from '../core/ids.js';
-import { inDialect, list, raw, sql, type Keys, type KeyType, type Sql } from './sql.js';
+import type { Id } from '../core/ids.js';
+import { inDialect, type Keys, type KeyType, type Sql } from './sql.js';
 
 /** The most keys in one list: that many of the widest still fit the smallest packet. */
 export const KEYS_PER_LIST = 1_000;
@@ -18,14 +18,7 @@ export interface KeyList {
   update(db: { readonly isCluster: boolean }, assignments: Sql): Sql;
 }
 
-function keyList(
-  table: string,
-  columns: Keys['columns'],
-  json: string,
-  fixed: Keys['fixed'],
-  spelledOut: () => Sql,
-): KeyList {
-  const keys = { table, columns, json, fixed, spelledOut };
+function keyList(keys: Keys): KeyList {
   return {
     rows: inDialect((dialect) => dialect.selectByKeys(keys)),
     remove: inDialect((dialect) => dialect.deleteByKeys(keys, undefined)),
@@ -35,52 +28,18 @@ function keyList(
   };
 }
 
-/** The ids are hex already, so they go into the text as they are. */
-export function isAmong(column: string, ids: readonly Id[]): Sql {
-  if (/[^\da-f]/.test(ids.join(''))) throw new TypeError('An id is not in hex.');
-  return raw(`${column} IN (${ids.length > 0 ? `X'${ids.join("',X'")}'` : 'NULL'})`);
-}
-
 /** Rows by one id column, and further key columns that have the same value in every key. */
 export function byIds(table: string, column: string, ids: readonly Id[], fixed: Record<string, number> = {}) {
-  return keyList(table, [[column, 'id']], JSON.stringify(ids), Object.entries(fixed), () =>
-    list(
-      [isAmong(column, ids), ...Object.entries(fixed).map(([name, value]) => sql`${raw(name)} = ${value}`)],
-      ' AND ',
-    ),
-  );
+  return keyList({ table, columns: [[column, 'id']], values: [ids], fixed: Object.entries(fixed) });
 }
 
 /** Rows by keys of several columns. */
 export function byKeys(
   table: string,
-  columns: Record<string, KeyType>,
+  types: Record<string, KeyType>,
   keys: readonly (readonly (string | number)[])[],
 ): KeyList {
-  const types = Object.values(columns);
-  const equals = (name: string, index: number, key: readonly (string | number)[]) =>
-    sql`${raw(name)} = ${types[index] === 'id' ? idBytes(String(key[index])) : (key[index] ?? null)}`;
-  const encoded = keys.map((key) =>
-    key.map((value, index) => (types[index] === 'text' ? Buffer.from(String(value)).toString('hex') : value)),
-  );
-  return keyList(
-    table,
-    Object.entries(columns),
-    JSON.stringify(types.length > 1 ? encoded : encoded.flat()),
-    [],
-    () =>
-      list(
-        [
-          sql`1 = 0`,
-          ...keys.map(
-            (key) =>
-              sql`(${list(
-                Object.keys(columns).map((name, index) => equals(name, index, key)),
-                ' AND ',
-              )})`,
-          ),
-        ],
-        ' OR ',
-      ),
-  );
+  const columns = Object.entries(types);
+  const values = columns.map((_, index) => keys.map((key) => key[index] as string | number));
+  return keyList({ table, columns, values, fixed: [] });
 }

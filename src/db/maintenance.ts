@@ -51,6 +51,12 @@ export interface LagWatch {
   close(): Promise<unknown>;
 }
 
+export interface Trigger {
+  readonly name: string;
+  readonly event: string;
+  readonly table: string;
+}
+
 /** The schema, the disk and the replicas. */
 export interface Maintenance {
   /** A path on the database's disk, if that is known. */
@@ -63,8 +69,11 @@ export interface Maintenance {
   rebuild(plan: CompactPlan): Promise<void>;
   /** Gives free room back to the disk, where that needs no rebuild. */
   shrink(run: Batches, options: { keepsSpare: boolean }): Promise<void>;
-  /** Makes a trigger that fails with `text`, unless it exists. `trigger` is its name, its event and its table. */
-  createRefusal(tx: Transaction, trigger: string, text: string): Steps<void>;
+  /** Makes a trigger that fails with `text`, unless it exists. */
+  createRefusal(tx: Transaction, trigger: Trigger, text: string): Steps<void>;
+  dropRefusal(tx: Transaction, trigger: Trigger): Steps<void>;
+  /** Runs last in a copy, which has inserted rows with the ids that the engine would otherwise generate. */
+  afterCopy?(tx: Transaction): Steps<void>;
   /** `maxLag` is in milliseconds. */
   watchLag(replicas: readonly string[], maxLag: number): LagWatch;
   /** Whether reading this file in this process would drop the store's locks. */

@@ -72,7 +72,7 @@ export async function ensureSchema(db: Database, migrate: boolean): Promise<void
   if (unknown) {
     throw new SpoolgcError(
       'STORE_TOO_NEW',
-      `The store at ${db.name} has migration ${unknown.version}, and this spoolgc knows only up to ${known.length}.`,
+      `The store at ${db.name} has migration ${unknown.version}, and this spoolgc knows only up to ${known.at(-1)?.version ?? 0}.`,
       'Upgrade spoolgc.',
     );
   }

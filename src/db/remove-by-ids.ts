@@ -1,7 +1,7 @@
 import { hasCode } from '../core/errors.js';
 import { idBytes, type Id } from '../core/ids.js';
-import { deleteByRange } from './dialect.js';
-import { byIds, isAmong } from './key-list.js';
+import { deleteByRange, isAmong } from './dialect.js';
+import { byIds } from './key-list.js';
 import { raw, sql, type Sql } from './sql.js';
 import type { Steps } from './steps.js';
 import type { Transaction } from './transaction.js';

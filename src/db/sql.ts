@@ -65,15 +65,14 @@ export function withPlaceholders(statement: Sql, dialect: Dialect): { text: stri
   return { text, values };
 }
 
-/** A list of keys, for the rows of `table` whose primary key starts with one. The keys are JSON, with text in hex. */
+/** A list of keys, for the rows of `table` whose primary key starts with one. */
 export interface Keys {
   readonly table: string;
   readonly columns: readonly (readonly [name: string, type: KeyType])[];
-  readonly json: string;
+  /** The values of each column, in the order of the list. Ids are in hex. */
+  readonly values: readonly (readonly (string | number)[])[];
   /** Further key columns, which have the same value in every key. */
   readonly fixed: readonly (readonly [name: string, value: number])[];
-  /** The same as a condition. */
-  spelledOut(): Sql;
 }
 
 export type KeyType = 'id' | 'int' | 'text';
@@ -83,14 +82,27 @@ export interface Dialect {
   /** The most rows in one INSERT. */
   readonly rowsPerInsert: number;
   readonly now: Sql;
-  readonly rowsJustChanged: Sql;
+  /** Whether a DELETE can return its rows more cheaply than they can be read first. */
+  readonly prefersReturning: boolean;
+  /** A flag: whether a lock that NOWAIT cannot get undoes the whole transaction. */
+  readonly rollsBackOnTimeout: Sql;
   readonly joinInOrder: Sql;
-  lock(mode: 'update' | 'share' | 'nowait' | 'skip locked'): Sql;
+  lock(mode: 'update' | 'nowait' | 'skip locked'): Sql;
   onPrimaryKey(table: string, alias?: string): Sql;
-  useIndex(name: string): Sql;
+  onIndex(table: string, index: string, alias?: string): Sql;
   deleteByRange(table: string): Sql;
   deleteSome(table: string, key: readonly string[], limit: number): Sql;
-  onConflictUpdate(assignments: Sql): Sql;
+  /** What follows the column list of an INSERT. */
+  values(rows: readonly (readonly Value[])[]): Sql;
+  onConflictUpdate(table: string, assignments: Sql): Sql;
+  /** Statements that make `change`. The last has a row with `columns`, and the number of rows `changed`. */
+  countChanged(change: Sql, columns: Sql): [...Sql[], Sql];
+  /** Takes a lock that stands for one row of a table, until the transaction ends. */
+  lockRow(table: string, id: number, mode: 'shared' | 'exclusive'): Sql;
+  /** Keeps the transaction from waiting for these rows, which another may have locked or inserted. */
+  neverWaitFor(rows: Sql): Sql;
+  aggregateIds(aggregate: 'MIN' | 'MAX', column: string): Sql;
+  isAmong(column: string, ids: readonly string[]): Sql;
   onlyIf(condition: Sql): Sql;
   proposed(column: string): Sql;
   sortsAfter(cursor: Record<string, Value>): Sql;

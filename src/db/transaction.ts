@@ -1,6 +1,6 @@
-import type { Columns, Row } from './columns.js';
+import { int, type Columns, type Row } from './columns.js';
 import type { Database, Executor, Operation } from './database.js';
-import { NOTHING, raw, sql, tuples, type Sql, type Value } from './sql.js';
+import { NOTHING, raw, sql, type Sql, type Value } from './sql.js';
 import { awaited, type Steps } from './steps.js';
 
 /** At most how long a value is when written out as hex. */
@@ -15,15 +15,18 @@ export interface Isolation {
   readonly hasOldSnapshot: boolean;
   /** Locking a key that is missing locks the gap around it, which blocks publishers. */
   readonly locksGaps: boolean;
+  /** Even a read that locks misses the rows that are newer than the snapshot. */
+  readonly hidesNewerRows: boolean;
 }
 
 /** Of the store's own transactions, and of any that has the database to itself. */
-export const OWN_ISOLATION: Isolation = { hasOldSnapshot: false, locksGaps: false };
+export const OWN_ISOLATION: Isolation = { hasOldSnapshot: false, locksGaps: false, hidesNewerRows: false };
 
 /** What an operation runs its statements on. */
 export class Transaction implements Isolation {
   readonly hasOldSnapshot: boolean;
   readonly locksGaps: boolean;
+  readonly hidesNewerRows: boolean;
   /**
    * True in a caller's transaction that can end between two statements. An operation must then leave a valid store
    * after each of its writes, and put the bookkeeping off until after the commit.
@@ -33,10 +36,11 @@ export class Transaction implements Isolation {
   constructor(
     readonly db: Database,
     protected readonly executor: Executor,
-    { hasOldSnapshot, locksGaps }: Isolation = OWN_ISOLATION,
+    { hasOldSnapshot, locksGaps, hidesNewerRows }: Isolation = OWN_ISOLATION,
   ) {
     this.hasOldSnapshot = hasOldSnapshot;
     this.locksGaps = locksGaps;
+    this.hidesNewerRows = hidesNewerRows;
   }
 
   *rows<C extends Columns>(columns: C, statement: Sql): Steps<Row<C>[]> {
@@ -72,6 +76,18 @@ export class Transaction implements Isolation {
     );
   }
 
+  /** Makes a change, and reads some `values` in the same round trip. */
+  *changeAndRead<C extends Columns>(
+    change: Sql,
+    columns: C,
+    values: Sql,
+  ): Steps<Row<C> & { changed: number }> {
+    const statements = this.db.engine.dialect.countChanged(change, values);
+    const last = statements.pop() as Sql;
+    for (const statement of statements) yield* this.defer(statement);
+    return yield* this.onlyRow({ ...columns, changed: int }, last);
+  }
+
   /** Inserts any number of rows. `target` is the table with its column list. */
   *insert(target: string, rows: readonly (readonly Value[])[], ending: Sql = NOTHING): Steps<void> {
     const mostRows = this.db.engine.dialect.rowsPerInsert;
@@ -85,7 +101,7 @@ export class Transaction implements Isolation {
   }
 
   protected insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Steps<void> {
-    return this.defer(sql`INSERT INTO ${target} VALUES ${tuples(rows)} ${ending}`);
+    return this.defer(sql`INSERT INTO ${target} ${this.db.engine.dialect.values(rows)} ${ending}`);
   }
 
   /** Reads what is committed now: here, unless this transaction's snapshot may be old. */

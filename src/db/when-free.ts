@@ -1,9 +1,7 @@
 import { hasCode } from '../core/errors.js';
 import { backoff, sleep } from '../core/time.js';
 import { DEFAULT_PATIENCE, type Database, type Operation } from './database.js';
-import { FOR_UPDATE_NOWAIT } from './dialect.js';
 import type { KeyList } from './key-list.js';
-import { sql } from './sql.js';
 
 /**
  * A transaction that needs rows which an application may keep locked for long. It waits for them in this process:
@@ -20,7 +18,7 @@ export async function whenFree<T>(
     try {
       return await db.transaction(
         function* (tx) {
-          for (const { rows } of needed) yield* tx.defer(sql`SELECT 1 FROM ${rows} ${FOR_UPDATE_NOWAIT}`);
+          for (const { rows } of needed) yield* tx.defer(db.engine.dialect.neverWaitFor(rows));
           return yield* operation(tx);
         },
         { patience: 0 },

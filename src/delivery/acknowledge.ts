@@ -113,7 +113,18 @@ function markDoneIf(isSound: Sql, { messageId, holderId, token, reference }: Lea
   );
   return sql`INSERT INTO spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at, lease_token)
     SELECT ${idBytes(messageId)}, ${holderId}, 'held', ${BLOCKS_QUEUE + 1}, 1, ${UNBOOKED}, 0, ${RELEASED}
-    ${onlyIf(isSound)} ${onConflictUpdate(list(assignments))}`;
+    ${onlyIf(isSound)} ${onConflictUpdate('spoolgc_refs', list(assignments))}`;
+}
+
+/** Whether one statement in the caller's transaction has done it. */
+function* markDoneWithin(store: Context, connection: unknown, lease: Lease): Steps<boolean> {
+  const borrowed = store.borrow(connection);
+  const reaching = store.reachDriver(borrowed);
+  if (reaching) return yield* markDoneWithin(store, yield* awaited(reaching), lease);
+  const { locksGaps } = store.db.engine.callersIsolation;
+  const statement = (isSound: Sql) =>
+    locksGaps ? markDoneIf(isSound, lease) : sql`${markDone(lease)} AND ${isSound}`;
+  return (yield* awaited(store.runAlone(borrowed, statement))) === (locksGaps ? 2 : 1);
 }
 
 /** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */
@@ -159,10 +170,7 @@ export const acknowledge = atOnce(function* (
     return { acknowledged: ended + leases.length };
   const [lone] = !isOwn && leases.length === 1 ? leases : [];
   if (lone) store.bookkeeping.expectReleases(lone.holderId);
-  if (
-    lone &&
-    (yield* awaited(store.runAlone(store.borrow(connection), (isSound) => markDoneIf(isSound, lone)))) === 2
-  ) {
+  if (lone && (yield* markDoneWithin(store, connection, lone))) {
     lone.mayBeAcknowledged = true;
     return { acknowledged: 1 };
   }

@@ -3,14 +3,15 @@ import { chunked } from '../core/collections.js';
 import { SECOND } from '../core/time.js';
 import { WakeSignal } from '../core/wake-signal.js';
 import * as column from '../db/columns.js';
-import { NOW, useIndex } from '../db/dialect.js';
+import { NOW, onIndex } from '../db/dialect.js';
 import { outsideHandler } from '../db/handler-transactions.js';
-import { list, sql } from '../db/sql.js';
+import { list, NOTHING, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { HAS_ARRIVALS } from '../store/arrivals.js';
+import { anyArrival } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
 import { HAS_WAKES } from '../store/ordering/heads.js';
+import { LOOK_BACK, QueueScans } from './queue-scans.js';
 
 /** MariaDB makes a table of a list of 1,000 values. */
 const NAMES_PER_READ = 900;
@@ -28,16 +29,18 @@ interface Waiter {
 function* readIdle(
   tx: Transaction,
   names: readonly string[],
+  lookBack?: number,
 ): Steps<{ idle: Set<string>; hasArrivals: boolean }> {
   const found = { idle: new Set<string>(), hasArrivals: false };
+  const since = lookBack === undefined ? NOTHING : sql`AND r.available_at >= ${NOW} - ${lookBack}`;
   for (const batch of chunked(names, NAMES_PER_READ)) {
     const rows = yield* tx.rows(
       { name: column.text, is_idle: column.flag, has_arrivals: column.flag },
-      sql`SELECT h.name, ${HAS_ARRIVALS} AS has_arrivals, h.paused = 1 OR h.replaying = 1 OR NOT (
-            (SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
-              WHERE r.holder_id = h.id AND r.state = 'queued' AND r.available_at <= ${NOW} LIMIT 1) IS NOT NULL
+      sql`SELECT h.name, ${anyArrival(tx)} AS has_arrivals, h.paused = 1 OR h.replaying = 1 OR NOT (
+            (SELECT r.holder_id FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 'r')}
+              WHERE r.holder_id = h.id AND r.state = 'queued' AND r.available_at <= ${NOW} ${since} LIMIT 1) IS NOT NULL
             OR ${HAS_WAKES} OR ${HAS_BLOCKED_QUEUE}) AS is_idle
-          FROM spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
+          FROM ${onIndex('spoolgc_holders', 'spoolgc_holders_by_name', 'h')}
           WHERE h.live_name IN (${list(batch)}) AND h.kind = 'subscription'`,
     );
     for (const { name, is_idle } of rows) if (is_idle) found.idle.add(name);
@@ -56,7 +59,11 @@ export class Poller {
   private lookAt = Infinity;
   private routeAt = 0;
 
-  private constructor(private readonly store: Context) {}
+  private readonly scans: QueueScans;
+
+  private constructor(private readonly store: Context) {
+    this.scans = new QueueScans(store);
+  }
 
   static of(store: Context): Poller {
     const poller = Poller.all.get(store) ?? new Poller(store);
@@ -94,7 +101,11 @@ export class Poller {
     if (waiters.length === 0) return;
     const names = [...new Set(waiters.map(({ subscription }) => subscription))];
     // After a failure, each worker meets it for itself, and reports it.
-    const found = await this.store.db.read((tx) => readIdle(tx, names)).catch(() => undefined);
+    const found = await this.store.db
+      .read((tx) =>
+        this.scans.maySkipFront ? readIdle(tx, names, LOOK_BACK) : this.scans.timed(readIdle(tx, names)),
+      )
+      .catch(() => undefined);
     for (const waiter of waiters)
       if (!found?.idle.has(waiter.subscription) && this.waiters.has(waiter)) waiter.wake();
     if (found?.hasArrivals && performance.now() >= this.routeAt) void this.route();

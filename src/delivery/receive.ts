@@ -3,7 +3,7 @@ import { hasExpired } from '../collector/expiry.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
-import { newNonce, type Id } from '../core/ids.js';
+import { LOWEST_ID, newNonce, type Id } from '../core/ids.js';
 import { LIMITS, MiB } from '../core/limits.js';
 import { parseDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
@@ -14,7 +14,7 @@ import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { HAS_ARRIVALS } from '../store/arrivals.js';
+import { anyArrival } from '../store/arrivals.js';
 import { readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
@@ -32,6 +32,7 @@ import { spoolOf } from '../store/spool.js';
 import { Delivery } from './delivery.js';
 import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
+import { LOOK_BACK, QueueScans } from './queue-scans.js';
 import { isSuspect } from './suspects.js';
 import { LEASE_RAN_OUT, suspend } from './suspend.js';
 
@@ -81,7 +82,7 @@ function* readQueue(
   if (tx.isInterruptible) return { ...(yield* subscriptionNamed(tx, name)), now: yield* readClock(tx) };
   const queue = yield* tx.row(
     { ...HOLDER, ...NEEDS, now: column.int },
-    sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now, ${HAS_ARRIVALS} AS has_arrivals, ${HAS_WAKES} AS has_wakes,
+    sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now, ${anyArrival(tx)} AS has_arrivals, ${HAS_WAKES} AS has_wakes,
           ${HAS_BLOCKED_QUEUE} AS is_held_up
         FROM spoolgc_holders h WHERE h.live_name = ${name} AND h.kind = 'subscription'`,
   );
@@ -99,7 +100,8 @@ function* lockDue(
   holderId: number,
   now: number,
   limit: number,
-  after?: Reference,
+  after: Place | undefined,
+  scans: QueueScans,
 ): Steps<Reference[]> {
   // Picked by a plain read, then locked by key. A locking read of the range would also lock the row beyond
   // it, which is another subscription's, and under REPEATABLE READ the gaps where publishers insert.
@@ -107,7 +109,8 @@ function* lockDue(
   for (let last: Place | undefined = after; locked.length < limit;) {
     const wanted = limit - locked.length;
     const range = { ...dueOf(holderId, now), after: last, limit: wanted };
-    const candidates: Place[] = yield* tx.fresh((own) => readPlaces(own, range));
+    const scan = tx.fresh((own) => readPlaces(own, range));
+    const candidates: Place[] = yield* last ? scan : scans.timed(scan);
     const current = yield* lockFreeReferences(tx, holderId, messageIds(candidates));
     locked = locked.concat(
       current.filter(({ state, available_at }) => state === 'queued' && available_at <= now),
@@ -166,9 +169,15 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
     !admits || !isSuspect(reference, retryPolicy(settings).attempts) || admits(reference);
   const wornOut: Id[] = [];
   let taken: Reference[] = [];
-  for (let after: Reference | undefined, cleared = 0; taken.length < max;) {
+  const scans = QueueScans.of(store, holderId);
+  // The new head of an ordering queue has been due since it was published.
+  const skipsFront = scans.maySkipFront && !queue.has_wakes && !queue.is_held_up;
+  let after: Place | undefined = skipsFront
+    ? { available_at: scans.lastFound - LOOK_BACK, message_id: LOWEST_ID }
+    : undefined;
+  for (let cleared = 0; taken.length < max;) {
     const limit = most - taken.length + cleared;
-    const due = yield* lockDue(tx, holderId, now, limit, after);
+    const due = yield* lockDue(tx, holderId, now, limit, after, scans);
     const deliverable = yield* clearUndeliverable(tx, queue, due, now, wornOut);
     const before = taken.length;
     for (const reference of deliverable)
@@ -178,6 +187,12 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
     more ||= deliverable.length < due.length && !tx.isInterruptible;
     if (due.length < limit || cleared >= CLEARED_PER_BATCH) break;
     after = due.at(-1);
+  }
+  scans.lastFound = taken[0]?.available_at ?? scans.lastFound;
+  // A worker asks again by itself, but whoever receives nothing may conclude that nothing is due.
+  if (skipsFront && taken.length === 0 && !admits) {
+    scans.rewind();
+    more = true;
   }
   if (taken.length === 0 || request.onlyTends) return { deliveries: [], more, wornOut, hasArrivals };
   const unfit = taken.findIndex((reference, index) => index >= max && !mayWait(reference, settings, now));

@@ -103,7 +103,7 @@ export const declareTopic = atOnce(function* (
       yield* tx.insert(
         'spoolgc_topics (name, settings, revision)',
         [[name, '{}', 0]],
-        onConflictUpdate(sql`revision = revision + 1`),
+        onConflictUpdate('spoolgc_topics', sql`revision = spoolgc_topics.revision + 1`),
       );
       const current = yield* tx.row(
         { settings: column.json<TopicSettings>() },

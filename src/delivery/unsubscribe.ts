@@ -6,7 +6,7 @@ import { counted } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
-import { useIndex } from '../db/dialect.js';
+import { onIndex } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -30,7 +30,7 @@ export interface UnsubscribeResult {
 function* countBacklog(tx: Transaction, holderId: number): Steps<number> {
   const { count } = yield* tx.onlyRow(
     { count: column.int },
-    sql`SELECT COUNT(*) AS count FROM spoolgc_refs ${useIndex('spoolgc_refs_by_holder')} 
+    sql`SELECT COUNT(*) AS count FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder')} 
         WHERE holder_id = ${holderId} AND state IN ('queued', ${BLOCKED}, 'suspended')`,
   );
   return count;

@@ -42,6 +42,7 @@ type Run = (text: string, values: Value[], returnsRows: boolean) => Promise<Outc
 function adapter(transaction: unknown, run: Run): ConnectionAdapter {
   return {
     transaction: Object(transaction) as object,
+    refusesOnceEnded: true,
     select: async (text, values) => [...(await run(text, values, true)).rows],
     change: async (text, values) => (await run(text, values, false)).affected,
   };
@@ -67,18 +68,19 @@ function notOpen(builder: string, example: string): SpoolgcError {
 function onDriver(transaction: unknown, reach: () => Promise<unknown>): ConnectionAdapter {
   async function driver(): Promise<unknown> {
     const connection = await reach();
-    if (has(connection, 'inTransaction') || (has(connection, 'unprepare') && has(connection, 'promise')))
-      return connection;
+    const isMysql = has(connection, 'unprepare') && has(connection, 'promise');
+    if (isMysql || has(connection, 'inTransaction') || has(connection, 'escapeIdentifier')) return connection;
     throw new SpoolgcError(
       'INVALID_CONNECTION',
       "The query builder's driver is not supported. Nothing was written.",
-      'Configure the builder with mysql2 or better-sqlite3.',
+      'Configure the builder with pg, mysql2 or better-sqlite3.',
     );
   }
   async function run(text: string): Promise<Outcome> {
     const connection = await driver();
     if (has(connection, 'promise')) return sendBorrowed((connection as MysqlConnection).promise(), { text });
-    throw refused('is to sqlite, but the store is on mysql', "Use one to the store's own database.");
+    const engine = has(connection, 'inTransaction') ? 'sqlite' : 'postgres';
+    throw refused(`is to ${engine}, but the store is on mysql`, "Use one to the store's own database.");
   }
   return { ...adapter(transaction, run), driver };
 }

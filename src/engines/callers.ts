@@ -31,21 +31,25 @@ const ADAPTER_BY_MEMBER = {
 };
 
 type Recognised =
-  | { readonly kind: 'mysql' | 'sqlite'; readonly given: object }
+  | { readonly kind: 'mysql' | 'postgres' | 'sqlite'; readonly given: object }
   | { readonly kind: 'adapter'; readonly given: ConnectionAdapter };
 
 function recognise(given: object): Recognised {
-  if ('getConnection' in given) {
+  if ('getConnection' in given || 'totalCount' in given) {
     throw refused('is a pool', 'Take one connection from it, begin a transaction there, and pass that.');
   }
   if ('inTransaction' in given && 'prepare' in given) return { kind: 'sqlite', given };
   if ('beginTransaction' in given && 'unprepare' in given) return { kind: 'mysql', given };
+  if ('escapeIdentifier' in given && 'query' in given) return { kind: 'postgres', given };
   if ('transaction' in given && 'select' in given && 'change' in given)
     return { kind: 'adapter', given: given as ConnectionAdapter };
   const adapter = Object.entries(ADAPTER_BY_MEMBER).find(([member]) => member in given)?.[1];
   if (adapter)
     throw refused("is a query builder's own object", `Wrap the transaction: ${adapter}(transaction).`);
-  throw refused('is of no known kind', 'Pass a mysql2 connection, a better-sqlite3 database or an adapter.');
+  throw refused(
+    'is of no known kind',
+    'Pass a pg client, a mysql2 connection, a better-sqlite3 database or an adapter.',
+  );
 }
 
 /** Refuses all but an adapter, or a connection of the engine's own driver. */

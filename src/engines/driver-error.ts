@@ -8,5 +8,6 @@ export function driverErrorIn(error: unknown): { errno?: number; sqlState?: stri
   };
   if (sqlState !== undefined) return { errno, sqlState };
   if (typeof code === 'string' && code.startsWith('SQLITE_')) return { sqlState: code };
+  if ('severity' in Object(error)) return { sqlState: String(code) };
   return cause === undefined ? {} : driverErrorIn(cause);
 }

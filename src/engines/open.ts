@@ -9,6 +9,8 @@ import {
   type MysqlAddress,
 } from './mysql/address.js';
 import { MYSQL, MysqlDatabase } from './mysql/database.js';
+import { isPostgresUrl, parsePostgresUrl, type PostgresAddress } from './postgres/address.js';
+import { POSTGRES, PostgresDatabase } from './postgres/database.js';
 import { parseFileAddress } from './sqlite/address.js';
 import { SQLITE, SqliteDatabase } from './sqlite/database.js';
 
@@ -25,10 +27,15 @@ function onMysql(address: MysqlAddress): Address {
   return { ...address, engine: MYSQL, open: (options) => MysqlDatabase.open(address, options) };
 }
 
+function onPostgres(address: PostgresAddress): Address {
+  return { ...address, engine: POSTGRES, open: (options) => PostgresDatabase.open(address, options) };
+}
+
 export function parseAddress(given: string): Address {
   const address = unwrapped(given);
   if (address === '') throw badAddress('is empty');
   if (isMysqlUrl(address)) return onMysql(withDatabase(parseMysqlUrl(address, true)));
+  if (isPostgresUrl(address)) return onPostgres(parsePostgresUrl(address));
   const name = parseFileAddress(address);
   return { engine: SQLITE, name, open: (options) => SqliteDatabase.open(name, options) };
 }

@@ -4,8 +4,15 @@ import { idBytes, type Id } from '../core/ids.js';
 import { DAY } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database, Operation } from '../db/database.js';
-import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED, onConflictUpdate, proposed, useIndex } from '../db/dialect.js';
-import { byKeys, isAmong, KEYS_PER_LIST } from '../db/key-list.js';
+import {
+  FOR_UPDATE,
+  FOR_UPDATE_SKIP_LOCKED,
+  isAmong,
+  onConflictUpdate,
+  onIndex,
+  proposed,
+} from '../db/dialect.js';
+import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -87,7 +94,8 @@ export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draf
     if (key !== undefined && !claims.has(key)) claims.set(key, id);
   const expiresAt = routing.now + windowOf(routing);
   const ifExpired = (name: string) =>
-    sql`${raw(name)} = CASE WHEN expires_at <= ${routing.now} THEN ${proposed(name)} ELSE ${raw(name)} END`;
+    sql`${raw(name)} = CASE WHEN spoolgc_idempotency_keys.expires_at <= ${routing.now} THEN ${proposed(name)}
+          ELSE spoolgc_idempotency_keys.${raw(name)} END`;
 
   const firsts = new Map<string, Id>();
   for (const batch of chunked(
@@ -98,7 +106,10 @@ export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draf
     yield* tx.insert(
       'spoolgc_idempotency_keys (topic, idempotency_key, message_id, expires_at)',
       batch.map(([key, id]) => [routing.topic, key, idBytes(id), expiresAt]),
-      onConflictUpdate(sql`${ifExpired('message_id')}, ${ifExpired('expires_at')}`),
+      onConflictUpdate(
+        'spoolgc_idempotency_keys',
+        sql`${ifExpired('message_id')}, ${ifExpired('expires_at')}`,
+      ),
     );
     if (isTicketed(tx)) {
       const keys = byKeys(
@@ -156,7 +167,7 @@ export function* findRepeats(
 function* forgetSomeKeys(tx: Transaction, now: number): Steps<number> {
   const ended = yield* tx.rows(
     { topic: column.text, idempotency_key: column.text },
-    sql`SELECT topic, idempotency_key FROM spoolgc_idempotency_keys ${useIndex('spoolgc_idempotency_by_expiry')}
+    sql`SELECT topic, idempotency_key FROM ${onIndex('spoolgc_idempotency_keys', 'spoolgc_idempotency_by_expiry')}
         WHERE expires_at <= ${now} ORDER BY expires_at LIMIT ${KEYS_PER_BATCH} ${FOR_UPDATE_SKIP_LOCKED}`,
   );
   if (ended.length === 0) return 0;

@@ -4,7 +4,7 @@ import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { HAS_ARRIVALS } from '../store/arrivals.js';
+import { anyArrival } from '../store/arrivals.js';
 import { matches } from '../store/filter.js';
 import { findHolders, type Holder } from '../store/holders.js';
 import type { LogNumber } from '../store/ledger/ledger.js';
@@ -51,7 +51,7 @@ function* readRoutingHere(tx: Transaction, topic: string): Steps<Routing> {
     ROUTING,
     sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
-          h.paused, h.in_sequence, ${HAS_ARRIVALS} AS has_arrivals
+          h.paused, h.in_sequence, ${anyArrival(tx)} AS has_arrivals
         FROM spoolgc_store s
         LEFT JOIN spoolgc_topics t ON t.name = ${topic}
         LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,

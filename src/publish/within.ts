@@ -54,7 +54,14 @@ function* claimAfterwards(
   drafts: readonly Draft[],
 ): Steps<Map<Draft, Id>> {
   try {
-    const late = yield* claimKeys(tx, routing, drafts);
+    // Meeting a key that is newer than its snapshot would end the caller's transaction.
+    const isKeyed = drafts.some(({ idempotencyKey }) => idempotencyKey !== undefined);
+    const seen =
+      tx.hidesNewerRows && isKeyed ? yield* tx.fresh((own) => findRepeats(own, routing, drafts)) : [];
+    const ownIds = new Set(drafts.map(({ id }) => id));
+    const earlier = new Map([...seen].filter(([, first]) => !ownIds.has(first)));
+    const others = drafts.filter((draft) => !earlier.has(draft));
+    const late = new Map([...earlier, ...(yield* claimKeys(tx, routing, others))]);
     yield* relabel(tx, late.keys(), 'nothing');
     return late;
   } catch (error) {
@@ -203,15 +210,8 @@ function* writeWithin(
   connection: Connection,
 ): Steps<PublishResult[]> {
   const borrowed = store.borrow(connection);
-  const { synchronous, reachSynchronous } = borrowed;
-  if (reachSynchronous)
-    return yield* writeWithin(
-      store,
-      routings,
-      topic,
-      drafts,
-      (yield* awaited(reachSynchronous())) as Connection,
-    );
+  const [{ synchronous }, reaching] = [borrowed, store.reachDriver(borrowed)];
+  if (reaching) return yield* writeWithin(store, routings, topic, drafts, yield* awaited(reaching));
   const hasStream = drafts.some(({ content }) => content.hasStream);
   if (hasStream && synchronous?.cannotWait()) {
     throw new SpoolgcError(
@@ -236,7 +236,7 @@ function* writeWithin(
     if (
       yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))
     ) {
-      store.bookkeeping.expectArrivals();
+      store.bookkeeping.expectArrivals(borrowed);
       return [resultOf(draft.id, recipientsOf(draft, routing))];
     }
   }

@@ -1,6 +1,6 @@
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { NOW, onlyIf } from '../db/dialect.js';
+import { NOW, onlyIf, onPrimaryKey } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -49,8 +49,16 @@ export type Arrival<Kinds extends ArrivalKind = ArrivalKind> = {
 const NO_DATA = Buffer.alloc(0);
 const COLUMNS = sql`id, kind, ticket, created_at, topic, row_size, header, properties, data`;
 
+/** What follows FROM, to read those that meet `condition` in the order of their ids. */
+export function arrivalsInOrder(tx: Transaction, condition: Sql = sql`1 = 1`): Sql {
+  const live = tx.isInterruptible ? undefined : tx.db.skipDeadArrivals?.();
+  return sql`${onPrimaryKey('spoolgc_arrivals')} WHERE ${live ?? sql`1 = 1`} AND ${condition} ORDER BY id`;
+}
+
 /** For a SELECT list. */
-export const HAS_ARRIVALS = sql`(SELECT 1 FROM spoolgc_arrivals LIMIT 1) IS NOT NULL`;
+export function anyArrival(tx: Transaction): Sql {
+  return sql`(SELECT 1 FROM ${arrivalsInOrder(tx)} LIMIT 1) IS NOT NULL`;
+}
 
 export function arrivalsOf(ids: readonly Id[]): KeyList {
   return byIds('spoolgc_arrivals', 'id', ids);

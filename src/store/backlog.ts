@@ -1,5 +1,5 @@
 import { idBytes } from '../core/ids.js';
-import { sortsAfter, useIndex } from '../db/dialect.js';
+import { onIndex, sortsAfter } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -27,7 +27,7 @@ const VISITED_PER_PAGE = 2_000;
 export function backlogQuery({ holderId, state, after, only, limit }: BacklogRange): Sql {
   const rest =
     after && sortsAfter({ 't.available_at': after.available_at, 't.message_id': idBytes(after.message_id) });
-  return sql`FROM spoolgc_refs t ${useIndex('spoolgc_refs_by_holder')}
+  return sql`FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 't')}
     WHERE t.holder_id = ${holderId} AND t.state = ${state} AND ${rest ?? sql`1 = 1`} AND ${only ?? sql`1 = 1`}
     ORDER BY t.available_at, t.message_id LIMIT ${limit}`;
 }

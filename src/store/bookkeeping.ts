@@ -1,3 +1,4 @@
+import type { Borrowed } from '../db/joining.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
@@ -14,7 +15,7 @@ export interface Bookkeeping {
   /** The same within a SQLite transaction that has the write lock. */
   catchUpWithin(tx: Transaction): Steps<void>;
   /** Says that a transaction which may soon commit has left arrivals. */
-  expectArrivals(): void;
+  expectArrivals(on?: Borrowed): void;
   /** Says that deliveries of this subscription are marked as released, or soon will be. */
   expectReleases(holderId: number): void;
   /** Says that a transaction has left a row of its own in the usage log. */

@@ -68,7 +68,7 @@ export class Context {
     readonly id: Id,
     private readonly joining: Joining,
   ) {
-    this.wakeups = new Wakeups(joining.key);
+    this.wakeups = new Wakeups(joining.key, db.openChannel?.(id));
   }
 
   /** Shared by this process's opens of this very store, and by no copy of it. */
@@ -98,11 +98,9 @@ export class Context {
         ? bookkeeping.catchUp().then(() => db.transaction(operation))
         : db.transaction(operation);
     const borrowed = this.borrow(connection);
-    const { executor, identity, synchronous, reachSynchronous } = borrowed;
-    if (reachSynchronous)
-      return reachSynchronous().then((reached) =>
-        this.write({ connection: reached as Connection }, operation, plan),
-      );
+    const { executor, identity, synchronous } = borrowed;
+    const reaching = this.reachDriver(borrowed);
+    if (reaching) return reaching.then((reached) => this.write({ connection: reached }, operation, plan));
     if (synchronous) {
       return perform(
         joinWithoutPause(new Transaction(db, executor), this.joining, borrowed, function* (tx) {
@@ -126,6 +124,14 @@ export class Context {
     return this.joining.borrow(connection);
   }
 
+  /** The connection behind a query builder, if the call is to run on that. */
+  reachDriver({ identity, reachDriver }: Borrowed): Promise<Connection> | undefined {
+    return reachDriver?.().then((reached) => {
+      if (this.rerouting.has(identity)) this.rerouting.add(this.borrow(reached).identity);
+      return reached as Connection;
+    });
+  }
+
   /** Runs a call in a caller's transaction, which may end at any point of it. */
   join<T>(borrowed: Borrowed, call: TicketedCall<T>): T | Promise<T> {
     const { db, joining, bookkeeping } = this;
@@ -134,7 +140,7 @@ export class Context {
         try {
           return yield* joinWithTicket(db, joining, borrowed, call);
         } finally {
-          bookkeeping.expectArrivals();
+          bookkeeping.expectArrivals(borrowed);
         }
       })(),
     );
@@ -144,10 +150,10 @@ export class Context {
    * Runs the one statement of a usual call in a caller's transaction, and says how many rows it changed. The statement
    * does nothing unless the condition that it is given holds. Undefined if the server cannot test that condition.
    */
-  runAlone({ executor }: Borrowed, statement: (isSound: Sql) => Sql): Promise<number> | undefined {
-    const condition = this.joining.isSound;
+  runAlone(borrowed: Borrowed, statement: (isSound: Sql) => Sql): Promise<number> | undefined {
+    const condition = this.joining.isSound(borrowed);
     if (!condition) return undefined;
-    return Promise.resolve(executor.run(frequent(statement(condition)), false)).then(
+    return Promise.resolve(borrowed.executor.run(frequent(statement(condition)), false)).then(
       ({ affected }) => affected,
       (error: unknown) => {
         throw asElsewhere(this.db, error);

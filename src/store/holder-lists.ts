@@ -1,6 +1,6 @@
 import { chunked } from '../core/collections.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey, useIndex } from '../db/dialect.js';
+import { onIndex, onPrimaryKey } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -11,8 +11,8 @@ import { HOLDER, HOLDER_COLUMNS, type Holder } from './holders.js';
 /** MariaDB makes a table of a list of 1,000 values. */
 const HOLDERS_PER_READ = 900;
 const ANY = sql`1 = 1`;
-const OF_TOPICS = sql`spoolgc_holders h ${useIndex('spoolgc_holders_by_topic')} WHERE h.topic > ''`;
-const RETENTIONS = sql`spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
+const OF_TOPICS = sql`${onIndex('spoolgc_holders', 'spoolgc_holders_by_topic', 'h')} WHERE h.topic > ''`;
+const RETENTIONS = sql`${onIndex('spoolgc_holders', 'spoolgc_holders_by_name', 'h')}
   WHERE h.live_name > 'retention:' AND h.live_name < 'retention;'`;
 const BY_ID = onPrimaryKey('spoolgc_holders', 't');
 
@@ -31,14 +31,14 @@ export function* readSubscriptions(tx: Transaction, condition: Sql = ANY): Steps
   const found = yield* tx.rows(
     HOLDER,
     sql`SELECT ${HOLDER_COLUMNS} FROM ${OF_TOPICS} AND ${wanted}
-        UNION ALL SELECT ${HOLDER_COLUMNS} FROM spoolgc_holders h ${useIndex('spoolgc_holders_by_name')}
+        UNION ALL SELECT ${HOLDER_COLUMNS} FROM ${onIndex('spoolgc_holders', 'spoolgc_holders_by_name', 'h')}
         WHERE h.live_name > 'recovered-' AND h.live_name < 'recovered.' AND COALESCE(h.topic, '') = '' AND ${wanted}`,
   );
   return found.sort(byId);
 }
 
 /** A condition on a holder `h`: it has a suspended delivery. */
-export const HAS_SUSPENDED = sql`(SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+export const HAS_SUSPENDED = sql`(SELECT r.holder_id FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 'r')}
   WHERE r.holder_id = h.id AND r.state = 'suspended' LIMIT 1) IS NOT NULL`;
 
 export interface Retention {
@@ -52,7 +52,7 @@ export interface Retention {
 export function* readRetentions(tx: Transaction): Steps<Retention[]> {
   const rows = yield* tx.rows(
     { id: column.int, topic: column.text, oldest: column.optionalInt },
-    sql`SELECT h.id, h.topic, (SELECT r.available_at FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+    sql`SELECT h.id, h.topic, (SELECT r.available_at FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 'r')}
           WHERE r.holder_id = h.id AND r.state = 'held' ORDER BY r.holder_id, r.state, r.available_at LIMIT 1) AS oldest
         FROM ${RETENTIONS}`,
   );

@@ -1,7 +1,7 @@
 import { checkName, invalid } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
-import { onConflictKeep, useIndex } from '../db/dialect.js';
+import { onConflictKeep, onIndex } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -141,7 +141,7 @@ export function* ensureHolder(
   yield* tx.insert(
     'spoolgc_holders (kind, name, live_name, topic, settings, revision, replaying, created_at)',
     [[kind, name, name, topic, JSON.stringify(settings), 0, Number(replaying), yield* readClock(tx)]],
-    onConflictKeep('revision'),
+    onConflictKeep('spoolgc_holders', 'revision'),
   );
   const made = (yield* holdersNamed(tx, name)).find((found) => found.kind === kind);
   if (made) return made;
@@ -177,5 +177,5 @@ export function markRemoved(tx: Transaction, holderId: number, { setsAside = fal
 }
 
 /** A condition on a holder `h`: it keeps at least one message. */
-export const KEEPS_MESSAGES = sql`(SELECT r.holder_id FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+export const KEEPS_MESSAGES = sql`(SELECT r.holder_id FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 'r')}
   WHERE r.holder_id = h.id LIMIT 1) IS NOT NULL`;

@@ -37,7 +37,7 @@ export function* joinWithTicket<T>(
   if (first && hasOneWriter && !synchronous) yield* awaited(settlesWithin(first(), WRITE_LOCK_PATIENCE));
 
   const tx = new TicketedTransaction(db, executor, opening);
-  const isChecked = yield* tx.open(joining.isSound, isReady);
+  const isChecked = yield* tx.open(joining.isSound(borrowed), isReady);
   try {
     if (!isChecked && !synchronous && (yield* tx.hasCommitted())) throw outsideTransaction();
     if (!isChecked) yield* joining.check(tx, borrowed);

@@ -3,6 +3,7 @@ import { hasCode } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, FOR_UPDATE_NOWAIT, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
+import { refuseIfHidden } from '../db/hidden-rows.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -33,6 +34,18 @@ function* selectReferences(
   return found;
 }
 
+/** Fails rather than take a reference that is newer than the caller's snapshot for one that is gone. */
+function* lockVisible(tx: Transaction, holderId: number, ids: readonly Id[], lock: Sql): Steps<Reference[]> {
+  const locked = yield* selectReferences(tx, holderId, ids, lock);
+  if (!tx.hidesNewerRows || locked.length === ids.length) return locked;
+  const got = new Set(messageIds(locked));
+  const missed = ids.filter((id) => !got.has(id));
+  yield* refuseIfHidden(tx, function* (from) {
+    return messageIds(yield* selectReferences(from, holderId, missed, NOTHING));
+  });
+  return locked;
+}
+
 /** Those of the ids that have a reference: by what is committed now, or because this transaction has added one. */
 function* existingAmong(tx: Transaction, holderId: number, ids: readonly Id[]): Steps<Id[]> {
   const committed = new Set(
@@ -53,7 +66,7 @@ export function* lockReferenceRows(
   const inKeyOrder = [...new Set(ids)].sort();
   // Locking a missing key would lock the gap around it, where publishers insert.
   const existing = tx.locksGaps ? yield* existingAmong(tx, holderId, inKeyOrder) : inKeyOrder;
-  return yield* selectReferences(tx, holderId, existing, FOR_UPDATE);
+  return yield* lockVisible(tx, holderId, existing, FOR_UPDATE);
 }
 
 /** Locks the holder's references to these messages, waiting for them, and returns those that it still has. */
@@ -71,9 +84,11 @@ function* tryToLock(tx: Transaction, holderId: number, ids: readonly Id[]): Step
   }
 }
 
-/** Whether a lock that NOWAIT cannot get undoes the whole transaction. */
 function* rollsBackOnTimeout(tx: Transaction): Steps<boolean> {
-  return (yield* tx.onlyRow({ is_on: column.flag }, sql`SELECT @@innodb_rollback_on_timeout AS is_on`)).is_on;
+  return (yield* tx.onlyRow(
+    { is_on: column.flag },
+    sql`SELECT ${tx.db.engine.dialect.rollsBackOnTimeout} AS is_on`,
+  )).is_on;
 }
 
 /** Locks those that nobody else has locked. In a caller's transaction, pass only ids that it has read. */
@@ -83,7 +98,7 @@ export function* lockFreeReferences(
   ids: readonly Id[],
 ): Steps<Reference[]> {
   if (!tx.locksGaps || (yield* rollsBackOnTimeout(tx))) {
-    return yield* selectReferences(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
+    return yield* lockVisible(tx, holderId, ids, FOR_UPDATE_SKIP_LOCKED);
   }
   // Skipping a row would lock the gap after it, where publishers insert.
   const all = yield* tryToLock(tx, holderId, ids);

@@ -1,7 +1,7 @@
 import { chunked, groupBy, sumOf } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { onConflictKeep, ROWS_JUST_CHANGED } from '../db/dialect.js';
+import { onConflictKeep } from '../db/dialect.js';
 import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { list, raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -207,12 +207,10 @@ export function* releaseLeased(
   token: number,
   references: readonly Reference[],
 ): Steps<boolean> {
-  yield* tx.defer(
+  const { changed: deleted, log } = yield* tx.changeAndRead(
     referencesOf(holderId, messageIds(references).sort()).removeIf(sql`lease_token = ${token}`),
-  );
-  const { deleted, log } = yield* tx.onlyRow(
-    { deleted: column.int, log: logNumber },
-    sql`SELECT ${ROWS_JUST_CHANGED} AS deleted, ${ACTIVE_LOG} AS log`,
+    { log: logNumber },
+    sql`${ACTIVE_LOG} AS log`,
   );
   if (deleted === references.length) yield* accountForRelease(tx, references, log, false);
   return deleted === references.length;
@@ -262,7 +260,11 @@ export function* setExpiry(
   if (isTicketed(tx)) yield* bookLater(tx, [reference]);
   else {
     yield* removeDeadlines(tx, [reference]);
-    yield* addDeadlines(tx, [{ ...reference, expires_at: expiresAt }], onConflictKeep('holder_id'));
+    yield* addDeadlines(
+      tx,
+      [{ ...reference, expires_at: expiresAt }],
+      onConflictKeep('spoolgc_deadlines', 'holder_id'),
+    );
   }
   yield* updateReferences(
     tx,

@@ -1,4 +1,3 @@
-import { FOR_SHARE, FOR_UPDATE } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -8,7 +7,9 @@ import { UPLOADS } from './holders.js';
 // by an older one. No application's transaction ever takes part, so the gate is never in use for long.
 
 /** Its lock is that of a row which every store has, and which nothing else changes. */
-const GATE = sql`spoolgc_holders WHERE id = ${UPLOADS}`;
+function lockGate(tx: Transaction, mode: 'shared' | 'exclusive'): Steps<void> {
+  return tx.defer(tx.db.engine.dialect.lockRow('spoolgc_holders', UPLOADS, mode));
+}
 
 /** Galera shares no locks between its nodes, so there only two changes of the row conflict. */
 function swing(tx: Transaction): Steps<void> {
@@ -25,12 +26,12 @@ export function* throughGate<T>(
     const route = yield* read();
     if (!mustHold(route)) return route;
     yield* swing(tx);
-  } else if (!tx.db.engine.hasOneWriter) yield* tx.defer(sql`SELECT 1 FROM ${GATE} ${FOR_SHARE}`);
+  } else if (!tx.db.engine.hasOneWriter) yield* lockGate(tx, 'shared');
   return yield* read();
 }
 
 /** It stays closed until the transaction ends. */
 export function* closeGate(tx: Transaction): Steps<void> {
   if (tx.db.isCluster) yield* swing(tx);
-  else if (!tx.db.engine.hasOneWriter) yield* tx.defer(sql`SELECT 1 FROM ${GATE} ${FOR_UPDATE}`);
+  else if (!tx.db.engine.hasOneWriter) yield* lockGate(tx, 'exclusive');
 }

@@ -3,6 +3,7 @@ import { SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
+import { refuseIfHidden } from '../db/hidden-rows.js';
 import { byIds, IDS_PER_LIST, type KeyList } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -76,6 +77,8 @@ export function* touchMessages(tx: Transaction, ids: readonly Id[]): Steps<Map<I
     { id: column.id, state: column.oneOf<SpoolState>(), size: column.int, revision: column.int },
     sql`SELECT t.id, t.state, t.size, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,
   );
+  if (tx.hidesNewerRows && rows.length < ids.length)
+    yield* refuseIfHidden(tx, (from) => storedAmong(from, ids));
   // A row still at revision 0 appeared after the update, which therefore did not change it.
   const touched = rows.filter(({ state, revision }) => state === 'stored' && revision > 0);
   return new Map(touched.map(({ id, size }) => [id, size]));

@@ -11,7 +11,7 @@ export class StatusEntry<T> {
   write(tx: Transaction, value: T): Steps<void> {
     return tx.defer(
       sql`INSERT INTO spoolgc_notes (name, written_at, data) VALUES (${this.name}, ${NOW}, ${JSON.stringify(value)})
-          ${onConflictUpdate(sql`written_at = ${proposed('written_at')}, data = ${proposed('data')}`)}`,
+          ${onConflictUpdate('spoolgc_notes', sql`written_at = ${proposed('written_at')}, data = ${proposed('data')}`)}`,
     );
   }
 

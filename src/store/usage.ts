@@ -3,7 +3,7 @@ import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey, useIndex } from '../db/dialect.js';
+import { onIndex, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
@@ -193,7 +193,7 @@ export function* readUsageOf(
     },
     sql`SELECT holder_id, messages, bytes, NULL AS changes FROM spoolgc_usage_totals
         WHERE holder_id IN (${list(holderIds)})
-        UNION ALL SELECT r.holder_id, -COUNT(*), -SUM(r.size), NULL FROM spoolgc_refs r ${useIndex('spoolgc_refs_by_holder')}
+        UNION ALL SELECT r.holder_id, -COUNT(*), -SUM(r.size), NULL FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder', 'r')}
         WHERE r.holder_id IN (${list(holderIds)}) AND r.state = 'held' AND r.size >= 0 GROUP BY r.holder_id
         UNION ALL SELECT 0, 0, 0, changes FROM spoolgc_usage_log`,
   );

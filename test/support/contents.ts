@@ -6,7 +6,9 @@ export async function tableNames({ address, query }: Db): Promise<string[]> {
   const rows = await query(
     address.startsWith('mysql:')
       ? 'SELECT table_name AS name FROM information_schema.tables WHERE table_schema = DATABASE()'
-      : "SELECT name FROM sqlite_master WHERE type = 'table'",
+      : address.startsWith('postgres:')
+        ? 'SELECT tablename AS name FROM pg_tables WHERE schemaname = current_schema()'
+        : "SELECT name FROM sqlite_master WHERE type = 'table'",
   );
   return rows.map(({ name }) => name).sort();
 }

@@ -2,6 +2,7 @@ import { inject, onTestFinished } from 'vitest';
 import { openStore } from '../../src/index.js';
 import type { Driver, Isolation, Query, RawConnection } from './driver.js';
 import { createMySqlDriver } from './mysql-driver.js';
+import { createPostgresDriver } from './postgres-driver.js';
 import { createSqliteDriver } from './sqlite-driver.js';
 
 type Store = Awaited<ReturnType<typeof openStore>>;
@@ -23,14 +24,14 @@ export interface TestDatabase<C extends RawConnection = RawConnection> {
   query: Query;
   /** The number of rows in spoolgc_<table>. */
   count(table: string): Promise<number>;
-  /** REPEATABLE READ by default. SQLite ignores the level and takes the write lock at once. */
+  /** By default at the server's own level, which on MySQL is REPEATABLE READ. SQLite ignores the level and takes the write lock at once. */
   begin(options?: { isolation?: Isolation }): Promise<CallerTransaction<C>>;
   /** Cleans up before the test ends, for a test that creates many databases. */
   dispose(): Promise<void>;
 }
 
 export interface Engine<C extends RawConnection = RawConnection> {
-  name: 'sqlite' | 'mysql';
+  name: 'sqlite' | 'mysql' | 'postgres';
   /** An empty database that lasts until the current test ends. */
   create(): Promise<TestDatabase<C>>;
 }
@@ -46,7 +47,12 @@ export const mysql = {
   create: async (server = inject('mysqlServer')) => forCurrentTest(await createMySqlDriver(server)),
 } satisfies Engine;
 
-export const engines: Engine[] = [sqlite, mysql];
+export const postgres = {
+  name: 'postgres',
+  create: async (server = inject('postgresServer')) => forCurrentTest(await createPostgresDriver(server)),
+} satisfies Engine;
+
+export const engines: Engine[] = [sqlite, mysql, postgres];
 
 export async function freshStore<C extends RawConnection>(engine: Engine<C>, options?: StoreOptions) {
   const db = await engine.create();
@@ -83,7 +89,7 @@ function forCurrentTest<C extends RawConnection>(driver: Driver<C>): TestDatabas
       const [row] = await driver.query(`SELECT COUNT(*) AS n FROM spoolgc_${table}`);
       return Number(row?.n);
     },
-    async begin({ isolation = 'REPEATABLE READ' } = {}) {
+    async begin({ isolation } = {}) {
       const caller = await driver.begin(isolation);
       callers.push(caller);
       const { connection, query } = caller;

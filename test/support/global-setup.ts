@@ -2,15 +2,29 @@ import { createConnection } from 'mysql2/promise';
 import type { TestProject } from 'vitest/node';
 import { NOT_DURABLE, startMariaDb } from './mariadb.js';
 import { connectionOptions } from './mysql-address.js';
+import { POSTGRES_NOT_DURABLE, startPostgres } from './postgres.js';
 
 declare module 'vitest' {
   interface ProvidedContext {
     mysqlServer: string;
+    postgresServer: string;
   }
 }
 
-/** Gives the whole run one server, on which each test creates a database of its own. */
+/** Gives the whole run one server of each kind, on which each test creates a database of its own. */
 export default async function setup(project: TestProject) {
+  const stops = await Promise.all([provideMysql(project), providePostgres(project)]);
+  return () => Promise.all(stops.map((stop) => stop?.()));
+}
+
+export async function providePostgres(project: TestProject) {
+  const given = process.env.SPOOLGC_TEST_POSTGRES;
+  const server = given ? undefined : await startPostgres({ ...POSTGRES_NOT_DURABLE, max_connections: '500' });
+  project.provide('postgresServer', given ?? server!.address);
+  return () => server?.stop();
+}
+
+async function provideMysql(project: TestProject) {
   const given = process.env.SPOOLGC_TEST_MYSQL;
   if (given) {
     await checkServer(given);

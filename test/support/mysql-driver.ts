@@ -14,7 +14,7 @@ export async function createMySqlDriver(server: string): Promise<Driver<Connecti
   return {
     address,
     query: queryOn(pool),
-    async begin(isolation) {
+    async begin(isolation = 'REPEATABLE READ') {
       // The driver's defaults, as an application would have them.
       const connection = await createConnection(connectionOptions(address));
       connection.on('error', () => {});

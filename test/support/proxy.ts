@@ -1,14 +1,8 @@
 // The benchmarks use this file too, so it imports nothing from vitest.
 import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
-import { changeAddress, connectionOptions } from './mysql-address.js';
-
-// A MySQL packet is a length of three bytes, a sequence number and the payload.
-const HEADER_BYTES = 4;
-const COM_QUERY = 3;
-/** COM_QUIT, COM_STMT_SEND_LONG_DATA and COM_STMT_CLOSE. */
-const UNANSWERED_COMMANDS = [1, 24, 25];
-const QUIT_PACKET = Buffer.from([1, 0, 0, 0, 1]);
+import { changeAddress } from './mysql-address.js';
+import { protocolOf, type Protocol } from './wire-protocols.js';
 
 export interface Proxy {
   /** The target's address, with the proxy's host and port. */
@@ -28,10 +22,11 @@ export interface Proxy {
   close(): Promise<void>;
 }
 
-/** A faulty network on loopback, in front of the test server at a mysql:// address. Needs plain text, not TLS. */
+/** A faulty network on loopback, in front of the test server at this address. Needs plain text, not TLS. */
 export async function startProxy(address: string): Promise<Proxy> {
-  const { host, port: firstPort } = connectionOptions(address);
-  let targetPort = firstPort;
+  const url = new URL(address);
+  const host = url.hostname.replace(/^\[|\]$/g, '');
+  let targetPort = Number(url.port);
   const sockets = new Set<Socket>();
   const commitsToDrop: (() => void)[] = [];
   let roundTrips = 0;
@@ -44,25 +39,26 @@ export async function startProxy(address: string): Promise<Proxy> {
 
   function link(client: Socket) {
     const server = connect({ host, port: targetPort, allowHalfOpen: true, noDelay: true });
+    const protocol = protocolOf(address);
     let replyDropped = false;
 
     function forward(packet: Buffer) {
       if (replyDropped || server.destroyed) return;
       server.write(packet);
-      if (beginsRoundTrip(packet)) roundTrips++;
-      const onDropped = commitsToDrop.length > 0 && endsInCommit(packet) && commitsToDrop.shift();
+      if (protocol.awaitsReply(packet)) roundTrips++;
+      const onDropped = protocol.endsInCommit(packet) && commitsToDrop.shift();
       if (!onDropped) return;
       replyDropped = true;
       // Cutting at the first reply could stop a query of several statements before its COMMIT.
       // The server reads this only after the last of them, and then hangs up.
-      server.end(QUIT_PACKET);
+      server.end(protocol.goodbye);
       server.once('close', () => {
         client.destroy();
         onDropped();
       });
     }
 
-    onPackets(client, (packet) => relay(() => forward(packet)));
+    onPackets(client, protocol, (packet) => relay(() => forward(packet)));
     server.on('data', (chunk) => relay(() => replyDropped || client.write(chunk)));
     relayClose(client, server);
     relayClose(server, client);
@@ -109,27 +105,13 @@ export async function startProxy(address: string): Promise<Proxy> {
 }
 
 // TCP may split or join packets anywhere.
-function onPackets(socket: Socket, handle: (packet: Buffer) => void) {
+function onPackets(socket: Socket, protocol: Protocol, handle: (packet: Buffer) => void) {
   let unread = Buffer.alloc(0);
   socket.on('data', (chunk: Buffer) => {
     unread = Buffer.concat([unread, chunk]);
-    while (unread.length >= HEADER_BYTES) {
-      const size = HEADER_BYTES + unread.readUIntLE(0, 3);
-      if (unread.length < size) return;
+    for (let size; (size = protocol.sizeOfFirst(unread)) <= unread.length;) {
       handle(unread.subarray(0, size));
       unread = unread.subarray(size);
     }
   });
-}
-
-// Only a command's first packet has the sequence number 0.
-function beginsRoundTrip(packet: Buffer): boolean {
-  return packet[HEADER_BYTES - 1] === 0 && !UNANSWERED_COMMANDS.includes(packet.readUInt8(HEADER_BYTES));
-}
-
-function endsInCommit(packet: Buffer): boolean {
-  return (
-    packet[HEADER_BYTES] === COM_QUERY &&
-    /\bCOMMIT(;.*END)?[\s;]*$/i.test(packet.subarray(-64).toString('latin1'))
-  );
 }

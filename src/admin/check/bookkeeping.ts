@@ -37,7 +37,7 @@ export function* examinePointer(tx: Transaction): Steps<Damage[]> {
     yield* own.insert(
       'spoolgc_active_refcount_log (singleton, log_no)',
       [[1, 1]],
-      onConflictUpdate(sql`log_no = 1`),
+      onConflictUpdate('spoolgc_active_refcount_log', sql`log_no = 1`),
     );
   }
   return [{ kind: 'log-pointer', count: 1, mend }];

@@ -50,8 +50,8 @@ export function* examineIndexes(tx: Transaction, span: Span): Steps<Damage> {
   function* mend(own: Transaction): Steps<void> {
     for (const [holderId, rows] of groupBy(lacking, (row) => row.holder_id)) {
       const references = yield* lockReferences(own, holderId, messageIds(rows));
-      yield* joinQueues(own, references, onConflictKeep('holder_id'));
-      yield* addDeadlines(own, references, onConflictKeep('holder_id'));
+      yield* joinQueues(own, references, onConflictKeep('spoolgc_order_lines', 'holder_id'));
+      yield* addDeadlines(own, references, onConflictKeep('spoolgc_deadlines', 'holder_id'));
     }
   }
   return { kind: 'unlisted-reference', count: lacking.length, ids: messageIds(lacking), mend };

@@ -3,7 +3,7 @@ import { newNonce } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
 import { SEALED } from '../../db/failures.js';
-import { raw, sql } from '../../db/sql.js';
+import type { Trigger } from '../../db/maintenance.js';
 import type { Context } from '../../store/context.js';
 import { MOVED, readMovedTo, StatusEntry } from '../../store/status.js';
 import { readTables } from './tables.js';
@@ -12,7 +12,7 @@ import { readTables } from './tables.js';
 // snapshots too, and costs an unsealed store nothing. Making a trigger waits for the open transactions that
 // have used its table, so once all are there, no write is still under way.
 
-async function triggersOf(db: Database): Promise<{ name: string; event: string; table: string }[]> {
+async function triggersOf(db: Database): Promise<Trigger[]> {
   const tables = (await db.read(readTables))
     .map(({ name }) => name)
     .filter((name) => name !== 'spoolgc_job_runs');
@@ -32,9 +32,9 @@ async function presentTriggers(db: Database): Promise<Set<string>> {
 }
 
 /** The status entry goes last, so that a seal that is half removed can still be found. */
-async function remove(store: Context, triggers: readonly { name: string }[]): Promise<void> {
-  for (const { name } of triggers)
-    await store.db.autocommit((tx) => tx.defer(sql`DROP TRIGGER IF EXISTS ${raw(name)}`));
+async function remove(store: Context, triggers: readonly Trigger[]): Promise<void> {
+  for (const trigger of triggers)
+    await store.db.autocommit((tx) => store.db.maintenance.dropRefusal(tx, trigger));
   await store.reroute({}, (tx) => MOVED.write(tx, {}), { needsRouting: false });
 }
 
@@ -122,8 +122,7 @@ export class Seal {
     const { db } = this.store;
     // Only harmless characters, since a trigger's text takes no values.
     const text = `${SEALED} ${this.to.replace(/\?.*/, '').replace(/[^\w:/.@-]/g, '_')}`.slice(0, 128);
-    for (const { name, event, table } of await triggersOf(db)) {
-      const trigger = `${name} BEFORE ${event} ON ${table} FOR EACH ROW`;
+    for (const trigger of await triggersOf(db)) {
       await db.autocommit((tx) => db.maintenance.createRefusal(tx, trigger, text));
     }
   }

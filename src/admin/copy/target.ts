@@ -164,6 +164,7 @@ export class Target {
     this.isFinishing = true;
     await write(function* (tx) {
       yield* tx.defer(sql`UPDATE spoolgc_store SET settings = ${settings} WHERE singleton = 1`);
+      if (tx.db.maintenance.afterCopy) yield* tx.db.maintenance.afterCopy(tx);
       yield* record(tx);
     });
   }

@@ -21,6 +21,7 @@ import { retrying } from '../../db/retry.js';
 import { raw } from '../../db/sql.js';
 import { perform } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
+import { GOODBYE_TIMEOUT } from '../silence.js';
 import type { MysqlAddress } from './address.js';
 import { mysqlDialect } from './dialect.js';
 import { mysqlFailure } from './errors.js';
@@ -30,7 +31,7 @@ import { MysqlMaintenance } from './maintenance.js';
 import { readMysqlPlace } from './place.js';
 import { MysqlProcedures } from './procedures.js';
 import { prepareSession, type Server, type ServerDatabase } from './server.js';
-import { GOODBYE_TIMEOUT, MysqlSession } from './session.js';
+import { MysqlSession } from './session.js';
 import { socketOf, withOwnSockets } from './socket.js';
 
 export const DEFAULT_CONNECTIONS = 10;
@@ -47,8 +48,9 @@ export const MYSQL: Engine = {
   name: 'mysql',
   dialect: mysqlDialect,
   hasOneWriter: false,
+  keepsDeadRows: false,
   // REPEATABLE READ is the server's default.
-  callersIsolation: { hasOldSnapshot: true, locksGaps: true },
+  callersIsolation: { hasOldSnapshot: true, locksGaps: true, hidesNewerRows: false },
   hasRoutines: true,
   schemaPreamble: '',
   withoutStore: 'STORE_NOT_FOUND',

@@ -1,8 +1,9 @@
-import { list, raw, sql, type Dialect, type Keys, type KeyType, type Sql } from '../../db/sql.js';
+import { idBytes } from '../../core/ids.js';
+import { list, raw, sql, tuples, type Dialect, type Keys, type KeyType, type Sql } from '../../db/sql.js';
+import { isAmongLiterals, keysAsJson } from '../key-text.js';
 
 const LOCKS = {
   update: raw('FOR UPDATE'),
-  share: raw('LOCK IN SHARE MODE'),
   nowait: raw('FOR UPDATE NOWAIT'),
   'skip locked': raw('FOR UPDATE SKIP LOCKED'),
 };
@@ -14,12 +15,13 @@ const KEY_TYPES: Record<KeyType, string> = {
 };
 
 /** MySQL takes no JSON or path in the binary character set, which a caller's connection may have. */
-function keysAsTable({ columns, json }: Keys): Sql {
+function keysAsTable(keys: Keys): Sql {
+  const { columns } = keys;
   const path = (index: number) => (columns.length > 1 ? `$[${index}]` : '$');
   const declared = columns.map(
     ([, type], index) => `k${index} ${KEY_TYPES[type]} PATH _utf8mb4 '${path(index)}'`,
   );
-  return sql`JSON_TABLE(_utf8mb4 ${json}, _utf8mb4 '$[*]' COLUMNS (${raw(declared.join(', '))})) k`;
+  return sql`JSON_TABLE(_utf8mb4 ${keysAsJson(keys)}, _utf8mb4 '$[*]' COLUMNS (${raw(declared.join(', '))})) k`;
 }
 
 /** `WHERE key IN (...)` may run as a scan, which waits on rows that others have locked. Here the list drives the join. */
@@ -33,19 +35,42 @@ function joinedToKeys({ table, columns, fixed }: Keys): Sql {
   return sql`STRAIGHT_JOIN ${mysqlDialect.onPrimaryKey(table, 't')} ON ${list(matches, ' AND ')}`;
 }
 
+/** The same as a condition. */
+function spelledOut({ columns, values, fixed }: Keys): Sql {
+  const [[name, type] = ['', 'id'], first = []] = [columns[0], values[0]];
+  const equals = (row: number) =>
+    columns.map(([column, of], index) => {
+      const value = values[index]?.[row] ?? null;
+      return sql`${raw(column)} = ${of === 'id' ? idBytes(String(value)) : value}`;
+    });
+  const listed =
+    columns.length === 1 && type === 'id'
+      ? isAmongLiterals(name, first as string[])
+      : list([sql`1 = 0`, ...first.map((_, row) => sql`(${list(equals(row), ' AND ')})`)], ' OR ');
+  return list([sql`(${listed})`, ...fixed.map(([column, value]) => sql`${raw(column)} = ${value}`)], ' AND ');
+}
+
 export const mysqlDialect: Dialect = {
   rowsPerInsert: 4_000,
   now: raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"),
-  rowsJustChanged: raw('ROW_COUNT()'),
+  rollsBackOnTimeout: raw('@@innodb_rollback_on_timeout'),
+  prefersReturning: false,
   joinInOrder: raw('STRAIGHT_JOIN'),
   lock: (mode) => LOCKS[mode],
   onPrimaryKey: (table, alias) => raw(`${table} ${alias ? `AS ${alias} ` : ''}FORCE INDEX (PRIMARY)`),
-  useIndex: (name) => raw(`FORCE INDEX (${name})`),
+  onIndex: (table, index, alias = '') => raw(`${table} ${alias} FORCE INDEX (${index})`),
   // MariaDB scans in spite of FORCE INDEX when the range is most of the table. Each server reads only its own comment.
   deleteByRange: (table) =>
     raw(`/*M! SET STATEMENT sql_safe_updates = 1 FOR */ DELETE /*+ INDEX(${table} PRIMARY) */ FROM ${table}`),
   deleteSome: (table, _, limit) => sql`DELETE FROM ${raw(table)} LIMIT ${limit}`,
-  onConflictUpdate: (assignments) => sql`ON DUPLICATE KEY UPDATE ${assignments}`,
+  values: (rows) => sql`VALUES ${tuples(rows)}`,
+  onConflictUpdate: (_, assignments) => sql`ON DUPLICATE KEY UPDATE ${assignments}`,
+  countChanged: (change, columns) => [change, sql`SELECT ROW_COUNT() AS changed, ${columns}`],
+  lockRow: (table, id, mode) =>
+    sql`SELECT 1 FROM ${raw(table)} WHERE id = ${id} ${mode === 'shared' ? sql`LOCK IN SHARE MODE` : LOCKS.update}`,
+  neverWaitFor: (rows) => sql`SELECT 1 FROM ${rows} ${LOCKS.nowait}`,
+  aggregateIds: (aggregate, column) => raw(`${aggregate}(${column})`),
+  isAmong: isAmongLiterals,
   onlyIf: (condition) => sql`FROM DUAL WHERE ${condition}`,
   proposed: (column) => raw(`VALUES(${column})`),
   // MariaDB uses no index for `(a, b) > (x, y)`.
@@ -66,7 +91,7 @@ export const mysqlDialect: Dialect = {
   // Once a writeset limit is set, Galera refuses an UPDATE that joins a list.
   updateByKeys: (keys, assignments, isCluster) =>
     isCluster
-      ? sql`UPDATE ${mysqlDialect.onPrimaryKey(keys.table, 't')} SET ${assignments} WHERE (${keys.spelledOut()})`
+      ? sql`UPDATE ${mysqlDialect.onPrimaryKey(keys.table, 't')} SET ${assignments} WHERE (${spelledOut(keys)})`
       : sql`UPDATE ${keysAsTable(keys)} ${joinedToKeys(keys)} SET ${assignments} WHERE 1 = 1`,
   findTable: (name) =>
     raw(`SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '${name}'`),

@@ -10,9 +10,10 @@ import {
   type HandlerTransactions,
 } from '../../db/handler-transactions.js';
 import { frequent, sql } from '../../db/sql.js';
+import { GOODBYE_TIMEOUT } from '../silence.js';
 import type { MysqlAddress } from './address.js';
 import { mysqlFailure } from './errors.js';
-import { GOODBYE_TIMEOUT, MysqlSession } from './session.js';
+import { MysqlSession } from './session.js';
 import { socketOf, withOwnSockets } from './socket.js';
 
 const RELEASE_MARK = sql`RELEASE ${MARK_TRANSACTION}`;

@@ -60,7 +60,7 @@ export class MysqlJoining implements Joining {
   }
 
   /** Only MariaDB can tell a statement whether it is in a transaction. */
-  get isSound(): Sql | undefined {
+  isSound(): Sql | undefined {
     if (!this.db.server.isMariaDb) return undefined;
     return sql`((@@in_transaction OR NOT @@autocommit) AND @@sql_select_limit >= 4294967295
       AND ${NODE} IN (${list([...this.nodes])}))`;

@@ -1,6 +1,6 @@
 import { sumOf } from '../../core/collections.js';
 import { hasCode, SpoolgcError } from '../../core/errors.js';
-import type { CompactPlan, Contents, Disk, LagWatch, Maintenance } from '../../db/maintenance.js';
+import type { CompactPlan, Contents, Disk, LagWatch, Maintenance, Trigger } from '../../db/maintenance.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
@@ -87,11 +87,15 @@ export class MysqlMaintenance implements Maintenance {
     return Promise.resolve();
   }
 
-  createRefusal(tx: Transaction, trigger: string, text: string): Steps<void> {
+  createRefusal(tx: Transaction, { name, event, table }: Trigger, text: string): Steps<void> {
     return createUnlessPresent(
       tx,
-      `CREATE TRIGGER ${trigger} SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`,
+      `CREATE TRIGGER ${name} BEFORE ${event} ON ${table} FOR EACH ROW SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '${text}'`,
     );
+  }
+
+  dropRefusal(tx: Transaction, { name }: Trigger): Steps<void> {
+    return tx.defer(raw(`DROP TRIGGER IF EXISTS ${name}`));
   }
 
   watchLag(replicas: readonly string[], maxLag: number): LagWatch {

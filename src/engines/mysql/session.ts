@@ -1,17 +1,13 @@
 import type { Connection } from 'mysql2/promise';
-import { hasCode, SpoolgcError } from '../../core/errors.js';
+import { hasCode } from '../../core/errors.js';
 import { KiB } from '../../core/limits.js';
 import type { Executor, Outcome } from '../../db/database.js';
+import { commitUnknown } from '../../db/failures.js';
 import { sql, type Sql } from '../../db/sql.js';
+import { cutIfSilent, SILENCE_LIMIT } from '../silence.js';
 import { errnoOf, mysqlFailure } from './errors.js';
 import { cannotPrepare, mysqlPacket, outcomeOf, send, type Packet } from './executor.js';
 import { socketOf } from './socket.js';
-
-/** A server that sends nothing for this long after a statement is taken for gone, in milliseconds. */
-export const SILENCE_LIMIT = 20_000;
-
-/** How long closing waits for the server to end a connection, in milliseconds. */
-export const GOODBYE_TIMEOUT = 500;
 
 /** Queued statements are sent once their text is this long. Twice this fits the smallest packet. */
 const QUEUE_BYTES = 400 * KiB;
@@ -60,12 +56,7 @@ export class MysqlSession implements Executor {
       // 1180 is how Galera ends a commit that was under way when its node lost the quorum.
       if (!hasCode(error, 'UNREACHABLE') && !(hasCode(error, 'DATABASE_ERROR') && errnoOf(error) === 1180))
         throw error;
-      throw new SpoolgcError(
-        'COMMIT_UNKNOWN',
-        `The connection to ${this.store} failed during a commit, which may or may not have happened.`,
-        'Try again. Only a publish without an idempotency key can then take effect twice.',
-        { cause: error },
-      );
+      throw commitUnknown(this.store, error);
     }
   }
 
@@ -90,16 +81,7 @@ export class MysqlSession implements Executor {
   }
 
   private async send(packet: Packet): Promise<unknown> {
-    const stream = socketOf(this.connection);
-    let heard = stream.bytesRead;
-    const watchdog = setInterval(() => {
-      // After the event loop was blocked, timers run before the reply that has been waiting is read.
-      setImmediate(() => {
-        if (stream.bytesRead === heard)
-          stream.destroy(new Error(`no reply in ${this.silenceLimit / 1000} s`));
-        heard = stream.bytesRead;
-      });
-    }, this.silenceLimit);
+    const watchdog = cutIfSilent(socketOf(this.connection), this.silenceLimit);
     try {
       return await send(this.connection, packet);
     } catch (error) {

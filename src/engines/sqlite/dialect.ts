@@ -1,4 +1,5 @@
-import { list, NOTHING, raw, sql, type Dialect, type Keys, type Sql } from '../../db/sql.js';
+import { list, NOTHING, raw, sql, tuples, type Dialect, type Keys, type Sql } from '../../db/sql.js';
+import { isAmongLiterals, keysAsJson } from '../key-text.js';
 
 /** Their key is the rowid, which has no index to name. */
 const KEYED_BY_ROWID = ['spoolgc_inbox', 'spoolgc_holders'];
@@ -17,7 +18,7 @@ function keyValues({ columns, fixed }: Keys): [string, Sql][] {
 function isListed(keys: Keys): Sql {
   const values = keyValues(keys);
   return sql`(${raw(values.map(([name]) => name).join(', '))})
-    IN (SELECT ${list(values.map(([, value]) => value))} FROM json_each(${keys.json}) k)`;
+    IN (SELECT ${list(values.map(([, value]) => value))} FROM json_each(${keysAsJson(keys)}) k)`;
 }
 
 function onPrimaryKey(table: string, alias?: string): Sql {
@@ -29,18 +30,25 @@ export const sqliteDialect: Dialect = {
   // A statement is compiled once per text, so short inserts that repeat are the fastest.
   rowsPerInsert: 32,
   now: raw("CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
-  rowsJustChanged: raw('changes()'),
+  rollsBackOnTimeout: raw('0'),
+  prefersReturning: false,
   joinInOrder: raw('CROSS JOIN'),
   // A transaction that writes has the whole file to itself.
   lock: () => NOTHING,
   onPrimaryKey,
-  useIndex: (name) => raw(`INDEXED BY ${name}`),
+  onIndex: (table, index, alias = '') => raw(`${table} ${alias} INDEXED BY ${index}`),
   deleteByRange: (table) => sql`DELETE FROM ${onPrimaryKey(table)}`,
   deleteSome: (table, key, limit) =>
     raw(
       `DELETE FROM ${table} WHERE (${key.join(', ')}) IN (SELECT ${key.join(', ')} FROM ${table} LIMIT ${limit})`,
     ),
-  onConflictUpdate: (assignments) => sql`ON CONFLICT DO UPDATE SET ${assignments}`,
+  values: (rows) => sql`VALUES ${tuples(rows)}`,
+  onConflictUpdate: (_, assignments) => sql`ON CONFLICT DO UPDATE SET ${assignments}`,
+  countChanged: (change, columns) => [change, sql`SELECT changes() AS changed, ${columns}`],
+  lockRow: () => sql`SELECT 1`,
+  neverWaitFor: () => sql`SELECT 1`,
+  aggregateIds: (aggregate, column) => raw(`${aggregate}(${column})`),
+  isAmong: isAmongLiterals,
   onlyIf: (condition) => sql`WHERE ${condition}`,
   proposed: (column) => raw(`excluded.${column}`),
   sortsAfter: (cursor) => sql`(${raw(Object.keys(cursor).join(', '))}) > (${list(Object.values(cursor))})`,
@@ -49,7 +57,7 @@ export const sqliteDialect: Dialect = {
   binaryColumn: asBlob,
   selectByKeys(keys) {
     const matches = keyValues(keys).map(([name, value]) => sql`t.${raw(name)} = ${value}`);
-    return sql`json_each(${keys.json}) k CROSS JOIN ${onPrimaryKey(keys.table, 't')} ON ${list(matches, ' AND ')}`;
+    return sql`json_each(${keysAsJson(keys)}) k CROSS JOIN ${onPrimaryKey(keys.table, 't')} ON ${list(matches, ' AND ')}`;
   },
   deleteByKeys: (keys, condition) =>
     sql`DELETE FROM ${onPrimaryKey(keys.table)} WHERE ${isListed(keys)} AND ${condition ?? raw('1 = 1')}`,

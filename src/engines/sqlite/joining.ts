@@ -25,7 +25,7 @@ function cannotWait(): boolean {
 
 export class SqliteJoining implements Joining {
   readonly key: Id;
-  readonly isSound = undefined;
+  readonly isSound = () => undefined;
 
   constructor(
     private readonly db: Database & {
@@ -43,7 +43,7 @@ export class SqliteJoining implements Joining {
     if (kind === 'adapter') {
       const render = (statement: Sql) => withPlaceholders(statement, engine.dialect);
       const executor = adapterExecutor(given, render, (error) => sqliteFailure(error, name));
-      return { identity: given.transaction, executor, reachSynchronous: given.driver };
+      return { identity: given.transaction, executor, reachDriver: given.driver };
     }
     const handle = given as Handle;
     const synchronous = { isInTransaction: () => handle.inTransaction, cannotWait };

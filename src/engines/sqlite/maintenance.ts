@@ -5,7 +5,7 @@ import { hasCode } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
-import type { Batches, CompactPlan, Disk, LagWatch, Maintenance } from '../../db/maintenance.js';
+import type { Batches, CompactPlan, Disk, LagWatch, Maintenance, Trigger } from '../../db/maintenance.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
@@ -118,8 +118,16 @@ export class SqliteMaintenance implements Maintenance {
       });
   }
 
-  createRefusal(tx: Transaction, trigger: string, text: string): Steps<void> {
-    return tx.defer(raw(`CREATE TRIGGER IF NOT EXISTS ${trigger} BEGIN SELECT RAISE(ABORT, '${text}'); END`));
+  createRefusal(tx: Transaction, { name, event, table }: Trigger, text: string): Steps<void> {
+    return tx.defer(
+      raw(
+        `CREATE TRIGGER IF NOT EXISTS ${name} BEFORE ${event} ON ${table} FOR EACH ROW BEGIN SELECT RAISE(ABORT, '${text}'); END`,
+      ),
+    );
+  }
+
+  dropRefusal(tx: Transaction, { name }: Trigger): Steps<void> {
+    return tx.defer(raw(`DROP TRIGGER IF EXISTS ${name}`));
   }
 
   watchLag(replicas: readonly string[]): LagWatch {

@@ -1,6 +1,6 @@
 import { idBytes, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
-import { useIndex } from '../../db/dialect.js';
+import { onIndex } from '../../db/dialect.js';
 import { byIds, type KeyList } from '../../db/key-list.js';
 import { NOTHING, raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
@@ -31,7 +31,7 @@ export function* readZeroTotals(
   const key = raw(ledger.idColumn);
   const rows = yield* tx.rows(
     { id: column.id },
-    sql`SELECT ${key} AS id FROM ${raw(ledger.totals)} ${useIndex(ledger.totalsIndex)}
+    sql`SELECT ${key} AS id FROM ${onIndex(ledger.totals, ledger.totalsIndex)}
         WHERE total = 0 AND ${key} > ${idBytes(after ?? '')} AND ${notBy ? sql`last_log <> ${notBy}` : sql`1 = 1`}
         ORDER BY ${key} LIMIT ${limit}`,
   );

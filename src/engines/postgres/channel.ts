@@ -1,0 +1,96 @@
+import { once } from 'node:events';
+import type { Client } from 'pg';
+import { chunked } from '../../core/collections.js';
+import { newNonce, type Id } from '../../core/ids.js';
+import { SECOND, sleep } from '../../core/time.js';
+import type { Channel } from '../../db/database.js';
+import { sql } from '../../db/sql.js';
+import type { PostgresStore } from './server.js';
+import { arrayOf } from './values.js';
+
+/** NOTIFY takes a lock that all of the server's notifying commits share, so a process rests this long after each, in milliseconds. */
+const REST = 10;
+/** As many of the longest names as fit a notification, even if each character is escaped. */
+const NAMES_PER_WORD = 15;
+const RECONNECT_AFTER = 2 * SECOND;
+
+/** LISTEN and NOTIFY. A word is the sender and the names of subscriptions, as JSON. */
+export class PostgresChannel implements Channel {
+  private readonly name: string;
+  private readonly sender = newNonce();
+  private readonly unsent = new Set<string>();
+  private isSending = false;
+
+  constructor(
+    private readonly db: PostgresStore,
+    storedId: Id,
+  ) {
+    this.name = `spoolgc_${storedId}`;
+  }
+
+  send(subscriptions: readonly string[]): void {
+    for (const name of subscriptions) this.unsent.add(name);
+    if (!this.isSending && this.unsent.size > 0) void this.sendUnsent();
+  }
+
+  listen(hear: (subscriptions: readonly string[]) => void): () => void {
+    const ended = new AbortController();
+    void this.keepListening(hear, ended.signal);
+    return () => ended.abort();
+  }
+
+  private async sendUnsent(): Promise<void> {
+    this.isSending = true;
+    const words = chunked([...this.unsent], NAMES_PER_WORD).map((names) =>
+      JSON.stringify([this.sender, ...names]),
+    );
+    this.unsent.clear();
+    const statement = sql`SELECT set_config('synchronous_commit', 'off', true), pg_notify(${this.name}, word)
+      FROM unnest(${arrayOf('text', words)}) word`;
+    await this.db.autocommit((tx) => tx.defer(statement), { patience: 0 }).catch(() => undefined);
+    setTimeout(() => {
+      this.isSending = false;
+      this.send([]);
+    }, REST).unref();
+  }
+
+  /** Behind a pooler, LISTEN would stay on a connection that goes on to serve others. */
+  private async keepListening(
+    hear: (subscriptions: readonly string[]) => void,
+    signal: AbortSignal,
+  ): Promise<void> {
+    while (!signal.aborted && this.db.server.isDirect) {
+      await this.db.connector
+        .connect()
+        .then((client) => this.listenOn(client, hear, signal))
+        .catch(() => undefined);
+      await sleep(RECONNECT_AFTER, signal);
+    }
+  }
+
+  private async listenOn(
+    client: Client,
+    hear: (subscriptions: readonly string[]) => void,
+    signal: AbortSignal,
+  ) {
+    client.on('notification', ({ payload = '' }) => {
+      const [sender, ...names] = wordIn(payload);
+      if (sender !== this.sender) hear(names.map(String));
+    });
+    try {
+      await client.query(`SET idle_session_timeout = 0; LISTEN ${this.name}`);
+      await once(client, 'end', { signal });
+    } finally {
+      await client.end();
+    }
+  }
+}
+
+/** Any user of the database may notify. */
+function wordIn(payload: string): unknown[] {
+  try {
+    return [JSON.parse(payload)].flat();
+  } catch {
+    return [];
+  }
+}

@@ -1,0 +1,72 @@
+import { SpoolgcError } from '../../core/errors.js';
+import {
+  databaseFailure,
+  FAILURES,
+  findBySigns,
+  type DriverError,
+  type KnownFailure,
+} from '../../db/failures.js';
+
+const UNREACHABLE: KnownFailure = {
+  code: 'UNREACHABLE',
+  // A broken connection; a shutdown, a crash or a start; a session that was idle for too long.
+  signs: ['08', '57P', '25P03', '25P04'],
+  what: 'The server cannot be reached',
+  hint: 'Check the host and the port, and that the server is running.',
+};
+
+/** By the start of their SQLSTATE. */
+const KNOWN: readonly KnownFailure[] = [
+  // A row that is newer than the snapshot; a deadlock; a key that a rival has inserted.
+  { ...FAILURES.CONFLICT, signs: ['40001', '40P01', '23505'] },
+  { ...FAILURES.LOCK_WAIT, signs: ['55P03'] },
+  // A statement's time; memory; a size.
+  { ...FAILURES.PAST_LIMIT, signs: ['57014', '53200', '53400', '54'] },
+  { ...FAILURES.DENIED, signs: ['28'] },
+  {
+    code: 'ACCESS_DENIED',
+    signs: ['42501'],
+    what: 'Access was denied',
+    hint: 'Grant the privilege on what is named. The operations manual lists those that each command needs.',
+  },
+  {
+    code: 'STORE_NOT_FOUND',
+    signs: ['3D000'],
+    what: 'There is no such database',
+    hint: 'Check the address, or create the store with `spoolgc init`.',
+  },
+  {
+    code: 'INVALID_CONNECTION',
+    signs: ['25P02'],
+    what: 'An earlier statement of the transaction has failed',
+    hint: 'Roll it back. On PostgreSQL a transaction cannot go on after an error.',
+  },
+  { ...FAILURES.READ_ONLY, signs: ['25006'] },
+  { ...FAILURES.NO_ROOM, signs: ['53100'] },
+  UNREACHABLE,
+  {
+    code: 'UNREACHABLE',
+    signs: ['53300'],
+    what: 'The server takes no more for now',
+    hint: "Try again later, lower `connections`, or raise the server's or the role's limit.",
+  },
+];
+
+/** The driver gives these no code. */
+const LOST_CONNECTION =
+  /^(Connection terminated|Client (has encountered|was closed)|timeout expired|no reply in)/;
+
+export function postgresFailure(thrown: unknown, store: string): SpoolgcError {
+  // These can quote a row, and so a message's body.
+  if (thrown instanceof Error) for (const field of ['detail', 'where']) Reflect.deleteProperty(thrown, field);
+  return databaseFailure(thrown, store, (error, message) => {
+    const isLost =
+      error.syscall !== undefined || /^E[A-Z]+$/.test(String(error.code)) || LOST_CONNECTION.test(message);
+    return findBySigns(KNOWN, error) ?? (isLost ? UNREACHABLE : undefined);
+  });
+}
+
+/** The SQLSTATE behind what `postgresFailure` made. */
+export function sqlStateOf(failure: unknown): unknown {
+  return (Object((failure as Error).cause) as DriverError).code;
+}

@@ -1,0 +1,17 @@
+import { sql } from '../../db/sql.js';
+import { LOCK_CLASS } from './dialect.js';
+import { quoteName, verbatim } from './executor.js';
+import type { PostgresStore } from './server.js';
+
+/** One transaction, and one at a time: IF NOT EXISTS does not keep two from creating the same table. */
+export function applyMigration(db: PostgresStore, statements: readonly string[]): Promise<void> {
+  const { schema } = db.renderer;
+  return db.transaction(function* (tx) {
+    yield* tx.defer(sql`SELECT pg_advisory_xact_lock(${LOCK_CLASS}::integer, 0)`);
+    // Even with IF NOT EXISTS, creating it takes a privilege on the database.
+    if (!(yield* tx.row({}, sql`SELECT 1 FROM pg_namespace WHERE nspname = ${schema}`)))
+      yield* tx.defer(verbatim(`CREATE SCHEMA ${quoteName(schema)}`));
+    yield* tx.defer(sql`SELECT set_config('search_path', ${quoteName(schema)}, true)`);
+    for (const statement of statements) yield* tx.defer(verbatim(statement));
+  });
+}
