@@ -8,11 +8,14 @@ import { growth } from './scenarios/growth.js';
 import { idleWorkers } from './scenarios/idle-workers.js';
 import { inspect } from './scenarios/inspect.js';
 import { distantOutbox, outbox } from './scenarios/outbox.js';
+import { postgresCycles } from './scenarios/postgres-cycle.js';
+import { besideSnapshot, levelSizes } from './scenarios/postgres-steady.js';
 import { reliability } from './scenarios/reliability.js';
 import { roundTrips } from './scenarios/round-trips.js';
 import { singlePurge } from './scenarios/single-purge.js';
 import { steady } from './scenarios/steady.js';
 import { stopMariaDb } from './support/beds.js';
+import { stopPostgres } from './support/postgres-bed.js';
 import type { Scenario } from './support/scenario.js';
 
 const SCENARIOS: Record<string, Scenario> = {
@@ -37,6 +40,12 @@ const SCENARIOS: Record<string, Scenario> = {
   broker,
   receive: receive('MariaDB'),
   'large-body': largeBody('MariaDB'),
+  ...postgresCycles,
+  'idle-workers-postgres': idleWorkers('PostgreSQL'),
+  'dense-postgres': dense('PostgreSQL'),
+  'scattered-postgres': scattered('PostgreSQL'),
+  'snapshot-postgres': besideSnapshot,
+  'sizes-postgres': levelSizes,
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),
@@ -75,4 +84,4 @@ const settings = {
 };
 for (const name of positionals.length > 0 ? positionals : Object.keys(SCENARIOS))
   await SCENARIOS[name](settings);
-await stopMariaDb();
+await Promise.all([stopMariaDb(), stopPostgres()]);

@@ -6,9 +6,10 @@ source scripts/install.sh
 
 need mariadbd=mariadb-server-core mariadb=mariadb-client-core
 need_node_modules
+need /usr/lib/postgresql=postgresql
 if [[ " $* " != *' --no-outsiders '* ]]; then
-  need pt-archiver=percona-toolkit /usr/lib/postgresql=postgresql
-  [[ -d bench/peers/pg-boss/node_modules ]] || npm ci --prefix bench/peers/pg-boss --no-audit --no-fund
+  need pt-archiver=percona-toolkit
+  [[ -d bench/peers/postgres/node_modules ]] || npm ci --prefix bench/peers/postgres --no-audit --no-fund
 fi
 npm run --silent build
 exec node --import tsx bench/main.ts "$@"

@@ -32,10 +32,9 @@ export function floor(filled: Filled): Contender {
   return cleaner(filled, async (client) => {
     for (let start = 0; start < filled.garbage.length; start += BATCH) {
       const ids = filled.garbage.slice(start, start + BATCH);
+      const spell = filled.bed.engine === 'PostgreSQL' ? (id: string) => `'\\x${id}'` : literal;
       const chosen =
-        filled.live === 0
-          ? `BETWEEN ${literal(ids[0])} AND ${literal(ids.at(-1))}`
-          : `IN (${ids.map(literal)})`;
+        filled.live === 0 ? `BETWEEN ${spell(ids[0])} AND ${spell(ids.at(-1))}` : `IN (${ids.map(spell)})`;
       await client.query(`BEGIN; DELETE FROM spoolgc_parts WHERE message_id ${chosen};
                           DELETE FROM spoolgc_spool WHERE id ${chosen}; COMMIT`);
     }

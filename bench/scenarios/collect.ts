@@ -10,11 +10,12 @@ import type { Scenario, Settings } from '../support/scenario.js';
 
 function cleaners(filled: Filled, { outsiders }: Settings): Record<string, Contender> {
   const archiver = outsiders && filled.bed.engine === 'MariaDB' && { 'pt-archiver': ptArchiver(filled) };
-  return { spoolgc: spoolgc(filled), ...archiver, 'anti-join': antiJoin(filled), floor: floor(filled) };
+  const walker = filled.bed.engine !== 'PostgreSQL' && { 'anti-join': antiJoin(filled) };
+  return { spoolgc: spoolgc(filled), ...archiver, ...walker, floor: floor(filled) };
 }
 
-/** A target for MariaDB alone. */
-const on = (engine: Engine, target: object) => (engine === 'MariaDB' ? target : {});
+/** A target for the servers alone. */
+const on = (engine: Engine, target: object) => (engine === 'SQLite' ? {} : target);
 
 export const dense =
   (engine: Engine): Scenario =>
@@ -26,9 +27,10 @@ export const dense =
       const ms = await compare(settings.runs, cleaners(filled, settings));
       if (ms['pt-archiver'])
         ratio('times as fast as pt-archiver', ms['pt-archiver'] / ms.spoolgc, { atLeast: 1.5 });
-      ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc, {
-        atLeast: engine === 'MariaDB' ? 1.2 : 1,
-      });
+      if (ms['anti-join'])
+        ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc, {
+          atLeast: engine === 'MariaDB' ? 1.2 : 1,
+        });
       ratio('times the floor', ms.spoolgc / ms.floor, on(engine, { atMost: 2.5 }));
       await filled.bed.drop();
     }
@@ -49,8 +51,8 @@ export const scattered =
     });
     if (ms['pt-archiver'])
       ratio('times as fast as pt-archiver', ms['pt-archiver'] / ms.spoolgc, { atLeast: 30 });
-    ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc);
-    ratio('times the floor', ms.spoolgc / ms.floor, on(engine, { atMost: 3 }));
+    if (ms['anti-join']) ratio('times as fast as the anti-join', ms['anti-join'] / ms.spoolgc);
+    ratio('times the floor', ms.spoolgc / ms.floor, on(engine, { atMost: engine === 'MariaDB' ? 3 : 2.5 }));
     ratio(`times that among ${number(few)} live`, ms.spoolgc / ms[among], { atMost: 1.5 });
     ratio('the same for the floor', ms.floor / ms[floorAmong]);
   };

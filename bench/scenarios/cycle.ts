@@ -1,4 +1,3 @@
-import { pgBossQueue, startPostgres } from '../peers/pg-boss/index.js';
 import { copyPerSubscriber, spoolgcQueue, type Queue } from '../peers/queues.js';
 import { bodyOf, KB, namesOf } from '../support/fill.js';
 import { compare, heading, number, ratio, type Contender } from '../support/measure.js';
@@ -67,21 +66,14 @@ export const wideCycle: Scenario = async ({ runs, scaled }) => {
   );
 };
 
-export const smallCycle: Scenario = async ({ runs, scaled, outsiders }) => {
+export const smallCycle: Scenario = async ({ runs, scaled }) => {
   const work = { count: scaled(20_000), size: KB, subscribers: namesOf('reader', 4) };
   heading(describe(work));
-  const postgres = outsiders && (await startPostgres());
-  try {
-    const ms = await compare(runs, {
-      spoolgc: cycle(work, spoolgcQueue),
-      [APART]: cycle(work, (names) => spoolgcQueue(names, true)),
-      [COPY]: cycle(work, copyPerSubscriber),
-      ...(postgres && { 'pg-boss': cycle(work, (names) => pgBossQueue(postgres.address, names)) }),
-    });
-    ratio(`times as fast as ${COPY}`, ms[COPY] / ms.spoolgc, { atLeast: 1 });
-    ratio('the same, with no shared cache', ms[COPY] / ms[APART]);
-    if (postgres) ratio('times as fast as pg-boss', ms['pg-boss'] / ms.spoolgc, { atLeast: 2 });
-  } finally {
-    if (postgres) await postgres.close();
-  }
+  const ms = await compare(runs, {
+    spoolgc: cycle(work, spoolgcQueue),
+    [APART]: cycle(work, (names) => spoolgcQueue(names, true)),
+    [COPY]: cycle(work, copyPerSubscriber),
+  });
+  ratio(`times as fast as ${COPY}`, ms[COPY] / ms.spoolgc, { atLeast: 1 });
+  ratio('the same, with no shared cache', ms[COPY] / ms[APART]);
 };

@@ -60,7 +60,7 @@ export const idleWorkers =
       for (const [way, ofWay] of Object.entries(commits)) {
         // A handler can start before the publisher has heard of its commit.
         const waits = ofWay.map(({ id, at }) => Math.max(0, starts.get(id) - at));
-        ratio(`${way}, median`, median(waits));
+        ratio(`${way}, median`, median(waits), engine === 'PostgreSQL' ? { atMost: 10 } : {});
         ratio(
           `${way}, 99th percentile`,
           percentile(waits, 0.99),

@@ -5,6 +5,7 @@ import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
 import { openStore, type Store } from 'spoolgc';
 import { startMariaDb, type MariaDb } from '../../test/support/mariadb.js';
+import { postgresBed } from './postgres-bed.js';
 
 /** Memory for the data, as on a production server. Commits are durable, which is the default. */
 const SERVER_SETTINGS = [
@@ -32,7 +33,7 @@ export interface Bed {
   drop(): Promise<void>;
 }
 
-export type Engine = 'MariaDB' | 'SQLite';
+export type Engine = 'MariaDB' | 'PostgreSQL' | 'SQLite';
 
 export async function using<R extends { close(): Promise<unknown> }, T>(
   opening: Promise<R>,
@@ -144,6 +145,7 @@ export function sqliteBed(dir: string): Bed {
 }
 
 export async function createBed(engine: Engine): Promise<Bed> {
+  if (engine === 'PostgreSQL') return postgresBed();
   if (engine === 'SQLite') {
     const dir = mkdtempSync(join(tmpdir(), 'spoolgc-bench-'));
     process.once('exit', () => rmSync(dir, { recursive: true, force: true }));

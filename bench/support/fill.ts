@@ -7,6 +7,9 @@ const BATCH = 1_000;
 
 export const bodyOf = (size: number) => randomBytes(size);
 
+/** For peers whose bodies are JSON. */
+export const textOf = (size: number) => randomBytes(size).toString('base64').slice(0, size);
+
 export const namesOf = (prefix: string, count: number) =>
   Array.from({ length: count }, (_, n) => `${prefix}-${n + 1}`);
 
@@ -49,7 +52,9 @@ export const UNREFERENCED = 'NOT EXISTS (SELECT 1 FROM spoolgc_refs r WHERE r.me
 
 export async function saved(bed: Bed, live: number): Promise<Filled> {
   const rows = await using(bed.connect(), (client) =>
-    client.query(`SELECT HEX(id) AS id FROM spoolgc_spool s WHERE ${UNREFERENCED} ORDER BY s.id`),
+    client.query(
+      `SELECT ${bed.engine === 'PostgreSQL' ? "encode(id, 'hex')" : 'HEX(id)'} AS id FROM spoolgc_spool s WHERE ${UNREFERENCED} ORDER BY s.id`,
+    ),
   );
   return { bed, live, garbage: rows.map(({ id }) => id) };
 }
@@ -104,7 +109,7 @@ export function sharedScattered(engine: Engine, garbage: number, live: number): 
 /** Fails unless exactly the garbage is gone. */
 export async function verifyCollected({ bed, live }: Filled): Promise<void> {
   const [found] = await using(bed.connect(), (client) =>
-    client.query(`SELECT COUNT(*) AS spool, COALESCE(SUM(${UNREFERENCED}), 0) AS garbage,
+    client.query(`SELECT COUNT(*) AS spool, COUNT(CASE WHEN ${UNREFERENCED} THEN 1 END) AS garbage,
                     (SELECT COUNT(*) FROM spoolgc_parts) AS parts
                   FROM spoolgc_spool s`),
   );

@@ -55,9 +55,9 @@ export async function compare(
   contenders: Record<string, Contender>,
 ): Promise<Record<string, number>> {
   const times = await inTurns(runs, Object.keys(contenders), async (name) => {
-    const { run, after, overhead = 0 } = await contenders[name]();
-    const ms = (await timed(run)) - overhead;
-    await after?.();
+    const contender = await contenders[name]();
+    const ms = (await timed(contender.run)) - (contender.overhead ?? 0);
+    await contender.after?.();
     return ms;
   });
   return Object.fromEntries(Object.entries(times).map(([name, all]) => [name, printTimes(name, all)]));

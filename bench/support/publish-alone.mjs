@@ -3,11 +3,16 @@ import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
+import pg from 'pg';
 import { openStore } from 'spoolgc';
 
 const { address, engine, topics, count, longestPause } = JSON.parse(process.argv[2]);
 const store = await openStore(address);
-const connection = engine === 'SQLite' ? new Sqlite(address) : await createConnection(address);
+const connection = await {
+  SQLite: () => new Sqlite(address),
+  MariaDB: () => createConnection(address),
+  PostgreSQL: () => new pg.Client(address).connect(),
+}[engine]();
 const run = (sql) => (engine === 'SQLite' ? connection.exec(sql) : connection.query(sql));
 if (engine === 'SQLite') run('PRAGMA synchronous = FULL');
 const message = { body: randomBytes(1024) };

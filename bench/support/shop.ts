@@ -143,7 +143,7 @@ export async function verifyEmpty(bed: Bed): Promise<void> {
   await using(bed.connect(), async (client) => {
     for (const table of ['spoolgc_spool', 'spoolgc_parts', 'spoolgc_refs']) {
       const [{ n }] = await client.query(`SELECT COUNT(*) AS n FROM ${table}`);
-      expectCount(`rows in ${table}`, n, 0);
+      expectCount(`rows in ${table}`, Number(n), 0);
     }
   });
 }
