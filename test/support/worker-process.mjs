@@ -7,6 +7,7 @@ import { openStore } from 'spoolgc';
 const [address, handlerName, options = '{}'] = process.argv.slice(2);
 // Not buffered, so a kill loses no line.
 const print = (line) => writeSync(1, `${line}\n`);
+const insert = `INSERT INTO effects (body) VALUES (${address.startsWith('postgres') ? '$1' : '?'})`;
 
 const handlers = {
   async hang(delivery) {
@@ -25,11 +26,10 @@ const handlers = {
     print(`began ${body}`);
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1_500);
     await sleep(1);
-    await connection?.query('INSERT INTO effects (body) VALUES (?)', [body]);
+    await connection?.query(insert, [body]);
   },
   async bill(delivery, { connection }) {
     const body = await delivery.text();
-    const insert = 'INSERT INTO effects (body) VALUES (?)';
     if (connection) {
       await (connection.query ? connection.query(insert, [body]) : connection.prepare(insert).run(body));
       await store.publish('invoices', { body }, { connection });

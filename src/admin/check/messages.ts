@@ -120,7 +120,8 @@ export function* examineMessages(
   const { span, messages } = yield* readSpan(tx, progress?.after);
   const references = yield* tx.rows(
     { message_id: column.id, counted: column.int, booked: column.int },
-    sql`SELECT message_id, SUM(is_local = 0) AS counted, SUM(size <> ${UNBOOKED}) AS booked FROM ${onPrimaryKey('spoolgc_refs')}
+    sql`SELECT message_id, COUNT(CASE WHEN is_local = 0 THEN 1 END) AS counted,
+          COUNT(CASE WHEN size <> ${UNBOOKED} THEN 1 END) AS booked FROM ${onPrimaryKey('spoolgc_refs')}
         WHERE ${within(span, 'message_id')} GROUP BY message_id`,
   );
   const partRows = yield* tx.rows(

@@ -32,7 +32,7 @@ function* addUp(
     const span = yield* narrowed(tx, { after, last: undefined }, table, id, ROWS_PER_STATEMENT);
     const rows = yield* tx.rows(
       { holder: column.int, messages: column.int, bytes: column.int, delivers: column.flag },
-      sql`SELECT ${raw(holder)} AS holder, COUNT(*) AS messages, SUM(size) AS bytes, SUM(state <> 'held') AS delivers
+      sql`SELECT ${raw(holder)} AS holder, COUNT(*) AS messages, SUM(size) AS bytes, COUNT(CASE WHEN state <> 'held' THEN 1 END) AS delivers
           FROM ${onPrimaryKey(table)} WHERE ${within(span, id)} AND size <> ${UNBOOKED} ${raw(grouping)}`,
     );
     for (const row of rows) {
