@@ -3,7 +3,7 @@ import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import { counted, formatSize, spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey } from '../db/dialect.js';
+import { containsBytes, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -85,7 +85,7 @@ function* deltasIn(tx: Transaction, table: string, id: Id): Steps<number[]> {
   const rows = yield* tx.rows(
     PACKED_ROW,
     sql`SELECT ${packedColumns(table)} FROM ${onPrimaryKey(table, 't')}
-        WHERE lowest_id <= ${key} AND highest_id >= ${key} AND INSTR(ids, ${key}) > 0`,
+        WHERE lowest_id <= ${key} AND highest_id >= ${key} AND ${containsBytes('ids', key)}`,
   );
   return rows.filter(({ ids }) => unpack(ids).includes(id)).map(({ delta }) => delta);
 }

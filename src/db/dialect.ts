@@ -51,6 +51,11 @@ export function binaryColumn(column: string): Sql {
   return inDialect((dialect) => dialect.binaryColumn(column));
 }
 
+/** Whether `bytes` occur anywhere in a binary column. */
+export function containsBytes(column: string, bytes: Uint8Array): Sql {
+  return inDialect((dialect) => dialect.containsBytes(column, bytes));
+}
+
 /** The bytes of a text column as they are stored. */
 export function asBytes(column: string): Sql {
   return inDialect((dialect) => dialect.asBytes(column));

@@ -108,6 +108,7 @@ export interface Dialect {
   sortsAfter(cursor: Record<string, Value>): Sql;
   asBytes(column: string): Sql;
   binaryColumn(column: string): Sql;
+  containsBytes(column: string, bytes: Uint8Array): Sql;
   /** For FROM. The table is called `t`. */
   selectByKeys(keys: Keys): Sql;
   deleteByKeys(keys: Keys, condition: Sql | undefined): Sql;

@@ -84,6 +84,7 @@ export const mysqlDialect: Dialect = {
   },
   asBytes: (column) => raw(`CAST(${column} AS BINARY)`),
   binaryColumn: raw,
+  containsBytes: (column, bytes) => sql`INSTR(${raw(column)}, ${bytes}) > 0`,
   // MySQL 8 refuses FOR UPDATE beside a bare JSON_TABLE, and MariaDB has no FOR UPDATE OF.
   selectByKeys: (keys) => sql`(SELECT * FROM ${keysAsTable(keys)}) k ${joinedToKeys(keys)}`,
   deleteByKeys: (keys, condition) =>

@@ -111,6 +111,7 @@ export const postgresDialect: Dialect = {
   sortsAfter: (cursor) => sql`(${raw(Object.keys(cursor).join(', '))}) > (${list(Object.values(cursor))})`,
   asBytes: (column) => raw(`convert_to(${column}, 'UTF8')`),
   binaryColumn: raw,
+  containsBytes: (column, bytes) => sql`position(${bytes} IN ${raw(column)}) > 0`,
 
   // OFFSET keeps the subquery from being merged into a join, which might scan the table.
   selectByKeys: (keys) =>

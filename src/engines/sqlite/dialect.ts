@@ -55,6 +55,7 @@ export const sqliteDialect: Dialect = {
   asBytes: asBlob,
   // The driver would round a number, or mend text that is not UTF-8.
   binaryColumn: asBlob,
+  containsBytes: (column, bytes) => sql`INSTR(${raw(column)}, ${bytes}) > 0`,
   selectByKeys(keys) {
     const matches = keyValues(keys).map(([name, value]) => sql`t.${raw(name)} = ${value}`);
     return sql`json_each(${keysAsJson(keys)}) k CROSS JOIN ${onPrimaryKey(keys.table, 't')} ON ${list(matches, ' AND ')}`;
