@@ -49,9 +49,10 @@ export async function onPostgresServer(server: string, statement: string) {
   }
 }
 
-/** It takes `?` for a value, as the other engines do. */
+/** It takes `?` for a value and `X'00'` for bytes, as the other engines do. */
 export function queryOnPostgres(client: pg.Pool | pg.Client): Query {
-  return async (sql, values = []) => {
+  return async (portable, values = []) => {
+    const sql = portable.replace(/\bX'([\da-f]*)'/gi, "'\\x$1'::bytea");
     let place = 0;
     const text = values.length > 0 ? sql.replace(/\?/g, () => `$${++place}`) : sql;
     return (await client.query({ text, values, types })).rows ?? [];
