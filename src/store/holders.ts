@@ -2,6 +2,7 @@ import { checkName, invalid } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep, onIndex } from '../db/dialect.js';
+import { refuseIfHidden } from '../db/hidden-rows.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -158,8 +159,13 @@ export function* setAsideHolder(tx: Transaction): Steps<Holder> {
   );
 }
 
-export function updateHolder(tx: Transaction, holderId: number, assignments: Sql): Steps<void> {
-  return tx.defer(
+export function* updateHolder(tx: Transaction, holderId: number, assignments: Sql): Steps<void> {
+  // The update would miss the row, and report nothing.
+  if (tx.hidesNewerRows)
+    yield* refuseIfHidden(tx, 'holder', function* (from) {
+      return (yield* readHolders(from, sql`h.id = ${holderId}`)).map(({ id }) => id);
+    });
+  yield* tx.defer(
     sql`UPDATE spoolgc_holders SET ${assignments}, revision = revision + 1 WHERE id = ${holderId}`,
   );
 }

@@ -40,7 +40,7 @@ function* lockVisible(tx: Transaction, holderId: number, ids: readonly Id[], loc
   if (!tx.hidesNewerRows || locked.length === ids.length) return locked;
   const got = new Set(messageIds(locked));
   const missed = ids.filter((id) => !got.has(id));
-  yield* refuseIfHidden(tx, function* (from) {
+  yield* refuseIfHidden(tx, 'reference', function* (from) {
     return messageIds(yield* selectReferences(from, holderId, missed, NOTHING));
   });
   return locked;

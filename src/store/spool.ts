@@ -78,7 +78,7 @@ export function* touchMessages(tx: Transaction, ids: readonly Id[]): Steps<Map<I
     sql`SELECT t.id, t.state, t.size, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,
   );
   if (tx.hidesNewerRows && rows.length < ids.length)
-    yield* refuseIfHidden(tx, (from) => storedAmong(from, ids));
+    yield* refuseIfHidden(tx, 'message', (from) => storedAmong(from, ids));
   // A row still at revision 0 appeared after the update, which therefore did not change it.
   const touched = rows.filter(({ state, revision }) => state === 'stored' && revision > 0);
   return new Map(touched.map(({ id, size }) => [id, size]));
