@@ -7,6 +7,11 @@ import { typed } from './values.js';
 
 /** In milliseconds. A scan steps over the rows that have died since the last look. */
 const LOOK_EVERY = 250;
+/**
+ * Now and then a look begins at the front. A server that recovers from a crashed backend keeps its start time, and may
+ * give out again the ids of transactions that had not reached the disk.
+ */
+const FULL_LOOK = { every: 2_000, restPerLook: 100 };
 
 interface Look {
   /** No arrival that was visible then has a lower id. */
@@ -24,6 +29,7 @@ interface Look {
 export class LiveArrivals {
   private last: Look | undefined;
   private lookAt = 0;
+  private fullLookAt = 0;
 
   constructor(private readonly db: Database) {}
 
@@ -37,7 +43,9 @@ export class LiveArrivals {
 
   private async look(): Promise<void> {
     this.lookAt = Infinity;
-    const live = this.last ? isFrom(this.last) : sql`true`;
+    const start = performance.now();
+    const from = start < this.fullLookAt ? this.last : undefined;
+    const live = from ? isFrom(from) : sql`true`;
     const columns = { lowest: column.nullable(column.id), snapshot: column.text, started: column.int };
     const statement = sql`SELECT (SELECT id FROM spoolgc_arrivals WHERE ${live} ORDER BY id LIMIT 1) AS lowest,
       pg_current_snapshot()::text AS snapshot, ${STARTED} AS started`;
@@ -49,8 +57,11 @@ export class LiveArrivals {
       } = await this.db.read((tx) => tx.onlyRow(columns, statement));
       const [, xmax = '', running = ''] = snapshot.split(':');
       this.last = { lowest, xmax, running, started };
+      if (!from)
+        this.fullLookAt =
+          start + Math.max(FULL_LOOK.every, FULL_LOOK.restPerLook * (performance.now() - start));
     } catch {
-      // The last look stays true.
+      [this.last, this.fullLookAt] = [undefined, 0];
     } finally {
       this.lookAt = performance.now() + LOOK_EVERY;
     }
