@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import type { Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { Executor, Outcome } from '../../db/database.js';
-import { asCopy, refused, type Borrowed, type Joining } from '../../db/joining.js';
+import { asCopy, outsideTransaction, refused, type Borrowed, type Joining } from '../../db/joining.js';
 import { sql, type Sql } from '../../db/sql.js';
 import { awaited, type Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
@@ -10,6 +10,10 @@ import { adapterExecutor, keyFor, readOwnRow, recogniseFor } from '../callers.js
 import { postgresFailure } from './errors.js';
 import { withOriginalText, type Statement } from './executor.js';
 import { STARTED, type PostgresStore } from './server.js';
+import { parserOf } from './values.js';
+
+/** In the place of the parsers that an application has set, for its client or for all of pg. */
+const OWN_TYPES = { getTypeParser: parserOf };
 
 /** A client of an application's pg, of any version. */
 interface CallersClient {
@@ -17,7 +21,9 @@ interface CallersClient {
   readonly readyForQuery?: boolean;
   readonly connection?: EventEmitter;
   getTransactionStatus?(): string | null;
-  query(statement: Statement): Promise<{ rows: Outcome['rows']; rowCount: number | null }>;
+  query(
+    statement: Statement & { types: typeof OWN_TYPES },
+  ): Promise<{ rows: Outcome['rows']; rowCount: number | null }>;
 }
 
 /** Follows the state of a client's transaction, which the server reports after every statement. */
@@ -28,6 +34,8 @@ class TransactionWatch {
 
   private constructor(private readonly client: CallersClient) {
     this.status = client.getTransactionStatus?.();
+    // The client's own listener runs between these two. It calls a query's callback before it sends the next query.
+    client.connection?.prependListener('readyForQuery', () => (this.status = undefined));
     client.connection?.on('readyForQuery', ({ status }: { status: string }) => {
       this.status = status;
       if (status !== 'I') return;
@@ -42,9 +50,9 @@ class TransactionWatch {
     return watch;
   }
 
-  /** Not while a statement is under way, since that may be a ROLLBACK. */
-  get isSurelyOpen(): boolean {
-    return this.status === 'T' && this.client.readyForQuery === true;
+  /** In a transaction (T), or idle (I). Neither is sure while a statement is under way, which may change it. */
+  isSurely(status: 'T' | 'I'): boolean {
+    return this.status === status && this.client.readyForQuery === true;
   }
 }
 
@@ -94,15 +102,16 @@ export class PostgresJoining implements Joining {
     if (client.binary)
       throw refused('has `binary: true`, with which pg corrupts bytes', 'Use one without it.');
     const watch = TransactionWatch.of(client);
+    if (watch.isSurely('I')) throw outsideTransaction();
     const run: Executor['run'] = (statement) =>
-      client.query(renderer.render(statement)).then(
+      client.query({ ...renderer.render(statement), types: OWN_TYPES }).then(
         ({ rows, rowCount }) => ({ rows, affected: rowCount ?? 0 }),
         (error: unknown) => Promise.reject(failureOf(error)),
       );
     return {
       identity: client,
-      executor: withOriginalText({ run }),
-      isSurelyOpen: () => watch.isSurelyOpen,
+      executor: { run },
+      isSurelyOpen: () => watch.isSurely('T'),
       onEnd: (listener) => watch.onEnd.add(listener),
     };
   }

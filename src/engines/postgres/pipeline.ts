@@ -1,15 +1,7 @@
 import type { Connection, FieldDef, Submittable } from 'pg';
 import type { Outcome } from '../../db/database.js';
 import { LONGEST_PREPARED, type Statement } from './executor.js';
-import { unescapeText } from './values.js';
-
-const [BOOLEAN, BYTEA] = [16, 17];
-
-/** Numbers stay text, which the reader of each column converts. */
-function parserOf({ dataTypeID }: FieldDef): (text: string) => unknown {
-  if (dataTypeID === BYTEA) return (text) => Buffer.from(text.slice(2), 'hex');
-  return dataTypeID === BOOLEAN ? (text) => text === 't' : unescapeText;
-}
+import { parserOf } from './values.js';
 
 const MOST_PREPARED = 200;
 
@@ -66,7 +58,7 @@ export class Pipeline implements Submittable {
   }
 
   handleRowDescription({ fields }: { fields: FieldDef[] }): void {
-    this.fields = fields.map((field) => [field.name, parserOf(field)]);
+    this.fields = fields.map((field) => [field.name, parserOf(field.dataTypeID)]);
   }
 
   handleDataRow({ fields: texts }: { fields: (string | null)[] }): void {

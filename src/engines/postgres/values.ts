@@ -17,6 +17,22 @@ export function unescapeText(text: string): string {
   return text.replace(/\u0001([\u0001\u0002])/g, (_, second) => (second === ESCAPE ? '\0' : ESCAPE));
 }
 
+const [BOOLEAN, BYTEA] = [16, 17];
+
+/** A caller's session may have either setting of bytea_output. */
+function parseBytes(text: string): Buffer {
+  if (text.startsWith('\\x')) return Buffer.from(text.slice(2), 'hex');
+  const unescape = (_: string, code: string) =>
+    code === '\\' ? code : String.fromCharCode(parseInt(code, 8));
+  return Buffer.from(text.replace(/\\(\\|[0-7]{3})/g, unescape), 'latin1');
+}
+
+/** By the oid of a column's type. Numbers stay text, which the reader of each column converts. */
+export function parserOf(type: number): (text: string) => unknown {
+  if (type === BYTEA) return parseBytes;
+  return type === BOOLEAN ? (text) => text === 't' : unescapeText;
+}
+
 export function typeOf(value: NonNullable<Value>): 'text' | 'bigint' | 'bytea' {
   return typeof value === 'string' ? 'text' : typeof value === 'number' ? 'bigint' : 'bytea';
 }
