@@ -101,6 +101,13 @@ export interface Dialect {
   lockRow(table: string, id: number, mode: 'shared' | 'exclusive'): Sql;
   /** Keeps the transaction from waiting for these rows, which another may have locked or inserted. */
   neverWaitFor(rows: Sql): Sql;
+  /** Tells whether an arrival still stands without reading it, where a read makes SERIALIZABLE transactions conflict. */
+  readonly writers?: {
+    /** For RETURNING: names the transaction, or its part after a savepoint, that has inserted the arrival. */
+    readonly ofArrival: Sql;
+    /** A condition: it has been neither committed nor rolled back. */
+    isOpen(writer: string): Sql;
+  };
   aggregateIds(aggregate: 'MIN' | 'MAX', column: string): Sql;
   isAmong(column: string, ids: readonly string[]): Sql;
   onlyIf(condition: Sql): Sql;

@@ -103,14 +103,16 @@ export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draf
     KEYS_PER_BATCH,
   )) {
     // Inserting first makes a rival wait for this transaction, and locks no gap.
-    yield* tx.insert(
+    const insert = [
       'spoolgc_idempotency_keys (topic, idempotency_key, message_id, expires_at)',
       batch.map(([key, id]) => [routing.topic, key, idBytes(id), expiresAt]),
       onConflictUpdate(
         'spoolgc_idempotency_keys',
         sql`${ifExpired('message_id')}, ${ifExpired('expires_at')}`,
       ),
-    );
+    ] as const;
+    const returned = isTicketed(tx) && tx.avoidsReads && (yield* tx.insertReturning(...insert, CLAIM));
+    if (!returned) yield* tx.insert(...insert);
     if (isTicketed(tx)) {
       const keys = byKeys(
         'spoolgc_idempotency_keys',
@@ -126,12 +128,14 @@ export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draf
         ),
       );
     }
-    const owners = yield* readClaims(
-      tx,
-      routing.topic,
-      batch.map(([key]) => key),
-      FOR_UPDATE,
-    );
+    const owners =
+      returned ||
+      (yield* readClaims(
+        tx,
+        routing.topic,
+        batch.map(([key]) => key),
+        FOR_UPDATE,
+      ));
     for (const { idempotency_key, message_id } of owners.values()) firsts.set(idempotency_key, message_id);
   }
 

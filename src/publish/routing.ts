@@ -47,11 +47,12 @@ const ROUTING = {
 
 /** One statement, since this is half of the round trips of a publish. */
 function* readRoutingHere(tx: Transaction, topic: string): Steps<Routing> {
+  // In a caller's transaction, a look at the arrivals would conflict with every SERIALIZABLE publisher.
   const rows = yield* tx.rows(
     ROUTING,
     sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
-          h.paused, h.in_sequence, ${anyArrival(tx)} AS has_arrivals
+          h.paused, h.in_sequence, ${tx.hasOldSnapshot ? 0 : anyArrival(tx)} AS has_arrivals
         FROM spoolgc_store s
         LEFT JOIN spoolgc_topics t ON t.name = ${topic}
         LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,

@@ -1,6 +1,6 @@
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { NOW, onlyIf, onPrimaryKey } from '../db/dialect.js';
+import { NOW, onConflictUpdate, onlyIf, onPrimaryKey } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -94,6 +94,12 @@ export function insertArrivals(arrivals: readonly Arrival[], ticketOf: (id: Id) 
 /** One that needs no ticket, since its call has no other statement. */
 export function insertArrivalIf(condition: Sql, arrival: Arrival): Sql {
   return sql`INSERT INTO spoolgc_arrivals (${COLUMNS}) SELECT ${valuesOf(arrival, null)} ${onlyIf(condition)}`;
+}
+
+/** Completes the ticket if `isOpen` holds. The insert always meets its row, and finds it without a read. */
+export function completeTicketIf(isOpen: Sql, id: Id): Sql {
+  return sql`${insertArrivalIf(isOpen, { id, kind: 'nothing', header: {} })}
+    ${onConflictUpdate('spoolgc_arrivals', sql`ticket = NULL`)}`;
 }
 
 /** The messages whose rows may be out of step for now, since their bookkeeping is not yet done. */

@@ -2,12 +2,19 @@ import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import type { Database, Executor } from '../db/database.js';
-import { FOR_UPDATE } from '../db/dialect.js';
+import { FOR_UPDATE, onlyIf } from '../db/dialect.js';
 import { asElsewhere } from '../db/joining.js';
-import { list, sql, type Sql, type Value } from '../db/sql.js';
+import { list, raw, sql, type Sql, type Value } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import { arrivalsOf, insertArrivals, isArrival, type Arrival, type Headers } from './arrivals.js';
+import {
+  arrivalsOf,
+  completeTicketIf,
+  insertArrivals,
+  isArrival,
+  type Arrival,
+  type Headers,
+} from './arrivals.js';
 
 export function transactionEnded(): SpoolgcError {
   return new SpoolgcError(
@@ -30,7 +37,8 @@ export class TicketedTransaction extends Transaction {
   readonly unguarded: Transaction;
   readonly ticket: Id;
   isComplete = false;
-  private readonly stands: Sql;
+  /** Holds until the caller commits or rolls back, on an engine that can tell without reading the ticket. */
+  private isOpen: Sql | undefined;
   private readonly undoing: { statement: Sql; isGuarded: boolean }[] = [];
   private lastWriteTook = false;
 
@@ -43,7 +51,18 @@ export class TicketedTransaction extends Transaction {
     super(db, executor, db.engine.callersIsolation);
     this.unguarded = new Transaction(db, executor, db.engine.callersIsolation);
     this.ticket = (opening.at(-1) as Arrival).id;
-    this.stands = sql`(SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)} ${FOR_UPDATE})`;
+  }
+
+  /** Whether its writes now read no table. What follows a complete ticket is made up for after a commit. */
+  get avoidsReads(): boolean {
+    return this.isComplete && this.isOpen !== undefined;
+  }
+
+  /** A subquery that has a row while writes may take effect. */
+  private get stands(): Sql {
+    return this.isComplete && this.isOpen
+      ? sql`(SELECT 1 ${onlyIf(this.isOpen)})`
+      : sql`(SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(this.ticket)} ${FOR_UPDATE})`;
   }
 
   /** Inserts the ticket, and says whether `isSound` held. If so, a call that `isReady` is complete already. */
@@ -51,12 +70,17 @@ export class TicketedTransaction extends Transaction {
     const ticket = sql`${idBytes(this.ticket)}`;
     const atOnce = isReady && isSound && sql`CASE WHEN ${isSound} THEN NULL ELSE ${ticket} END`;
     const insert = insertArrivals(this.opening, (id) => (id === this.ticket && atOnce) || ticket);
+    const { writers } = this.db.engine.dialect;
     let held = false;
     try {
-      if (!isSound) yield* this.unguarded.defer(insert);
+      if (!isSound && !writers) yield* this.unguarded.defer(insert);
       else {
-        const statement = sql`${insert} RETURNING ${atOnce ? sql`ticket IS NULL` : isSound} AS held`;
-        held = (yield* this.rows({ held: column.flag }, statement)).some((row) => row.held);
+        const rows = yield* this.rows(
+          { held: column.flag, writer: column.optionalText },
+          sql`${insert} RETURNING ${atOnce ? sql`ticket IS NULL` : (isSound ?? 0)} AS held, ${writers?.ofArrival ?? null} AS writer`,
+        );
+        held = rows.some((row) => row.held);
+        if (rows[0]?.writer) this.isOpen = writers?.isOpen(rows[0].writer);
       }
     } catch (error) {
       throw asElsewhere(this.db, error);
@@ -102,9 +126,11 @@ export class TicketedTransaction extends Transaction {
   /** The one statement that makes the ticket, and all that depends on it, count. */
   *complete(): Steps<void> {
     if (this.isComplete) return;
-    const completion = sql`UPDATE spoolgc_arrivals SET ticket = NULL WHERE id = ${idBytes(this.ticket)}`;
-    if ((yield* this.hasCommitted()) || (yield* this.unguarded.change(completion)) === 0)
-      throw transactionEnded();
+    if (!this.isOpen && (yield* this.hasCommitted())) throw transactionEnded();
+    const completion = this.isOpen
+      ? completeTicketIf(this.isOpen, this.ticket)
+      : sql`UPDATE spoolgc_arrivals SET ticket = NULL WHERE id = ${idBytes(this.ticket)}`;
+    if ((yield* this.unguarded.change(completion)) === 0) throw transactionEnded();
     this.isComplete = true;
   }
 
@@ -135,9 +161,24 @@ export class TicketedTransaction extends Transaction {
     }
   }
 
+  /** Inserts rows that go into one statement, and returns their `columns` as they then are. Only if it `avoidsReads`. */
+  insertReturning<C extends column.Columns>(
+    target: string,
+    rows: readonly (readonly Value[])[],
+    ending: Sql,
+    columns: C,
+  ): Steps<column.Row<C>[]> {
+    const names = raw(Object.keys(columns).join(', '));
+    return this.rows(columns, sql`${this.guardedInsert(raw(target), rows, ending)} RETURNING ${names}`);
+  }
+
   protected override *insertSome(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Steps<void> {
+    yield* this.guarded(this.guardedInsert(target, rows, ending));
+  }
+
+  private guardedInsert(target: Sql, rows: readonly (readonly Value[])[], ending: Sql): Sql {
     const selects = rows.map((row) => sql`SELECT ${list(row)} FROM ${this.stands} k WHERE 1 = 1`);
-    yield* this.guarded(sql`INSERT INTO ${target} ${list(selects, ' UNION ALL ')} ${ending}`);
+    return sql`INSERT INTO ${target} ${list(selects, ' UNION ALL ')} ${ending}`;
   }
 
   private *guarded(statement: Sql): Steps<number> {

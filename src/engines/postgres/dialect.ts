@@ -103,6 +103,13 @@ export const postgresDialect: Dialect = {
     ),
   // NOWAIT would not meet a row whose insert is not yet committed.
   neverWaitFor: () => sql`SELECT set_config('lock_timeout', '20ms', true)`,
+  writers: {
+    // xmin names the subtransaction, but has only the low 32 bits of its id.
+    ofArrival: raw(
+      '(written_by::text::bigint + ((xmin::text::bigint - written_by::text::bigint) & 4294967295))::text',
+    ),
+    isOpen: (writer) => sql`pg_xact_status(${writer}::xid8) = 'in progress'`,
+  },
   aggregateIds: (aggregate, column) =>
     raw(`decode(${aggregate}(encode(${column}, 'hex') COLLATE "C"), 'hex')`),
   isAmong: (column, ids) => sql`${raw(column)} = ANY (${arrayOfIds(ids)})`,
