@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { kysely } from '../support/builders.js';
 import { consumeAll, holderReport, textsOf } from '../support/consume.js';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 /** A publisher that does no bookkeeping of its own, as if it were killed right after each commit. */
@@ -90,7 +90,7 @@ describe.each(engines)('$name', (engine) => {
   test('an arrival stays behind an earlier one whose publisher has a fast clock', async () => {
     const { store, db, publish } = await shop(engine);
     await publish({ body: 'first', orderingKey: 'k' });
-    await db.query(`UPDATE spoolgc_arrivals SET id = X'${'7'.repeat(32)}'`);
+    await db.query('UPDATE spoolgc_arrivals SET id = ?', [Buffer.alloc(16, 0x77)]);
     await publish({ body: 'second', orderingKey: 'k' });
     expect(await consumeAll(store, 'billing')).toEqual(['first', 'second']);
   });
@@ -189,37 +189,43 @@ describe.each(engines)('$name', (engine) => {
   });
 });
 
-test('an open transaction misses no new subscription, and what has lost its last is set aside', async () => {
-  const { store, db } = await freshStore(mysql);
-  await store.topic('orders', { retention: { age: '1h' } });
-  await store.subscribe('leaving', { topic: 'notes' });
-  const { connection, commit } = await db.begin();
-  await store.publish('orders', { body: 'order' }, { connection });
-  const { id } = await store.publish('notes', { body: 'note' }, { connection });
-  await store.subscribe('late', { topic: 'orders', from: 'retained' });
-  expect(await store.unsubscribe('leaving')).toMatchObject({ dropped: 0 });
-  await commit();
-  expect(await textsOf(await store.receive('late'))).toEqual(['order']);
-  await store.purge();
-  expect((await store.why(id)).holders).toMatchObject([{ name: 'spoolgc:set-aside' }]);
-});
+test.each([mysql, postgres])(
+  '$name: an open transaction misses no new subscription, and what has lost its last is set aside',
+  async (engine) => {
+    const { store, db } = await freshStore(engine);
+    await store.topic('orders', { retention: { age: '1h' } });
+    await store.subscribe('leaving', { topic: 'notes' });
+    const { connection, commit } = await db.begin();
+    await store.publish('orders', { body: 'order' }, { connection });
+    const { id } = await store.publish('notes', { body: 'note' }, { connection });
+    await store.subscribe('late', { topic: 'orders', from: 'retained' });
+    expect(await store.unsubscribe('leaving')).toMatchObject({ dropped: 0 });
+    await commit();
+    expect(await textsOf(await store.receive('late'))).toEqual(['order']);
+    await store.purge();
+    expect((await store.why(id)).holders).toMatchObject([{ name: 'spoolgc:set-aside' }]);
+  },
+);
 
-test('what a transaction says in a conversation arrives whole, over many batches', async () => {
-  const { store, db } = await freshStore(mysql);
-  const { broker } = store;
-  await broker.messageType('Order');
-  await broker.contract('Ordering', { Order: 'initiator' });
-  await broker.service('shop');
-  await broker.service('warehouse', { contracts: ['Ordering'] });
-  const { connection, commit } = await db.begin();
-  const handle = await broker.begin({ from: 'shop', to: 'warehouse', contract: 'Ordering', connection });
-  const bodies = Array.from({ length: 40 }, (_, n) => String(n).padEnd(n === 7 ? 600_000 : 250_000));
-  for (const body of bodies) await broker.send(handle, { type: 'Order', body }, { connection });
-  await commit();
-  expect((await consumeAll(store, 'warehouse')).map((body) => [Number(body), body.length])).toEqual(
-    bodies.map((body, n) => [n, body.length]),
-  );
-});
+test.each([mysql, postgres])(
+  '$name: what a transaction says in a conversation arrives whole, over many batches',
+  async (engine) => {
+    const { store, db } = await freshStore(engine);
+    const { broker } = store;
+    await broker.messageType('Order');
+    await broker.contract('Ordering', { Order: 'initiator' });
+    await broker.service('shop');
+    await broker.service('warehouse', { contracts: ['Ordering'] });
+    const { connection, commit } = await db.begin();
+    const handle = await broker.begin({ from: 'shop', to: 'warehouse', contract: 'Ordering', connection });
+    const bodies = Array.from({ length: 40 }, (_, n) => String(n).padEnd(n === 7 ? 600_000 : 250_000));
+    for (const body of bodies) await broker.send(handle, { type: 'Order', body }, { connection });
+    await commit();
+    expect((await consumeAll(store, 'warehouse')).map((body) => [Number(body), body.length])).toEqual(
+      bodies.map((body, n) => [n, body.length]),
+    );
+  },
+);
 
 test('a publish that fails among its idempotency keys leaves none of them', async () => {
   const { store, db } = await shop(mysql);
@@ -236,16 +242,19 @@ test('a publish that fails among its idempotency keys leaves none of them', asyn
   expect([await db.count('idempotency_keys'), await db.count('arrivals')]).toEqual([0, 0]);
 });
 
-test('a replay that waits for an open hold holds up no other topic', async () => {
-  const { store, db, publish } = await shop(mysql);
-  await store.topic('notes', { retention: { age: '1h' } });
-  const { id } = await store.publish('notes', { body: 'note' });
-  const [holding, subscribing] = [await db.begin(), await db.begin()];
-  await store.hold(id, 'audit', { connection: holding.connection });
-  await store.subscribe('late', { topic: 'notes', from: 'retained', connection: subscribing.connection });
-  await subscribing.commit();
-  await publish({ body: 'order' });
-  expect(await consumeAll(store, 'billing')).toEqual(['order']);
-  await holding.commit();
-  expect(await consumeAll(store, 'late')).toEqual(['note']);
-});
+test.each([mysql, postgres])(
+  '$name: a replay that waits for an open hold holds up no other topic',
+  async (engine) => {
+    const { store, db, publish } = await shop(engine);
+    await store.topic('notes', { retention: { age: '1h' } });
+    const { id } = await store.publish('notes', { body: 'note' });
+    const [holding, subscribing] = [await db.begin(), await db.begin()];
+    await store.hold(id, 'audit', { connection: holding.connection });
+    await store.subscribe('late', { topic: 'notes', from: 'retained', connection: subscribing.connection });
+    await subscribing.commit();
+    await publish({ body: 'order' });
+    expect(await consumeAll(store, 'billing')).toEqual(['order']);
+    await holding.commit();
+    expect(await consumeAll(store, 'late')).toEqual(['note']);
+  },
+);

@@ -7,7 +7,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { openStore } from '../../src/index.js';
 import { storeWithCli } from '../cli/support.js';
 import { countErrors } from '../support/collecting.js';
-import { mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { privateServer } from '../support/private-server.js';
 import { startProxy } from '../support/proxy.js';
@@ -73,7 +73,7 @@ async function expectWholeOrAbsent({ store, db }, crashes: number, crash) {
   expect(await store.check()).toEqual({ ok: true, findings: [], messages: 0 });
 }
 
-test.each([sqlite, mysql])(
+test.each(engines)(
   '$name: a large message is whole or absent after its publisher is killed',
   LONG,
   async (engine) => {
@@ -93,12 +93,12 @@ test('a large message is whole or absent after the server is killed', LONG, asyn
   });
 });
 
-test(
-  'a collector that hears the reply to no COMMIT counts nothing twice, and deletes nothing early',
+test.each([mysql, postgres])(
+  '$name: a collector that hears the reply to no COMMIT counts nothing twice, and deletes nothing early',
   LONG,
-  async () => {
+  async (engine) => {
     const count = sized(300, 10_000);
-    const { store, db } = await storeWithCli(['a', 'b', 'c'], mysql);
+    const { store, db } = await storeWithCli(['a', 'b', 'c'], engine);
     const proxy = await startProxy(db.address);
     onTestFinished(() => proxy.close());
     const unlucky = await openStore(proxy.address);

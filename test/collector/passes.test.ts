@@ -12,7 +12,7 @@ import { FRAGMENT_BYTES } from '../../src/core/limits.js';
 import { appendToLog, nominate } from '../../src/store/ledger/logs.js';
 import { countErrors, nominatedIds, runOn, storedIds } from '../support/collecting.js';
 import { doBookkeeping } from '../support/consume.js';
-import { engines, freshStore, mysql, sqlite } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 /** A store whose topic `shared` has the subscriptions a and b, and whose topic `single` has only `solo`. */
@@ -328,9 +328,9 @@ describe.each(engines)('$name', (engine) => {
   });
 });
 
-describe("mysql, beside a caller's open transaction", () => {
+describe.each([mysql, postgres])("$name, beside a caller's open transaction", (engine) => {
   test('an acknowledgement that commits late is collected by the passes after it', async () => {
-    const { store, db, publish, consume, pass, depths } = await setUp(mysql);
+    const { store, db, publish, consume, pass, depths } = await setUp(engine);
     await publish('shared');
     await consume('a');
     const deliveries = await store.receive('b');
@@ -347,7 +347,7 @@ describe("mysql, beside a caller's open transaction", () => {
   });
 
   test('passes go on around an open publish, whose message is then delivered', async () => {
-    const { store, db, publish, consume, pass } = await setUp(mysql);
+    const { store, db, publish, consume, pass } = await setUp(engine);
     await publish('shared');
     const caller = await db.begin();
     const { id } = await store.publish('shared', { body: 'late' }, { connection: caller.connection });
@@ -373,7 +373,7 @@ describe("mysql, beside a caller's open transaction", () => {
   test.each([true, false])(
     'a delivery that reaches a removed subscription goes only if that was forced (%s)',
     async (force) => {
-      const { store, db, pass } = await setUp(mysql);
+      const { store, db, pass } = await setUp(engine);
       const caller = await db.begin();
       await store.unsubscribe('solo', { force, connection: caller.connection });
       const { id } = await store.publish('single', { body: 'late' });
@@ -388,7 +388,7 @@ describe("mysql, beside a caller's open transaction", () => {
   );
 
   test('a locked message stays nominated, and purge says that it is incomplete and why', async () => {
-    const { store, db, garbage } = await setUp(mysql);
+    const { store, db, garbage } = await setUp(engine);
     const [, locked] = await garbage(3);
     const caller = await db.begin();
     await store.hold(locked, 'audit', { connection: caller.connection });
@@ -409,7 +409,7 @@ describe("mysql, beside a caller's open transaction", () => {
     { end: 'commit', survives: true },
     { end: 'rollback', survives: false },
   ])('a purge that waits for a hold follows its $end', async ({ end, survives }) => {
-    const { store, db, garbage } = await setUp(mysql);
+    const { store, db, garbage } = await setUp(engine);
     const [id] = await garbage(2);
     const caller = await db.begin();
     await store.hold(id, 'audit', { connection: caller.connection });
@@ -425,7 +425,7 @@ describe("mysql, beside a caller's open transaction", () => {
   test.each(['refcount_log_1', 'refcount_totals', 'zero_sum'])(
     'a manual purge waits for rows of %s that another collector has locked',
     async (table) => {
-      const { store, db, publish, consume } = await setUp(mysql);
+      const { store, db, publish, consume } = await setUp(engine);
       await publish('shared', 3);
       await fold(runOn(store), MESSAGE_LEDGER, 1);
       await consume('a', 'b');

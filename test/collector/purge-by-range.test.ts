@@ -7,7 +7,7 @@ import { MESSAGE_LEDGER } from '../../src/store/ledger/ledger.js';
 import { pack } from '../../src/store/ledger/packed.js';
 import { countErrors, nominatedIds, runOn, storedIds } from '../support/collecting.js';
 import { consumeAll, doBookkeeping } from '../support/consume.js';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 const many = (count) => Array(count).fill({ body: 'x' });
@@ -81,9 +81,9 @@ describe.each(engines)('$name', (engine) => {
   });
 });
 
-describe('mysql', () => {
+describe.each([mysql, postgres])('$name', (engine) => {
   test('a long list of keys that is most of the table waits for no open publish', async () => {
-    const { store, db } = await subscribed(mysql);
+    const { store, db } = await subscribed(engine);
     await store.subscribe('b', { topic: 't' });
     await store.subscribe('another', { topic: 'u' });
     const open = await db.begin();
@@ -95,7 +95,9 @@ describe('mysql', () => {
     }
     await store.purge();
     for (const name of ['a', 'b']) await consumeAll(store, name);
-    await db.query('ANALYZE TABLE spoolgc_spool, spoolgc_parts, spoolgc_refcount_totals');
+    await db.query(
+      `ANALYZE ${engine === mysql ? 'TABLE' : ''} spoolgc_spool, spoolgc_parts, spoolgc_refcount_totals`,
+    );
 
     expect(await store.purge()).toMatchObject({ messages: 500, bytes: 500, complete: true });
     await open.commit();
@@ -105,7 +107,7 @@ describe('mysql', () => {
   });
 
   test('open publishes inside a range and right after it neither stop the purge nor lose their messages', async () => {
-    const { store, db } = await subscribed(mysql);
+    const { store, db } = await subscribed(engine);
     const [inside, after] = [await db.begin(), await db.begin()];
     await store.publishMany('t', many(100));
     // Large, so that they are written to the spool before the commit.
@@ -121,7 +123,7 @@ describe('mysql', () => {
   });
 
   test('a publish that commits into a range after the guard undoes the whole batch', async () => {
-    const { store, db } = await subscribed(mysql);
+    const { store, db } = await subscribed(engine);
     await store.publishMany('t', many(1));
     // Its id is taken now, and its stream keeps it from the database until the guard has run.
     let flow;

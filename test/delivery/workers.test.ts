@@ -5,7 +5,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { openStore } from '../../src/index.js';
 import { runCli } from '../support/cli.js';
 import { consumeAll, doBookkeeping, holderReport } from '../support/consume.js';
-import { engines, mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { freePort } from '../support/free-port.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startProxy } from '../support/proxy.js';
@@ -269,7 +269,7 @@ describe.each(engines)('$name', (engine) => {
       await waitFor(() => hasWritten);
       await worker.stop();
       await expect(async () => write(calls[0].connection, 'late')).rejects.toThrow(
-        /not open|closed state|ended the handler's connection/,
+        /not open|closed state|not queryable|ended the handler's connection/,
       );
       await store.publish('orders', { body: 'b' });
       expect([await effects(), await db.count('refs')]).toEqual([[], 2]);
@@ -641,9 +641,9 @@ describe('on SQLite', () => {
   });
 });
 
-describe('on MySQL', () => {
+describe.each([mysql, postgres])('on $name', (engine) => {
   async function behindProxy(bodies, settings) {
-    const direct = await billingStore(mysql, bodies, settings);
+    const direct = await billingStore(engine, bodies, settings);
     const proxy = await startProxy(direct.db.address);
     const remote = await openStore(proxy.address);
     onTestFinished(async () => {
@@ -655,7 +655,7 @@ describe('on MySQL', () => {
   }
 
   test('transactional handlers run side by side, and block no other consumer', async () => {
-    const { store } = await billingStore(mysql, numbered(4));
+    const { store } = await billingStore(engine, numbered(4));
     const { opened } = gate();
     const { calls } = watch(store, () => opened, { ...TRANSACTIONAL, concurrency: 3 });
     await waitFor(() => calls.length === 3);
@@ -663,13 +663,13 @@ describe('on MySQL', () => {
   });
 
   test('a handler that swallows a deadlock commits nothing, and is tried again', async () => {
-    const { store, db, effects } = await billingStore(mysql, ['0', '1'], QUICK_RETRY);
+    const { store, db, effects } = await billingStore(engine, ['0', '1'], QUICK_RETRY);
     await db.query('CREATE TABLE locks (id INT PRIMARY KEY)');
     await db.query('INSERT INTO locks VALUES (0), (1)');
     const locked = [gate(), gate()];
     const handler = async (delivery, { connection }) => {
       const own = Number(await delivery.text());
-      const lock = (id) => connection.query('SELECT id FROM locks WHERE id = ? FOR UPDATE', [id]);
+      const lock = (id) => connection.query(`SELECT id FROM locks WHERE id = ${id} FOR UPDATE`);
       await write(connection, `before ${own}`);
       if (delivery.attempt === 1) {
         await lock(own);
@@ -682,15 +682,16 @@ describe('on MySQL', () => {
     const { errors } = watch(store, handler, { ...TRANSACTIONAL, concurrency: 2 });
     await drained(db);
     expect(await effects()).toEqual(['after 0', 'after 1', 'before 0', 'before 1']);
-    expect(errors).toMatchObject([{ error: { code: 'INVALID_CONNECTION' } }]);
+    // On PostgreSQL it is the handler's own next write that fails.
+    expect(errors).toMatchObject([{ error: { code: engine === mysql ? 'INVALID_CONNECTION' : '25P02' } }]);
   });
 
   test("a lost lease fails the handler's pending query, and rolls its writes back", async () => {
-    const { store, db, effects } = await billingStore(mysql, ['a'], { lease: '400ms' });
+    const { store, db, effects } = await billingStore(engine, ['a'], { lease: '400ms' });
     let query;
     const handler = async (_, { connection }) => {
       await write(connection, 'a');
-      await (query = connection.query('SELECT SLEEP(30)'));
+      await (query = connection.query(`SELECT ${engine === mysql ? 'SLEEP' : 'pg_sleep'}(30)`));
     };
     watch(store, handler, TRANSACTIONAL);
     await waitFor(() => query !== undefined);

@@ -92,10 +92,14 @@ describe.each(engines)('$name', (engine) => {
 
   test('a kill takes from reliable-persistent only what came after the last flush, and never half a message', async () => {
     const bed = await withoutLease(engine);
-    const sessions = async () =>
-      engine.name === 'mysql'
-        ? (await sessionsWhere(bed.db, 'id <> CONNECTION_ID()')).map(({ id }) => id)
-        : [];
+    const others = {
+      sqlite: () => [],
+      mysql: () => sessionsWhere(bed.db, 'id <> CONNECTION_ID()'),
+      postgres: () =>
+        bed.db.query(`SELECT pid AS id FROM pg_stat_activity WHERE datname = current_database()
+                      AND backend_type = 'client backend' AND pid <> pg_backend_pid()`),
+    };
+    const sessions = async () => (await others[engine.name]()).map(({ id }) => id);
     const ours = await sessions();
     const publisher = startPublisher(bed.db.address, { reliability: 'reliable-persistent' });
     await publisher.ask('publish', 300);

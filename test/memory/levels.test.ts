@@ -351,11 +351,16 @@ describe.each(engines)('$name', (engine) => {
 
   test('a write that the database refuses raises an event, fails flush, holds up no assured publish, and is kept', async () => {
     const { store, db } = await storeAt(engine, 'reliable-persistent');
-    const refusal =
-      engine.name === 'sqlite'
-        ? "WHEN NEW.size = 6 BEGIN SELECT RAISE(ABORT, 'no'); END"
-        : "FOR EACH ROW IF NEW.size = 6 THEN SIGNAL SQLSTATE '45000'; END IF";
-    await db.query(`CREATE TRIGGER refuse BEFORE INSERT ON spoolgc_spool ${refusal}`);
+    const trigger = 'CREATE TRIGGER refuse BEFORE INSERT ON spoolgc_spool';
+    const [refuse, allow = 'DROP TRIGGER refuse'] = {
+      sqlite: [`${trigger} WHEN NEW.size = 6 BEGIN SELECT RAISE(ABORT, 'no'); END`],
+      mysql: [`${trigger} FOR EACH ROW IF NEW.size = 6 THEN SIGNAL SQLSTATE '45000'; END IF`],
+      postgres: [
+        'ALTER TABLE spoolgc_spool ADD CONSTRAINT refuse CHECK (size <> 6)',
+        'ALTER TABLE spoolgc_spool DROP CONSTRAINT refuse',
+      ],
+    }[engine.name];
+    await db.query(refuse);
     const events = [];
     store.on('error', ({ code }) => events.push(code));
     await store.publish('t', { body: 'poison' });
@@ -365,7 +370,7 @@ describe.each(engines)('$name', (engine) => {
     });
     await store.publish('t', { body: 'fine', reliability: 'assured' });
     await got(events).toContain('WRITE_FAILED');
-    await db.query('DROP TRIGGER refuse');
+    await db.query(allow);
     await expect.poll(() => store.flush()).toBeUndefined();
     expect((await consumeAll(store, 'a')).sort()).toEqual(['fine', 'poison']);
   });

@@ -123,7 +123,7 @@ describe.each(engines)('$name', (engine) => {
     const fresh = await subscribed();
     const { store, db } = fresh;
     const { body, publishing } = await stalledUpload(fresh);
-    const [{ id }] = await db.query('SELECT HEX(id) AS id FROM spoolgc_spool');
+    const id = (await db.query('SELECT id FROM spoolgc_spool'))[0].id.toString('hex');
 
     await store.publish('t', { body: 'meanwhile' });
     expect(await consumeAll(store, 's')).toEqual(['meanwhile']);

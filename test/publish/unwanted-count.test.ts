@@ -2,9 +2,9 @@ import { expect, test } from 'vitest';
 import { Metrics } from '../../src/http/metrics.js';
 import { recordUnwanted } from '../../src/store/usage.js';
 import { storeWithCli } from '../cli/support.js';
-import { mysql, sqlite } from '../support/engines.js';
+import { engines } from '../support/engines.js';
 
-test.for([sqlite, mysql])(
+test.for(engines)(
   'on $name, the count of unwanted messages outlasts a fold and a repair, and is no holder',
   async (engine) => {
     const { store, cli } = await storeWithCli(['a'], engine);

@@ -42,12 +42,13 @@ const WRITES = {
   configure: [({ store }, write) => store.configure({ maxMessageSize: 9000 }, write), KEPT],
 };
 
-async function expectEveryWriteRefused(given, connection, reason) {
+async function expectEveryWriteRefused(given, connection, reason, afterEach?: () => Promise<unknown>) {
   for (const [name, [write]] of Object.entries(WRITES)) {
     await expect(async () => write(given, { connection }), name).rejects.toMatchObject({
       code: 'INVALID_CONNECTION',
       message: expect.stringContaining(reason),
     });
+    await afterEach?.();
   }
 }
 
@@ -172,7 +173,9 @@ describe.each(engines)('$name', (engine) => {
       [await (engine === mysql ? sqlite : mysql).create(), `the store is on ${engine.name}`],
     ]) {
       const caller = await db.begin();
-      await expectEveryWriteRefused(given, caller.connection, reason);
+      // On PostgreSQL, a statement on a table that is missing ends the transaction's use.
+      const beginAnew = async () => engine.name === 'postgres' && caller.query('COMMIT AND CHAIN');
+      await expectEveryWriteRefused(given, caller.connection, reason, beginAnew);
       await caller.commit();
     }
     for (const connection of [{}, given.db.address]) {

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { builders, typeOrm } from '../support/builders.js';
 import { consumeAll } from '../support/consume.js';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 // An application may run its own statements on a connection while a call is under way there.
@@ -36,8 +36,8 @@ describe.each(engines)('$name', (engine) => {
   });
 });
 
-test("a caller's write beside a publish is kept", async () => {
-  const { store, db } = await shop(mysql);
+test.each([mysql, postgres])("$name: a caller's write beside a publish is kept", async (engine) => {
+  const { store, db } = await shop(engine);
   const { connection, query, commit } = await db.begin();
   await Promise.all([
     store.publish('orders', { body: 'a' }, { connection }),
@@ -48,23 +48,26 @@ test("a caller's write beside a publish is kept", async () => {
   expect(await consumeAll(store, 'billing')).toEqual(['a']);
 });
 
-test('a publish that waits for its turn stays out of the transaction after a rollback', async () => {
-  const { store, db } = await shop(mysql);
-  const outcomes = new Set();
-  for (let statements = 0; statements < 20; statements++) {
-    const { connection, query, rollback, commit } = await db.begin();
-    const publish = (body) => store.publish('orders', { body }, { connection });
-    const abandoned = Promise.all([publish('a'), publish('b')].map(outcomeOf));
-    for (let done = 0; done < statements; done++) await query('DO 0');
-    await rollback();
-    await query('BEGIN');
-    await Promise.all([publish('c'), publish('d'), abandoned]);
-    await commit();
-    expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
-    for (const outcome of await abandoned) outcomes.add(outcome);
-  }
-  expect(outcomes).toEqual(BOTH_OUTCOMES);
-});
+test.each([mysql, postgres])(
+  '$name: a publish that waits for its turn stays out of the transaction after a rollback',
+  async (engine) => {
+    const { store, db } = await shop(engine);
+    const outcomes = new Set();
+    for (let statements = 0; statements < 20; statements++) {
+      const { connection, query, rollback, commit } = await db.begin();
+      const publish = (body) => store.publish('orders', { body }, { connection });
+      const abandoned = Promise.all([publish('a'), publish('b')].map(outcomeOf));
+      for (let done = 0; done < statements; done++) await query('SELECT 1');
+      await rollback();
+      await query('BEGIN');
+      await Promise.all([publish('c'), publish('d'), abandoned]);
+      await commit();
+      expect(await consumeAll(store, 'billing')).toEqual(['c', 'd']);
+      for (const outcome of await abandoned) outcomes.add(outcome);
+    }
+    expect(outcomes).toEqual(BOTH_OUTCOMES);
+  },
+);
 
 // Its transaction still counts as open while the ROLLBACK is on its way.
 test.each([typeOrm])('a transaction of $name that fails beside a publish leaves nothing', async (builder) => {

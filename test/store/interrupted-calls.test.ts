@@ -13,6 +13,10 @@ function endingBefore(caller, at: number, ending: string[]) {
   let sent = 0;
   const run = async (text: string, values: unknown[]) => {
     if (sent++ === at) for (const statement of ending) await caller.query(statement);
+    if (caller.connection.escapeIdentifier) {
+      const { rows, rowCount } = await caller.connection.query(text, values);
+      return Object.assign(rows, { affectedRows: rowCount });
+    }
     if (!caller.connection.pragma) return (await caller.connection.query(text))[0];
     const statement = caller.connection.prepare(text);
     return statement.reader ? statement.all(values) : { affectedRows: statement.run(values).changes };

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { claim } from '../../src/delivery/receive.js';
 import { storedSource } from '../../src/delivery/source.js';
 import { consumeAll, textsOf } from '../support/consume.js';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 /** "a1" has the key "a". */
@@ -149,9 +149,9 @@ describe.each(engines)('$name', (engine) => {
   });
 });
 
-describe('mysql', () => {
+describe.each([mysql, postgres])('$name', (engine) => {
   test('a publish that commits late does not overlap with the message that has the turn', async () => {
-    const { store, db } = await freshStore(mysql);
+    const { store, db } = await freshStore(engine);
     await store.subscribe('s', { topic: 't' });
     const caller = await db.begin();
     await store.publishMany('t', keyed('a-late'), { connection: caller.connection });
@@ -166,7 +166,7 @@ describe('mysql', () => {
   });
 
   test('an open acknowledgement with an old snapshot blocks no publisher, and passes the key on', async () => {
-    const { store, db } = await freshStore(mysql);
+    const { store, db } = await freshStore(engine);
     await store.subscribe('s', { topic: 't' });
     await store.publishMany('t', keyed('a1'));
     const first = await store.receive('s');
@@ -180,7 +180,7 @@ describe('mysql', () => {
   });
 
   test("a publish comes after those that committed before it, whatever the database's clock says", async () => {
-    const { store, db } = await freshStore(mysql);
+    const { store, db } = await freshStore(engine);
     await store.subscribe('s', { topic: 't' });
     const caller = await db.begin();
     await caller.query('SELECT * FROM spoolgc_store');
@@ -194,50 +194,59 @@ describe('mysql', () => {
   });
 });
 
-test("a receive that reaches the end of its queue keeps nothing from another subscription's", async () => {
-  const { store } = await freshStore(mysql);
-  for (const name of ['first', 'second']) await store.subscribe(name, { topic: 't' });
-  await store.publishMany('t', [...keyed('a1'), { body: 'free' }]);
-  const meanwhile = await store.context.db.transaction(function* (tx) {
-    yield* claim(store.context, tx, { subscription: 'first', max: 10, lease: undefined });
-    return yield store.receive('second', { max: 10 });
-  });
-  expect(await textsOf(meanwhile)).toEqual(['a1', 'free']);
-});
+test.each([mysql, postgres])(
+  "$name: a receive that reaches the end of its queue keeps nothing from another subscription's",
+  async (engine) => {
+    const { store } = await freshStore(engine);
+    for (const name of ['first', 'second']) await store.subscribe(name, { topic: 't' });
+    await store.publishMany('t', [...keyed('a1'), { body: 'free' }]);
+    const meanwhile = await store.context.db.transaction(function* (tx) {
+      yield* claim(store.context, tx, { subscription: 'first', max: 10, lease: undefined });
+      return yield store.receive('second', { max: 10 });
+    });
+    expect(await textsOf(meanwhile)).toEqual(['a1', 'free']);
+  },
+);
 
-test("a message that comes while a worker's acknowledgement of its key is still open gets its turn", async () => {
-  const { store } = await freshStore(mysql);
-  await store.subscribe('s', { topic: 't' });
-  await store.publishMany('t', keyed('a1'));
-  const [first] = await store.receive('s');
-  const source = storedSource(store.context, 's', undefined, function* (_, wanted, take) {
-    const taken = yield* take(wanted);
-    yield store.publishMany('t', keyed('a2'));
-    // This one reads the publisher's wake, and finds the turn still taken.
-    expect(yield store.receive('s')).toEqual([]);
-    return taken;
-  });
-  await source.exchange(new Map([[first, { kind: 'done' }]]), 1);
-  expect(await consumeAll(store, 's')).toEqual(['a2']);
-});
+test.each([mysql, postgres])(
+  "$name: a message that comes while a worker's acknowledgement of its key is still open gets its turn",
+  async (engine) => {
+    const { store } = await freshStore(engine);
+    await store.subscribe('s', { topic: 't' });
+    await store.publishMany('t', keyed('a1'));
+    const [first] = await store.receive('s');
+    const source = storedSource(store.context, 's', undefined, function* (_, wanted, take) {
+      const taken = yield* take(wanted);
+      yield store.publishMany('t', keyed('a2'));
+      // This one reads the publisher's wake, and finds the turn still taken.
+      expect(yield store.receive('s')).toEqual([]);
+      return taken;
+    });
+    await source.exchange(new Map([[first, { kind: 'done' }]]), 1);
+    expect(await consumeAll(store, 's')).toEqual(['a2']);
+  },
+);
 
-test('with three workers and lines that keep running empty, every key is handled to its end, in order', async () => {
-  const { store, db } = await freshStore(mysql);
-  await store.subscribe('s', { topic: 't' });
-  const handled = {};
-  const handle = async (delivery) =>
-    void (handled[delivery.orderingKey] = (handled[delivery.orderingKey] ?? '') + (await delivery.text()));
-  for (let n = 0; n < 3; n++) (await db.open()).work('s', handle, { concurrency: 8, pollInterval: 5 });
-  const keys = Array.from({ length: 400 }, (_, n) => `key ${n}`);
-  const waiting = keys.entries();
-  async function publisher() {
-    for (const [n, orderingKey] of waiting) {
-      await store.publish('t', { body: '1', orderingKey });
-      // About as long as the first takes to be acknowledged.
-      await sleep(n % 12);
-      await store.publish('t', { body: '2', orderingKey });
+test.each([mysql, postgres])(
+  '$name: with three workers and lines that keep running empty, every key is handled to its end, in order',
+  async (engine) => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('s', { topic: 't' });
+    const handled = {};
+    const handle = async (delivery) =>
+      void (handled[delivery.orderingKey] = (handled[delivery.orderingKey] ?? '') + (await delivery.text()));
+    for (let n = 0; n < 3; n++) (await db.open()).work('s', handle, { concurrency: 8, pollInterval: 5 });
+    const keys = Array.from({ length: 400 }, (_, n) => `key ${n}`);
+    const waiting = keys.entries();
+    async function publisher() {
+      for (const [n, orderingKey] of waiting) {
+        await store.publish('t', { body: '1', orderingKey });
+        // About as long as the first takes to be acknowledged.
+        await sleep(n % 12);
+        await store.publish('t', { body: '2', orderingKey });
+      }
     }
-  }
-  await Promise.all(Array.from({ length: 4 }, publisher));
-  await expect.poll(() => handled).toEqual(Object.fromEntries(keys.map((key) => [key, '12'])));
-});
+    await Promise.all(Array.from({ length: 4 }, publisher));
+    await expect.poll(() => handled).toEqual(Object.fromEntries(keys.map((key) => [key, '12'])));
+  },
+);
