@@ -3,19 +3,22 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'better-sqlite3';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { IDLE_TIMEOUT } from '../../src/db/database.js';
 import { openStore } from '../../src/index.js';
 import { expectRefusal, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
 import { consumeAll } from '../support/consume.js';
 import { contentsOf } from '../support/contents.js';
-import { engines, freshStore, mysql, sqlite } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
+import { changeAddress } from '../support/mysql-address.js';
 import { addressForRowsOnly } from '../support/users.js';
 import { waitFor } from '../support/wait.js';
 
 const attachment = randomBytes(3_000_000);
+/** PostgreSQL stores two of these characters in another form, which must keep their order. */
+const KEYS = ['key', 'key ', 'key\0', 'key\u0001\u0001', 'key\uFFFD'];
 
 /** A store with rows in every table that a copy takes. */
 async function wellUsed(engine) {
@@ -31,11 +34,11 @@ async function wellUsed(engine) {
       parts: [{ name: 'p', data: attachment }],
       idempotencyKey: 'once',
     },
-    ...Array.from({ length: 300 }, (_, n) => ({ body: `${n}`, orderingKey: `key ${n % 3} ` })),
+    ...Array.from({ length: 300 }, (_, n) => ({ body: `${n}`, orderingKey: KEYS[n % KEYS.length] })),
   ]);
   await store.hold(id, 'audit');
   await store.runJob('rollup');
-  await store.nack(await store.receive('a'), { error: 'déclined' });
+  await store.nack(await store.receive('a'), { error: 'déclined\0\uFFFD' });
   await store.unsubscribe('gone', { force: true });
   return { store, db, id };
 }
@@ -171,8 +174,14 @@ describe.each(engines)('from $name', (engine) => {
     );
     const target = await engine.create();
     await store.copyTo(target.address);
-    const bodies = 'SELECT HEX(body) AS body FROM spoolgc_inbox ORDER BY id';
-    expect(await target.query(bodies)).toEqual(await db.query(bodies));
+    await target.query("INSERT INTO spoolgc_inbox (topic) VALUES ('its id comes after those')");
+    const bodies = await target.query('SELECT body FROM spoolgc_inbox ORDER BY id');
+    expect(bodies.map(({ body }) => body?.toString('latin1'))).toEqual([
+      '9007199254740993',
+      '1.0',
+      'a\xFF',
+      undefined,
+    ]);
   });
 
   test('a target with other data is refused, and so is a copy that has been used since', async () => {
@@ -328,4 +337,57 @@ test('a move that may not seal says that nothing was copied, and can be run agai
 
   await store.publish('t', { body: 'x' });
   expect(succeeded(await runCli(move, { store: db.address })).stdout).toContain('Moved 1 message');
+});
+
+test.each([
+  { from: sqlite, text: "CAST(X'61FF' AS TEXT)" },
+  { from: mysql, text: "_utf8mb4 X'EDA080'" },
+])("text in $from.name's inbox that is not UTF-8 is named, and never altered", async ({ from, text }) => {
+  const { store, db } = await freshStore(from);
+  await db.query(`INSERT INTO spoolgc_inbox (id, topic, ordering_key) VALUES (7, 't', ${text})`);
+  const target = await postgres.create();
+  await expect(store.copyTo(target.address, { move: true })).rejects.toThrow(
+    'The row of spoolgc_inbox with id 7 cannot be copied, because its ordering_key is not UTF-8.',
+  );
+  await db.query('DELETE FROM spoolgc_inbox');
+  expect(await store.copyTo(target.address)).toMatchObject({ moved: false });
+});
+
+test('a move between two schemas seals one against old snapshots and plain SQL, and unsealing leaves nothing', async () => {
+  const { store, db } = await freshStore(postgres);
+  await store.subscribe('a', { topic: 't' });
+  await store.publish('t', { body: 'x' });
+  const objects = `SELECT tgname AS name FROM pg_trigger UNION ALL
+                   SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1`;
+  const before = await db.query(objects);
+  const old = [
+    await db.begin({ isolation: 'REPEATABLE READ' }),
+    await db.begin({ isolation: 'SERIALIZABLE' }),
+  ];
+  for (const caller of old) await caller.query('SELECT 1');
+
+  const there = changeAddress(db.address, {
+    search: `schema=${encodeURIComponent(`It's "$$" FROM spoolgc_x`)}`,
+  });
+  await store.copyTo(there, { move: true });
+  for (const { connection, rollback } of old) {
+    await expect(store.publish('t', {}, { connection })).rejects.toMatchObject({ code: 'STORE_MOVED' });
+    await rollback();
+  }
+  for (const write of [
+    "INSERT INTO spoolgc_inbox (topic) VALUES ('t')",
+    'UPDATE spoolgc_refs SET attempts = 1',
+    'DELETE FROM spoolgc_spool',
+  ])
+    await expect(db.query(write)).rejects.toThrow(/^sealed by its move to postgres:/);
+
+  const moved = await openStore(there);
+  onTestFinished(() => moved.close());
+  await moved.publish('t', { body: 'y' });
+  await moved.copyTo((await sqlite.create()).address, { move: true });
+  await store.unseal();
+  await expect(moved.receive('a')).rejects.toMatchObject({ code: 'STORE_MOVED' });
+  await moved.unseal();
+  expect(await db.query(objects)).toEqual(before);
+  expect([await consumeAll(store, 'a'), await consumeAll(moved, 'a')]).toEqual([['x'], ['x', 'y']]);
 });

@@ -12,6 +12,7 @@ import { Seal } from './seal.js';
 import {
   columnList,
   readTables,
+  refuseBrokenText,
   scanTable,
   valuesFor,
   type Cells,
@@ -66,6 +67,7 @@ async function copyTable(
   }
   const checksum = await scanTable(read, from, async (rows) => {
     for (const row of rows) {
+      refuseBrokenText(to, row);
       waiting.push(row);
       waitingBytes += bytesOf([row]);
       if (waiting.length >= ROWS_PER_TRANSACTION || waitingBytes >= BYTES_PER_TRANSACTION) await flush();

@@ -84,7 +84,7 @@ export class Seal {
       const hint =
         cause.code === 'LOCK_TIMEOUT'
           ? 'End the transaction that has been open for long, and run it again.'
-          : 'It takes the TRIGGER privilege and, with a binary log, SUPER or log_bin_trust_function_creators. Then run it again, with the same target.';
+          : 'It takes the TRIGGER privilege. PostgreSQL also asks for CREATE on the schema, and MySQL with a binary log for SUPER or log_bin_trust_function_creators. Then run it again, with the same target.';
       const message = `The source could not be sealed, so nothing was copied. ${cause.message}`;
       throw new SpoolgcError(cause.code, message, hint, { cause });
     });

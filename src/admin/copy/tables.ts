@@ -1,8 +1,11 @@
+import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
+import { chunked } from '../../core/collections.js';
+import { SpoolgcError } from '../../core/errors.js';
 import * as column from '../../db/columns.js';
-import { binaryColumn, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
-import { list, raw, sql, type Value } from '../../db/sql.js';
+import { asBytes, binaryColumn, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
+import { list, raw, sql, type Sql, type Value } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Runner } from './held-open.js';
@@ -19,7 +22,7 @@ export interface Table {
   readonly key: readonly string[];
 }
 
-/** A row as both engines give it: text is its bytes. */
+/** A row as every engine gives it: text is its bytes. */
 export type Cells = (number | Buffer | null)[];
 
 /** From the database's own catalogue, so that a new table or column cannot be forgotten. */
@@ -65,23 +68,61 @@ function keyOf(table: Table, cells: Cells): Record<string, Value> {
   return Object.fromEntries(table.key.map((name) => [name, valueOf(name)]));
 }
 
+function isRow(table: Table, cells: Cells): Sql {
+  return list(
+    Object.entries(keyOf(table, cells)).map(([name, value]) => sql`${raw(name)} = ${value}`),
+    ' AND ',
+  );
+}
+
 /** Deletes a page of rows, and no other. */
-export function deleteRows(tx: Transaction, table: Table, rows: Cells[]): Steps<void> {
-  const isRow = (cells: Cells) =>
-    list(
-      Object.entries(keyOf(table, cells)).map(([name, value]) => sql`${raw(name)} = ${value}`),
-      ' AND ',
+export function* deleteRows(tx: Transaction, table: Table, rows: Cells[]): Steps<void> {
+  for (const some of chunked(rows, tx.db.prefersPlainLists ? rows.length : 1)) {
+    const keys = some.map((cells) => isRow(table, cells));
+    yield* tx.defer(sql`DELETE FROM ${raw(table.name)} WHERE ${list(keys, ' OR ')}`);
+  }
+}
+
+/** What a driver puts in the place of bytes that are not UTF-8. */
+const REPLACEMENT = Buffer.from('\uFFFD');
+
+/** Plain SQL can store such bytes as text. This puts them back into a row that was read. */
+function* restoreBrokenText(tx: Transaction, table: Table, cells: Cells): Steps<void> {
+  for (const [index, { name, type }] of table.columns.entries()) {
+    const cell = cells[index];
+    if (type !== 'text' || table.key.includes(name) || !Buffer.isBuffer(cell) || !cell.includes(REPLACEMENT))
+      continue;
+    const { stored } = yield* tx.onlyRow(
+      { stored: column.bytes },
+      sql`SELECT ${asBytes(name)} AS stored FROM ${raw(table.name)} WHERE ${isRow(table, cells)}`,
     );
-  return tx.defer(sql`DELETE FROM ${raw(table.name)} WHERE ${list(rows.map(isRow), ' OR ')}`);
+    if (!isUtf8(stored)) cells[index] = stored;
+  }
+}
+
+/** Writing it as text would alter it. */
+export function refuseBrokenText(table: Table, cells: Cells): void {
+  for (const [index, { name, type }] of table.columns.entries()) {
+    const cell = cells[index];
+    if (type !== 'text' || !Buffer.isBuffer(cell) || isUtf8(cell)) continue;
+    const key = Object.entries(keyOf(table, cells)).map(
+      ([part, value]) => `${part} ${Buffer.isBuffer(value) ? value.toString('hex') : JSON.stringify(value)}`,
+    );
+    throw new SpoolgcError(
+      'COPY_UNFINISHED',
+      `The row of ${table.name} with ${key.join(' and ')} cannot be copied, because its ${name} is not UTF-8.`,
+      'Correct or delete that row in the source, and copy again.',
+    );
+  }
 }
 
 function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Steps<Cells[]> {
-  const asBytes = (value: unknown) =>
+  const toBytes = (value: unknown) =>
     value instanceof Uint8Array ? column.bytes(value) : Buffer.from(String(value));
   const readers = Object.fromEntries(
     table.columns.map(({ name, type }) => [
       name,
-      column.nullable<number | Buffer>(type === 'integer' ? column.int : asBytes),
+      column.nullable<number | Buffer>(type === 'integer' ? column.int : toBytes),
     ]),
   );
   // On SQLite a key of one INTEGER column may be the rowid, which has no index to name.
@@ -94,10 +135,12 @@ function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Ste
     readers,
     sql`SELECT ${list(selected)} FROM ${from} WHERE ${rest} ORDER BY ${raw(table.key.join(', '))} LIMIT ${ROWS_PER_PAGE}`,
   );
-  return page.map((row) => Object.values(row).map((cell) => cell ?? null));
+  const rows = page.map((row) => Object.values(row).map((cell) => cell ?? null));
+  for (const cells of rows) yield* restoreBrokenText(tx, table, cells);
+  return rows;
 }
 
-/** Shows `visit` all rows, in pages, in the order of the key, which is the same on both engines. Returns their checksum. */
+/** Shows `visit` all rows, in pages, in the order of the key, which is the same on every engine. Returns their checksum. */
 export async function scanTable(
   read: Runner,
   table: Table,

@@ -9,7 +9,7 @@ export const copy = command({
   usage: 'copy',
   describe: 'Copy or move everything to another store',
   examples: [
-    'spoolgc copy --to mysql://app@db.example.com/shop --move',
+    'spoolgc copy --to postgres://app@db.example.com/shop --move',
     'spoolgc copy --to backup.db',
     'spoolgc copy --unseal',
   ],

@@ -1,36 +1,37 @@
 import type { Trigger } from '../../db/maintenance.js';
 import { raw } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 import { quoteName, quoteText, verbatim } from './executor.js';
 
-export function* createRefusal(
+// Each trigger has a function of the same name. Dropping that drops both, which leaves nothing behind, and is open to
+// whoever made them. DROP TRIGGER would take the table's owner.
+
+export function createRefusal(
   tx: Transaction,
   inSchema: string,
   { name, event, table }: Trigger,
   text: string,
 ): Steps<void> {
   const schema = quoteName(inSchema);
-  yield* tx.defer(
-    verbatim(`CREATE OR REPLACE FUNCTION ${schema}.spoolgc_refuse() RETURNS trigger LANGUAGE plpgsql
-        AS 'BEGIN RAISE EXCEPTION ''%'', TG_ARGV[0]; END'`),
-  );
-  yield* tx.defer(
-    verbatim(`CREATE OR REPLACE TRIGGER ${name} BEFORE ${event} ON ${schema}.${table} FOR EACH ROW
-        EXECUTE FUNCTION ${schema}.spoolgc_refuse(${quoteText(text)})`),
-  );
+  const body = `BEGIN RAISE EXCEPTION USING MESSAGE = ${quoteText(text)}; END`;
+  // One statement, so that both are made or neither. The lock makes two moves take turns.
+  const both = `BEGIN
+    LOCK TABLE ${schema}.${table} IN SHARE ROW EXCLUSIVE MODE;
+    CREATE OR REPLACE FUNCTION ${schema}.${name}() RETURNS trigger LANGUAGE plpgsql AS ${quoteText(body)};
+    CREATE OR REPLACE TRIGGER ${name} BEFORE ${event} ON ${schema}.${table} FOR EACH ROW EXECUTE FUNCTION ${schema}.${name}();
+  END`;
+  return tx.defer(verbatim(`DO ${quoteText(both)}`));
 }
 
-export function dropRefusal(tx: Transaction, inSchema: string, { name, table }: Trigger): Steps<void> {
-  return tx.defer(verbatim(`DROP TRIGGER IF EXISTS ${name} ON ${quoteName(inSchema)}.${table}`));
+export function dropRefusal(tx: Transaction, inSchema: string, { name }: Trigger): Steps<void> {
+  return tx.defer(verbatim(`DROP FUNCTION IF EXISTS ${quoteName(inSchema)}.${name}() CASCADE`));
 }
 
+/** Never backwards: a rollback does not undo this, and brings the rows of an earlier copy back. */
 export function* advanceSequences(tx: Transaction): Steps<void> {
   for (const table of ['spoolgc_holders', 'spoolgc_inbox', 'spoolgc_inbox_rejects']) {
-    yield* tx.defer(
-      raw(
-        `SELECT setval(pg_get_serial_sequence(TABLE_OID(${table})::regclass::text, 'id'), MAX(id)) FROM ${table}`,
-      ),
-    );
+    const sequence = `pg_get_serial_sequence(TABLE_OID(${table})::regclass::text, 'id')`;
+    yield* tx.defer(raw(`SELECT setval(${sequence}, GREATEST(MAX(id), nextval(${sequence}))) FROM ${table}`));
   }
 }
