@@ -1,12 +1,17 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { knownMigrations, statementsOf } from '../../src/db/migrations.js';
-import { runCli } from '../support/cli.js';
+import { openStore } from '../../src/index.js';
+import { runCli, startCli } from '../support/cli.js';
 import { contentsOf, tableNames } from '../support/contents.js';
-import { engines, freshStore, mysql, sqlite } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
+import { changeAddress } from '../support/mysql-address.js';
+import { waitFor } from '../support/wait.js';
 
 const COLUMNS = {
   mysql: `SELECT table_name AS t, column_name AS c, is_nullable = 'YES' AS nullable
           FROM information_schema.columns WHERE table_schema = DATABASE() ORDER BY ordinal_position`,
+  postgres: `SELECT table_name AS t, column_name AS c, is_nullable = 'YES' AS nullable
+             FROM information_schema.columns WHERE table_schema = current_schema() ORDER BY ordinal_position`,
   sqlite: `SELECT m.name AS t, i.name AS c, NOT i."notnull" AS nullable
            FROM sqlite_master m, pragma_table_info(m.name) i WHERE m.type = 'table' ORDER BY i.cid`,
 };
@@ -25,11 +30,15 @@ async function expectUsable(store) {
   expect(await store.receive('a')).toMatchObject([{ id }]);
 }
 
-test('both engines have the same tables and columns', async () => {
+test('all engines have the same tables and columns', async () => {
   const inFile = await columnsOf(sqlite, (await freshStore(sqlite)).db);
   expect(Object.keys(inFile)).toContain('spoolgc_spool');
   expect(Object.keys(inFile).filter((table) => !table.startsWith('spoolgc_'))).toEqual([]);
   expect(await columnsOf(mysql, (await freshStore(mysql)).db)).toEqual(inFile);
+  expect(await columnsOf(postgres, (await freshStore(postgres)).db)).toEqual({
+    ...inFile,
+    spoolgc_arrivals: [...inFile.spoolgc_arrivals, { name: 'written_by', nullable: false }],
+  });
 });
 
 test("a new SQLite file can shrink, and an application's file keeps its own vacuum mode", async () => {
@@ -91,7 +100,9 @@ describe.each(engines)('$name', (engine) => {
     });
     const whole = await shapeOf((await freshStore(engine)).db);
 
-    for (let done = 1; done < statements.length; done++) {
+    // PostgreSQL migrates in one transaction, so only a script that is run by hand can stop half way.
+    const step = engine === postgres ? 7 : 1;
+    for (let done = statements.length - 1; done > 0; done -= step) {
       const db = await engine.create();
       const migration = await db.begin();
       for (const statement of statements.slice(0, done)) await migration.query(statement);
@@ -153,5 +164,51 @@ describe.each(engines)('$name', (engine) => {
     await expectUsable(await db.open());
     expect((await tableNames(db)).filter((name) => !name.startsWith('spoolgc_'))).toEqual(['orders']);
     expect(await db.query('SELECT id FROM orders')).toEqual([{ id: 7 }]);
+  });
+});
+
+describe('on postgres', () => {
+  const waiting = (db) =>
+    db.query(
+      "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
+    );
+
+  test('an init that is killed half way leaves no table', async () => {
+    const db = await postgres.create();
+    const blocker = await db.begin();
+    await blocker.query('CREATE TABLE spoolgc_arrivals (id int)');
+    const init = startCli(['init'], { store: db.address });
+    await waitFor(async () => (await waiting(db)).length);
+    init.signal('SIGKILL');
+    await init.exited;
+    await blocker.rollback();
+    expect(await tableNames(db)).toEqual([]);
+    await expectUsable(await db.open());
+  });
+
+  test('a migration that has lost the race locks no table of the store', async () => {
+    const { store, db } = await freshStore(postgres);
+    await store.subscribe('a', { topic: 't' });
+    const { connection } = await db.begin();
+    await store.publish('t', { body: 'holds its lock until the test ends' }, { connection });
+    await store.context.db.maintenance.migrate(statementsOf(knownMigrations('postgres')[0]));
+  });
+
+  test('a database or a schema that is missing is no store, and migrations that start at once create it', async () => {
+    const db = await postgres.create();
+    const name = `${new URL(db.address).pathname.slice(1)}_New`;
+    onTestFinished(() => db.query(`DROP DATABASE IF EXISTS "${name}" WITH (FORCE)`));
+    for (const parts of [{ pathname: `/${name}` }, { search: 'schema=Queue' }]) {
+      const address = changeAddress(db.address, parts);
+      await expect(openStore(address)).rejects.toMatchObject({
+        code: 'STORE_NOT_FOUND',
+        hint: expect.stringContaining('spoolgc init'),
+      });
+      const stores = await Promise.all([1, 2, 3].map(() => openStore(address, { migrate: true })));
+      onTestFinished(() => Promise.all(stores.map((store) => store.close())));
+      expect(new Set(stores.map((store) => store.context.id)).size).toBe(1);
+      await expectUsable(stores[0]);
+    }
+    expect(await tableNames(db)).toEqual([]);
   });
 });

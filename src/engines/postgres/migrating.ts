@@ -12,6 +12,11 @@ export function applyMigration(db: PostgresStore, statements: readonly string[])
     if (!(yield* tx.row({}, sql`SELECT 1 FROM pg_namespace WHERE nspname = ${schema}`)))
       yield* tx.defer(verbatim(`CREATE SCHEMA ${quoteName(schema)}`));
     yield* tx.defer(sql`SELECT set_config('search_path', ${quoteName(schema)}, true)`);
+    // The last statement records the migration. If a rival has just done that, the store may be in use already,
+    // and the others would lock its tables.
+    const hasRecords = sql`SELECT 1 FROM pg_tables WHERE schemaname = ${schema} AND tablename = 'spoolgc_migrations'`;
+    if ((yield* tx.row({}, hasRecords)) && (yield* tx.change(verbatim(statements.at(-1) ?? ''))) === 0)
+      return;
     for (const statement of statements) yield* tx.defer(verbatim(statement));
   });
 }
