@@ -131,7 +131,7 @@ export class SqliteMaintenance implements Maintenance {
   }
 
   watchLag(replicas: readonly string[]): LagWatch {
-    if (replicas.length > 0) throw invalid('A store with replicas', this.db.name, 'on MySQL');
+    if (replicas.length > 0) throw invalid('A store with replicas', this.db.name, 'on MySQL or PostgreSQL');
     return { look: () => [], close: () => Promise.resolve() };
   }
 
