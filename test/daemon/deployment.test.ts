@@ -10,10 +10,12 @@ import { openStore } from '../../src/index.js';
 import { fileWith, storeWithCli, succeeded } from '../cli/support.js';
 import { runCli } from '../support/cli.js';
 import { consumeAll } from '../support/consume.js';
-import { mysql, sqlite } from '../support/engines.js';
+import { mysql, postgres, sqlite } from '../support/engines.js';
 import { makeGarbage } from '../support/garbage.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { changeAddress, clientArgs } from '../support/mysql-address.js';
+import { findPostgresProgram } from '../support/postgres.js';
+import { psql } from '../support/private-postgres.js';
 import { privateServer } from '../support/private-server.js';
 import { tempDir } from '../support/temp-dir.js';
 
@@ -117,15 +119,17 @@ test('an address that asks for TLS never falls back to plain text', async () => 
   );
 });
 
-test("init --print-sql gives what a team's own tool needs, on both engines", async () => {
+test("init --print-sql gives what a team's own tool needs, on every engine", async () => {
   const [onMysql, onSqlite] = [await mysql.create((await privateServer()).address), await sqlite.create()];
   const printed = async (store) => succeeded(await runCli(['init', '--print-sql'], { store })).stdout;
   execFileSync('mariadb', clientArgs(onMysql.address), {
     input: await printed('mysql://nobody@127.0.0.1:1/any'),
   });
   new Sqlite(onSqlite.address).exec(await printed('absent.db')).close();
+  const onPostgres = await postgres.create();
+  psql(onPostgres.address, await printed('postgres://nobody@127.0.0.1:1/any'));
 
-  for (const db of [onMysql, onSqlite]) {
+  for (const db of [onMysql, onSqlite, onPostgres]) {
     const store = await db.open({ migrate: false });
     await store.subscribe('a', { topic: 't' });
     await makeGarbage(store, 2);
@@ -136,38 +140,57 @@ test("init --print-sql gives what a team's own tool needs, on both engines", asy
   ]);
 });
 
-test('a dump taken during collection restores to a store that checks clean and carries on', async () => {
-  const server = await privateServer();
-  const { store, db } = await storeWithCli(['a', 'b'], { create: () => mysql.create(server.address) });
-  await store.subscribe('slow', { topic: 'kept' });
-  await store.publishMany('kept', Array(500).fill({ body: 'kept' }));
-  await makeGarbage(store, 6_000, { subscribers: ['a', 'b'] });
+const outputOf = async (program, args) =>
+  (await promisify(execFile)(program, args, { maxBuffer: 1e9, encoding: 'buffer' })).stdout;
 
-  let isDumping = true;
-  const traffic = (async () => {
-    while (isDumping) {
-      await makeGarbage(store, 50, { subscribers: ['a', 'b'] });
-      await store.runJob('rollup');
-      await store.purge({ rate: 2_000, budget: '100ms' });
-    }
-  })();
-  await expect.poll(async () => (await store.report()).purged.messages).toBeGreaterThan(0);
-  const args = clientArgs(db.address).toSpliced(1, 0, '--single-transaction', '--hex-blob');
-  const { stdout: dump } = await promisify(execFile)('mariadb-dump', args, {
-    maxBuffer: 1e9,
-    encoding: 'buffer',
-  });
-  isDumping = false;
-  await traffic;
+const DUMP_TOOLS = {
+  async mysql() {
+    const server = await privateServer();
+    return {
+      create: () => mysql.create(server.address),
+      dump: (address) =>
+        outputOf('mariadb-dump', clientArgs(address).toSpliced(1, 0, '--single-transaction', '--hex-blob')),
+      restore: (address, input) => execFileSync('mariadb', clientArgs(address), { input }),
+    };
+  },
+  postgres: () => ({
+    create: () => postgres.create(),
+    dump: (address) => outputOf(findPostgresProgram('pg_dump'), ['-d', address]),
+    restore: psql,
+  }),
+};
 
-  const restored = await mysql.create(server.address);
-  execFileSync('mariadb', clientArgs(restored.address), { input: dump });
-  const again = await restored.open({ migrate: false });
-  expect((await again.report()).messages.collectable).toBeGreaterThan(0);
-  expect(await again.check()).toMatchObject({ ok: true });
-  expect(await consumeAll(again, 'slow')).toHaveLength(500);
-  await restored.query('UPDATE spoolgc_refs SET available_at = 0');
-  for (const name of ['a', 'b']) await consumeAll(again, name);
-  await again.purge();
-  expect(await leftoverRows(restored)).toEqual({});
-});
+test.each(Object.keys(DUMP_TOOLS))(
+  'a dump of %s taken during collection restores to a store that checks clean and carries on',
+  async (engine) => {
+    const tools = await DUMP_TOOLS[engine]();
+    const { store, db } = await storeWithCli(['a', 'b'], tools);
+    await store.subscribe('slow', { topic: 'kept' });
+    await store.publishMany('kept', Array(500).fill({ body: 'kept' }));
+    await makeGarbage(store, 6_000, { subscribers: ['a', 'b'] });
+
+    let isDumping = true;
+    const traffic = (async () => {
+      while (isDumping) {
+        await makeGarbage(store, 50, { subscribers: ['a', 'b'] });
+        await store.runJob('rollup');
+        await store.purge({ rate: 2_000, budget: '100ms' });
+      }
+    })();
+    await expect.poll(async () => (await store.report()).purged.messages).toBeGreaterThan(0);
+    const dump = await tools.dump(db.address);
+    isDumping = false;
+    await traffic;
+
+    const restored = await tools.create();
+    tools.restore(restored.address, dump);
+    const again = await restored.open({ migrate: false });
+    expect((await again.report()).messages.collectable).toBeGreaterThan(0);
+    expect(await again.check()).toMatchObject({ ok: true });
+    expect(await consumeAll(again, 'slow')).toHaveLength(500);
+    await restored.query('UPDATE spoolgc_refs SET available_at = 0');
+    for (const name of ['a', 'b']) await consumeAll(again, name);
+    await again.purge();
+    expect(await leftoverRows(restored)).toEqual({});
+  },
+);
