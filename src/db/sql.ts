@@ -89,6 +89,8 @@ export interface Dialect {
   readonly joinInOrder: Sql;
   lock(mode: 'update' | 'nowait' | 'skip locked'): Sql;
   onPrimaryKey(table: string, alias?: string): Sql;
+  /** Only where a join through `onPrimaryKey` does not pin the plan. */
+  leftJoinByKey?(table: string, alias: string, condition: Sql): Sql;
   onIndex(table: string, index: string, alias?: string): Sql;
   deleteByRange(table: string): Sql;
   deleteSome(table: string, key: readonly string[], limit: number): Sql;

@@ -54,7 +54,9 @@ function whereListed(keys: Keys, joinWord: 'USING' | 'FROM'): Sql {
   const [[, type] = ['', 'id' as const], ...others] = keys.columns;
   if (others.length === 0)
     return sql`WHERE ${matches(keys, () => sql`ANY (${arrayOfKeys(type, keys.values[0])})`)}`;
-  return sql`${raw(joinWord)} ${keysAsTable(keys)} WHERE ${matches(keys, (index) => raw(`ANY (ARRAY[k.k${index}])`))}`;
+  // On a later column, `= ANY` may be left out of the search in the index.
+  const valueOf = (index: number) => raw(index === 0 ? 'ANY (ARRAY[k.k0])' : `k.k${index}`);
+  return sql`${raw(joinWord)} ${keysAsTable(keys)} WHERE ${matches(keys, valueOf)}`;
 }
 
 /** As an array for each column, so that the text is the same for any number of rows. */
@@ -81,6 +83,9 @@ export const postgresDialect: Dialect = {
   joinInOrder: raw('JOIN'),
   lock: (mode) => LOCKS[mode],
   onPrimaryKey: (table, alias = '') => raw(`${table} ${alias}`),
+  // A plain join that is planned while the table is small reads its whole index for each row, and keeps that plan.
+  leftJoinByKey: (table, alias, condition) =>
+    sql`LEFT JOIN LATERAL (SELECT * FROM ${raw(`${table} ${alias}`)} WHERE ${condition} OFFSET 0) ${raw(alias)} ON true`,
   onIndex(table, index, alias = table) {
     const columns = THROUGH_INDEX[index];
     return raw(`${columns ? `(SELECT ${columns} FROM ${table})` : table} AS ${alias}`);
