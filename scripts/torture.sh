@@ -6,6 +6,7 @@ source scripts/install.sh
 source scripts/galera.sh
 
 need prlimit=util-linux
+need_postgres
 need_node_modules
 npm run --silent build
 exec node --import tsx test/torture/main.ts "$@"

@@ -1,7 +1,7 @@
 // The benchmarks use this file too, so it imports nothing from vitest.
 import { execFile, execFileSync, spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { chownSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -38,8 +38,11 @@ export function unprivileged(): { uid?: number; gid?: number } {
 }
 
 /** Starts a private server on loopback, with PostgreSQL's own defaults apart from `settings`. */
-export async function startPostgres(settings: Record<string, string> = {}): Promise<Postgres> {
-  const server = new Postgres(await freePort(), settings);
+export async function startPostgres(
+  settings: Record<string, string> = {},
+  parent?: string,
+): Promise<Postgres> {
+  const server = new Postgres(await freePort(), settings, parent);
   try {
     await server.start();
     return server;
@@ -49,10 +52,20 @@ export async function startPostgres(settings: Record<string, string> = {}): Prom
   }
 }
 
+function statusOf(pid: string) {
+  try {
+    const [state, parent] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1)!.split(' ');
+    return { state, parent: Number(parent) };
+  } catch {
+    // It has ended.
+    return undefined;
+  }
+}
+
 export class Postgres {
   /** It also has the server's socket. */
-  readonly dir = mkdtempSync(join(tmpdir(), 'spoolgc-postgres-'));
-  readonly dataDir = join(this.dir, 'data');
+  readonly dir: string;
+  readonly dataDir: string;
   readonly port: number;
   readonly address: string;
   readonly #user = unprivileged();
@@ -60,7 +73,9 @@ export class Postgres {
   #process?: ChildProcess;
   #log = '';
 
-  constructor(port: number, settings: Record<string, string> = {}) {
+  constructor(port: number, settings: Record<string, string> = {}, parent = tmpdir()) {
+    this.dir = mkdtempSync(join(parent, 'spoolgc-postgres-'));
+    this.dataDir = join(this.dir, 'data');
     this.port = port;
     this.address = `postgres://postgres@127.0.0.1:${port}`;
     this.#settings = settings;
@@ -130,6 +145,20 @@ export class Postgres {
   /** Crashes the server, so that its next start has to recover, and keeps its data. */
   kill(): Promise<void> {
     return this.#signal('SIGQUIT');
+  }
+
+  /** Ends every process of the server with SIGKILL, and keeps its data. */
+  async killOutright(): Promise<void> {
+    const { pid } = this.#process!;
+    // Stopped, it starts no more children, and their ids stay theirs.
+    process.kill(pid!, 'SIGSTOP');
+    const children = readdirSync('/proc').filter(
+      (name) => /^\d+$/.test(name) && statusOf(name)?.parent === pid,
+    );
+    for (const child of children) process.kill(Number(child), 'SIGKILL');
+    await this.#signal('SIGKILL');
+    // A new server refuses to start while any of them has the old one's shared memory.
+    await waitFor(() => children.every((child) => (statusOf(child)?.state ?? 'Z') === 'Z'));
   }
 
   /** Shuts the server down cleanly and keeps its data. */

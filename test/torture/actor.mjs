@@ -131,7 +131,7 @@ const ROLES = {
 
 let store;
 while (!store)
-  store = await openStore(address, address.startsWith('mysql:') ? { connections: 4 } : {}).catch((error) =>
+  store = await openStore(address, address.includes('://') ? { connections: 4 } : {}).catch((error) =>
     sleep(100, noteFailure(error)),
   );
 await ROLES[role](store);

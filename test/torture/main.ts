@@ -2,14 +2,14 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { torture } from './torture.js';
 
-const FAULTS = { sqlite: 250, mariadb: 600, galera: 200 };
+const FAULTS = { sqlite: 250, mariadb: 600, galera: 200, postgres: 300 };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: { seed: { type: 'string' }, faults: { type: 'string' } },
 });
 if (positionals.some((engine) => !(engine in FAULTS))) {
-  console.error('Usage: npm run torture -- [sqlite] [mariadb] [galera] [--faults N] [--seed N]');
+  console.error('Usage: npm run torture -- [sqlite] [mariadb] [galera] [postgres] [--faults N] [--seed N]');
   process.exit(2);
 }
 const seed = Number(values.seed ?? randomInt(2 ** 31));

@@ -3,7 +3,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
 
-async function connectToServer(address) {
+const LEVELS = ['READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE'];
+
+async function connectToMysql(address) {
   const connection = await createConnection(address);
   connection.on('error', () => {});
   const run = async (text) => (await connection.query(text))[0];
@@ -13,6 +15,19 @@ async function connectToServer(address) {
     select: run,
     change: async (text) => (await run(text)).affectedRows,
     close: () => connection.destroy(),
+  };
+}
+
+async function connectToPostgres(address) {
+  const { default: pg } = await import('pg');
+  const connection = new pg.Client({ connectionString: address }).on('error', () => {});
+  await connection.connect();
+  return {
+    connection,
+    begin: (random) => connection.query(`BEGIN ISOLATION LEVEL ${random.oneOf(LEVELS)}`),
+    select: async (text, values) => (await connection.query(text, values)).rows,
+    change: async (text, values) => (await connection.query(text, values)).rowCount,
+    close: () => connection.connection.stream.destroy(),
   };
 }
 
@@ -28,6 +43,8 @@ async function connectToFile(address) {
   return { connection, begin, select, change, close: () => connection.close() };
 }
 
+const CONNECT = { mysql: connectToMysql, postgres: connectToPostgres };
+
 /** A failure of the actor's own statement is none of the product's. */
 const asOwn = (cause) => Promise.reject(Object.assign(new Error(cause.message), { code: 'OWN_STATEMENT' }));
 
@@ -38,7 +55,7 @@ const asOwn = (cause) => Promise.reject(Object.assign(new Error(cause.message), 
 export function ownTransactions(address, random) {
   let open;
   async function transact(driver, end, call) {
-    await driver.begin().catch(asOwn);
+    await driver.begin(random).catch(asOwn);
     const cutAfter = random.below(3) === 0 ? 1 + random.below(4) : undefined;
     let [statements, isCut, endFailure] = [0, false, undefined];
     const mayCut = (run) => async (text, values) => {
@@ -69,7 +86,7 @@ export function ownTransactions(address, random) {
     }
   }
   return async (end, call) => {
-    open ??= await (address.startsWith('mysql:') ? connectToServer : connectToFile)(address).catch(asOwn);
+    open ??= await (CONNECT[address.split(':')[0]] ?? connectToFile)(address).catch(asOwn);
     return transact(open, end, call).catch((error) => {
       open.close();
       open = undefined;

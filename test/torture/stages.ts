@@ -7,7 +7,9 @@ import { createConnection } from 'mysql2/promise';
 import type { Query } from '../support/driver.js';
 import { startGalera } from '../support/galera.js';
 import { startMariaDb, type MariaDb } from '../support/mariadb.js';
-import { startProxy, type Proxy } from '../support/proxy.js';
+import { startProxy } from '../support/proxy.js';
+import { networkFaults } from './network-faults.js';
+import { postgresStage } from './postgres-stage.js';
 import type { Actor } from './troupe.js';
 
 export interface Fault {
@@ -81,33 +83,12 @@ function queryOn(server: MariaDb): Query {
   };
 }
 
-function networkFaults(proxies: Proxy[], servers: MariaDb[]): Record<string, Fault> {
-  return {
-    'connections cut': { weight: 12, cause: async (random) => random.oneOf(proxies).cut() },
-    'connection killed by the server': {
-      weight: 15,
-      async cause(random) {
-        const query = queryOn(random.oneOf(servers));
-        const sessions = await query(
-          "SELECT id FROM information_schema.processlist WHERE db = 'torture' AND host LIKE '%:%'",
-        );
-        return sessions.length > 0 && query(`KILL ${random.oneOf(sessions).id}`).catch(() => false);
-      },
-    },
-    'reply to a COMMIT dropped': {
-      weight: 25,
-      cause: (random) => Promise.race([random.oneOf(proxies).dropNextCommitReply(), sleep(2_000, false)]),
-    },
-    'network silent': {
-      weight: 6,
-      async cause(random) {
-        const proxy = random.oneOf(proxies);
-        proxy.freeze();
-        await sleep(random.below(600));
-        proxy.thaw();
-      },
-    },
-  };
+async function killSession(server: MariaDb, random) {
+  const query = queryOn(server);
+  const sessions = await query(
+    "SELECT id FROM information_schema.processlist WHERE db = 'torture' AND host LIKE '%:%'",
+  );
+  return sessions.length > 0 && query(`KILL ${random.oneOf(sessions).id}`).catch(() => false);
 }
 
 async function serverStage(
@@ -122,7 +103,7 @@ async function serverStage(
     address: `${servers[0].address}/torture`,
     addresses: proxies.map(({ address }) => address),
     query: queryOn(servers[0]),
-    faults: { ...networkFaults(proxies, servers), ...faults },
+    faults: { ...networkFaults(proxies, (random) => killSession(random.oneOf(servers), random)), ...faults },
     close: () => Promise.all([...proxies.map((proxy) => proxy.close()), stop()]),
   };
 }
@@ -167,4 +148,9 @@ async function galeraStage(): Promise<Stage> {
   return serverStage(nodes, { 'node killed and rejoined': { weight: 1, cause: killNode } }, stop);
 }
 
-export const STAGES = { sqlite: sqliteStage, mariadb: mariaDbStage, galera: galeraStage };
+export const STAGES = {
+  sqlite: sqliteStage,
+  mariadb: mariaDbStage,
+  galera: galeraStage,
+  postgres: postgresStage,
+};

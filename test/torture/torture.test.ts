@@ -5,6 +5,7 @@ import { torture } from './torture.js';
 test.each([
   ['sqlite', 14],
   ['mariadb', 24],
+  ['postgres', 22],
 ])(
   `%s: through %d faults of every kind nothing is lost or left (seed ${seed})`,
   { timeout: 240_000 },
