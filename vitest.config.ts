@@ -1,12 +1,21 @@
 import { defineConfig } from 'vitest/config';
+import { LongestFirst } from './test/support/longest-first.js';
 
 /** Set by `npm run test:galera`. */
 const isGalera = process.env.SPOOLGC_GALERA_SCRIPTS !== undefined;
 
+/** Set by a run for the sake of one server, which leaves out the cases that are named for other engines alone. */
+const engine = process.env.SPOOLGC_TEST_ENGINE;
+const others = ['sqlite', 'mysql', 'mariadb', 'postgres'].filter((name) => engine && name !== engine);
+
 export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
-    exclude: isGalera ? [] : ['test/galera/**'],
+    exclude: [...(isGalera ? [] : ['test/galera/**']), ...others.map((name) => `test/engines/${name}/**`)],
+    testNamePattern: engine && new RegExp(`\\b${engine}\\b|^(?!.*\\b(${others.join('|')})\\b)`, 's'),
+    // Loading the library anew for each file would take over a second each time.
+    isolate: false,
+    sequence: { sequencer: LongestFirst },
     globalSetup: isGalera ? 'test/galera/setup.ts' : 'test/support/global-setup.ts',
     // Many tests spend their time waiting. On Galera one test's DDL or flow control would stall the others.
     maxWorkers: isGalera ? 1 : 3,

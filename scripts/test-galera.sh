@@ -8,4 +8,4 @@ source scripts/galera.sh
 need_test_programs
 need_node_modules
 npm run build
-exec node_modules/.bin/vitest run "$@"
+SPOOLGC_TEST_ENGINE=mysql exec node_modules/.bin/vitest run "$@"

@@ -73,4 +73,5 @@ until grep -qs 'ready for connections' "$run/error.log"; do
 done
 
 # Under emulation the server is some twenty times slower.
-SPOOLGC_TEST_MYSQL=mysql://root@127.0.0.1:$port node_modules/.bin/vitest run --testTimeout 900000 --hookTimeout 900000 "$@"
+SPOOLGC_TEST_ENGINE=mysql SPOOLGC_TEST_MYSQL=mysql://root@127.0.0.1:$port \
+  node_modules/.bin/vitest run --testTimeout 900000 --hookTimeout 900000 "$@"

@@ -7,7 +7,12 @@ source scripts/install.sh
 need_test_programs
 need_node_modules
 
-npm run format:check
-npm run lint
-npm run build
+# The linter takes as long as the other two together.
+npm run lint &
+lint=$!
+status=0
+npm run format:check && npm run build || status=$?
+wait "$lint" || status=$?
+((status == 0)) || exit "$status"
+
 exec node_modules/.bin/vitest run "$@"

@@ -1,8 +1,9 @@
 import { createConnection } from 'mysql2/promise';
 import type { TestProject } from 'vitest/node';
-import { NOT_DURABLE, startMariaDb } from './mariadb.js';
+import { installMariaDbOnce, NOT_DURABLE, startMariaDb } from './mariadb.js';
 import { connectionOptions } from './mysql-address.js';
 import { POSTGRES_NOT_DURABLE, startPostgres } from './postgres.js';
+import { scratchFolder } from './scratch.js';
 
 declare module 'vitest' {
   interface ProvidedContext {
@@ -19,19 +20,25 @@ export default async function setup(project: TestProject) {
 
 export async function providePostgres(project: TestProject) {
   const given = process.env.SPOOLGC_TEST_POSTGRES;
-  const server = given ? undefined : await startPostgres({ ...POSTGRES_NOT_DURABLE, max_connections: '500' });
+  const server = given
+    ? undefined
+    : await startPostgres({ ...POSTGRES_NOT_DURABLE, max_connections: '500' }, scratchFolder());
   project.provide('postgresServer', given ?? server!.address);
   return () => server?.stop();
 }
 
 async function provideMysql(project: TestProject) {
+  await installMariaDbOnce(scratchFolder());
   const given = process.env.SPOOLGC_TEST_MYSQL;
   if (given) {
     await checkServer(given);
     project.provide('mysqlServer', given);
     return;
   }
-  const server = await startMariaDb({ args: [...NOT_DURABLE, '--max-connections=500'] });
+  const server = await startMariaDb({
+    args: [...NOT_DURABLE, '--max-connections=500'],
+    parent: scratchFolder(),
+  });
   project.provide('mysqlServer', server.address);
   return () => server.stop();
 }

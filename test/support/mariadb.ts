@@ -2,6 +2,7 @@
 import { execFile, spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { cp } from 'node:fs/promises';
 import { tmpdir, userInfo } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -20,9 +21,12 @@ const PORT_ATTEMPTS = 3;
 const START_TIMEOUT_MS = 120_000;
 
 /** Starts a private server on loopback, with MariaDB's own defaults apart from `args`. */
-export async function startMariaDb({ args = [] }: { args?: readonly string[] } = {}): Promise<MariaDb> {
+export async function startMariaDb({
+  args = [],
+  parent,
+}: { args?: readonly string[]; parent?: string } = {}): Promise<MariaDb> {
   for (let attempt = 1; ; attempt++) {
-    const server = new MariaDb(await freePort(), args);
+    const server = new MariaDb(await freePort(), args, { parent });
     try {
       await server.start();
       return server;
@@ -35,6 +39,8 @@ export async function startMariaDb({ args = [] }: { args?: readonly string[] } =
 }
 
 interface ServerOptions {
+  /** The folder in which it makes its own. */
+  parent?: string;
   /** Runs as this user, and not as the current one. */
   user?: string;
   /** Its PATH. */
@@ -44,19 +50,23 @@ interface ServerOptions {
 }
 
 export class MariaDb {
-  readonly #dir = mkdtempSync(join(tmpdir(), 'spoolgc-mariadb-'));
-  readonly #log = join(this.#dir, 'error.log');
+  readonly #dir: string;
+  readonly #log: string;
   readonly #args: readonly string[];
   readonly #options: ServerOptions;
   #process?: ChildProcess;
 
-  readonly dataDir = join(this.#dir, 'data');
-  readonly socket = join(this.#dir, 'socket');
+  readonly dataDir: string;
+  readonly socket: string;
   readonly port: number;
   readonly address: string;
 
   constructor(port: number, args: readonly string[], options: ServerOptions = {}) {
     this.#options = options;
+    this.#dir = mkdtempSync(join(options.parent ?? tmpdir(), 'spoolgc-mariadb-'));
+    this.#log = join(this.#dir, 'error.log');
+    this.dataDir = join(this.#dir, 'data');
+    this.socket = join(this.#dir, 'socket');
     this.port = port;
     this.address = `mysql://root@127.0.0.1:${port}`;
     this.#args = args;
@@ -72,9 +82,11 @@ export class MariaDb {
     const common = ['--no-defaults', `--datadir=${this.dataDir}`, `--tmpdir=${join(this.#dir, 'tmp')}`];
     const { user = userInfo().username, path = process.env.PATH, startsEmpty } = this.#options;
     if (!existsSync(this.dataDir)) {
+      const layout = this.#args.filter((arg) => arg.startsWith('--innodb-data-file-path'));
+      const installed = process.env.SPOOLGC_TEST_MARIADB_DATA;
       if (startsEmpty) mkdirSync(this.dataDir);
-      else
-        await install([...common, ...this.#args.filter((arg) => arg.startsWith('--innodb-data-file-path'))]);
+      else if (installed && layout.length === 0) await cp(installed, this.dataDir, { recursive: true });
+      else await install([...common, ...layout]);
       if (this.#options.user) await promisify(execFile)('chown', ['-R', user, this.#dir]);
     }
 
@@ -144,6 +156,14 @@ export class MariaDb {
       return false;
     }
   }
+}
+
+/** Servers that this process and its children start from now on copy their data. */
+export async function installMariaDbOnce(parent: string): Promise<void> {
+  const dir = mkdtempSync(join(parent, 'spoolgc-mariadb-'));
+  process.once('exit', () => rmSync(dir, { recursive: true, force: true }));
+  await install(['--no-defaults', `--datadir=${join(dir, 'data')}`, `--tmpdir=${dir}`]);
+  process.env.SPOOLGC_TEST_MARIADB_DATA = join(dir, 'data');
 }
 
 async function install(args: string[]): Promise<void> {

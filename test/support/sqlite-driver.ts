@@ -1,13 +1,13 @@
 import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
 import type { Driver, Row } from './driver.js';
+import { scratchFolder } from './scratch.js';
 import { waitFor } from './wait.js';
 
 /** A path in a folder of its own. The file exists only once something opens it. */
 export async function createSqliteDriver(): Promise<Driver<Sqlite.Database>> {
-  const dir = await mkdtemp(join(tmpdir(), 'spoolgc-sqlite-'));
+  const dir = await mkdtemp(join(scratchFolder(), 'spoolgc-sqlite-'));
   const address = join(dir, 'store.db');
   const connect = () => new Sqlite(address, { timeout: 0 });
 
