@@ -8,10 +8,14 @@ fail() {
   exit 1
 }
 
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
 # Takes PROGRAM=PACKAGE pairs and installs the Debian package of each program that is missing.
 # An absolute path in place of a program stands for a file that must exist.
 need() {
-  local pair program packages=() sudo=()
+  local pair program packages=()
   for pair in "$@"; do
     program=${pair%%=*}
     [[ $program == /* && -e $program ]] || command -v "$program" >/dev/null || packages+=("${pair#*=}")
@@ -20,20 +24,40 @@ need() {
 
   command -v apt-get >/dev/null ||
     fail "Install your system's equivalent of these Debian packages, then try again: ${packages[*]}"
-  if ((EUID != 0)); then
-    command -v sudo >/dev/null || fail "Run this as root, then try again: apt-get install ${packages[*]}"
-    sudo=(sudo)
-  fi
+  ((EUID == 0)) || command -v sudo >/dev/null ||
+    fail "Run this as root, then try again: apt-get install ${packages[*]}"
   echo "Installing ${packages[*]}" >&2
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${packages[@]}"
 }
 
 # Some tests start a server of their own, even if SPOOLGC_TEST_MYSQL names one.
 need_test_programs() {
   need mariadbd=mariadb-server-core mariadb=mariadb-client-core mariadb-dump=mariadb-client \
-    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux pgbouncer=pgbouncer
-  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb=postgresql
+    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux
+  need_postgres
+  need_pgbouncer
+}
+
+# Debian's package would create a cluster and serve it on port 5432. The tests want only the programs.
+need_postgres() {
+  if compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null; then return; fi
+  local setting=/etc/postgresql-common/createcluster.d/spoolgc.conf
+  command -v apt-get >/dev/null || fail 'Install PostgreSQL 14 or later, with initdb on the PATH, then try again.'
+  need pg_createcluster=postgresql-common
+  echo 'create_main_cluster = false' | as_root install -D -m 644 /dev/stdin "$setting"
+  (
+    trap 'as_root rm "$setting"' EXIT
+    need initdb=postgresql
+  )
+}
+
+# Debian's package starts a service. One that was there before is left alone.
+need_pgbouncer() {
+  if command -v pgbouncer >/dev/null; then return; fi
+  need pgbouncer=pgbouncer
+  as_root invoke-rc.d pgbouncer stop || true
+  as_root update-rc.d pgbouncer disable || true
 }
 
 need_node_modules() {
