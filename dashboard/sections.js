@@ -16,6 +16,12 @@ function figure(label, value, detail, tone = '') {
 
 const atLeast = (report, name, text) => (report.lowerBounds.includes(name) ? `${text}+` : text);
 
+function deadRowsFigure({ deadRows: { count: rows, keptBy }, alarms }) {
+  const tone = alarms.some(({ kind }) => kind === 'dead-rows') ? 'bad' : '';
+  const detail = keptBy ? `kept by ${keptBy.kind.replace('-', ' ')} ${keptBy.name}` : 'waiting for vacuum';
+  return Object.assign(figure('Dead rows', count(rows), detail, tone), { title: keptBy?.description ?? '' });
+}
+
 function showSummary(report) {
   const { messages, bytes, collector, disk } = report;
   byId('verdict').textContent = report.verdict;
@@ -39,6 +45,7 @@ function showSummary(report) {
     ),
     figure('Saved', size(bytes.savedByStoringOnce), 'by storing once'),
     figure('On disk', size(disk.fileBytes), disk.isEstimate ? 'estimated' : 'with free pages'),
+    ...(report.deadRows ? [deadRowsFigure(report)] : []),
     figure('Collector', state, lastPass, tone),
   ];
   for (const tile of tiles) tile.className = 'tile';

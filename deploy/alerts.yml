@@ -62,6 +62,14 @@ groups:
         annotations:
           summary: Messages become free faster than they are purged. Run spoolgc report.
 
+      - alert: SpoolgcVacuumBlocked
+        expr: max by (job, blocker) (spoolgc_vacuum_blocked) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Dead rows pile up, because vacuum is held back by {{ $labels.blocker }}. Run spoolgc report.
+
       - alert: SpoolgcSuspendedMessages
         expr: max by (job) (spoolgc_suspended_deliveries) > 0
         for: 5m

@@ -30,7 +30,7 @@ export type { CollectorOptions, Daemon as Collector } from './daemon/daemon.js';
 export type { Logger } from './daemon/logger.js';
 export type { SingleRun } from './daemon/run-job.js';
 export type { Connection, ConnectionAdapter, WriteOptions } from './db/connection.js';
-export type { CompactPlan } from './db/maintenance.js';
+export type { CompactPlan, DeadRows, VacuumBlocker } from './db/maintenance.js';
 export type { Delivery } from './delivery/delivery.js';
 export type { DropOptions, DropResult } from './delivery/drop.js';
 export type { ReceiveOptions } from './delivery/receive.js';

@@ -142,3 +142,21 @@ tests:
         exp_alerts:
           - exp_labels: { job: shop, severity: warning }
             exp_annotations: { summary: '3 messages reached nobody, and were set aside. Run spoolgc report.' }
+
+  - interval: 1m
+    input_series:
+      - series: spoolgc_vacuum_blocked{job="shop", blocker="the unused replication slot old"}
+        values: 1x30
+      - series: spoolgc_vacuum_blocked{job="shop", blocker="the transaction of process 7"}
+        values: 1x5
+      - series: spoolgc_vacuum_blocked{job="mail"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: SpoolgcVacuumBlocked
+        eval_time: 10m
+      - alertname: SpoolgcVacuumBlocked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning, blocker: the unused replication slot old }
+            exp_annotations:
+              summary: Dead rows pile up, because vacuum is held back by the unused replication slot old. Run spoolgc report.

@@ -5,7 +5,7 @@ import { binlogBytesFor } from '../collector/manual-purge.js';
 import { checkFields, checkFlag } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { isoTime } from '../core/time.js';
-import type { Disk } from '../db/maintenance.js';
+import type { DeadRows, Disk } from '../db/maintenance.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
@@ -59,6 +59,8 @@ export interface Report {
   broker: BrokerCounts;
   /** `binlogBytes` is what purging now would write to a binary log that copies deleted bodies. */
   disk: Disk & { binlogBytes?: number };
+  /** On PostgreSQL: the rows that wait for vacuum, and what keeps it from removing them. */
+  deadRows?: DeadRows | undefined;
   /** Set if the store is sealed. */
   movedTo?: string | undefined;
   collector: CollectorHealth;
@@ -121,6 +123,7 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
     referenceCounts: sample?.byReferences.map(([references, count]) => ({ references, messages: count })),
     pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },
     disk: { ...(yield* readDisk(tx, usage)), ...binlogBytesFor(tx.db, free) },
+    deadRows: tx.db.maintenance.readDeadRows && (yield* tx.db.maintenance.readDeadRows(tx)),
     movedTo: yield* readMovedTo(tx),
     broker: yield* readBrokerCounts(tx),
     collector: yield* readCollectorHealth(tx),

@@ -1,16 +1,35 @@
 import { sumOf } from '../core/collections.js';
+import { MINUTE } from '../core/time.js';
 import { counted, formatDuration, formatSize } from '../core/units.js';
+import type { VacuumBlocker } from '../db/maintenance.js';
 import { SET_ASIDE } from '../store/holders.js';
 import type { Report } from './report.js';
 
 export interface Alarm {
-  kind: 'moved' | 'stalled' | 'paused' | 'failing' | 'damage' | 'suspended' | 'rejected' | 'set-aside';
+  kind:
+    | 'moved'
+    | 'stalled'
+    | 'paused'
+    | 'failing'
+    | 'damage'
+    | 'suspended'
+    | 'rejected'
+    | 'set-aside'
+    | 'dead-rows';
   message: string;
   /** The words after `spoolgc` of the command to run next. */
   command: string;
 }
 
 type Facts = Omit<Report, 'verdict' | 'alarms'>;
+
+/** Fewer dead rows cost little, and a shorter wait is that of an ordinary backup or report. */
+const TOO_MANY_DEAD = { count: 100_000, ageMs: 15 * MINUTE };
+
+export function blockerInWords({ description, ageMs, transactions, remedy }: VacuumBlocker): string {
+  const span = ageMs === undefined ? counted(transactions, 'transaction') : formatDuration(ageMs);
+  return `Vacuum has been held back for ${span} by ${description}. ${remedy}`;
+}
 
 /** One sentence on what takes the most room. */
 export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts): string {
@@ -50,7 +69,7 @@ function isUnused({ messages, purged, pipeline, broker, collector, runs }: Facts
 }
 
 export function alarmsOf(facts: Facts): Alarm[] {
-  const { collector, lastCheck, holders, movedTo, broker, runs } = facts;
+  const { collector, lastCheck, holders, movedTo, broker, runs, deadRows } = facts;
   if (movedTo !== undefined) {
     return [
       {
@@ -80,6 +99,14 @@ export function alarmsOf(facts: Facts): Alarm[] {
       message: `The last check found damage (${lastCheck.kinds.join(', ')}).`,
       command: 'check',
     });
+  }
+  if (
+    deadRows?.keptBy &&
+    deadRows.count >= TOO_MANY_DEAD.count &&
+    (deadRows.keptBy.ageMs ?? 0) >= TOO_MANY_DEAD.ageMs
+  ) {
+    const message = `${counted(deadRows.count, 'dead row')} take up disk and slow the store down. ${blockerInWords(deadRows.keptBy)}`;
+    alarms.push({ kind: 'dead-rows', message, command: 'report --watch' });
   }
   if (broker.rejected > 0) {
     const message = `${counted(broker.rejected, 'row')} of the inbox could not be sent.`;

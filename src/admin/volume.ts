@@ -66,7 +66,7 @@ export async function sizeMarkOf(db: Database, { path, fill }: Volume): Promise<
   if (excess <= 0) return undefined;
   return db.snapshot(function* (tx) {
     const { usage } = yield* readUsage(tx);
-    // Room inside the files counts as free. MySQL's never shrink, so otherwise all that is retained would go.
+    // Room inside the files counts as free. A server's seldom shrink, so otherwise all that is retained would go.
     const { reusableBytes } = yield* db.maintenance.readDisk(tx, contentsOf(usage));
     return usage.of(WHOLE_STORE).bytes - (excess - reusableBytes);
   });

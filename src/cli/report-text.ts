@@ -1,3 +1,4 @@
+import { blockerInWords } from '../admin/verdict.js';
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
 import { shellWord, type Invocation } from './invocation.js';
@@ -47,6 +48,16 @@ function shown(report: Report, figure: Report['lowerBounds'][number], text: stri
   return report.lowerBounds.includes(figure) ? `${text}+` : text;
 }
 
+function deadRowLines({ deadRows, alarms }: Report): string[] {
+  if (!deadRows?.count) return [];
+  const { count, keptBy } = deadRows;
+  const isInAlarm = alarms.some(({ kind }) => kind === 'dead-rows');
+  return [
+    `  ${counted(count, 'dead row waits', 'dead rows wait')} for vacuum.`,
+    ...(keptBy && !isInAlarm ? [`  ${blockerInWords(keptBy)}`] : []),
+  ];
+}
+
 function storeSection(report: Report): string[] {
   const { messages, bytes, disk, purged, unwanted, referenceCounts = [] } = report;
   const spread = referenceCounts.map(
@@ -80,6 +91,7 @@ function storeSection(report: Report): string[] {
       'lrr',
     ),
     ...(spread.length > 0 ? [`  ${spread.join(', ')}.`] : []),
+    ...deadRowLines(report),
   ];
 }
 

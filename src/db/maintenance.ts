@@ -3,7 +3,7 @@ import type { Steps } from './steps.js';
 import { Transaction } from './transaction.js';
 
 export interface Disk {
-  /** The SQLite file with its WAL, or the store's tables on MySQL. */
+  /** The SQLite file with its WAL, or the store's tables on a server. */
   fileBytes: number;
   /** About what `compact` would give back. */
   reclaimableBytes: number;
@@ -17,10 +17,42 @@ export interface CompactPlan {
   reclaimableBytes: number;
   /** About how much free disk it takes, for a while. */
   roomNeeded: number;
-  /** What is rebuilt, in order. */
+  /** What is rebuilt, in order. On PostgreSQL some may be indexes. */
   tables: string[];
   /** True if writers have to wait: on a SQLite file that was not made by `init`. */
   blocksWriters: boolean;
+  /** On PostgreSQL: the longest that writers wait for each table that is rewritten. */
+  longestPauseMs?: number;
+  /** On PostgreSQL: about how much free room stays inside the files, where new messages reuse it. */
+  keptBytes?: number;
+  /** Set if dead rows cannot be removed now. Their room is in none of the figures above but `fileBytes`. */
+  deadRowsKeptBy?: VacuumBlocker | undefined;
+}
+
+/** What may still need deleted rows, so that the database cannot remove them. */
+export interface VacuumBlocker {
+  kind: 'transaction' | 'prepared-transaction' | 'replication-slot' | 'standby';
+  /** A process id, or the name of the prepared transaction or the slot. */
+  name: string;
+  user?: string | undefined;
+  application?: string | undefined;
+  database?: string | undefined;
+  /** How long it has lasted. Where the server does not say, about how long by the daemon's history, up to a day. */
+  ageMs?: number | undefined;
+  /** How many transactions on the server have written since. */
+  transactions: number;
+  /** Names it, in words that stay the same while it lasts. */
+  description: string;
+  /** What to do about it. */
+  remedy: string;
+}
+
+/** Rows that were deleted or replaced, and are still in the tables. */
+export interface DeadRows {
+  /** By the server's statistics, which lag by some seconds. */
+  count: number;
+  /** The oldest blocker, once it is older than ordinary transactions get. */
+  keptBy?: VacuumBlocker | undefined;
 }
 
 /** Why collecting must wait. */
@@ -65,6 +97,8 @@ export interface Maintenance {
   afterOpening(): Promise<void>;
   /** `reusableBytes` is the room inside the files, which new messages fill before the disk. */
   readDisk(tx: Transaction, contents: Contents): Steps<Disk & { reusableBytes: number }>;
+  /** If the engine counts them. */
+  readDeadRows?(tx: Transaction): Steps<DeadRows>;
   planCompaction(tx: Transaction, contents: Contents): Steps<CompactPlan>;
   rebuild(plan: CompactPlan): Promise<void>;
   /** Gives free room back to the disk, where that needs no rebuild. */

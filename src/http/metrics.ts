@@ -13,7 +13,9 @@ const seconds = (time: string | undefined) => (time === undefined ? undefined : 
 
 /** Name, help, and the series from a report. A name that ends in _total is a counter. */
 function storeMetrics(report: Report): [string, string, Series][] {
-  const { messages, bytes, purged, pipeline, collector, lastCheck } = report;
+  const { messages, bytes, purged, pipeline, collector, lastCheck, deadRows } = report;
+  const blocker = deadRows?.keptBy;
+  const isBlocked = report.alarms.some(({ kind }) => kind === 'dead-rows');
   const one = (value: number | undefined): Series => [[{}, value]];
   const holders = report.holders.slice(0, MOST_HOLDERS);
   const byHolder = (valueOf: (holder: Report['holders'][number]) => number | undefined): Series =>
@@ -46,6 +48,19 @@ function storeMetrics(report: Report): [string, string, Series][] {
       one(report.holders.find(({ name }) => name === SET_ASIDE)?.messages ?? 0),
     ],
     ['reclaimable_bytes', 'About what compact would give back.', one(report.disk.reclaimableBytes)],
+    ['dead_rows', 'Deleted rows that vacuum has not yet removed.', one(deadRows?.count)],
+    [
+      'vacuum_blocker_age_seconds',
+      'How long a transaction, a standby or a replication slot has kept vacuum from removing dead rows.',
+      blocker?.ageMs === undefined
+        ? []
+        : [[{ kind: blocker.kind, name: blocker.name }, blocker.ageMs / 1000]],
+    ],
+    [
+      'vacuum_blocked',
+      '1 while many dead rows have been kept for long. The label says by what.',
+      [[{ blocker: blocker && isBlocked ? blocker.description : '' }, Number(isBlocked)]],
+    ],
     [
       'collector_paused',
       '1 while a replica or flow control holds the collector back.',

@@ -1,10 +1,11 @@
-import { formatSize } from '../../core/units.js';
+import { blockerInWords } from '../../admin/verdict.js';
+import { formatDuration, formatSize } from '../../core/units.js';
 import type { CompactPlan } from '../../index.js';
 import { command } from '../command.js';
 import { flag, text } from '../options.js';
 import { note } from '../terminal.js';
 
-function planInWords({
+function gainInWords({
   fileBytes,
   reclaimableBytes,
   roomNeeded,
@@ -21,6 +22,19 @@ function planInWords({
   const room =
     roomNeeded > 0 ? `about ${formatSize(roomNeeded)} of free disk for a while` : 'next to no free disk';
   return `About ${formatSize(reclaimableBytes)} of ${formatSize(fileBytes)} can be given back. ${how} needs ${room}.`;
+}
+
+function planInWords(plan: CompactPlan): string {
+  const { longestPauseMs, keptBytes, deadRowsKeptBy } = plan;
+  return [
+    gainInWords(plan),
+    longestPauseMs && `Writers wait for at most ${formatDuration(longestPauseMs)} at a time.`,
+    keptBytes &&
+      `About ${formatSize(keptBytes)} of free room stays in tables that hold too much to be rewritten quickly. New messages reuse it.`,
+    deadRowsKeptBy && `Dead rows keep their room. ${blockerInWords(deadRowsKeptBy)}`,
+  ]
+    .filter(Boolean)
+    .join(' ');
 }
 
 export const compact = command({

@@ -1,13 +1,22 @@
-import * as column from '../../db/columns.js';
-import type { CompactPlan, Disk, LagWatch, Maintenance, Trigger } from '../../db/maintenance.js';
-import { sql } from '../../db/sql.js';
+import type {
+  CompactPlan,
+  Contents,
+  DeadRows,
+  Disk,
+  LagWatch,
+  Maintenance,
+  Trigger,
+} from '../../db/maintenance.js';
 import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
+import { compactTables } from './compacting.js';
+import { planCompaction } from './compaction-plan.js';
 import { advanceSequences, createRefusal, dropRefusal } from './copying.js';
-import { OWN_SCHEMA } from './dialect.js';
+import { readDeadRows } from './dead-rows.js';
 import { watchReplicas } from './lag.js';
 import { applyMigration } from './migrating.js';
 import type { PostgresStore } from './server.js';
+import { truncateEmptyLogs } from './truncate-logs.js';
 
 export class PostgresMaintenance implements Maintenance {
   readonly volume = undefined;
@@ -22,26 +31,30 @@ export class PostgresMaintenance implements Maintenance {
     return Promise.resolve();
   }
 
-  *readDisk(tx: Transaction): Steps<Disk & { reusableBytes: number }> {
-    const { bytes } = yield* tx.onlyRow(
-      { bytes: column.int },
-      sql`SELECT SUM(pg_total_relation_size(oid)) AS bytes FROM pg_class
-          WHERE relnamespace = ${OWN_SCHEMA} AND relkind = 'r' AND relname LIKE 'spoolgc\\_%'`,
-    );
-    return { fileBytes: bytes, reclaimableBytes: 0, reusableBytes: 0, isEstimate: false };
+  *readDisk(tx: Transaction, contents: Contents): Steps<Disk & { reusableBytes: number }> {
+    const { plan, reusableBytes } = yield* planCompaction(tx, contents, this.db.server.version);
+    return {
+      fileBytes: plan.fileBytes,
+      reclaimableBytes: plan.reclaimableBytes,
+      reusableBytes,
+      isEstimate: false,
+    };
   }
 
-  *planCompaction(tx: Transaction): Steps<CompactPlan> {
-    const { fileBytes } = yield* this.readDisk(tx);
-    return { fileBytes, reclaimableBytes: 0, roomNeeded: 0, tables: [], blocksWriters: false };
+  readDeadRows(tx: Transaction): Steps<DeadRows> {
+    return readDeadRows(tx);
   }
 
-  rebuild(): Promise<void> {
-    return Promise.resolve();
+  *planCompaction(tx: Transaction, contents: Contents): Steps<CompactPlan> {
+    return (yield* planCompaction(tx, contents, this.db.server.version)).plan;
+  }
+
+  rebuild({ tables }: CompactPlan): Promise<void> {
+    return compactTables(this.db, tables);
   }
 
   shrink(): Promise<void> {
-    return Promise.resolve();
+    return truncateEmptyLogs(this.db);
   }
 
   createRefusal(tx: Transaction, trigger: Trigger, text: string): Steps<void> {
