@@ -39,8 +39,19 @@ interface PrismaTransaction {
 
 type Run = (text: string, values: Value[], returnsRows: boolean) => Promise<Outcome>;
 
-function adapter(transaction: unknown, run: Run): ConnectionAdapter {
+/** By what Kysely and Prisma call them. */
+const ENGINES: Record<string, string> = {
+  PostgresAdapter: 'postgres',
+  MysqlAdapter: 'mysql',
+  SqliteAdapter: 'sqlite',
+  postgresql: 'postgres',
+  mysql: 'mysql',
+  sqlite: 'sqlite',
+};
+
+function adapter(transaction: unknown, run: Run, dialect = ''): ConnectionAdapter {
   return {
+    engine: ENGINES[dialect],
     transaction: Object(transaction) as object,
     refusesOnceEnded: true,
     select: async (text, values) => [...(await run(text, values, true)).rows],
@@ -113,7 +124,8 @@ export const fromTypeOrm = adapterOf(
 /** A Kysely transaction, as a call's `connection`. */
 export const fromKysely = adapterOf('fromKysely', (trx: KyselyTransaction): ConnectionAdapter => {
   const refusal = () => notOpen('Kysely', 'db.transaction().execute(...)');
-  return adapter(trx, async (text, values) => {
+  const { getExecutor } = Object(trx) as { getExecutor?: () => { adapter?: object } };
+  const run: Run = async (text, values) => {
     if (!has(trx, 'withoutPlugins') || !trx.isTransaction) throw refusal();
     try {
       // What Kysely's own CompiledQuery.raw builds.
@@ -128,7 +140,8 @@ export const fromKysely = adapterOf('fromKysely', (trx: KyselyTransaction): Conn
       // Kysely gives these no code.
       throw /^Transaction is already /.test(messageOf(error)) ? refusal() : error;
     }
-  });
+  };
+  return adapter(trx, run, getExecutor?.call(trx).adapter?.constructor.name);
 });
 
 interface PrismaError {
@@ -150,7 +163,7 @@ function driverErrorOf({ code, meta }: PrismaError): Error {
 /** The client of an interactive Prisma transaction, as a call's `connection`. */
 export const fromPrisma = adapterOf('fromPrisma', (tx: PrismaTransaction): ConnectionAdapter => {
   const refusal = () => notOpen('Prisma', 'prisma.$transaction(...)');
-  return adapter(tx, async (text, values, returnsRows) => {
+  const run: Run = async (text, values, returnsRows) => {
     // A transaction's client is the whole client less a few methods, such as this one.
     if (!has(tx, '$queryRawUnsafe') || has(tx, '$connect')) throw refusal();
     // Prisma batches the statements of one tick. If one fails, those behind it resolve without having run.
@@ -163,5 +176,6 @@ export const fromPrisma = adapterOf('fromPrisma', (tx: PrismaTransaction): Conne
       const error = Object(thrown) as PrismaError;
       throw error.code === PRISMA_TRANSACTION_ENDED ? refusal() : driverErrorOf(error);
     }
-  });
+  };
+  return adapter(tx, run, (Object(tx) as { _activeProvider?: string })._activeProvider);
 });

@@ -55,11 +55,9 @@ function recognise(given: object): Recognised {
 /** Refuses all but an adapter, or a connection of the engine's own driver. */
 export function recogniseFor({ name }: Engine, connection: unknown): Recognised {
   const recognised = recognise(Object(connection) as object);
-  if (recognised.kind === 'adapter' || recognised.kind === name) return recognised;
-  throw refused(
-    `is to ${recognised.kind}, but the store is on ${name}`,
-    "Use one to the store's own database.",
-  );
+  const engine = recognised.kind === 'adapter' ? (recognised.given.engine ?? name) : recognised.kind;
+  if (engine === name) return recognised;
+  throw refused(`is to ${engine}, but the store is on ${name}`, "Use one to the store's own database.");
 }
 
 export function adapterExecutor(

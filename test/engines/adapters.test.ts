@@ -1,9 +1,10 @@
 import { inspect } from 'node:util';
-import { describe, expect, test } from 'vitest';
+import pg from 'pg';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { builders, knex, kysely, prisma, typeOrm } from '../support/builders.js';
 import { consumeAll, doBookkeeping, textsOf } from '../support/consume.js';
 import { contentsOf } from '../support/contents.js';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { digest, noise, UNKNOWN_ID } from '../support/samples.js';
 
@@ -111,40 +112,6 @@ describe.each(engines)('on $name', (engine) => {
       });
     });
 
-    test('a failed call leaves nothing, quotes no body, and the transaction goes on', async () => {
-      const { store, db, app, within, orderIds } = await setUp(engine, builder);
-      await db.query(
-        engine === mysql
-          ? `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_parts FOR EACH ROW
-             IF NEW.part_no = 1 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no second part'; END IF`
-          : `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_parts WHEN NEW.part_no = 1
-             BEGIN SELECT RAISE(ABORT, 'no second part'); END`,
-      );
-      const secret = Buffer.from('top secret');
-
-      const error = await within(async (joined, trx) => {
-        await app.run(trx, 'INSERT INTO orders VALUES (1)');
-        const message = { body: noise(300_000), parts: [{ name: 'copy', data: secret }] };
-        const failure = await store.publish('orders', message, joined).catch((thrown) => thrown);
-        await expect(store.hold(UNKNOWN_ID, 'audit', {}, joined)).rejects.toMatchObject({
-          code: 'MESSAGE_GONE',
-        });
-        await store.publish('orders', { body: 'good' }, joined);
-        return failure;
-      });
-
-      await doBookkeeping(store);
-      expect(error).toMatchObject({
-        code: 'DATABASE_ERROR',
-        message: expect.stringContaining('no second part'),
-      });
-      const printed = inspect(error, { depth: null, showHidden: true });
-      expect(printed).not.toMatch(new RegExp(`INSERT INTO|${secret}|${secret.toString('hex')}|<Buffer`, 'i'));
-      expect(await orderIds()).toEqual([1]);
-      expect(await db.count('spool')).toBe(1);
-      expect(await consumeAll(store, 'billing')).toEqual(['good']);
-    });
-
     test('anything but an open transaction with its adapter is refused', async () => {
       const { store, db, app } = await setUp(engine, builder);
       const before = await contentsOf(db);
@@ -179,6 +146,123 @@ describe.each(engines)('on $name', (engine) => {
     await runner.release();
 
     expect(await consumeAll(store, 'billing')).toEqual(['commitTransaction']);
+  });
+});
+
+// On PostgreSQL, an error of the server's ends the transaction.
+describe.each([sqlite, mysql])('on $name', (engine) => {
+  describe.each(builders)('$name', (builder) => {
+    test('a failed call leaves nothing, quotes no body, and the transaction goes on', async () => {
+      const { store, db, app, within, orderIds } = await setUp(engine, builder);
+      await db.query(
+        engine === mysql
+          ? `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_parts FOR EACH ROW
+             IF NEW.part_no = 1 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'no second part'; END IF`
+          : `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_parts WHEN NEW.part_no = 1
+             BEGIN SELECT RAISE(ABORT, 'no second part'); END`,
+      );
+      const secret = Buffer.from('top secret');
+
+      const error = await within(async (joined, trx) => {
+        await app.run(trx, 'INSERT INTO orders VALUES (1)');
+        const message = { body: noise(300_000), parts: [{ name: 'copy', data: secret }] };
+        const failure = await store.publish('orders', message, joined).catch((thrown) => thrown);
+        await expect(store.hold(UNKNOWN_ID, 'audit', {}, joined)).rejects.toMatchObject({
+          code: 'MESSAGE_GONE',
+        });
+        await store.publish('orders', { body: 'good' }, joined);
+        return failure;
+      });
+
+      await doBookkeeping(store);
+      expect(error).toMatchObject({
+        code: 'DATABASE_ERROR',
+        message: expect.stringContaining('no second part'),
+      });
+      const printed = inspect(error, { depth: null, showHidden: true });
+      expect(printed).not.toMatch(new RegExp(`INSERT INTO|${secret}|${secret.toString('hex')}|<Buffer`, 'i'));
+      expect(await orderIds()).toEqual([1]);
+      expect(await db.count('spool')).toBe(1);
+      expect(await consumeAll(store, 'billing')).toEqual(['good']);
+    });
+  });
+});
+
+test.each(builders)("$name's transaction on another engine is refused, and goes on", async (builder) => {
+  const all = await Promise.all(engines.map((engine) => setUp(engine, builder)));
+  for (const [index, { app, within, orderIds }] of all.entries()) {
+    await within(async (joined, trx) => {
+      for (const { store } of all.toSpliced(index, 1)) {
+        const message = expect.stringContaining(
+          `is to ${engines[index].name}, but the store is on ${store.context.db.engine.name}`,
+        );
+        for (const call of [
+          () => store.publish('orders', { body: 'x' }, joined),
+          () => store.receive('billing', joined),
+        ])
+          await expect(async () => call()).rejects.toMatchObject({ ...REFUSED, message });
+      }
+      await app.run(trx, 'INSERT INTO orders VALUES (1)');
+    });
+    expect(await orderIds()).toEqual([1]);
+  }
+});
+
+describe.each(builders)('on postgres, under $name', (builder) => {
+  test('a publish is one statement, and a refusal leaves the transaction usable', async () => {
+    const { store, app, within } = await setUp(postgres, builder);
+    const query = vi.spyOn(pg.Client.prototype, 'query');
+    onTestFinished(() => query.mockRestore());
+
+    await within(async (joined, trx) => {
+      await expect(store.hold(UNKNOWN_ID, 'audit', {}, joined)).rejects.toMatchObject({
+        code: 'MESSAGE_GONE',
+      });
+      query.mockClear();
+      await app.run(trx, 'SELECT 1');
+      const client =
+        query.mock.contexts[query.mock.calls.findIndex(([sent]) => (sent.text ?? sent) === 'SELECT 1')];
+      async function statementsOfPublish() {
+        query.mockClear();
+        await store.publish('orders', { body: 'one' }, joined);
+        return query.mock.contexts.filter((context) => context === client).length;
+      }
+      // Unless the topic's subscriptions were read in the last second, one more statement reads them.
+      await expect.poll(statementsOfPublish).toBe(1);
+    });
+
+    expect(await consumeAll(store, 'billing')).toContain('one');
+  });
+
+  test("the server's errors keep their meaning, and quote no body", async () => {
+    const { store, db, within } = await setUp(postgres, builder);
+    const secret = Buffer.from('top secret');
+    const publish = (joined) => store.publish('orders', { body: secret }, joined);
+
+    await db.query('ALTER TABLE spoolgc_arrivals ADD CONSTRAINT picky CHECK (false)');
+    const error = await within(publish).catch((thrown) => thrown);
+    expect(error.message + error.cause?.message).toContain('picky');
+    expect(inspect(error, { depth: null, showHidden: true })).not.toMatch(
+      new RegExp(`INSERT INTO|${secret}|${secret.toString('hex')}|<Buffer`, 'i'),
+    );
+
+    await db.query(
+      `CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no' USING ERRCODE = TG_ARGV[0]; END $$`,
+    );
+    const codes = {
+      40001: 'RETRY_TRANSACTION',
+      '40P01': 'RETRY_TRANSACTION',
+      23505: 'RETRY_TRANSACTION',
+      '55P03': 'LOCK_TIMEOUT',
+      42501: 'ACCESS_DENIED',
+      25006: 'READ_ONLY',
+    };
+    for (const [state, code] of Object.entries(codes)) {
+      await db.query(
+        `CREATE OR REPLACE TRIGGER fail BEFORE INSERT ON spoolgc_arrivals EXECUTE FUNCTION fail('${state}')`,
+      );
+      await expect(within(publish), state).rejects.toMatchObject({ code });
+    }
   });
 });
 

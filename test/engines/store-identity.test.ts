@@ -4,8 +4,9 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { openStore } from '../../src/index.js';
 import { bodiesFor, storeWithCli } from '../cli/support.js';
 import { builders } from '../support/builders.js';
-import { engines, mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { clientArgs, connectionOptions } from '../support/mysql-address.js';
+import { findPostgresProgram } from '../support/postgres.js';
 import { privateServer } from '../support/private-server.js';
 import { startProxy } from '../support/proxy.js';
 
@@ -26,7 +27,11 @@ async function storeAndCopy(engine) {
   const { store, db } = await storeWithCli(['a'], engine);
   await store.publish('t', { body: 'in both' });
   const copyDb = await engine.create();
-  await (engine === sqlite ? db.query('VACUUM INTO ?', [copyDb.address]) : restoreInto(copyDb, db));
+  if (engine === sqlite) await db.query('VACUUM INTO ?', [copyDb.address]);
+  else if (engine === postgres) {
+    const input = execFileSync(findPostgresProgram('pg_dump'), [db.address]);
+    execFileSync(findPostgresProgram('psql'), ['-v', 'ON_ERROR_STOP=1', copyDb.address], { input });
+  } else await restoreInto(copyDb, db);
   const copy = await copyDb.open();
   expect(copy.context.id).toBe(store.context.id);
   return { store, db, copy, copyDb };

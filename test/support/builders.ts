@@ -1,19 +1,24 @@
 import { PrismaBetterSqlite3 } from '@prisma/adapter-better-sqlite3';
 import { PrismaMariaDb } from '@prisma/adapter-mariadb';
+import { PrismaPg } from '@prisma/adapter-pg';
 import prismaPackage from '@prisma/client/package.json' with { type: 'json' };
 import { getPrismaClient } from '@prisma/client/runtime/client';
 import Sqlite from 'better-sqlite3';
 import createKnex from 'knex';
-import { CamelCasePlugin, Kysely, MysqlDialect, sql, SqliteDialect } from 'kysely';
+import { CamelCasePlugin, Kysely, MysqlDialect, PostgresDialect, sql, SqliteDialect } from 'kysely';
 import { createPool } from 'mysql2';
+import pg from 'pg';
 import { DataSource } from 'typeorm';
 import { onTestFinished } from 'vitest';
 import { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from '../../src/index.js';
 import { connectionOptions } from './mysql-address.js';
 
-// Each builder is set up to reshape results, as applications' are. `driverOptions` go to mysql2.
+// Each builder is set up to reshape results, as applications' are. `driverOptions` go to mysql2 or pg.
 
-const isMysql = (address: string) => address.startsWith('mysql:');
+/** Calls the one for the address's engine. */
+function byEngine(address: string, makers: Record<'postgres' | 'mysql' | 'sqlite', () => unknown>) {
+  return makers[/^(postgres|mysql)/.exec(address)?.[0] ?? 'sqlite']();
+}
 
 function renameColumns(result) {
   if (Array.isArray(result)) return result.map(renameColumns);
@@ -26,9 +31,15 @@ export const knex = {
   adapt: fromKnex,
   async open(address: string, driverOptions = {}) {
     const instance = createKnex({
-      ...(isMysql(address)
-        ? { client: 'mysql2', connection: { ...connectionOptions(address), ...driverOptions } }
-        : { client: 'better-sqlite3', connection: { filename: address }, useNullAsDefault: true }),
+      ...byEngine(address, {
+        postgres: () => ({ client: 'pg', connection: { connectionString: address, ...driverOptions } }),
+        mysql: () => ({ client: 'mysql2', connection: { ...connectionOptions(address), ...driverOptions } }),
+        sqlite: () => ({
+          client: 'better-sqlite3',
+          connection: { filename: address },
+          useNullAsDefault: true,
+        }),
+      }),
       postProcessResponse: renameColumns,
     });
     onTestFinished(() => instance.destroy());
@@ -45,9 +56,15 @@ export const kysely = {
   adapt: fromKysely,
   async open(address: string, driverOptions = {}) {
     const db = new Kysely({
-      dialect: isMysql(address)
-        ? new MysqlDialect({ pool: createPool({ ...connectionOptions(address), ...driverOptions }) })
-        : new SqliteDialect({ database: new Sqlite(address) }),
+      dialect: byEngine(address, {
+        postgres: () =>
+          new PostgresDialect({
+            pool: new pg.Pool({ connectionString: address, ...driverOptions }).on('error', () => {}),
+          }),
+        mysql: () =>
+          new MysqlDialect({ pool: createPool({ ...connectionOptions(address), ...driverOptions }) }),
+        sqlite: () => new SqliteDialect({ database: new Sqlite(address) }),
+      }),
       plugins: [new CamelCasePlugin()],
     });
     onTestFinished(() => db.destroy());
@@ -64,9 +81,11 @@ export const typeOrm = {
   adapt: fromTypeOrm,
   async open(address: string, driverOptions = {}) {
     const source = await new DataSource(
-      isMysql(address)
-        ? { type: 'mysql', url: address, extra: driverOptions }
-        : { type: 'better-sqlite3', database: address },
+      byEngine(address, {
+        postgres: () => ({ type: 'postgres', url: address, extra: driverOptions }),
+        mysql: () => ({ type: 'mysql', url: address, extra: driverOptions }),
+        sqlite: () => ({ type: 'better-sqlite3', database: address }),
+      }),
     ).initialize();
     onTestFinished(() => source.destroy());
     return {
@@ -82,7 +101,7 @@ export const typeOrm = {
  * The class that `prisma generate` writes for a schema without models. The `prisma` package is left out
  * because installing it downloads an engine from outside the npm registry.
  */
-function prismaClientClass(provider: 'mysql' | 'sqlite') {
+function prismaClientClass(provider: string) {
   const compiler = `@prisma/client/runtime/query_compiler_fast_bg.${provider}`;
   return getPrismaClient({
     previewFeatures: [],
@@ -107,14 +126,18 @@ export const prisma = {
   name: 'Prisma',
   adapt: fromPrisma,
   async open(address: string, { useTextProtocol = true } = {}) {
-    const PrismaClient = prismaClientClass(isMysql(address) ? 'mysql' : 'sqlite');
+    const adapter = byEngine(address, {
+      postgres: () => new PrismaPg({ connectionString: address }),
+      mysql: () =>
+        new PrismaMariaDb(
+          { ...connectionOptions(address), connectionLimit: 2, allowPublicKeyRetrieval: true },
+          { useTextProtocol },
+        ),
+      sqlite: () => new PrismaBetterSqlite3({ url: address }),
+    });
+    const PrismaClient = prismaClientClass(adapter.provider.replace('postgres', 'postgresql'));
     const client = new PrismaClient({
-      adapter: isMysql(address)
-        ? new PrismaMariaDb(
-            { ...connectionOptions(address), connectionLimit: 2, allowPublicKeyRetrieval: true },
-            { useTextProtocol },
-          )
-        : new PrismaBetterSqlite3({ url: address }),
+      adapter,
       transactionOptions: { maxWait: 60_000, timeout: 60_000 },
     });
     onTestFinished(() => client.$disconnect());
