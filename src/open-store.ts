@@ -66,7 +66,7 @@ export type { Store };
 export interface OpenOptions {
   /** Create the store, or upgrade it. Without this, an address with no store is an error. */
   migrate?: boolean;
-  /** The most connections that the store opens to MySQL. 10 by default. */
+  /** The most connections that the store opens to PostgreSQL or MySQL. 10 by default. */
   connections?: number;
   /** The most memory for messages below `assured`, and for cached bodies. */
   buffers?: BufferOptions;
@@ -78,12 +78,12 @@ async function open(address: StoreAddress, options: OpenOptions = {}): Promise<S
   const migrate = checkFlag(options.migrate, 'migrate');
   const connections = optional(options.connections, 'connections', checkCount);
   if (connections && typeof address === 'string' && parseAddress(address).engine.hasOneWriter)
-    throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for MySQL.');
+    throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for PostgreSQL or MySQL.');
   const context = await Context.open(address, { migrate, connections });
   return new Store(context, limits);
 }
 
-/** `address` is `mysql://user:password@host:port/database`, the path of a SQLite file, or a mysql2 pool. */
+/** `address` is a `postgres://` or `mysql://` URL, the path of a SQLite file, or a pool of pg or mysql2. */
 export const openStore = guarded('openStore', open, 2);
 
 /** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */

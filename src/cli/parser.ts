@@ -76,7 +76,7 @@ export async function runCommandLine(words: string[]): Promise<void> {
     })
     .middleware(unmask, true)
     .options({
-      store: text('A SQLite file, or mysql://user:password@host:port/database'),
+      store: text('A SQLite file, or a postgres:// or mysql:// URL'),
       json: flag('Print the result as JSON'),
     })
     .alias('help', 'h')

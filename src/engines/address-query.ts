@@ -1,4 +1,5 @@
-import { SpoolgcError } from '../core/errors.js';
+import { readFileSync } from 'node:fs';
+import { messageOf, SpoolgcError } from '../core/errors.js';
 
 /** One option after the "?" of an address. */
 export interface QueryOption {
@@ -16,7 +17,8 @@ export function badAddress(problem: string, hint?: string): SpoolgcError {
   return new SpoolgcError(
     'INVALID_ADDRESS',
     `The store's address ${problem}.`,
-    hint ?? 'Use mysql://user:password@host:port/database, or the path of a SQLite file.',
+    hint ??
+      'Use postgres://user:password@host:port/database, the same with mysql://, or the path of a SQLite file.',
   );
 }
 
@@ -77,6 +79,27 @@ export function findOption(
 export function isTrue(option: QueryOption): boolean {
   if (!/^(true|1|yes|false|0|no)$/i.test(option.value)) throw badValue(option, 'Use true or false.');
   return /^[t1y]/i.test(option.value);
+}
+
+export function countIn(option: QueryOption): number {
+  if (!/^[1-9]\d{0,5}$/.test(option.value)) throw badValue(option, 'Use a whole number from 1.');
+  return Number(option.value);
+}
+
+export function readPem(option: QueryOption | undefined): Buffer | undefined {
+  if (!option) return undefined;
+  let pem;
+  try {
+    pem = readFileSync(option.value);
+  } catch (error) {
+    throw badAddress(`has an ${option.name} that cannot be read: ${messageOf(error)}`, 'Check the path.');
+  }
+  // TLS would pass over such a file, and then blame the server.
+  if (pem.includes('-----BEGIN ')) return pem;
+  throw badAddress(
+    `has an ${option.name} that is not a PEM file`,
+    'It must be UTF-8 text with a -----BEGIN line, not DER or UTF-16.',
+  );
 }
 
 /** A value from an env file or a secret often keeps its quotes or its line end. */

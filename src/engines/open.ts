@@ -10,6 +10,7 @@ import {
 } from './mysql/address.js';
 import { MYSQL, MysqlDatabase } from './mysql/database.js';
 import { isPostgresUrl, parsePostgresUrl, type PostgresAddress } from './postgres/address.js';
+import { addressOfPostgresPool, isPostgresPool } from './postgres/pool-address.js';
 import { POSTGRES, PostgresDatabase } from './postgres/database.js';
 import { parseFileAddress } from './sqlite/address.js';
 import { SQLITE, SqliteDatabase } from './sqlite/database.js';
@@ -21,7 +22,13 @@ export interface MysqlPool {
   getConnection: unknown;
 }
 
-export type StoreAddress = string | MysqlPool;
+/** A pool of pg. */
+export interface PostgresPool {
+  readonly totalCount: number;
+  connect: unknown;
+}
+
+export type StoreAddress = string | PostgresPool | MysqlPool;
 
 function onMysql(address: MysqlAddress): Address {
   return { ...address, engine: MYSQL, open: (options) => MysqlDatabase.open(address, options) };
@@ -35,17 +42,21 @@ export function parseAddress(given: string): Address {
   const address = unwrapped(given);
   if (address === '') throw badAddress('is empty');
   if (isMysqlUrl(address)) return onMysql(withDatabase(parseMysqlUrl(address, true)));
-  if (isPostgresUrl(address)) return onPostgres(parsePostgresUrl(address));
+  if (isPostgresUrl(address)) return onPostgres(parsePostgresUrl(address, true));
   const name = parseFileAddress(address);
   return { engine: SQLITE, name, open: (options) => SqliteDatabase.open(name, options) };
+}
+
+function addressOf(where: StoreAddress): Address {
+  if (typeof where === 'string') return parseAddress(where);
+  return isPostgresPool(where) ? onPostgres(addressOfPostgresPool(where)) : onMysql(addressOfPool(where));
 }
 
 export async function openDatabase(
   where: StoreAddress,
   { migrate, connections }: { migrate: boolean; connections?: number | undefined },
 ): Promise<Database> {
-  const address = typeof where === 'string' ? parseAddress(where) : onMysql(addressOfPool(where));
-  const db = await address.open({ mayCreate: migrate, connections });
+  const db = await addressOf(where).open({ mayCreate: migrate, connections });
   try {
     await ensureSchema(db, migrate);
     return db;

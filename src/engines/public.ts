@@ -1,4 +1,4 @@
 // What the package exports that names a driver or a query builder.
 
 export { fromKnex, fromKysely, fromPrisma, fromTypeOrm } from './adapters.js';
-export type { MysqlPool } from './open.js';
+export type { MysqlPool, PostgresPool } from './open.js';

@@ -87,7 +87,11 @@ test('a wrong password, server or address is explained without the password', as
     [['daemon', '--store', `mysql://u:${PASSWORD}@${nowhere}`], 1, /cannot be reached.* Check the host/],
     [['report', '--store', db.address], 1, /no spoolgc store.* `spoolgc init`/],
     [['init', '--store', `mysql://u:${PASSWORD}#@${nowhere}`], 1, /not a valid URL.* percent-encode/],
-    [['init', '--store', `mysq://u:${PASSWORD}@${nowhere}`], 1, /does not start with mysql:.* Use mysql:/],
+    [
+      ['init', '--store', `mysq://u:${PASSWORD}@${nowhere}`],
+      1,
+      /does not start with postgres:.*mysql:.* Use postgres:.*mysql:/,
+    ],
     [['report', `mysq://u:${PASSWORD}@${nowhere}`], 2, /Unknown argument: mysq:\/\/u:\*\*\*@/],
     [
       ['report', `jdbc:mysql://127.0.0.1/d?password=${PASSWORD}`],

@@ -1,16 +1,17 @@
 import { execFile } from 'node:child_process';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { inspect, promisify } from 'node:util';
 import { createPool as createCallbackPool } from 'mysql2';
 import { createConnection, createPool, escapeId } from 'mysql2/promise';
+import ts from 'typescript';
 import { describe, expect, inject, onTestFinished, test } from 'vitest';
 import * as column from '../../src/db/columns.js';
 import { checkVersion } from '../../src/engines/mysql/server.js';
 import { sql } from '../../src/db/sql.js';
-import { openStore, SpoolgcError } from '../../src/index.js';
 import { contentsOf, tableNames } from '../support/contents.js';
-import { engines, freshStore, mysql, sqlite } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from '../support/mariadb.js';
 import { changeAddress, connectionOptions } from '../support/mysql-address.js';
@@ -18,37 +19,7 @@ import { startProxy } from '../support/proxy.js';
 import { bodies, digest, noise } from '../support/samples.js';
 import { tempDir } from '../support/temp-dir.js';
 import { addressForRowsOnly } from '../support/users.js';
-
-const PASSWORD = 'hunter2';
-
-/** Opening must fail with `code` and a hint, and show no password however the error is printed. */
-async function expectRefusal(code, address, options = {}) {
-  const error = await openStore(address, options).then(
-    (store) => store.close(),
-    (thrown) => thrown,
-  );
-  expect(error).toBeInstanceOf(SpoolgcError);
-  expect(error).toMatchObject({ code, hint: expect.stringMatching(/\w/) });
-  expect(error.message).not.toContain('\n');
-  expect(inspect(error, { depth: null, showHidden: true })).not.toContain(PASSWORD);
-  return error;
-}
-
-async function openForTest(address, options = {}) {
-  const store = await openStore(address, options);
-  onTestFinished(() => store.close());
-  return store;
-}
-
-async function expectRoundTrip(store) {
-  await store.subscribe('ü', { topic: '📦' });
-  const { id } = await store.publish('📦', { body: 'héllo', properties: { name: '名' } });
-  const [delivery] = await store.receive('ü');
-  expect(delivery).toMatchObject({ id, topic: '📦', properties: { name: '名' } });
-  expect(await delivery.text()).toBe('héllo');
-  await store.ack(delivery);
-  expect(await store.purge()).toMatchObject({ messages: 1, complete: true });
-}
+import { expectRefusal, expectRoundTrip, openForTest, PASSWORD } from './support.js';
 
 describe('an address', () => {
   test.each([
@@ -81,7 +52,15 @@ describe('an address', () => {
     `DATABASE_URL=mysql://app:${PASSWORD}@127.0.0.1/db`,
     `mysql:/app:${PASSWORD}@127.0.0.1/db`,
     `mysql//app:${PASSWORD}@127.0.0.1/db`,
-    `postgres://app:${PASSWORD}@127.0.0.1/db`,
+    `mssql://app:${PASSWORD}@127.0.0.1/db`,
+    `postgres://app:${PASSWORD}@127.0.0.1`,
+    `postgres://app:${PASSWORD}/db`,
+    `postgres://app:${PASSWORD}#1@127.0.0.1/db`,
+    `postgres://app:1/${PASSWORD}@127.0.0.1/db`,
+    `postgres://app:1?${PASSWORD}=1@127.0.0.1/db`,
+    `postgres://app:${PASSWORD}@127.0.0.1/${'n'.repeat(64)}`,
+    `postgres://app@127.0.0.1/db?password=a&${PASSWORD}=b`,
+    `postgres://app@127.0.0.1/db?sslpassword=${PASSWORD}`,
     `app:${PASSWORD}@tcp(127.0.0.1)/db`,
     `Server=127.0.0.1;Database=db;Uid=app;Pwd=${PASSWORD}`,
     `host=127.0.0.1 user=app password=${PASSWORD}`,
@@ -305,20 +284,37 @@ describe('a MySQL server', () => {
       expect(await leftoverRows(db)).toEqual({});
     }
   });
+});
 
-  test('is used without loading better-sqlite3', async () => {
-    const script = `
-      import { createRequire } from 'node:module';
-      const { openStore } = await import(${JSON.stringify(new URL('../../dist/src/index.js', import.meta.url))});
-      for (const address of process.argv.slice(1)) {
-        await (await openStore(address, { migrate: true })).close();
-        const loaded = Object.keys(createRequire(import.meta.url).cache);
-        process.stdout.write(loaded.some((file) => file.includes('better-sqlite3')) + ' ');
-      }`;
-    const addresses = [(await mysql.create()).address, (await sqlite.create()).address];
+test('pg and better-sqlite3 are loaded only for a store on their engine', async () => {
+  const script = `
+    import { createRequire } from 'node:module';
+    const { openStore } = await import(${JSON.stringify(new URL('../../dist/src/index.js', import.meta.url))});
+    for (const address of process.argv.slice(1)) {
+      await (await openStore(address, { migrate: true })).close();
+      const loaded = Object.keys(createRequire(import.meta.url).cache).join();
+      console.log(['better-sqlite3', 'pg'].filter((name) => loaded.includes('node_modules/' + name)).join());
+    }`;
+  async function loadedAfterEach(...order) {
+    const addresses = await Promise.all(order.map(async (engine) => (await engine.create()).address));
     const args = ['--input-type=module', '--eval', script, ...addresses];
-    expect((await promisify(execFile)(process.execPath, args)).stdout).toBe('false true ');
-  });
+    return (await promisify(execFile)(process.execPath, args)).stdout.split('\n').slice(0, -1);
+  }
+  expect(await loadedAfterEach(mysql, sqlite)).toEqual(['', 'better-sqlite3']);
+  expect(await loadedAfterEach(postgres)).toEqual(['pg']);
+});
+
+test("the published types import no driver's", () => {
+  const files = new Set([fileURLToPath(new URL('../../dist/src/index.d.ts', import.meta.url))]);
+  const packages = new Set();
+  for (const file of files) {
+    for (const { fileName } of ts.preProcessFile(readFileSync(file, 'utf8')).importedFiles) {
+      if (fileName.startsWith('.')) files.add(join(file, '..', fileName.replace(/js$/, 'd.ts')));
+      else packages.add(fileName);
+    }
+  }
+  expect(packages).toContain('node:events');
+  expect([...packages].filter((name) => /^(pg|mysql2|better-sqlite3)/.test(name))).toEqual([]);
 });
 
 describe("an application's pool", () => {

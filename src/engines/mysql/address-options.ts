@@ -1,5 +1,5 @@
 import type { ConnectionOptions } from 'mysql2/promise';
-import { badValue, findOption, isTrue, readQuery, type QueryOption } from '../address-query.js';
+import { badValue, countIn, findOption, isTrue, readQuery, type QueryOption } from '../address-query.js';
 import { TLS_KEYS, tlsOptions } from './address-tls.js';
 
 const SOCKET = ['socket', 'socketpath', 'unixsocket', 'localsocket'];
@@ -40,11 +40,6 @@ export interface QuerySettings {
   readonly driver: ConnectionOptions;
   /** The query without the user and the password. */
   readonly shown: string;
-}
-
-function countIn(option: QueryOption): number {
-  if (!/^[1-9]\d{0,5}$/.test(option.value)) throw badValue(option, 'Use a whole number from 1.');
-  return Number(option.value);
 }
 
 /** The store keeps no dates, but a transactional handler may write some on the connection that it is given. */

@@ -1,7 +1,5 @@
-import { readFileSync } from 'node:fs';
 import type { ConnectionOptions } from 'mysql2/promise';
-import { messageOf } from '../../core/errors.js';
-import { badAddress, badValue, findOption, isTrue, type QueryOption } from '../address-query.js';
+import { badAddress, badValue, findOption, isTrue, readPem, type QueryOption } from '../address-query.js';
 
 /** From the weakest. `required` checks the certificate only if the address names an authority. */
 const LEVELS = ['off', 'unverified', 'required', 'verify-ca', 'verify-host'] as const;
@@ -60,22 +58,6 @@ function levelOf(option: QueryOption, isMariaDbUrl: boolean): Level | undefined 
   if (!isTrue(option)) return 'off';
   // MariaDB's JDBC driver verifies under this switch, and MySQL's does not.
   return isMariaDbUrl ? 'verify-host' : level;
-}
-
-function readPem(option: QueryOption | undefined): Buffer | undefined {
-  if (!option) return undefined;
-  let pem;
-  try {
-    pem = readFileSync(option.value);
-  } catch (error) {
-    throw badAddress(`has an ${option.name} that cannot be read: ${messageOf(error)}`, 'Check the path.');
-  }
-  // TLS would pass over such a file, and then blame the server.
-  if (pem.includes('-----BEGIN ')) return pem;
-  throw badAddress(
-    `has an ${option.name} that is not a PEM file`,
-    'It must be UTF-8 text with a -----BEGIN line, not DER or UTF-16.',
-  );
 }
 
 function filesIn(options: readonly QueryOption[]) {

@@ -1,7 +1,7 @@
 import type { ConnectionOptions } from 'mysql2/promise';
 import { invalid } from '../../core/arguments.js';
-import { readSecretFile } from '../../core/secret-file.js';
-import { badAddress, decode, malformedUrl, unwrapped } from '../address-query.js';
+import { badAddress, unwrapped } from '../address-query.js';
+import { encodePath, loginOf, placeText, splitServerUrl } from '../server-url.js';
 import { settingsInQuery } from './address-options.js';
 
 export interface MysqlAddress {
@@ -17,29 +17,19 @@ export interface MysqlAddress {
 /** Ours, and those of JDBC, Rails and SQLAlchemy. */
 const SCHEME =
   /^(jdbc:)?(mysql2?|mariadb|trilogy)(\+(pymysql|mysqldb|(mysql|mariadb)connector|aiomysql|asyncmy))?:\/\//i;
-/** What follows the scheme. `URL` would refuse a user without a host, and drop a database named "." */
-const PARTS = /^(?:([^:/?#]*)(?::([^/?#]*))?@)?([^/?#@]*)(?:\/([^?#]*?)\/?)?(?:\?([^#]*))?$/;
-/** What a template leaves where its variable is not set. */
-const UNFILLED = /^(undefined|null)$|\$[{(]|^\$[A-Z_]+$|\{\{/;
 
 const LONGEST_NAME = 64;
-
-/** Letters of any script stay readable. */
-function encode(part: string): string {
-  const escaped = (character: string) =>
-    Buffer.from(character).toString('hex').replace(/../g, '%$&').toUpperCase();
-  return part.replace(/[^\p{L}\p{M}\p{N}_.-]|^(?=undefined$|null$)./gu, escaped);
-}
 
 /** `query` is shown in the name, so that the name can be typed again. It holds no secret. */
 export function mysqlAddress(
   options: ConnectionOptions,
-  query = options.socketPath ? `?socket=${options.socketPath.split('/').map(encode).join('/')}` : '',
+  query = options.socketPath ? `?socket=${encodePath(options.socketPath)}` : '',
 ): MysqlAddress {
   const { user, host = 'localhost', port = 3306, socketPath, database = '' } = options;
-  const server = socketPath ? 'localhost' : `${host.includes(':') ? `[${host}]` : host}:${port}`;
-  const name = `mysql://${user ? `${encode(user)}@` : ''}${server}${database && `/${encode(database)}`}${query}`;
-  return { name, options: { ...options, database } };
+  const place = socketPath
+    ? placeText(user, 'localhost', undefined, database)
+    : placeText(user, host, port, database);
+  return { name: `mysql://${place}${query}`, options: { ...options, database } };
 }
 
 export function withDatabase(address: MysqlAddress): MysqlAddress {
@@ -59,40 +49,18 @@ export function isMysqlUrl(address: string): boolean {
 }
 
 export function parseMysqlUrl(address: string, needsDatabase: boolean): MysqlAddress {
-  const [whole, user, password = '', server = '', database = '', query = ''] =
-    PARTS.exec(address.replace(SCHEME, '')) ?? [];
-  if (whole === undefined || /[\t\r\n]/.test(whole) || !URL.canParse(`mysql://${server}`))
-    throw malformedUrl();
-  // An @ beyond the host may mean that part of the password was taken for something else.
-  if (database.includes('@') && (user === undefined || !needsDatabase || /[/:]/.test(database)))
-    throw malformedUrl();
-  if (UNFILLED.test(database)) {
-    throw badAddress(
-      'has an unset variable in place of the name of its database',
-      'Set the variable. If the database really has that name, percent-encode it.',
-    );
-  }
-  const given = settingsInQuery(query, /^(jdbc:)?mariadb/i.test(address));
-  const { hostname, port } = new URL(`mysql://${server}`);
-  if (!hostname && !given.driver.socketPath) throw badAddress('names no host');
-  if (server.includes(',')) throw badAddress('names several hosts', 'Name one, or a proxy in front of them.');
-  if (user && given.user) throw badAddress('names its user twice', 'Keep one.');
-  if ([password, given.password, given.passwordFile].filter(Boolean).length > 1)
-    throw badAddress('has more than one password or password-file', 'Keep one.');
-  const written = password ? decode(password) : given.password;
+  const url = splitServerUrl(address.replace(SCHEME, ''), needsDatabase);
+  const given = settingsInQuery(url.query, /^(jdbc:)?mariadb/i.test(address));
+  if (!url.host && !given.driver.socketPath) throw badAddress('names no host');
+  const { holdsPassword, ...login } = loginOf(url, given);
   const options = {
-    host: hostname.replace(/^\[|\]$/g, '') || 'localhost',
-    port: port ? Number(port) : 3306,
+    host: url.host || 'localhost',
+    port: url.port ? Number(url.port) : 3306,
     ...given.driver,
-    user: given.user ?? decode(user ?? ''),
-    password: given.passwordFile ? readSecretFile(given.passwordFile, 'password') : written,
-    database: decode(database),
+    ...login,
+    database: url.database,
   };
-  return {
-    ...mysqlAddress(options, given.shown),
-    holdsPassword: Boolean(written),
-    connections: given.connections,
-  };
+  return { ...mysqlAddress(options, given.shown), holdsPassword, connections: given.connections };
 }
 
 /** A server's address, which need name no database. */
@@ -120,7 +88,7 @@ export function addressOfPool(pool: unknown): MysqlAddress {
   type Configured =
     { pool?: Configured; config?: { connectionConfig?: Record<string, unknown> } } | undefined;
   const config = ((pool as Configured)?.pool ?? (pool as Configured))?.config?.connectionConfig;
-  if (!config) throw invalid("The store's address", pool, 'a URL, a path or a mysql2 pool');
+  if (!config) throw invalid("The store's address", pool, 'a URL, a path, or a pool of pg or mysql2');
   const settings: Record<string, unknown> = { ...BEFORE_THEY_WERE_OPTIONS, ...config };
   const given = REACH_OPTIONS.filter((name) => settings[name]).map((name) => [name, settings[name]]);
   return withDatabase(mysqlAddress(Object.fromEntries(given) as ConnectionOptions));

@@ -1,18 +1,20 @@
 import { once } from 'node:events';
+import { setTimeout as delay } from 'node:timers/promises';
 import type { Client } from 'pg';
 import { chunked } from '../../core/collections.js';
 import { newNonce, type Id } from '../../core/ids.js';
-import { SECOND, sleep } from '../../core/time.js';
+import { SECOND } from '../../core/time.js';
 import type { Channel } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
-import type { PostgresStore } from './server.js';
+import { isDirectTo, type PostgresStore } from './server.js';
+import { socketOf } from './session.js';
 import { arrayOf } from './values.js';
 
 /** NOTIFY takes a lock that all of the server's notifying commits share, so a process rests this long after each, in milliseconds. */
 const REST = 10;
 /** As many of the longest names as fit a notification, even if each character is escaped. */
 const NAMES_PER_WORD = 15;
-const RECONNECT_AFTER = 2 * SECOND;
+const RECONNECT_AFTER = SECOND;
 
 /** LISTEN and NOTIFY. A word is the sender and the names of subscriptions, as JSON. */
 export class PostgresChannel implements Channel {
@@ -59,12 +61,15 @@ export class PostgresChannel implements Channel {
     hear: (subscriptions: readonly string[]) => void,
     signal: AbortSignal,
   ): Promise<void> {
-    while (!signal.aborted && this.db.server.isDirect) {
-      await this.db.connector
-        .connect()
-        .then((client) => this.listenOn(client, hear, signal))
-        .catch(() => undefined);
-      await sleep(RECONNECT_AFTER, signal);
+    const { connector } = this.db;
+    while (!signal.aborted && !connector.isCut) {
+      if (this.db.server.isDirect) {
+        await connector
+          .connect()
+          .then((client) => this.listenOn(client, hear, signal))
+          .catch(() => undefined);
+      }
+      await delay(RECONNECT_AFTER, undefined, { signal, ref: false }).catch(() => undefined);
     }
   }
 
@@ -72,16 +77,22 @@ export class PostgresChannel implements Channel {
     client: Client,
     hear: (subscriptions: readonly string[]) => void,
     signal: AbortSignal,
-  ) {
+  ): Promise<void> {
+    socketOf(client).unref();
     client.on('notification', ({ payload = '' }) => {
       const [sender, ...names] = wordIn(payload);
-      if (sender !== this.sender) hear(names.map(String));
+      if (sender !== this.sender) hear(names.filter((name) => typeof name === 'string'));
     });
+    const listen = async () => {
+      // The address may have come to lead to a pooler since the store last looked.
+      const { rows } = await client.query<{ pid: unknown }>('SELECT pg_backend_pid() AS pid');
+      if (isDirectTo(client, rows[0]?.pid))
+        await client.query(`SET idle_session_timeout = 0; LISTEN ${this.name}`);
+    };
     try {
-      await client.query(`SET idle_session_timeout = 0; LISTEN ${this.name}`);
-      await once(client, 'end', { signal });
+      await Promise.all([once(client, 'end', { signal }), listen()]);
     } finally {
-      await client.end();
+      void client.end();
     }
   }
 }

@@ -32,12 +32,13 @@ import { PostgresJoining, readPostgresPlace } from './joining.js';
 import { LiveArrivals } from './live-arrivals.js';
 import { PostgresMaintenance } from './maintenance.js';
 import { PreparedStatements } from './pipeline.js';
+import { withSearchPathOfHooks } from './pool-address.js';
 import { PostgresProcedures } from './procedures.js';
 import { readServer, type PostgresStore, type Server } from './server.js';
 import { PostgresSession, SET_FOR_SESSION, SET_FOR_TRANSACTION, socketOf } from './session.js';
 
 const DEFAULT_POOL_SIZE = 10;
-const [NO_SUCH_DATABASE, DATABASE_EXISTS] = ['3D000', ['42P04', '23505'] as unknown[]];
+const DATABASE_EXISTS: unknown[] = ['42P04', '23505'];
 
 /** What opens each kind of use, and how it ends. */
 const USES = {
@@ -83,7 +84,7 @@ export class PostgresDatabase implements PostgresStore {
   private readonly known = new WeakMap<Client, { prepared: PreparedStatements | undefined }>();
 
   private constructor(
-    address: PostgresAddress,
+    private readonly address: PostgresAddress,
     readonly connector: Connector,
     private readonly connections = DEFAULT_POOL_SIZE,
   ) {
@@ -96,18 +97,21 @@ export class PostgresDatabase implements PostgresStore {
     address: PostgresAddress,
     options: Parameters<Address['open']>[0],
   ): Promise<PostgresDatabase> {
-    const db = new PostgresDatabase(
-      address,
-      await Connector.for(address),
-      options.connections ?? address.connections,
-    );
-    const connect = () => db.read(function* () {});
+    const { mayCreate, connections = address.connections } = options;
     try {
-      await connect().catch(async (error: unknown) => {
-        if (!options.mayCreate || sqlStateOf(error) !== NO_SUCH_DATABASE) throw error;
-        await PostgresDatabase.create(address);
-        await connect();
-      });
+      return await PostgresDatabase.connect(address, connections);
+    } catch (error) {
+      if (!mayCreate || !hasCode(error, 'STORE_NOT_FOUND')) throw error;
+      await PostgresDatabase.create(address);
+      return PostgresDatabase.connect(address, connections);
+    }
+  }
+
+  private static async connect(given: PostgresAddress, connections?: number): Promise<PostgresDatabase> {
+    const address = await withSearchPathOfHooks(given);
+    const db = new PostgresDatabase(address, await Connector.for(address), connections);
+    try {
+      await db.read(function* () {});
       db.renderer = new Renderer(address.schema ?? db.server.defaultSchema);
       return db;
     } catch (error) {
@@ -117,7 +121,7 @@ export class PostgresDatabase implements PostgresStore {
   }
 
   private static async create({ name, config, ...rest }: PostgresAddress): Promise<void> {
-    const address = { ...rest, name, config: { ...config, database: 'postgres' } };
+    const address = { ...rest, name, onConnect: undefined, config: { ...config, database: 'postgres' } };
     const server = await PostgresDatabase.open(address, { mayCreate: false });
     try {
       await server.maintain((tx) => tx.defer(verbatim(`CREATE DATABASE ${quoteName(config.database)}`)));
@@ -211,7 +215,7 @@ export class PostgresDatabase implements PostgresStore {
 
   private async prepare(client: Client): Promise<{ prepared: PreparedStatements | undefined }> {
     const session = new PostgresSession(client, { store: this.name, renderer: this.renderer });
-    const { isDirect } = (this.server = await readServer(client, session));
+    const { isDirect } = (this.server = await readServer(client, session, this.address));
     if (isDirect) await session.run(SET_FOR_SESSION);
     const known = { prepared: isDirect ? new PreparedStatements() : undefined };
     this.known.set(client, known);

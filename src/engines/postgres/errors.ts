@@ -4,6 +4,7 @@ import {
   FAILURES,
   findBySigns,
   type DriverError,
+  type FailureKind,
   type KnownFailure,
 } from '../../db/failures.js';
 
@@ -14,6 +15,60 @@ const UNREACHABLE: KnownFailure = {
   what: 'The server cannot be reached',
   hint: 'Check the host and the port, and that the server is running.',
 };
+
+const NO_DATABASE: FailureKind = {
+  code: 'STORE_NOT_FOUND',
+  what: 'There is no such database',
+  hint: 'Check the address, or create the store with `spoolgc init`.',
+};
+
+function tlsFailure(hint: string): FailureKind {
+  return { code: 'UNREACHABLE', what: 'A secure connection could not be made', hint };
+}
+
+export const NO_TLS = /^The server does not support SSL/;
+
+/** Failures to log in, by their words: the driver gives them no SQLSTATE, and PgBouncer gives all the same one. */
+const AT_LOGIN: readonly (readonly [RegExp, FailureKind])[] = [
+  [NO_TLS, tlsFailure('Turn TLS on at the server, or take sslmode out of the address and PGSSLMODE.')],
+  [
+    /does not match certificate's/,
+    tlsFailure('Use a host name that the certificate has, or sslmode=verify-ca.'),
+  ],
+  [
+    /channel binding/,
+    tlsFailure('Use TLS and a SCRAM password with no proxy between, or take out channel_binding.'),
+  ],
+  [
+    /SSL routines|PEM routines|x509 cert|DECODER/,
+    tlsFailure('Check sslcert and sslkey. The key must have no passphrase.'),
+  ],
+  [
+    /certificate|\bCRL\b/,
+    tlsFailure("Name the server's authority with sslrootcert, and check the certificate's dates."),
+  ],
+  [
+    /secure TLS connection|an SSL connection/,
+    tlsFailure('Check the port. sslnegotiation=direct needs PostgreSQL 17.'),
+  ],
+  [
+    /client password must be/,
+    {
+      ...FAILURES.DENIED,
+      hint: 'The server asks for a password. Put it in the address, a password-file or PGPASSWORD.',
+    },
+  ],
+  [/^SASL|authentication failed|^no such user|^SSL required/, FAILURES.DENIED],
+  [/^no such database|^database ".*" does not exist/, NO_DATABASE],
+  [
+    /^unsupported startup parameter/,
+    {
+      code: 'INVALID_ADDRESS',
+      what: 'The pooler takes no settings from an address',
+      hint: 'Take out `options` and PGOPTIONS. Name a schema with ?schema=, and set the rest with ALTER ROLE.',
+    },
+  ],
+];
 
 /** By the start of their SQLSTATE. */
 const KNOWN: readonly KnownFailure[] = [
@@ -29,12 +84,7 @@ const KNOWN: readonly KnownFailure[] = [
     what: 'Access was denied',
     hint: 'Grant the privilege on what is named. The operations manual lists those that each command needs.',
   },
-  {
-    code: 'STORE_NOT_FOUND',
-    signs: ['3D000'],
-    what: 'There is no such database',
-    hint: 'Check the address, or create the store with `spoolgc init`.',
-  },
+  { ...NO_DATABASE, signs: ['3D000'] },
   {
     code: 'INVALID_CONNECTION',
     signs: ['25P02'],
@@ -60,6 +110,10 @@ export function postgresFailure(thrown: unknown, store: string): SpoolgcError {
   // These can quote a row, and so a message's body.
   if (thrown instanceof Error) for (const field of ['detail', 'where']) Reflect.deleteProperty(thrown, field);
   return databaseFailure(thrown, store, (error, message) => {
+    const isFromServer =
+      /^\d[\dA-Z]{4}$|^[PXHF][\dXV]\d{3}$/.test(String(error.code)) && error.code !== '08P01';
+    const atLogin = isFromServer ? undefined : AT_LOGIN.find(([words]) => words.test(message));
+    if (atLogin) return atLogin[1];
     const isLost =
       error.syscall !== undefined || /^E[A-Z]+$/.test(String(error.code)) || LOST_CONNECTION.test(message);
     return findBySigns(KNOWN, error) ?? (isLost ? UNREACHABLE : undefined);

@@ -18,11 +18,13 @@ function checked(path: string, looksLikeFile: boolean): string {
   if (/^\/?:memory:$/.test(path)) throw badAddress('cannot be :memory:', 'Use the path of a temporary file.');
   // A mistyped URL must neither become a file nor have its password printed as a path.
   if (path.includes('://'))
-    throw badAddress('looks like a URL, but does not start with mysql://, mariadb:// or sqlite:');
+    throw badAddress(
+      'looks like a URL, but does not start with postgres://, mysql://, mariadb:// or sqlite:',
+    );
   if (path.includes('\0') || !(ANCHORED.test(path) || (looksLikeFile && !NOT_A_NAME.test(path)))) {
     throw badAddress(
       'is neither a URL nor plainly a path',
-      'For a server, use mysql://user:password@host:port/database. For a file, put ./ in front. If it comes from a variable, check that the variable is set.',
+      'For a server, use postgres://user:password@host:port/database, or the same with mysql://. For a file, put ./ in front. If it comes from a variable, check that the variable is set.',
     );
   }
   return resolve(path);
