@@ -1,7 +1,8 @@
 import type { Client } from 'pg';
 import { hasCode } from '../../core/errors.js';
-import { settlesWithin } from '../../core/time.js';
+import { SECOND, settlesWithin } from '../../core/time.js';
 import * as column from '../../db/columns.js';
+import { IDLE_TIMEOUT } from '../../db/database.js';
 import {
   handlerEndedTransaction,
   throwIfAborted,
@@ -16,7 +17,7 @@ import type { PostgresStore } from './server.js';
 import { PostgresSession, socketOf } from './session.js';
 
 /** It vanishes with the transaction. A savepoint would too, but would give each handler a subtransaction. */
-const MARK = sql`SET LOCAL spoolgc.handler = 'on'`;
+export const MARK = sql`SET LOCAL spoolgc.handler = 'on'`;
 const IS_MARKED = sql`current_setting('spoolgc.handler', true) = 'on'`;
 
 /** Rolls back, and fails the queries that are pending or still to come. */
@@ -42,7 +43,8 @@ export class PostgresHandlerTransactions implements HandlerTransactions {
     const client = used ?? (await unlessAborted(this.connect(), attempt.abandon));
     const session = new PostgresSession(client, { store: this.db.name, renderer: this.db.renderer });
     const run = async () => {
-      if (used && attempt.needsCleanSession) await session.run(sql`DISCARD ALL`);
+      // Behind a pooler, this would reach some other session.
+      if (used && attempt.needsCleanSession && this.db.server.isDirect) await session.run(sql`DISCARD ALL`);
       // Under an older snapshot, a renewed lease would make the acknowledgement fail.
       await session.queue(sql`BEGIN ISOLATION LEVEL READ COMMITTED`);
       await session.run(MARK);
@@ -89,6 +91,14 @@ export class PostgresHandlerTransactions implements HandlerTransactions {
       this.open.delete(client);
       this.idle = this.idle.filter((other) => other !== client);
     };
+    // Each idle connection is a process on the server, and an activation may have had a hundred readers.
+    socketOf(client)
+      .setTimeout(IDLE_TIMEOUT * SECOND)
+      .on('timeout', () => {
+        if (!this.idle.includes(client)) return;
+        forget();
+        void client.end();
+      });
     this.open.add(client.on('error', forget).once('end', forget));
     return client;
   }
