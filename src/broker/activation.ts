@@ -13,13 +13,13 @@ import { serviceTopic } from './dialog.js';
 import { setSequence } from './sequence.js';
 
 export interface ActivateOptions {
-  /** On MySQL: the stored procedure. By default it has the activation's name. */
+  /** The stored procedure, or on PostgreSQL also a function. By default it has the activation's name. */
   procedure?: string;
   /** On SQLite: one INSERT, UPDATE or DELETE, with named parameters. */
   statement?: string;
   /** The most calls at once, across all daemons. At 1, the default, they are strictly in sequence. */
   maxReaders?: number;
-  /** On MySQL: call it with the rights of this `user@host`. */
+  /** Call it with the rights of this PostgreSQL role, or of this MySQL `user@host`. */
   runAs?: string;
   retry?: RetryOptions;
   /** How long after a daemon dies its call is made again. 5 s by default for a new subscription. */

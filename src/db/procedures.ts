@@ -9,11 +9,19 @@ export interface Parameter {
   isOutput: boolean;
   /** INOUT: it takes its argument through a variable. */
   isBothWays?: boolean;
+  /** Its argument may be left out. */
+  hasDefault?: boolean;
+  /** Its argument is an array of all the remaining values. */
+  isVariadic?: boolean;
+  /** What an argument has to be made into, on an engine that converts nothing by itself. */
+  form?: 'text' | 'number' | 'bytes' | 'json' | 'structure' | 'other';
 }
 
 /** What an activation runs: a stored procedure, or on an engine without them a statement. */
 export interface CallTarget {
   procedure?: string | undefined;
+  /** What `procedure` was found to be, on an engine that has schemas and can call functions. `name` is quoted. */
+  routine?: { name: string; isFunction: boolean } | undefined;
   parameters?: Parameter[] | undefined;
   runAs?: string | undefined;
   /** The routine that calls the procedure as that user. */
@@ -41,7 +49,7 @@ export interface PreparedTarget {
   undo(): Promise<void>;
 }
 
-export type Query = (statement: Sql) => Promise<Record<string, unknown>[]>;
+export type Query = (statement: Sql) => Promise<readonly Record<string, unknown>[]>;
 
 /** How the broker runs an application's SQL. */
 export interface Procedures {

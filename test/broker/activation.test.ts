@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { EVENTS_KEPT, recordEvent } from '../../src/broker/events.js';
 import { succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
-import { engines, mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { sessionsWhere } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { privateServer } from '../support/private-server.js';
@@ -23,7 +23,10 @@ describe.each(engines)('$name', (engine) => {
     await store.publish('call:note', { body: `{"n": 9007199254740993, "note": ${JSON.stringify(note)}}` });
     await store.publish('call:note', { body: '{"n": true, "note": {"deep": [12345678901234567890]}}' });
     startDaemonIn(store);
-    const asText = () => db.query('SELECT CAST(n AS CHAR) AS n, note FROM effects ORDER BY seq');
+    const asText = () =>
+      db.query(
+        `SELECT CAST(n AS ${engine === mysql ? 'CHAR' : 'TEXT'}) AS n, note FROM effects ORDER BY seq`,
+      );
     await expect.poll(asText).toEqual([
       { n: '9007199254740993', note },
       { n: '1', note: '{"deep":[12345678901234567890]}' },
@@ -49,14 +52,15 @@ describe.each(engines)('$name', (engine) => {
     ]);
 
     await expect.poll(() => store.broker.events()).toHaveLength(4);
-    const expected =
-      engine === mysql
-        ? {
-            procedure: 'note_it',
-            errorNumber: expect.any(Number),
-            sqlState: expect.stringMatching(/^\w{5}$/),
-          }
-        : { sqlState: 'SQLITE_CONSTRAINT_CHECK' };
+    const expected = {
+      sqlite: { sqlState: 'SQLITE_CONSTRAINT_CHECK' },
+      mysql: {
+        procedure: 'note_it',
+        errorNumber: expect.any(Number),
+        sqlState: expect.stringMatching(/^\w{5}$/),
+      },
+      postgres: { procedure: 'note_it', sqlState: '23514' },
+    }[engine.name];
     const [latest] = await store.broker.events();
     expect(latest).toMatchObject({
       source: 'note',
@@ -143,20 +147,28 @@ describe.each(engines)('$name', (engine) => {
   );
 });
 
-describe('mysql', () => {
+describe.each([mysql, postgres])('$name', (engine) => {
   /** Each call waits at the gate, and notes how many were there with it. */
   async function gatedCalls(options) {
-    const fresh = await brokerStore(mysql);
+    const fresh = await brokerStore(engine);
     const { db, store } = fresh;
     await db.query('CREATE TABLE gate (id INT PRIMARY KEY)');
     await db.query('INSERT INTO gate VALUES (1)');
     await db.query(
-      'CREATE PROCEDURE slow(n INT, note TEXT) BEGIN SELECT id INTO @passed FROM gate WHERE id = 1 LOCK IN SHARE MODE; INSERT INTO effects (n) VALUES (n); END',
+      engine === mysql
+        ? 'CREATE PROCEDURE slow(n INT, note TEXT) BEGIN SELECT id INTO @passed FROM gate WHERE id = 1 LOCK IN SHARE MODE; INSERT INTO effects (n) VALUES (n); END'
+        : "CREATE PROCEDURE slow(n int, note text) LANGUAGE sql AS 'SELECT FROM gate FOR SHARE; INSERT INTO effects (n) VALUES (n)'",
     );
     const keeper = await db.begin();
     await keeper.query('SELECT * FROM gate FOR UPDATE');
     await store.broker.activate('slow', options);
-    const waiting = async () => (await sessionsWhere(db, "info LIKE 'SELECT id INTO @passed%'")).length;
+    const atGate = () =>
+      engine === mysql
+        ? sessionsWhere(db, "info LIKE 'SELECT id INTO @passed%'")
+        : db.query(
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state = 'active' AND query LIKE 'CALL %'",
+          );
+    const waiting = async () => (await atGate()).length;
     return { ...fresh, waiting, openGate: keeper.commit };
   }
 
@@ -179,7 +191,9 @@ describe('mysql', () => {
     await openGate();
     await expect.poll(async () => (await effects()).sort()).toEqual(range(8));
   });
+});
 
+describe('mysql', () => {
   test('a procedure that commits by itself is found out, and is not called a second time', async () => {
     const { store, db, queueCalls, effects } = await brokerStore(mysql);
     await db.query(

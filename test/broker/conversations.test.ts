@@ -3,7 +3,7 @@ import { startForwarder } from '../../src/broker/forwarding.js';
 import { moveInbox } from '../../src/broker/inbox.js';
 import { linesOf, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
-import { engines, freshStore, mysql, sqlite } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startMariaDb } from '../support/mariadb.js';
 import { startProxy } from '../support/proxy.js';
@@ -163,11 +163,12 @@ describe.each(engines)('$name', (engine) => {
     const { store, db, broker } = await withServices(engine);
     await db.query('CREATE TABLE calls (kind VARCHAR(20), item INT, amount INT)');
     const insert = 'INSERT INTO calls VALUES (:message_type, :item, :amount)';
-    if (engine === mysql)
+    const body = insert.replaceAll(':', '');
+    if (engine !== sqlite)
       await db.query(
-        `CREATE PROCEDURE warehouse(message_type TEXT, item INT, amount INT) ${insert.replaceAll(':', '')}`,
+        `CREATE PROCEDURE warehouse(message_type TEXT, item INT, amount INT) ${engine === mysql ? body : `LANGUAGE sql AS '${body}'`}`,
       );
-    await broker.activate('warehouse', engine === mysql ? {} : { statement: insert });
+    await broker.activate('warehouse', engine === sqlite ? { statement: insert } : {});
     for (const error of [undefined, 'cancelled']) {
       const mine = await broker.begin(ORDERING);
       if (!error) await broker.send(mine, { type: 'Order', body: '{"item": 7, "amount": 2}' });
@@ -276,6 +277,34 @@ test(
     expect(receipts.map(({ body }) => body)).toEqual(orders);
   },
 );
+
+test('a conversation crosses from PostgreSQL to MySQL and back, and leaves nothing in either', async () => {
+  const [shop, warehouse] = [
+    await withServices(postgres, ['shop']),
+    await withServices(mysql, ['warehouse']),
+  ];
+  await shop.broker.route('warehouse', warehouse.db.address);
+  await warehouse.broker.route('shop', shop.db.address);
+  for (const { store } of [shop, warehouse]) startDaemonIn(store);
+  const echo = async (delivery, { connection }) => {
+    const { conversation, messageType } = delivery.properties;
+    if (messageType !== 'Order') return;
+    await warehouse.broker.send(
+      conversation,
+      { type: 'Receipt', body: await delivery.bytes() },
+      { connection },
+    );
+  };
+  warehouse.store.work('warehouse', echo, { transactional: true });
+
+  const [mine, orders, receipts] = [await shop.broker.begin(ORDERING), ['1', '"\\n😀"', '3'], []];
+  for (const body of orders) await shop.broker.send(mine, { type: 'Order', body });
+  await waitFor(async () => receipts.push(...(await shop.heard('shop'))) >= orders.length);
+  expect(receipts.map(({ body }) => body)).toEqual(orders);
+  await shop.broker.end(mine);
+  await expect.poll(warehouse.collect).toEqual({});
+  await expect.poll(shop.collect).toEqual({});
+});
 
 test('a whole conversation can be held from the command line', async () => {
   const { db } = await freshStore(sqlite);

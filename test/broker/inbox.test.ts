@@ -6,7 +6,7 @@ import { moveInbox } from '../../src/broker/inbox.js';
 import { expectRefusal, fileWith, succeeded } from '../cli/support.js';
 import { runCli } from '../support/cli.js';
 import { consumeAll } from '../support/consume.js';
-import { engines, mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { privateServer } from '../support/private-server.js';
 import { brokerStore } from './support.js';
 
@@ -15,11 +15,14 @@ const AWKWARD = '<a>&amp; ]]> 😀 \\ \' "</a>';
 const errorsOf = async (store) => (await store.broker.rejected()).map(({ error }) => error);
 
 describe.each(engines)('$name', (engine) => {
+  /** PostgreSQL reads text for a bytea as escapes. */
+  const asBody = (body) => (engine === postgres && typeof body === 'string' ? Buffer.from(body) : body);
+
   async function withSubscriber() {
     const fresh = await brokerStore(engine);
     await fresh.store.subscribe('s', { topic: 't' });
     const insert = (topic, body, query = fresh.db.query) =>
-      query('INSERT INTO spoolgc_inbox (topic, body) VALUES (?, ?)', [topic, body]);
+      query('INSERT INTO spoolgc_inbox (topic, body) VALUES (?, ?)', [topic, asBody(body)]);
     return { ...fresh, insert, move: () => moveInbox(fresh.store.context) };
   }
 
@@ -32,7 +35,7 @@ describe.each(engines)('$name', (engine) => {
     for (let n = 0; n < 2; n++) {
       await db.query(
         `INSERT INTO spoolgc_inbox (${columns}) VALUES ('t', ?, 'text/xml', '{"n": 1}', 'k', 'once')`,
-        [AWKWARD],
+        [asBody(AWKWARD)],
       );
     }
     await insert('t', Buffer.from([0, 255, 13, 10]));
@@ -198,13 +201,16 @@ describe.each(engines)('$name', (engine) => {
   test('a row that is too large, or that the database fails on, costs only itself', async () => {
     const { store, db, insert, move } = await withSubscriber();
     await store.configure({ maxMessageSize: 1_000 });
-    await db.query(
-      `CREATE TRIGGER picky BEFORE INSERT ON spoolgc_spool FOR EACH ROW ${
-        engine.name === 'mysql'
-          ? "IF NEW.size = 13 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'unlucky'; END IF"
-          : "WHEN NEW.size = 13 BEGIN SELECT RAISE(ABORT, 'unlucky'); END"
-      }`,
-    );
+    if (engine === postgres)
+      await db.query(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'unlucky'; END $$",
+      );
+    const action = {
+      sqlite: "WHEN NEW.size = 13 BEGIN SELECT RAISE(ABORT, 'unlucky'); END",
+      mysql: "IF NEW.size = 13 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'unlucky'; END IF",
+      postgres: 'WHEN (NEW.size = 13) EXECUTE FUNCTION refuse()',
+    }[engine.name];
+    await db.query(`CREATE TRIGGER picky BEFORE INSERT ON spoolgc_spool FOR EACH ROW ${action}`);
     for (const body of ['1', '2', 'x'.repeat(13), '3', 'x'.repeat(1_001), '4']) await insert('t', body);
     while (await move());
     expect(await consumeAll(store, 's')).toEqual(['1', '2', '3', '4']);
@@ -321,15 +327,15 @@ test('a schema file is read as people save it, or refused with the cause', async
   expectRefusal(await declare('{"type": "object",}'), 1, /is not JSON: .*position/);
 });
 
-test('the asynchronous trigger example returns at once, works afterwards, and leaves nothing', async () => {
-  const { port } = await privateServer();
-  const env = { ...process.env, SPOOLGC_STORE: '' };
-  const { stdout } = await promisify(execFile)(
-    'examples/async-trigger/run.sh',
-    ['127.0.0.1', String(port), 'root', 'example'],
-    { env },
-  );
-  expect(stdout).toMatch(
-    /The INSERT returned after \d+ ms\. Invoices: 0\nThe procedure has run\. Invoice for order 1042\nThe store is empty\.\n$/,
-  );
-});
+test.each([
+  ['MariaDB', async () => `mysql://root@127.0.0.1:${(await privateServer()).port}/example`],
+  ['PostgreSQL', async () => (await postgres.create()).address],
+])(
+  'on %s the asynchronous trigger example returns at once, works afterwards, and leaves nothing',
+  async (_, create) => {
+    const { stdout } = await promisify(execFile)('examples/async-trigger/run.sh', [await create()]);
+    expect(stdout).toMatch(
+      /The INSERT returned after \d+ ms\. Invoices: 0\nThe procedure has run\. Invoice for order 1042\nThe store is empty\.\n$/,
+    );
+  },
+);

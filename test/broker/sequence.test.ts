@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { PermanentFailure } from '../../src/index.js';
 import { consumeAll, textsOf } from '../support/consume.js';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 /** "a1" has the key "a", and "1" has none. */
@@ -12,9 +12,14 @@ describe.each(engines)('$name', (engine) => {
   async function subscribed() {
     const { store, db } = await freshStore(engine);
     await store.subscribe('s', { topic: 't' });
-    if (engine === mysql) await db.query('CREATE PROCEDURE s() DO 1');
-    else await db.query('CREATE TABLE effects (n INTEGER)');
-    const target = engine === mysql ? {} : { statement: 'INSERT INTO effects VALUES (1)' };
+    await db.query(
+      {
+        sqlite: 'CREATE TABLE effects (n INTEGER)',
+        mysql: 'CREATE PROCEDURE s() DO 1',
+        postgres: "CREATE PROCEDURE s() LANGUAGE sql AS ''",
+      }[engine.name],
+    );
+    const target = engine === sqlite ? { statement: 'INSERT INTO effects VALUES (1)' } : {};
     const setReaders = (maxReaders) => store.broker.activate('s', { ...target, maxReaders });
     return { store, db, setReaders, next: () => store.receive('s', { max: 100 }) };
   }

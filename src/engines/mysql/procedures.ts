@@ -1,53 +1,13 @@
 import { escapeId } from 'mysql2';
 import type { Connection as MysqlConnection } from 'mysql2/promise';
 import { checkName, invalid, optional } from '../../core/arguments.js';
-import { quoted } from '../../core/errors.js';
 import { PermanentFailure } from '../../core/permanent-failure.js';
-import type { Call, CallTarget, Parameter, PreparedTarget, Procedures, Query } from '../../db/procedures.js';
+import type { Call, CallTarget, PreparedTarget, Procedures, Query } from '../../db/procedures.js';
 import { raw } from '../../db/sql.js';
-import { argumentsIn, bindable, isNoticeFor } from '../call-arguments.js';
+import { bindable, valuesFor } from '../call-arguments.js';
 import { cannotPrepare, mysqlText } from './executor.js';
 import { installMissing, installWrapper, nameWrapper, readParameters, wrapperOf } from './routines.js';
 import { END_WHEN_IDLE, type ServerDatabase } from './server.js';
-
-/** A value for each parameter: a fact of that name, else an argument by its place or its name. */
-function valuesFor(parameters: readonly Parameter[], call: Call): unknown[] {
-  const { body, isExplicit } = call;
-  const facts = new Map(Object.entries(call.facts));
-  const factFor = ({ name }: Parameter) => facts.get(name.toLowerCase());
-  const open = parameters.filter((parameter) => factFor(parameter) === undefined && !parameter.isOutput);
-  const isNotice = isNoticeFor(
-    parameters.map(({ name }) => name.toLowerCase()),
-    call,
-  );
-  const given =
-    !isExplicit && open.length <= 1
-      ? open.map(() => body)
-      : isNotice
-        ? open.map(() => null)
-        : argumentsIn(body);
-  const named = new Map(
-    Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]),
-  );
-
-  const wanted = `The procedure takes (${open.map(({ name }) => name).join(', ')})`;
-  if (Array.isArray(given) && given.length !== open.length)
-    throw new PermanentFailure(`${wanted}, and the message has ${given.length} arguments.`);
-  const stray = [...named.keys()].find(
-    (name) => !open.some((parameter) => parameter.name.toLowerCase() === name),
-  );
-  if (isExplicit && stray !== undefined)
-    throw new PermanentFailure(`${wanted}, and the message has ${quoted(stray)}.`);
-  return parameters.map((parameter) => {
-    if (!open.includes(parameter)) return parameter.isOutput ? null : factFor(parameter);
-    const value = Array.isArray(given)
-      ? given[open.indexOf(parameter)]
-      : named.get(parameter.name.toLowerCase());
-    if (value === undefined)
-      throw new PermanentFailure(`${wanted}, and the message lacks ${quoted(parameter.name)}.`);
-    return value;
-  });
-}
 
 /** ER_SP_DOES_NOT_EXIST, which is also the error for a savepoint. */
 const NO_SUCH_SAVEPOINT = 1305;
@@ -150,8 +110,8 @@ export class MysqlProcedures implements Procedures {
   }
 
   async call(...[given, { name, target }, call, lockSlot]: Parameters<Procedures['call']>): Promise<void> {
-    if (target.procedure === undefined)
-      throw new Error('It names a statement of SQLite. Activate it again with a procedure.');
+    if (target.procedure === undefined || target.routine)
+      throw new Error('It was registered on another engine. Activate it again with a procedure.');
     const connection = given as MysqlConnection;
     // The timeout frees the slot of a frozen daemon, and ends the connection of a reader that is idle.
     await connection.query(

@@ -118,5 +118,6 @@ export function* installMissing(
       yield* createUnlessPresent(tx, `CREATE PROCEDURE ${routine}`);
   }
   for (const [name, target] of activations)
-    if (!present.has(wrapperOf(name, target))) yield* installWrapper(tx, name, target, isMariaDb);
+    if (!target.routine && !present.has(wrapperOf(name, target)))
+      yield* installWrapper(tx, name, target, isMariaDb);
 }

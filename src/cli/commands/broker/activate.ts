@@ -11,12 +11,12 @@ export const activate = command({
   ],
   options: (parser) =>
     parser.positional('name', word('A subscription, or a new name for spoolgc_call')).options({
-      procedure: text('On MySQL, the stored procedure (default: the same name)'),
+      procedure: text('The stored procedure, or a PostgreSQL function (default: the same name)'),
       statement: text('On SQLite, one statement with named parameters'),
       'max-readers': text(
         'The most calls at once, across all daemons; 1 is strictly in sequence (default: 1)',
       ),
-      as: text('Call it with the rights of this user@host'),
+      as: text('Call it with the rights of this role, or on MySQL this user@host'),
       attempts: text('Attempts before a message is suspended (default: 16)'),
       'retry-delay': text('The wait before the first retry (default: 2s)'),
       lease: text('How long after a daemon dies its call is made again (default: 5s)'),
@@ -33,7 +33,8 @@ export const activate = command({
       retry: (retry.attempts ?? retry.delay) === undefined ? undefined : retry,
     };
     await invocation.print(await (await invocation.store()).broker.activate(name, options), (made) => {
-      const target = made.procedure === undefined ? 'runs its statement' : `calls ${made.procedure}`;
+      const target =
+        made.procedure === undefined ? 'runs its statement' : `calls ${made.routine?.name ?? made.procedure}`;
       return `The daemon now ${target} for each message of topic ${quoted(made.topic)}, ${made.maxReaders === 1 ? 'in sequence' : `up to ${made.maxReaders} at once`}.`;
     });
   },
