@@ -1,12 +1,20 @@
-// The service's own access to its database. A real one needs only the half for its engine.
+// The service's own access to its database. A real one needs only the part for its engine.
 import Sqlite from 'better-sqlite3';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createConnection } from 'mysql2/promise';
+import pg from 'pg';
 
-const isMysql = (address) => /^(mysql|mariadb):\/\//.test(address);
-
-/** Runs a statement on a mysql2 connection or a better-sqlite3 database. */
+/** Runs a statement on a pg client, a mysql2 connection or a better-sqlite3 database. */
 export async function query(connection, text, values = []) {
+  if (connection instanceof pg.Client) {
+    let place = 0;
+    return (
+      await connection.query(
+        text.replaceAll('?', () => `$${++place}`),
+        values,
+      )
+    ).rows;
+  }
   if (!(connection instanceof Sqlite)) return (await connection.query(text, values))[0];
   const statement = connection.prepare(text);
   return statement.reader ? statement.all(values) : statement.run(values);
@@ -24,14 +32,26 @@ async function beginWhenFree(connection) {
   }
 }
 
-export async function connect(address) {
-  const connection = isMysql(address) ? await createConnection(address) : new Sqlite(address, { timeout: 0 });
+async function open(address) {
+  if (/^(mysql|mariadb):\/\//.test(address)) return createConnection(address);
+  if (/^postgres(ql)?:\/\//.test(address)) {
+    const client = new pg.Client(address);
+    await client.connect();
+    return client;
+  }
+  const file = new Sqlite(address, { timeout: 0 });
   // In WAL mode better-sqlite3 does not sync a commit, so a power cut could undo an order and its event.
-  if (!isMysql(address)) connection.pragma('synchronous = FULL');
+  file.pragma('synchronous = FULL');
+  return file;
+}
+
+export async function connect(address) {
+  const connection = await open(address);
+  const isSqlite = connection instanceof Sqlite;
   return {
     query: (text, values) => query(connection, text, values),
     async transaction(work) {
-      await (isMysql(address) ? connection.beginTransaction() : beginWhenFree(connection));
+      await (isSqlite ? beginWhenFree(connection) : query(connection, 'BEGIN'));
       try {
         await work(connection);
         await query(connection, 'COMMIT');
@@ -40,6 +60,6 @@ export async function connect(address) {
         throw error;
       }
     },
-    close: () => (isMysql(address) ? connection.end() : connection.close()),
+    close: () => (isSqlite ? connection.close() : connection.end()),
   };
 }

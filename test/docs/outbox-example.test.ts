@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { connect } from '../../examples/outbox/database.mjs';
-import { freshStore, mysql, sqlite } from '../support/engines.js';
+import { freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { tempDir } from '../support/temp-dir.js';
 
 const path = (name) => fileURLToPath(new URL(`../../examples/outbox/${name}`, import.meta.url));
@@ -37,8 +37,8 @@ test("the outbox example's own SQLite connection syncs each commit", async () =>
   own.close();
 });
 
-test('the outbox example runs on MySQL', async () => {
-  const db = await mysql.create();
+test.each([mysql, postgres])('the outbox example runs on $name', async (engine) => {
+  const db = await engine.create();
   await expectEndingOfReadme([db.address]);
   expect(await db.query('SELECT * FROM outbox_orders NATURAL JOIN outbox_invoices')).toHaveLength(19);
   expect(await db.count('spool')).toBe(0);
