@@ -43,7 +43,7 @@ async function opened(address) {
 test('collecting pauses while a standby lags, is paused or is cut off, and not because the primary was idle', async () => {
   const { store, db, cli, primary, replica, onReplica, caughtUp, configure } = await replicated();
   await db.query('CREATE ROLE plain LOGIN');
-  const asPlain = changeAddress(replica.address, { username: 'plain', pathname: '/postgres' });
+  const asPlain = changeAddress(replica.address, { username: 'plain' });
   const pacing = { replicas: [asPlain], maxLag: '500ms' };
   const pauseNow = async () => {
     const watch = store.context.db.maintenance.watchLag([asPlain], 500);
@@ -56,8 +56,8 @@ test('collecting pauses while a standby lags, is paused or is cut off, and not b
   await waitFor(async () => (await onReplica(lastCommitIsOld)).length);
   expect(await pauseNow()).toEqual([undefined]);
 
-  for (const other of [primary.address, inject('postgresServer')]) {
-    await expect(store.purge({ replicas: [`${other}/postgres`] })).rejects.toMatchObject({
+  for (const other of [primary.address, `${inject('postgresServer')}/postgres`]) {
+    await expect(store.purge({ replicas: [other] })).rejects.toMatchObject({
       code: 'UNSUPPORTED_SERVER',
       message: expect.stringContaining('is not a standby'),
     });

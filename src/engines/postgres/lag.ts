@@ -6,7 +6,7 @@ import { NOW } from '../../db/dialect.js';
 import type { LagWatch, Pause } from '../../db/maintenance.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
-import { isPostgresUrl, parsePostgresUrl, type PostgresAddress } from './address.js';
+import { parsePostgresUrl, type PostgresAddress } from './address.js';
 import { ReplicaConnection } from './replica.js';
 import { STARTED, type PostgresStore } from './server.js';
 
@@ -131,15 +131,7 @@ class Replica {
 }
 
 export function watchReplicas(db: PostgresStore, addresses: readonly string[], maxLag: number): LagWatch {
-  const replicas = addresses.map((address) => {
-    if (!isPostgresUrl(address))
-      throw new SpoolgcError(
-        'INVALID_ADDRESS',
-        "A replica's address does not begin with postgres://, as the store's does.",
-        'Use postgres://user:password@host:port.',
-      );
-    return new Replica(db, parsePostgresUrl(address), maxLag);
-  });
+  const replicas = addresses.map((address) => new Replica(db, parsePostgresUrl(address), maxLag));
   return {
     look() {
       if (replicas.length === 0) return [];

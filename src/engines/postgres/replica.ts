@@ -37,11 +37,12 @@ export class ReplicaConnection {
 
   cut(): void {
     this.connector?.cutAll();
-    this.client = undefined;
+    [this.connector, this.client] = [undefined, undefined];
   }
 
   async close(): Promise<void> {
     if (this.client) await settlesWithin(this.client.end(), GOODBYE_TIMEOUT);
-    this.cut();
+    // The connector stays, since it opens no more.
+    this.connector?.cutAll();
   }
 }
