@@ -4,7 +4,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { RUNS_KEPT } from '../../src/admin/job-runs.js';
 import { AS_TERMINAL, expectRefusal, storeWithCli } from '../cli/support.js';
 import { startCli } from '../support/cli.js';
-import { engines, mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { closeGate, sessionsWhere } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from '../support/mariadb.js';
@@ -156,10 +156,14 @@ test('no job starts while another is still running', async () => {
   await waitFor(async () => (await db.count('job_runs')) > runs + 1);
 });
 
-test.each(['SIGTERM', 'SIGINT'])(
-  '%s in a backlog finishes the batch, and leaves the rest',
-  async (signal) => {
-    const { store, db } = await twoSubscribers(mysql);
+test.each([
+  { signal: 'SIGTERM', engine: mysql },
+  { signal: 'SIGINT', engine: mysql },
+  { signal: 'SIGTERM', engine: postgres },
+])(
+  '$signal in a backlog on $engine.name finishes the batch, and leaves the rest',
+  async ({ signal, engine }) => {
+    const { store, db } = await twoSubscribers(engine);
     await makeGarbage(store, BACKLOG);
     const gate = await closeGate(db);
     const daemon = startDaemon(db.address);

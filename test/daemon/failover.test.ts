@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { storeWithCli } from '../cli/support.js';
 import { startCli } from '../support/cli.js';
-import { engines, mysql, sqlite } from '../support/engines.js';
+import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { makeGarbage } from '../support/garbage.js';
 import { closeGate } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
@@ -56,8 +56,8 @@ test(
     async function takeOver(engine, fault) {
       const { store, db } = await storeWithCli(['a'], engine);
       await makeGarbage(store, 200);
-      const gate = engine === mysql && (await closeGate(db));
-      const proxy = engine === mysql && (await startProxy(db.address));
+      const gate = engine !== sqlite && (await closeGate(db));
+      const proxy = engine !== sqlite && (await startProxy(db.address));
       if (proxy) onTestFinished(() => proxy.close());
       const first = startDaemon(proxy ? proxy.address : db.address, 'first');
       await (gate ? gate.reached() : waitFor(() => ownerOf(store)));
@@ -84,6 +84,7 @@ test(
       takeOver(sqlite, (daemon) => void daemon.signal('SIGKILL')),
       takeOver(mysql, (daemon) => void daemon.signal('SIGKILL')),
       takeOver(mysql, (daemon) => (daemon.signal('SIGSTOP'), () => daemon.signal('SIGCONT'))),
+      takeOver(postgres, (daemon) => (daemon.signal('SIGSTOP'), () => daemon.signal('SIGCONT'))),
       takeOver(mysql, (_, proxy) => (proxy.freeze(), () => proxy.thaw())),
     ]);
   },

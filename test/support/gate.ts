@@ -3,8 +3,20 @@ import { waitFor } from './wait.js';
 export const sessionsWhere = (db, condition) =>
   db.query(`SELECT id AS id FROM information_schema.processlist WHERE db = DATABASE() AND ${condition}`);
 
-/** On MySQL, makes a purge wait in the middle of its batch until the gate opens. */
+async function closeGateOnPostgres(db) {
+  const keeper = await db.begin();
+  await keeper.query('SELECT pg_advisory_xact_lock(1)');
+  await db.query(`CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+                    AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN OLD; END';
+                  CREATE TRIGGER gate BEFORE DELETE ON spoolgc_spool FOR EACH ROW EXECUTE FUNCTION gate()`);
+  const waiting =
+    "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+  return { reached: () => waitFor(async () => (await db.query(waiting)).length), open: keeper.rollback };
+}
+
+/** On a server, makes a purge wait in the middle of its batch until the gate opens. */
 export async function closeGate(db) {
+  if (db.address.startsWith('postgres:')) return closeGateOnPostgres(db);
   const keeper = await db.begin();
   await keeper.query('SELECT GET_LOCK(DATABASE(), 0)');
   await db.query(`CREATE TRIGGER gate BEFORE DELETE ON spoolgc_spool FOR EACH ROW
