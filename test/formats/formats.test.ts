@@ -3,9 +3,11 @@ import { copyFileSync, readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { startDaemonIn } from '../broker/support.js';
 import { consumeAll } from '../support/consume.js';
-import { mysql, sqlite } from '../support/engines.js';
+import { tableNames } from '../support/contents.js';
+import { mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { clientArgs } from '../support/mysql-address.js';
+import { psql } from '../support/private-postgres.js';
 import { privateServer } from '../support/private-server.js';
 import { SCAN } from './contents.js';
 
@@ -17,34 +19,32 @@ async function restore(file) {
   if (file.endsWith('.db')) {
     const db = await sqlite.create();
     copyFileSync(here(file), db.address);
-    return {
-      db,
-      tables: await db.query("SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE 'spoolgc%'"),
-    };
+    return db;
+  }
+  if (file.endsWith('.pgsql')) {
+    const db = await postgres.create();
+    psql(db.address, readFileSync(here(file)));
+    return db;
   }
   const db = await mysql.create((await privateServer()).address);
   execFileSync('mariadb', clientArgs(db.address), { input: readFileSync(here(file)) });
-  return {
-    db,
-    tables: await db.query(
-      'SELECT table_name AS name FROM information_schema.tables WHERE table_schema = DATABASE()',
-    ),
-  };
+  return db;
 }
 
-test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql)$/.test(name)))(
+test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql|pgsql)$/.test(name)))(
   '%s opens whole, and drains',
   async (file) => {
-    const { db, tables } = await restore(file);
+    const db = await restore(file);
+    const tables = (await tableNames(db)).filter((name) => name.startsWith('spoolgc_'));
+    const unrouted = tables.includes('spoolgc_arrivals') ? ['not yet routed'] : [];
     expect(tables.length).toBeGreaterThanOrEqual(29);
-    for (const { name } of tables)
-      expect(await db.query(`SELECT 1 FROM ${name} LIMIT 1`), name).toHaveLength(1);
+    for (const name of tables) expect(await db.query(`SELECT 1 FROM ${name} LIMIT 1`), name).toHaveLength(1);
 
     const store = await db.open();
     const { broker } = store;
-    expect(await store.check()).toMatchObject({ ok: true, findings: [], messages: 8 });
+    expect(await store.check()).toMatchObject({ ok: true, findings: [], messages: 8 + unrouted.length });
     expect(await store.report()).toMatchObject({
-      messages: { stored: 8, collectable: 1 },
+      messages: { stored: 8 + unrouted.length, collectable: 1 },
       purged: { messages: 1 },
     });
     expect(await store.settings()).toMatchObject({ sizeMark: 40e9 });
@@ -69,6 +69,8 @@ test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql)$/.test(
     await store.ack(order);
     await broker.end(order.properties.conversation);
     await consumeAll(store, 'shop');
+
+    expect(await consumeAll(store, 'alone')).toEqual(unrouted);
 
     await db.query('DELETE FROM effects');
     await store.resume({ all: true });

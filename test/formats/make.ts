@@ -1,10 +1,11 @@
-// Writes a store of today's format, with a row in every table, for each engine. Run it once for each released
-// format, and never again for that one: node --import tsx test/formats/make.ts NUMBER
+// Writes a store of today's format, with a row in every table, for the engines that are named. Run it again whenever
+// an unreleased format changes, and never for a released one: node --import tsx test/formats/make.ts 2 postgres
 import { execFileSync } from 'node:child_process';
 import { rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
+import pg from 'pg';
 import { swapLogs } from '../../src/collector/passes.js';
 import { Run } from '../../src/batch/run.js';
 import { newId } from '../../src/core/ids.js';
@@ -13,20 +14,26 @@ import { claimLease } from '../../src/daemon/lease.js';
 import { otherLog, readActiveLog } from '../../src/store/ledger/logs.js';
 import { SILENT } from '../broker/support.js';
 import { startMariaDb } from '../support/mariadb.js';
+import { findPostgresProgram, startPostgres } from '../support/postgres.js';
 import { waitFor } from '../support/wait.js';
 import { SCAN } from './contents.js';
 
 /** The test must pass on any date. */
 const AGES = '36000d';
 
-async function fillBroker(store, query, isMysql: boolean) {
+const PROCEDURES = {
+  mysql: 'CREATE PROCEDURE note(n INT) INSERT INTO effects VALUES (n)',
+  postgres: "CREATE PROCEDURE note(n INT) LANGUAGE sql AS 'INSERT INTO effects VALUES (n)'",
+};
+
+async function fillBroker(store, query, engine: string) {
   const { broker } = store;
   await query('CREATE TABLE effects (n INT PRIMARY KEY)');
-  if (isMysql) await query('CREATE PROCEDURE note(n INT) INSERT INTO effects VALUES (n)');
+  if (PROCEDURES[engine]) await query(PROCEDURES[engine]);
   await broker.enable();
   await broker.activate('note', {
     retry: { attempts: 1 },
-    ...(!isMysql && { statement: 'INSERT INTO effects VALUES (:n)' }),
+    ...(!PROCEDURES[engine] && { statement: 'INSERT INTO effects VALUES (:n)' }),
   });
   await query(
     `INSERT INTO spoolgc_inbox (topic, body) VALUES ('call:note', '{"n": 1}'), ('call:note', '{"n": 1}'), ('nowhere', 'rejected')`,
@@ -53,10 +60,10 @@ async function fillBroker(store, query, isMysql: boolean) {
   await broker.send(conversation, { type: 'Order', body: '{"item": 7}' });
 }
 
-async function fill(address: string, query) {
+async function fill(address: string, connection, query) {
   const store = await openStore(address, { migrate: true });
   const { db } = store.context;
-  await fillBroker(store, query, db.engine.name === 'mysql');
+  await fillBroker(store, query, db.engine.name);
   await store.configure({ sizeMark: '40 GB' });
   await store.topic('orders', { retention: { age: AGES }, idempotencyWindow: AGES, reliability: 'assured' });
   await store.subscribe('billing', { topic: 'orders', retry: { attempts: 3 } });
@@ -87,26 +94,58 @@ async function fill(address: string, query) {
   await store.ack(await store.receive('alone'));
   await query("INSERT INTO spoolgc_inbox (topic, body) VALUES ('notes', 'from SQL')");
   await db.autocommit((tx) => claimLease(tx, { engineId: 'killed', incarnationId: newId() }, 1));
+  // It is committed when nobody is left to route it.
+  await query('BEGIN');
+  await store.publish('notes', { body: 'not yet routed' }, { connection });
   await store.close();
+  await query('COMMIT');
   // These would name the machine.
   await query("UPDATE spoolgc_job_runs SET engine_id = 'first'");
-  if (db.engine.name === 'sqlite') await query('VACUUM');
 }
 
+const [format, ...wanted] = process.argv.slice(2);
 const pathOf = (ending: string) =>
-  fileURLToPath(new URL(`format-${Number(process.argv[2])}.${ending}`, import.meta.url));
+  fileURLToPath(new URL(`format-${Number(format)}.${ending}`, import.meta.url));
 
-rmSync(pathOf('db'), { force: true });
-await fill(pathOf('db'), (text) => new Sqlite(pathOf('db')).exec(text).close());
+const MAKERS: Record<string, () => Promise<void>> = {
+  async sqlite() {
+    rmSync(pathOf('db'), { force: true });
+    await (await openStore(pathOf('db'), { migrate: true })).close();
+    const connection = new Sqlite(pathOf('db'));
+    await fill(pathOf('db'), connection, (text) => connection.exec(text));
+    connection.exec('VACUUM').close();
+  },
 
-const server = await startMariaDb();
-await (await openStore(`${server.address}/shop`, { migrate: true })).close();
-const connection = await createConnection(`${server.address}/shop`);
-await fill(`${server.address}/shop`, (text) => connection.query(text));
-await connection.end();
-const options = ['--single-transaction', '--hex-blob', '--routines', '--skip-comments'];
-writeFileSync(
-  pathOf('sql'),
-  execFileSync('mariadb-dump', ['--no-defaults', '-uroot', `-S${server.socket}`, ...options, 'shop']),
-);
-await server.stop();
+  async mysql() {
+    const server = await startMariaDb();
+    await (await openStore(`${server.address}/shop`, { migrate: true })).close();
+    const connection = await createConnection(`${server.address}/shop`);
+    await fill(`${server.address}/shop`, connection, (text) => connection.query(text));
+    await connection.end();
+    const options = ['--single-transaction', '--hex-blob', '--routines', '--skip-comments'];
+    writeFileSync(
+      pathOf('sql'),
+      execFileSync('mariadb-dump', ['--no-defaults', '-uroot', `-S${server.socket}`, ...options, 'shop']),
+    );
+    await server.stop();
+  },
+
+  async postgres() {
+    const server = await startPostgres();
+    const address = `${server.address}/shop`;
+    await (await openStore(address, { migrate: true })).close();
+    const connection = new pg.Client({ connectionString: address });
+    await connection.connect();
+    await fill(address, connection, (text) => connection.query(text));
+    await connection.end();
+    const options = ['--no-owner', '--no-toast-compression', '-d', address];
+    const dump = execFileSync(findPostgresProgram('pg_dump'), options, { encoding: 'utf8' });
+    // An older psql does not know these two commands.
+    writeFileSync(pathOf('pgsql'), dump.replace(/^\\(un)?restrict .*\n/gm, ''));
+    await server.stop();
+  },
+};
+
+if (wanted.length === 0 || !wanted.every((name) => name in MAKERS))
+  throw new Error(`Pass the format's number, and some of ${Object.keys(MAKERS).join(', ')}.`);
+for (const name of wanted) await MAKERS[name]();
