@@ -60,6 +60,8 @@ export interface Address {
   readonly name: string;
   /** Whether the text that was parsed must be kept secret. */
   readonly holdsPassword?: boolean;
+  /** SQL that makes a script's tables go where the address says, if a connection to its database would not. */
+  readonly scriptPreamble?: string | undefined;
   /** `mayCreate` allows it to make the database, but not its tables. */
   open(options: { mayCreate: boolean; connections?: number | undefined }): Promise<Database>;
 }

@@ -10,6 +10,7 @@ import {
 } from './mysql/address.js';
 import { MYSQL, MysqlDatabase } from './mysql/database.js';
 import { isPostgresUrl, parsePostgresUrl, type PostgresAddress } from './postgres/address.js';
+import { quoteName } from './postgres/executor.js';
 import { addressOfPostgresPool, isPostgresPool } from './postgres/pool-address.js';
 import { POSTGRES, PostgresDatabase } from './postgres/database.js';
 import { parseFileAddress } from './sqlite/address.js';
@@ -35,7 +36,14 @@ function onMysql(address: MysqlAddress): Address {
 }
 
 function onPostgres(address: PostgresAddress): Address {
-  return { ...address, engine: POSTGRES, open: (options) => PostgresDatabase.open(address, options) };
+  const schema = address.schema && quoteName(address.schema);
+  const scriptPreamble = schema && `CREATE SCHEMA IF NOT EXISTS ${schema};\nSET search_path = ${schema};\n\n`;
+  return {
+    ...address,
+    engine: POSTGRES,
+    scriptPreamble,
+    open: (options) => PostgresDatabase.open(address, options),
+  };
 }
 
 export function parseAddress(given: string): Address {

@@ -8,12 +8,17 @@ import { write } from '../terminal.js';
 export const init = command({
   usage: 'init',
   describe: 'Create the store, or upgrade it; safe to repeat',
-  examples: ['spoolgc init', 'spoolgc init --store mysql://app@db.example.com/shop'],
+  examples: [
+    'spoolgc init',
+    'spoolgc init --store postgres://app@db.example.com/shop',
+    'spoolgc init --store mysql://app@db.example.com/shop',
+  ],
   options: (parser) =>
     parser.options({ 'print-sql': flag("Print the SQL for the address's engine, and connect to nothing") }),
   async run(args, invocation) {
     if (args['print-sql']) {
-      const sql = schemaScript(parseAddress(invocation.address).engine);
+      const { engine, scriptPreamble = '' } = parseAddress(invocation.address);
+      const sql = scriptPreamble + schemaScript(engine);
       return invocation.wantsJson ? printJson({ sql }) : write(sql);
     }
     const { name } = await invocation.store({ migrate: true });

@@ -1,6 +1,7 @@
 import pg from 'pg';
 import { expect, onTestFinished, test } from 'vitest';
 import { builders } from '../../support/builders.js';
+import { runCli } from '../../support/cli.js';
 import { consumeAll } from '../../support/consume.js';
 import { postgres } from '../../support/engines.js';
 import { expectRefusal, expectRoundTrip, openForTest } from '../support.js';
@@ -61,6 +62,14 @@ test('a store is found anywhere on the search path, or made in its first schema'
   expect(await schemasWithStore(db)).toEqual(['Not Yet']);
   await openForTest(withPath('missing,app,public'), MIGRATE);
   expect(await schemasWithStore(db)).toEqual(['Not Yet', 'app']);
+});
+
+test('the printed SQL makes the store in the schema that the address names', async () => {
+  const db = await postgres.create();
+  const store = `${db.address}?schema=My%22Jobs`;
+  await db.query((await runCli(['init', '--print-sql'], { store })).stdout);
+  expect(await schemasWithStore(db)).toEqual(['My"Jobs']);
+  await openForTest(store);
 });
 
 const SET_PATH = (client) => client.query('SET search_path = app');
