@@ -181,6 +181,8 @@ describe('on postgres', () => {
     await waitFor(async () => (await waiting(db)).length);
     init.signal('SIGKILL');
     await init.exited;
+    // The server has been sent the COMMIT too, and would finish the whole migration if it got the lock in time.
+    await waitFor(async () => (await waiting(db)).length === 0);
     await blocker.rollback();
     expect(await tableNames(db)).toEqual([]);
     await expectUsable(await db.open());
