@@ -31,7 +31,7 @@ export interface HandlerContext {
 /** Returning acknowledges the delivery, and throwing fails the attempt. */
 export type Handler = (delivery: Delivery, context: HandlerContext) => unknown;
 
-/** `C` is the driver's type: a mysql2/promise `Connection`, or a better-sqlite3 `Database`. */
+/** `C` is the driver's type: a pg `Client`, a mysql2/promise `Connection`, or a better-sqlite3 `Database`. */
 export type TransactionalHandler<C extends Connection = Connection> = (
   delivery: Delivery,
   context: HandlerContext & { connection: C },
