@@ -49,7 +49,7 @@ async function receiveFrom(
 
   // With a ticket, turns are granted and expired deliveries are cleared first, outside the caller's transaction.
   const isTicketed =
-    via !== 'store' && (via.adapted !== false || real.store.context.db.engine.name === 'mysql');
+    via !== 'store' && (via.adapted !== false || real.store.context.db.engine.name !== 'sqlite');
   const worksApart =
     isTicketed &&
     (model.due(name).some((one) => model.hasExpired(one)) || (await real.db.count('order_wakes')) > 0);

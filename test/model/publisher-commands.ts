@@ -120,13 +120,17 @@ async function publishContents(model: Model, real: Real, { topic, via, contents 
   const refusal = refusalOf(model, topic, routed);
   if (refusal) {
     const refuse = () =>
-      write(real, via, (options) => expectCode((async () => call(messages, options))(), refusal));
+      write(real, via, (options) => expectCode((async () => call(messages, options))(), refusal), {
+        neverConflicts: true,
+      });
     await (via.cutAfter ? refuse() : expectNoChange(real, refuse));
     return purgeAbandoned(model, real);
   }
 
   let results;
-  const lasted = await write(real, via, async (options) => (results = await call(messages, options)));
+  const lasted = await write(real, via, async (options) => (results = await call(messages, options)), {
+    neverConflicts: true,
+  });
   if (!results) return purgeAbandoned(model, real);
   const keys = new Map(model.idempotencyKeys);
   const endsAt = model.now + (model.topics[topic].idempotencyWindow ?? 24 * HOUR);

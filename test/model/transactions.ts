@@ -1,12 +1,15 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
 import { SpoolgcError, type WriteOptions } from '../../src/index.js';
+import type { Isolation } from '../support/driver.js';
 import type { CallerTransaction } from '../support/engines.js';
 import type { Real } from './command.js';
 import { expectNoChange } from './invariants.js';
 
 interface CallersWay {
   end: 'commit' | 'rollback';
+  /** For PostgreSQL. On the others the transaction has the engine's default level. */
+  isolation: Isolation;
   /** On SQLite only a call through an adapter leaves arrivals. */
   adapted?: boolean;
   /** It ends once the call has run this many statements, if it runs more. */
@@ -19,7 +22,9 @@ interface CallersWay {
 export type Via = 'store' | CallersWay;
 
 const cutAfter = fc.oneof(fc.integer({ min: 1, max: 5 }), fc.integer({ min: 1, max: 14 }));
-const way = (end: CallersWay['end'], fields: object) => fc.record({ end: fc.constant(end), ...fields });
+const isolation = fc.constantFrom('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE');
+const way = (end: CallersWay['end'], fields: object) =>
+  fc.record({ end: fc.constant(end), isolation, ...fields });
 
 export const via: fc.Arbitrary<Via> = fc.oneof(
   { weight: 6, arbitrary: fc.constant('store') },
@@ -42,6 +47,7 @@ function adapterOn({ connection, query }: CallerTransaction, beforeStatement: ()
     async change(text, values) {
       await beforeStatement();
       if ('inTransaction' in connection) return connection.prepare(text).run(values).changes;
+      if ('escapeIdentifier' in connection) return (await connection.query(text, values)).rowCount;
       return (await connection.query(text))[0].affectedRows;
     },
   };
@@ -50,13 +56,17 @@ function adapterOn({ connection, query }: CallerTransaction, beforeStatement: ()
 type Call = (options: WriteOptions) => Promise<unknown>;
 
 /** Says whether the call came to its end. Only one whose transaction ends under it may fail. */
-async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }: CallersWay, call: Call) {
+async function inCallersTransaction(
+  real: Real,
+  { end, isolation, adapted, cutAfter, next }: CallersWay,
+  call: Call,
+) {
   const { bookkeeping, db } = real.store.context;
   const isAdapted = adapted ?? true;
   const mustLeaveLockFree = isAdapted && db.engine.name === 'sqlite';
   // There a call waits only a moment for the bookkeeping, which would leave its result to the machine's speed.
   if (mustLeaveLockFree) await bookkeeping.catchUp();
-  const caller = await real.db.begin();
+  const caller = await real.db.begin(db.engine.name === 'postgres' ? { isolation } : {});
   if (mustLeaveLockFree) await caller.rollback().then(() => caller.query('BEGIN'));
 
   let [statements, isCut] = [0, false];
@@ -75,7 +85,11 @@ async function inCallersTransaction(real: Real, { end, adapted, cutAfter, next }
     connection: isAdapted ? adapterOn(caller, cutIfDue) : caller.connection,
   }).then(
     () => true,
-    (error) => (isCut && error.code === 'INVALID_CONNECTION' ? false : Promise.reject(error)),
+    async (error) => {
+      if (isCut && error.code === 'INVALID_CONNECTION') return false;
+      await caller.rollback().catch(() => {});
+      throw error;
+    },
   );
   if (!isCut) await caller[end]();
   else if (next === 'begin') await caller.commit();
@@ -87,19 +101,35 @@ interface Extras {
   repeat?: () => Promise<unknown>;
   /** True if it has work to do outside the caller's transaction, which no rollback undoes. */
   worksApart?: boolean;
+  /** True if no isolation level may make it ask for another try. */
+  neverConflicts?: boolean;
 }
 
 /** Makes a call, which checks its own result. Says whether it lasted, so that the model should follow. */
-export async function write(real: Real, how: Via, call: Call, { repeat, worksApart }: Extras = {}) {
+export async function write(
+  real: Real,
+  how: Via,
+  call: Call,
+  { repeat, worksApart, neverConflicts }: Extras = {},
+) {
   if (how === 'store') return call({}).then(() => true);
-  const run = () => inCallersTransaction(real, how, call);
+  // Above READ COMMITTED, PostgreSQL cannot change what the call's own bookkeeping has written since the snapshot.
+  const mayConflict =
+    real.store.context.db.engine.name === 'postgres' && how.isolation !== 'READ COMMITTED' && !neverConflicts;
+  const attempt = () => inCallersTransaction(real, how, call);
+  const run = () =>
+    attempt().catch((error) =>
+      mayConflict && error.code === 'RETRY_TRANSACTION' ? attempt() : Promise.reject(error),
+    );
   if (how.end === 'commit') return (await run()) || (repeat !== undefined && repeat().then(() => true));
   await (worksApart || how.cutAfter ? run() : expectNoChange(real, run));
   return false;
 }
 
 export async function expectCode(call: Promise<unknown>, code: string) {
-  // Whether the transaction's end may be the cause is for `write` to judge.
-  await call.catch((error) => error.code === 'INVALID_CONNECTION' && Promise.reject(error));
+  // Whether the transaction's end or its snapshot may be the cause is for `write` to judge.
+  await call.catch(
+    (error) => ['INVALID_CONNECTION', 'RETRY_TRANSACTION'].includes(error.code) && Promise.reject(error),
+  );
   await expect(call).rejects.toMatchObject({ code });
 }
