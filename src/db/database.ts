@@ -60,8 +60,8 @@ export interface Address {
   readonly name: string;
   /** Whether the text that was parsed must be kept secret. */
   readonly holdsPassword?: boolean;
-  /** SQL that makes a script's tables go where the address says, if a connection to its database would not. */
-  readonly scriptPreamble?: string | undefined;
+  /** Makes a script of the migrations create the store where the address says, if that takes more than connecting. */
+  readonly placeScript?: (script: string) => string;
   /** `mayCreate` allows it to make the database, but not its tables. */
   open(options: { mayCreate: boolean; connections?: number | undefined }): Promise<Database>;
 }

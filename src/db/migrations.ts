@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { SpoolgcError } from '../core/errors.js';
 import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
-import type { Database, Engine } from './database.js';
+import type { Address, Database } from './database.js';
 import { list, sql } from './sql.js';
 import type { Steps } from './steps.js';
 import type { Transaction } from './transaction.js';
@@ -24,13 +24,9 @@ export function knownMigrations(engine: string): Migration[] {
 }
 
 /** All migrations as one script, for a team's own migration tool. */
-export function schemaScript(engine: Engine): string {
-  return (
-    engine.schemaPreamble +
-    knownMigrations(engine.name)
-      .map(({ text }) => text)
-      .join('\n')
-  );
+export function schemaScript({ engine, placeScript = (script) => script }: Address): string {
+  const migrations = knownMigrations(engine.name).map(({ text }) => text);
+  return placeScript(engine.schemaPreamble + migrations.join('\n'));
 }
 
 export function statementsOf({ text }: Migration): string[] {

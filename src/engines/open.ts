@@ -10,9 +10,9 @@ import {
 } from './mysql/address.js';
 import { MYSQL, MysqlDatabase } from './mysql/database.js';
 import { isPostgresUrl, parsePostgresUrl, type PostgresAddress } from './postgres/address.js';
-import { quoteName } from './postgres/executor.js';
 import { addressOfPostgresPool, isPostgresPool } from './postgres/pool-address.js';
 import { POSTGRES, PostgresDatabase } from './postgres/database.js';
+import { scriptInSchema } from './postgres/migrating.js';
 import { parseFileAddress } from './sqlite/address.js';
 import { SQLITE, SqliteDatabase } from './sqlite/database.js';
 
@@ -36,12 +36,10 @@ function onMysql(address: MysqlAddress): Address {
 }
 
 function onPostgres(address: PostgresAddress): Address {
-  const schema = address.schema && quoteName(address.schema);
-  const scriptPreamble = schema && `CREATE SCHEMA IF NOT EXISTS ${schema};\nSET search_path = ${schema};\n\n`;
   return {
     ...address,
     engine: POSTGRES,
-    scriptPreamble,
+    placeScript: (script) => scriptInSchema(script, address.schema),
     open: (options) => PostgresDatabase.open(address, options),
   };
 }

@@ -140,6 +140,17 @@ test("init --print-sql gives what a team's own tool needs, on every engine", asy
   ]);
 });
 
+test("the printed script makes the address's schema, can run twice, and leaves the search path as it was", async () => {
+  const db = await postgres.create();
+  const address = changeAddress(db.address, { search: `schema=${encodeURIComponent(`It's "$$"`)}` });
+  const { stdout: script } = succeeded(await runCli(['init', '--print-sql'], { store: address }));
+  expect(psql(db.address, `SET search_path TO mine, public; ${script} ${script} SHOW search_path`)).toMatch(
+    /\nmine, public\n$/,
+  );
+  await (await openStore(address)).close();
+  await expect(db.open({ migrate: false })).rejects.toMatchObject({ code: 'STORE_NOT_FOUND' });
+});
+
 const outputOf = async (program, args) =>
   (await promisify(execFile)(program, args, { maxBuffer: 1e9, encoding: 'buffer' })).stdout;
 

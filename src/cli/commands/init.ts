@@ -17,8 +17,7 @@ export const init = command({
     parser.options({ 'print-sql': flag("Print the SQL for the address's engine, and connect to nothing") }),
   async run(args, invocation) {
     if (args['print-sql']) {
-      const { engine, scriptPreamble = '' } = parseAddress(invocation.address);
-      const sql = scriptPreamble + schemaScript(engine);
+      const sql = schemaScript(parseAddress(invocation.address));
       return invocation.wantsJson ? printJson({ sql }) : write(sql);
     }
     const { name } = await invocation.store({ migrate: true });

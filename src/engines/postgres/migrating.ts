@@ -1,6 +1,6 @@
 import { sql } from '../../db/sql.js';
 import { LOCK_CLASS } from './dialect.js';
-import { quoteName, verbatim } from './executor.js';
+import { quoteName, quoteText, verbatim } from './executor.js';
 import type { PostgresStore } from './server.js';
 
 /** One transaction, and one at a time: IF NOT EXISTS does not keep two from creating the same table. */
@@ -19,4 +19,18 @@ export function applyMigration(db: PostgresStore, statements: readonly string[])
       return;
     for (const statement of statements) yield* tx.defer(verbatim(statement));
   });
+}
+
+/** The script of the migrations, for a schema. It puts the search path back, since a team's tool goes on using it. */
+export function scriptInSchema(script: string, schema: string | undefined): string {
+  if (schema === undefined) return script;
+  const name = quoteName(schema);
+  const create = `BEGIN IF to_regnamespace(${quoteText(name)}) IS NULL THEN CREATE SCHEMA ${name}; END IF; END`;
+  return [
+    `DO ${quoteText(create)};`,
+    "SELECT set_config('spoolgc.search_path', current_setting('search_path'), false);",
+    `SET search_path TO ${name};\n`,
+    script,
+    "SELECT set_config('search_path', current_setting('spoolgc.search_path'), false);\n",
+  ].join('\n');
 }
