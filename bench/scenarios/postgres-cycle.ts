@@ -92,7 +92,7 @@ const NO_SLOWER = { boss: 1, graphile: 1 };
 
 export const postgresCycles = {
   'batched-postgres': scenario(
-    'in batches of 100',
+    'published by 100 and consumed by 500',
     { ...SMALL, count: 20_000, isBatched: true },
     { boss: 2.5, graphile: 1.5 },
   ),
@@ -107,7 +107,7 @@ export const postgresCycles = {
     NO_SLOWER,
   ),
   'wide-postgres': scenario(
-    'in batches of 100',
+    'published by 100 and consumed by 500',
     { count: 2_000, size: 32 * KB, subscribers: namesOf('reader', 8), isBatched: true },
     { boss: 3, graphile: 3, disk: 5 },
   ),

@@ -3,7 +3,7 @@ import type { Id } from '../core/ids.js';
 import { MINUTE } from '../core/time.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { aggregateIds, JOIN_IN_ORDER, onPrimaryKey } from '../db/dialect.js';
+import { aggregateIds, joinByKey, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -68,7 +68,7 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
     sql`SELECT topic, holders, only_holder, COUNT(*) AS messages, SUM(size) AS bytes, MIN(created_at) AS oldest
         FROM (SELECT MIN(s.topic) AS topic, MIN(s.size) AS size, MIN(s.created_at) AS created_at,
                 COUNT(r.holder_id) AS holders, CASE WHEN COUNT(r.holder_id) = 1 THEN MIN(r.holder_id) END AS only_holder
-              FROM ${onPrimaryKey('spoolgc_spool', 's')} LEFT JOIN ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = s.id
+              FROM ${onPrimaryKey('spoolgc_spool', 's')} ${joinByKey('left', 'spoolgc_refs', 'r', sql`r.message_id = s.id`)}
               WHERE ${within(span, 's.id')} GROUP BY s.id) m
         GROUP BY topic, holders, only_holder`,
   );
@@ -82,7 +82,7 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
     },
     sql`SELECT s.topic, r.holder_id, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state,
           COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest, ${aggregateIds('MIN', 's.id')} AS first_id
-        FROM ${onPrimaryKey('spoolgc_spool', 's')} ${JOIN_IN_ORDER} ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = s.id
+        FROM ${onPrimaryKey('spoolgc_spool', 's')} ${joinByKey('inner', 'spoolgc_refs', 'r', sql`r.message_id = s.id`)}
         WHERE ${within(span, 's.id')} GROUP BY s.topic, r.holder_id, delivery_state`,
   );
   const { totals } = yield* tx.onlyRow(

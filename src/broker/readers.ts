@@ -1,7 +1,7 @@
 import { idBytes } from '../core/ids.js';
 import { SECOND } from '../core/time.js';
 import * as column from '../db/columns.js';
-import { FOR_UPDATE_SKIP_LOCKED, NOW, onPrimaryKey } from '../db/dialect.js';
+import { FOR_UPDATE_SKIP_LOCKED, joinByKey, NOW } from '../db/dialect.js';
 import { byKeys } from '../db/key-list.js';
 import type { Query } from '../db/procedures.js';
 import { sql } from '../db/sql.js';
@@ -17,6 +17,10 @@ import type { Definitions } from './catalogue.js';
 // An activation has a row for each reader that it may have. A slot is taken while the delivery that it names is
 // leased, which holds across Galera nodes, and also while its row is locked: the call's own transaction locks it,
 // so a call that the server is still running for a killed daemon counts too.
+
+/** The reference `r` is the delivery that has the slot `t`, and its lease stands. */
+const IS_UNDER_WAY = sql`r.message_id = t.message_id AND r.holder_id = t.holder_id AND r.lease_token = t.lease_token
+  AND r.available_at > ${NOW}`;
 
 function slotsOf(activation: string, slots: readonly number[]) {
   return byKeys(
@@ -41,8 +45,7 @@ function slotGate(activation: string, maxReaders: number): Gate {
           unlocked.map(({ slot }) => slot),
         ).rows
       }
-          LEFT JOIN ${onPrimaryKey('spoolgc_refs', 'r')} ON r.message_id = t.message_id AND r.holder_id = t.holder_id
-            AND r.lease_token = t.lease_token AND r.available_at > ${NOW}
+          ${joinByKey('left', 'spoolgc_refs', 'r', IS_UNDER_WAY)}
           WHERE r.message_id IS NULL`,
     );
     if (free.length === 0) return { deliveries: [], more: false };

@@ -1,7 +1,7 @@
 import type { Run } from '../batch/run.js';
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey, sortsAfter } from '../db/dialect.js';
+import { joinByKey, onPrimaryKey, sortsAfter } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -93,7 +93,7 @@ export function countKeptByEnded(tx: Transaction, references: readonly Reference
   return tx.onlyRow(
     { messages: column.int, bytes: column.int },
     sql`SELECT COUNT(*) AS messages, SUM(s.size) AS bytes FROM ${referenceRows(references)}
-        JOIN ${onPrimaryKey('spoolgc_spool', 's')} ON s.id = t.message_id
+        ${joinByKey('inner', 'spoolgc_spool', 's', sql`s.id = t.message_id`)}
         WHERE NOT ${stillKeeps('t', now)} AND NOT (${hasOtherReference(isBeforeOrKeeps)})`,
   );
 }

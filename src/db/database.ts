@@ -43,6 +43,8 @@ export interface Engine {
   readonly hasOneWriter: boolean;
   /** True if a scan has to step over deleted rows for as long as any older snapshot is open. */
   readonly keepsDeadRows: boolean;
+  /** True if a locking read of a range locks only the rows that it returns. */
+  readonly locksOnlyResults: boolean;
   /** The worst that a caller's transaction may have. */
   readonly callersIsolation: Isolation;
   /** Whether the broker keeps stored routines in the database, which a copy lacks. */

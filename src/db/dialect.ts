@@ -1,5 +1,5 @@
 import type { Id } from '../core/ids.js';
-import { inDialect, raw, sql, type Sql, type Value } from './sql.js';
+import { inDialect, raw, type Sql, type Value } from './sql.js';
 
 /** The database's clock, in milliseconds since 1970, whatever the session's time zone. */
 export const NOW = inDialect(({ now }) => now);
@@ -9,20 +9,15 @@ export const FOR_UPDATE_NOWAIT = inDialect((dialect) => dialect.lock('nowait'));
 export const FOR_UPDATE_SKIP_LOCKED = inDialect((dialect) => dialect.lock('skip locked'));
 
 // Plans are pinned: the statistics of a queue's tables are nearly always stale.
-export const JOIN_IN_ORDER = inDialect(({ joinInOrder }) => joinInOrder);
 
 /** For FROM: the table, to be read through its primary key. */
 export function onPrimaryKey(table: string, alias?: string): Sql {
   return inDialect((dialect) => dialect.onPrimaryKey(table, alias));
 }
 
-/** A LEFT JOIN that looks up each row's match by the primary key, which `condition` gives. */
-export function leftJoinByKey(table: string, alias: string, condition: Sql): Sql {
-  return inDialect(
-    (dialect) =>
-      dialect.leftJoinByKey?.(table, alias, condition) ??
-      sql`LEFT JOIN ${dialect.onPrimaryKey(table, alias)} ON ${condition}`,
-  );
+/** A join that looks up each row's matches by the primary key, whose start `condition` gives. */
+export function joinByKey(kind: 'inner' | 'left', table: string, alias: string, condition: Sql): Sql {
+  return inDialect((dialect) => dialect.joinByKey(kind, table, alias, condition));
 }
 
 /** For FROM: the table, to be read through this index. */

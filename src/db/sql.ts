@@ -86,11 +86,9 @@ export interface Dialect {
   readonly prefersReturning: boolean;
   /** A flag: whether a lock that NOWAIT cannot get undoes the whole transaction. */
   readonly rollsBackOnTimeout: Sql;
-  readonly joinInOrder: Sql;
   lock(mode: 'update' | 'nowait' | 'skip locked'): Sql;
   onPrimaryKey(table: string, alias?: string): Sql;
-  /** Only where a join through `onPrimaryKey` does not pin the plan. */
-  leftJoinByKey?(table: string, alias: string, condition: Sql): Sql;
+  joinByKey(kind: 'inner' | 'left', table: string, alias: string, condition: Sql): Sql;
   onIndex(table: string, index: string, alias?: string): Sql;
   deleteByRange(table: string): Sql;
   deleteSome(table: string, key: readonly string[], limit: number): Sql;

@@ -9,13 +9,13 @@ import { parseDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
-import { NOW } from '../db/dialect.js';
+import { FOR_UPDATE_SKIP_LOCKED, NOW } from '../db/dialect.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { anyArrival } from '../store/arrivals.js';
-import { readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
+import { backlogQuery, readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import {
@@ -27,7 +27,14 @@ import {
 } from '../store/holders.js';
 import { advanceHeads, HAS_WAKES } from '../store/ordering/heads.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
+import {
+  messageIds,
+  REFERENCE,
+  REFERENCE_COLUMNS,
+  releaseReferences,
+  updateReferences,
+  type Reference,
+} from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { Delivery } from './delivery.js';
 import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
@@ -103,6 +110,11 @@ function* lockDue(
   after: Place | undefined,
   scans: QueueScans,
 ): Steps<Reference[]> {
+  if (tx.db.engine.locksOnlyResults && !tx.hasOldSnapshot) {
+    const due = backlogQuery({ ...dueOf(holderId, now), after, limit });
+    const scan = tx.rows(REFERENCE, sql`SELECT ${REFERENCE_COLUMNS} ${due} ${FOR_UPDATE_SKIP_LOCKED}`);
+    return yield* after ? scan : scans.timed(scan);
+  }
   // Picked by a plain read, then locked by key. A locking read of the range would also lock the row beyond
   // it, which is another subscription's, and under REPEATABLE READ the gaps where publishers insert.
   let locked: Reference[] = [];

@@ -10,9 +10,9 @@ import {
 } from './mysql/address.js';
 import { MYSQL, MysqlDatabase } from './mysql/database.js';
 import { isPostgresUrl, parsePostgresUrl, type PostgresAddress } from './postgres/address.js';
-import { addressOfPostgresPool, isPostgresPool } from './postgres/pool-address.js';
 import { POSTGRES, PostgresDatabase } from './postgres/database.js';
 import { scriptInSchema } from './postgres/migrating.js';
+import { addressOfPostgresPool, isPostgresPool } from './postgres/pool-address.js';
 import { parseFileAddress } from './sqlite/address.js';
 import { SQLITE, SqliteDatabase } from './sqlite/database.js';
 

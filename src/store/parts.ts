@@ -1,6 +1,6 @@
 import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { leftJoinByKey, onPrimaryKey } from '../db/dialect.js';
+import { joinByKey, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
 import { removeByIds, removeByRange, type IdRange } from '../db/remove-by-ids.js';
 import { sql, type Sql } from '../db/sql.js';
@@ -43,7 +43,7 @@ export function readFragments(tx: Transaction, id: Id, partNo: number, first = 0
 /** Joins to the message `t` the first fragment of its body, as `p`, where `condition` holds. */
 export function joinFirstFragment(condition: Sql): Sql {
   const key = sql`p.message_id = t.id AND p.part_no = 0 AND p.fragment_no = 0`;
-  return leftJoinByKey(TABLE, 'p', sql`${key} AND ${condition}`);
+  return joinByKey('left', TABLE, 'p', sql`${key} AND ${condition}`);
 }
 
 /** The bytes that are written so far. It reads them all. */

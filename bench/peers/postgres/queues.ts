@@ -5,7 +5,8 @@ import type pg from 'pg';
 import { openStore } from '../../../dist/src/index.js';
 import { createBed, type Bed } from '../../support/beds.js';
 
-const BATCH = 100;
+/** How many deliveries each contender takes at once. */
+const BATCH = 500;
 
 export interface Workload {
   subscribers: string[];
@@ -137,7 +138,7 @@ const graphileWorker: OpenQueue = async ({ subscribers }) => {
         concurrency: 24,
         maxPoolSize: 25,
         taskList: Object.fromEntries(subscribers.map((name) => [name, ({ text }) => handle(text)])),
-        preset: { worker: { localQueue: { size: 500 }, completeJobBatchDelay: 0, failJobBatchDelay: 0 } },
+        preset: { worker: { localQueue: { size: BATCH }, completeJobBatchDelay: 0, failJobBatchDelay: 0 } },
       });
       return () => runner.stop();
     },

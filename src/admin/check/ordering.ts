@@ -2,7 +2,7 @@ import { groupBy } from '../../core/collections.js';
 import { idBytes } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import type { Operation } from '../../db/database.js';
-import { onConflictKeep, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
+import { joinByKey, onConflictKeep, onPrimaryKey, sortsAfter } from '../../db/dialect.js';
 import { byKeys } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
@@ -27,8 +27,12 @@ export type QueuePlace = column.Row<typeof PLACE>;
 export type Head = column.Row<typeof HEAD>;
 
 /** Joins the reference `r` that the row `t` is about. */
-const ITS_REFERENCE = sql`LEFT JOIN ${onPrimaryKey('spoolgc_refs', 'r')}
-  ON r.message_id = t.message_id AND r.holder_id = t.holder_id AND r.ordering_key = t.ordering_key`;
+const ITS_REFERENCE = joinByKey(
+  'left',
+  'spoolgc_refs',
+  'r',
+  sql`r.message_id = t.message_id AND r.holder_id = t.holder_id AND r.ordering_key = t.ordering_key`,
+);
 
 function blocking(rows: readonly Head[], mend: Operation<void>): Damage {
   return { kind: 'blocked-key', count: rows.length, ids: messageIds(rows), mend };

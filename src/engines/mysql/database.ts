@@ -48,6 +48,7 @@ export const MYSQL: Engine = {
   name: 'mysql',
   dialect: mysqlDialect,
   hasOneWriter: false,
+  locksOnlyResults: false,
   keepsDeadRows: false,
   // REPEATABLE READ is the server's default.
   callersIsolation: { hasOldSnapshot: true, locksGaps: true, hidesNewerRows: false },

@@ -55,7 +55,8 @@ export const mysqlDialect: Dialect = {
   now: raw("(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"),
   rollsBackOnTimeout: raw('@@innodb_rollback_on_timeout'),
   prefersReturning: false,
-  joinInOrder: raw('STRAIGHT_JOIN'),
+  joinByKey: (kind, table, alias, condition) =>
+    sql`${raw(kind === 'left' ? 'LEFT JOIN' : 'STRAIGHT_JOIN')} ${mysqlDialect.onPrimaryKey(table, alias)} ON ${condition}`,
   lock: (mode) => LOCKS[mode],
   onPrimaryKey: (table, alias) => raw(`${table} ${alias ? `AS ${alias} ` : ''}FORCE INDEX (PRIMARY)`),
   onIndex: (table, index, alias = '') => raw(`${table} ${alias} FORCE INDEX (${index})`),

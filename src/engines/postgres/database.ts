@@ -57,6 +57,7 @@ export const POSTGRES: Engine = {
   name: 'postgres',
   dialect: postgresDialect,
   hasOneWriter: false,
+  locksOnlyResults: true,
   keepsDeadRows: true,
   callersIsolation: { hasOldSnapshot: true, locksGaps: false, hidesNewerRows: true },
   hasRoutines: true,

@@ -80,12 +80,11 @@ export const postgresDialect: Dialect = {
   now: raw("floor(date_part('epoch', statement_timestamp()) * 1000)::bigint"),
   prefersReturning: true,
   rollsBackOnTimeout: raw('1'),
-  joinInOrder: raw('JOIN'),
   lock: (mode) => LOCKS[mode],
   onPrimaryKey: (table, alias = '') => raw(`${table} ${alias}`),
   // A plain join that is planned while the table is small reads its whole index for each row, and keeps that plan.
-  leftJoinByKey: (table, alias, condition) =>
-    sql`LEFT JOIN LATERAL (SELECT * FROM ${raw(`${table} ${alias}`)} WHERE ${condition} OFFSET 0) ${raw(alias)} ON true`,
+  joinByKey: (kind, table, alias, condition) =>
+    sql`${raw(kind)} JOIN LATERAL (SELECT * FROM ${raw(`${table} ${alias}`)} WHERE ${condition} OFFSET 0) ${raw(alias)} ON true`,
   onIndex(table, index, alias = table) {
     const columns = THROUGH_INDEX[index];
     return raw(`${columns ? `(SELECT ${columns} FROM ${table})` : table} AS ${alias}`);

@@ -49,6 +49,7 @@ export const SQLITE: Engine = {
   name: 'sqlite',
   dialect: sqliteDialect,
   hasOneWriter: true,
+  locksOnlyResults: true,
   keepsDeadRows: false,
   callersIsolation: OWN_ISOLATION,
   hasRoutines: false,

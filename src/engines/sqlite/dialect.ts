@@ -32,7 +32,8 @@ export const sqliteDialect: Dialect = {
   now: raw("CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
   rollsBackOnTimeout: raw('0'),
   prefersReturning: false,
-  joinInOrder: raw('CROSS JOIN'),
+  joinByKey: (kind, table, alias, condition) =>
+    sql`${raw(kind === 'left' ? 'LEFT' : 'CROSS')} JOIN ${onPrimaryKey(table, alias)} ON ${condition}`,
   // A transaction that writes has the whole file to itself.
   lock: () => NOTHING,
   onPrimaryKey,
