@@ -70,6 +70,8 @@ const AT_LOGIN: readonly (readonly [RegExp, FailureKind])[] = [
   ],
 ];
 
+export const IN_FAILED_TRANSACTION = '25P02';
+
 /** By the start of their SQLSTATE. */
 const KNOWN: readonly KnownFailure[] = [
   // A row that is newer than the snapshot; a deadlock; a key that a rival has inserted.
@@ -87,7 +89,7 @@ const KNOWN: readonly KnownFailure[] = [
   { ...NO_DATABASE, signs: ['3D000'] },
   {
     code: 'INVALID_CONNECTION',
-    signs: ['25P02'],
+    signs: [IN_FAILED_TRANSACTION],
     what: 'An earlier statement of the transaction has failed',
     hint: 'Roll it back. On PostgreSQL a transaction cannot go on after an error.',
   },

@@ -40,7 +40,7 @@ export class PostgresHandlerTransactions implements HandlerTransactions {
 
   async run(attempt: HandlerAttempt): Promise<void> {
     const used = this.idle.pop();
-    const client = used ?? (await unlessAborted(this.connect(), attempt.abandon));
+    const client = used ?? (await this.connectFor(attempt));
     const session = new PostgresSession(client, { store: this.db.name, renderer: this.db.renderer });
     const run = async () => {
       // Behind a pooler, this would reach some other session.
@@ -81,6 +81,14 @@ export class PostgresHandlerTransactions implements HandlerTransactions {
     });
     if (!rows[0]?.is_marked) throw handlerEndedTransaction();
     return column.flag(rows[0].changed);
+  }
+
+  private connectFor({ abandon }: HandlerAttempt): Promise<Client> {
+    const connecting = this.connect();
+    return unlessAborted(connecting, abandon).catch((error: unknown) => {
+      connecting.then(cut, () => undefined);
+      throw error;
+    });
   }
 
   private async connect(): Promise<Client> {

@@ -1,5 +1,6 @@
 import type { Connection, FieldDef, Submittable } from 'pg';
 import type { Outcome } from '../../db/database.js';
+import { IN_FAILED_TRANSACTION } from './errors.js';
 import { LONGEST_PREPARED, type Statement } from './executor.js';
 import { parserOf } from './values.js';
 
@@ -29,7 +30,8 @@ export class PreparedStatements {
 export class Pipeline implements Submittable {
   private readonly rows: Record<string, unknown>[] = [];
   private fields: [name: string, parse: (text: string) => unknown][] | undefined;
-  private affected = 0;
+  /** What the server says that the last statement did, such as `DELETE 3`. */
+  private tag = '';
   private readonly parsedHere = new Set<string>();
 
   constructor(
@@ -73,11 +75,15 @@ export class Pipeline implements Submittable {
   }
 
   handleCommandComplete({ text }: { text: string }): void {
-    this.affected = Number(text.slice(text.lastIndexOf(' ') + 1)) || 0;
+    this.tag = text;
   }
 
   handleReadyForQuery(): void {
     for (const name of this.parsedHere) this.prepared?.parsed.add(name);
-    this.resolve({ rows: this.rows, affected: this.affected });
+    const { rows, tag } = this;
+    // The COMMIT of a transaction that has failed earlier is no error to the server.
+    if (tag === 'ROLLBACK' && this.statements.at(-1)?.text === 'COMMIT')
+      this.handleError(Object.assign(new Error('nothing was committed'), { code: IN_FAILED_TRANSACTION }));
+    else this.resolve({ rows, affected: Number(tag.slice(tag.lastIndexOf(' ') + 1)) || 0 });
   }
 }

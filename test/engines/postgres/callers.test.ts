@@ -188,3 +188,27 @@ test.each([
   await waitFor(async () => (await doBookkeeping(store), (await db.count('refs')) === 0));
   expect([codes, await effects()]).toEqual([['INVALID_CONNECTION'], expected]);
 });
+
+test('a query that a handler left running, and that fails just before the commit, fails the attempt', async () => {
+  const { store, db, effects } = await billingStore(postgres, ['a'], { retry: { delay: 0 } });
+  const codes: string[] = [];
+  const handler = async ({ attempt }, { connection }) => {
+    await connection.query('INSERT INTO effects VALUES ($1)', [attempt]);
+    if (attempt > 1) return;
+    // The second is queued behind the acknowledgement.
+    const stray = connection.query('SELECT 1').then(() => connection.query('SELECT 1 / 0'));
+    stray.catch(() => {});
+  };
+  store.work('billing', handler, { transactional: true }).on('error', ({ code }) => codes.push(code));
+  await waitFor(async () => (await doBookkeeping(store), (await db.count('refs')) === 0));
+  expect([codes, await effects()]).toEqual([['INVALID_CONNECTION'], ['2']]);
+});
+
+test('an attempt that is abandoned while it connects leaves no connection', async () => {
+  const { db } = (await freshStore(postgres)).store.context;
+  const { mock } = vi.spyOn(db.connector, 'connect');
+  const abandon = { reason: new Error('abandoned') };
+  await expect(db.handlerTransactions(1).run({ abandon })).rejects.toBe(abandon.reason);
+  const client = await mock.results[0].value;
+  await waitFor(() => client.connection.stream.destroyed);
+});
