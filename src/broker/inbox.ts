@@ -29,6 +29,8 @@ import {
 import { refusalOf } from './refusals.js';
 
 const LONGEST_PROCEDURE_NAME = 64;
+/** That one batch keeps. While a transaction has more than 64, PostgreSQL reads more slowly in every session. */
+const MOST_SAVEPOINTS = 50;
 
 /** Each batch writes this first, so two daemons take turns and neither overtakes the other. */
 const TURN = new StatusEntry<number>('inbox');
@@ -95,20 +97,6 @@ function* reject(tx: Transaction, { head, row, refusal }: Refused): Steps<void> 
   });
 }
 
-/** Rows for one topic, or one row for a conversation. Adds to `woken` the subscriptions that now have work. */
-function* sendOrReject(tx: Transaction, run: readonly Sendable[], woken: Set<string>): Steps<void> {
-  const [first] = run as [Sendable];
-  const refusal = yield* refusalOf(tx, function* () {
-    const names = yield* first.row.conversation === undefined
-      ? publishRows(tx, checkName(first.row.topic, 'The topic'), run)
-      : sayRow(tx, first);
-    for (const name of names) woken.add(name);
-  });
-  if (!refusal) return;
-  if (run.length === 1) yield* reject(tx, { ...first, refusal });
-  else for (const item of run) yield* sendOrReject(tx, [item], woken);
-}
-
 /** Runs of rows for the same topic, and between them those that are refused, in their order. */
 function runsOf(checked: readonly Checked[]): (Sendable[] | Refused)[] {
   const runs: (Sendable[] | Refused)[] = [];
@@ -123,14 +111,47 @@ function runsOf(checked: readonly Checked[]): (Sendable[] | Refused)[] {
   return runs;
 }
 
+/** Adds to `woken` the subscriptions that now have work. */
+function* sendAll(tx: Transaction, rows: readonly Checked[], woken: Set<string>): Steps<void> {
+  for (const run of runsOf(rows)) {
+    if (!Array.isArray(run)) {
+      yield* reject(tx, run);
+      continue;
+    }
+    const [first] = run as [Sendable];
+    const names = yield* first.row.conversation === undefined
+      ? publishRows(tx, checkName(first.row.topic, 'The topic'), run)
+      : sayRow(tx, first);
+    for (const name of names) woken.add(name);
+  }
+}
+
+/** All go under one savepoint, and halving finds those that are refused. Says how many it has dealt with, from the first on. */
+function* sendOrReject(tx: Transaction, rows: readonly Checked[], woken: Set<string>): Steps<number> {
+  const pieces = [rows];
+  let done = 0;
+  for (let kept = 0; done < rows.length && kept < MOST_SAVEPOINTS;) {
+    const piece = pieces.pop() as readonly Checked[];
+    const refusal = yield* refusalOf(tx, () => sendAll(tx, piece, woken));
+    if (refusal && piece.length > 1) {
+      const half = Math.ceil(piece.length / 2);
+      pieces.push(piece.slice(half), piece.slice(0, half));
+      continue;
+    }
+    if (refusal) yield* reject(tx, { ...(piece[0] as Checked), refusal });
+    else kept++;
+    done += piece.length;
+  }
+  return done;
+}
+
 /** A row leaves the inbox in the transaction that publishes it, so that happens exactly once. */
 async function move(store: Context, checked: readonly Checked[]): Promise<number> {
   const { moved, woken } = await store.db.transaction(function* (tx) {
     yield* TURN.write(tx, Math.random());
-    const taken = yield* stillWaiting(tx, checked, unmovable.get(store) ?? []);
+    const waiting = yield* stillWaiting(tx, checked, unmovable.get(store) ?? []);
     const woken = new Set<string>();
-    for (const run of runsOf(taken))
-      yield* Array.isArray(run) ? sendOrReject(tx, run, woken) : reject(tx, run);
+    const taken = waiting.slice(0, yield* sendOrReject(tx, waiting, woken));
     if (taken.length > 0) yield* tx.defer(inboxRows(taken.map(({ head }) => head)).remove);
     return { moved: taken.length, woken };
   });

@@ -52,3 +52,22 @@ test('on postgres a trigger sends under any search path, a late commit is not sk
   expect(await moveInbox(store.context)).toBe(2);
   expect(await consumeAll(store, 's')).toEqual([AWKWARD, 'late', '']);
 });
+
+test.each([
+  ['many topics', 'u', 200],
+  ['many refusals', 'nobody', 100],
+])(
+  'on postgres a batch with %s stays within 64 subtransactions, and keeps the order',
+  async (_, other, sent) => {
+    const { store, db } = await brokerStore(postgres);
+    for (const topic of ['t', 'u']) await store.subscribe(topic, { topic });
+    await db.query(
+      `SELECT spoolgc_publish(CASE n % 2 WHEN 0 THEN 't' ELSE '${other}' END, n::text, ordering_key => 'k') FROM generate_series(0, 199) n`,
+    );
+    const writers = async () => (await db.query('SELECT DISTINCT xmin::text FROM spoolgc_spool')).length;
+    for (let before = 0; await moveInbox(store.context); before = await writers())
+      expect((await writers()) - before).toBeLessThanOrEqual(64);
+    expect([await db.count('spool'), await db.count('inbox_rejects')]).toEqual([sent, 200 - sent]);
+    expect(await consumeAll(store, 't')).toEqual(Array.from({ length: 100 }, (__, n) => `${2 * n}`));
+  },
+);
