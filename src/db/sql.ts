@@ -91,7 +91,6 @@ export interface Dialect {
   joinByKey(kind: 'inner' | 'left', table: string, alias: string, condition: Sql): Sql;
   onIndex(table: string, index: string, alias?: string): Sql;
   deleteByRange(table: string): Sql;
-  deleteSome(table: string, key: readonly string[], limit: number): Sql;
   /** What follows the column list of an INSERT. */
   values(rows: readonly (readonly Value[])[]): Sql;
   onConflictUpdate(table: string, assignments: Sql): Sql;

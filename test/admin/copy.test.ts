@@ -6,6 +6,7 @@ import Sqlite from 'better-sqlite3';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { IDLE_TIMEOUT } from '../../src/db/database.js';
 import { openStore } from '../../src/index.js';
+import { brokerStore } from '../broker/support.js';
 import { expectRefusal, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
 import { consumeAll } from '../support/consume.js';
@@ -221,6 +222,14 @@ function failAtTheEnd({ table }) {
   if (table === undefined) throw new Error('cut short');
 }
 
+test.each(engines)('what a failed copy has left on $name is cleared by the next', async (engine) => {
+  const { store } = await wellUsed(sqlite);
+  const target = await engine.create();
+  await expect(store.copyTo(target.address, { onProgress: failAtTheEnd })).rejects.toThrow('cut short');
+  expect(await target.count('spool')).toBe(301);
+  expect(await store.copyTo(target.address)).toMatchObject({ messages: 301 });
+});
+
 describe.each(engines)('over an earlier copy on $name', (engine) => {
   async function backedUp() {
     const { store, db } = await wellUsed(sqlite);
@@ -319,13 +328,13 @@ test('a move that is repeated and fails leaves the earlier seal as it is', async
   await store.subscribe('a', { topic: 't' });
 });
 
-test('a copy to MySQL says that the routines of the broker are still to be installed', async () => {
-  const { store, db } = await freshStore(sqlite);
-  await store.broker.enable();
-  const { stdout } = succeeded(
-    await runCli(['copy', '--to', (await mysql.create()).address], { store: db.address }),
-  );
-  expect(stdout).toContain('broker enable');
+test('a copy to another engine says that the routines and activations of the broker are still to be made', async () => {
+  const { db, activate } = await brokerStore(sqlite);
+  await activate('a');
+  const copyTo = async (engine) =>
+    succeeded(await runCli(['copy', '--to', (await engine.create()).address], { store: db.address })).stdout;
+  expect(await copyTo(mysql)).toMatch(/broker enable.*broker activate/s);
+  expect(await copyTo(sqlite)).not.toContain('broker');
 });
 
 test('a move that may not seal says that nothing was copied, and can be run again', async () => {
@@ -378,6 +387,7 @@ test('a move between two schemas seals one against old snapshots and plain SQL, 
     "INSERT INTO spoolgc_inbox (topic) VALUES ('t')",
     'UPDATE spoolgc_refs SET attempts = 1',
     'DELETE FROM spoolgc_spool',
+    'TRUNCATE spoolgc_parts',
   ])
     await expect(db.query(write)).rejects.toThrow(/^sealed by its move to postgres:/);
 

@@ -162,6 +162,21 @@ export async function scanTable(
   return hash.digest('hex');
 }
 
+/** Each batch begins behind the last one, so that none steps over rows that are deleted but not yet cleared away. */
+export async function emptyInBatches(write: Runner): Promise<void> {
+  for (const table of await write(readTables)) {
+    const keys = { ...table, columns: table.columns.filter(({ name }) => table.key.includes(name)) };
+    let after: Cells | undefined;
+    do {
+      after = await write(function* (tx) {
+        const rows = yield* readPage(tx, keys, after);
+        yield* deleteRows(tx, keys, rows);
+        return rows[ROWS_PER_PAGE - 1];
+      });
+    } while (after);
+  }
+}
+
 export type Checksums = Record<string, string>;
 
 /** Of every table. `visit` is shown each page. */

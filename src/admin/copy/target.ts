@@ -5,13 +5,13 @@ import * as column from '../../db/columns.js';
 import { DEFAULT_PATIENCE, type Database } from '../../db/database.js';
 import { FOR_UPDATE } from '../../db/dialect.js';
 import { retrying } from '../../db/retry.js';
-import { inDialect, raw, sql } from '../../db/sql.js';
+import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { UPLOADS } from '../../store/holders.js';
 import { readOwner } from '../owner.js';
 import { inOneSnapshot, inOneTransaction, type Runner } from './held-open.js';
-import { deleteRows, readChecksums, readTables, type Checksums } from './tables.js';
+import { deleteRows, emptyInBatches, readChecksums, readTables, type Checksums } from './tables.js';
 
 /** What a store remembers of a copy into it. Until `checksums` is there, it is unfinished and cannot be opened. */
 interface CopyRecord {
@@ -29,7 +29,6 @@ const STATE = { id: column.id, settings: column.text, copy: column.nullable(colu
 
 /** Tables that have rows even in a store that nobody has published to. */
 const NEVER_EMPTY = ['active_refcount_log', 'job_runs', 'history', 'events'].map((name) => `spoolgc_${name}`);
-const ROWS_PER_DELETE = 200;
 
 export function readState(tx: Transaction, lock = sql``) {
   return tx.onlyRow(STATE, sql`SELECT id, settings, copy FROM spoolgc_store WHERE singleton = 1 ${lock}`);
@@ -41,13 +40,6 @@ function* holdsData(tx: Transaction): Steps<boolean> {
     if (yield* tx.row({}, sql`SELECT 1 FROM ${raw(name)} WHERE ${own} LIMIT 1`)) return true;
   }
   return (yield* readState(tx)).settings !== '{}';
-}
-
-async function emptyInBatches(write: Runner): Promise<void> {
-  for (const { name, key } of await write(readTables)) {
-    const some = inDialect((dialect) => dialect.deleteSome(name, key, ROWS_PER_DELETE));
-    while ((await write((tx) => tx.change(some))) === ROWS_PER_DELETE);
-  }
 }
 
 const USED = 'has been used since the last copy into it';

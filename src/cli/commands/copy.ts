@@ -49,7 +49,11 @@ export const copy = command({
           );
         throw error;
       });
-    const lacksRoutines = parseAddress(result.to).engine.hasRoutines && (await store.broker.status()).enabled;
+    const { engine } = parseAddress(result.to);
+    const { enabled, declarations } = await store.broker.status();
+    const lacksRoutines = engine.hasRoutines && enabled;
+    const hasForeignActivations =
+      engine !== store.context.db.engine && declarations.some(({ kind }) => kind === 'activation');
     return invocation.print(result, ({ messages, bytes, moved }) => [
       `${moved ? 'Moved' : 'Copied'} ${counted(messages, 'message')} (${formatSize(bytes)}) to ${result.to}. The checksums agree.`,
       moved
@@ -57,6 +61,11 @@ export const copy = command({
         : 'The source is unchanged. What is written to it from now on is not in the copy.',
       ...(lacksRoutines
         ? ['Stored routines are not copied: run `spoolgc broker enable` on the new store.']
+        : []),
+      ...(hasForeignActivations
+        ? [
+            'The activations are for the old engine: run `spoolgc broker activate` for each before you start the daemon.',
+          ]
         : []),
     ]);
   },

@@ -63,7 +63,6 @@ export const mysqlDialect: Dialect = {
   // MariaDB scans in spite of FORCE INDEX when the range is most of the table. Each server reads only its own comment.
   deleteByRange: (table) =>
     raw(`/*M! SET STATEMENT sql_safe_updates = 1 FOR */ DELETE /*+ INDEX(${table} PRIMARY) */ FROM ${table}`),
-  deleteSome: (table, _, limit) => sql`DELETE FROM ${raw(table)} LIMIT ${limit}`,
   values: (rows) => sql`VALUES ${tuples(rows)}`,
   onConflictUpdate: (_, assignments) => sql`ON DUPLICATE KEY UPDATE ${assignments}`,
   countChanged: (change, columns) => [change, sql`SELECT ROW_COUNT() AS changed, ${columns}`],

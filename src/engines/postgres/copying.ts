@@ -5,7 +5,7 @@ import type { Transaction } from '../../db/transaction.js';
 import { quoteName, quoteText, verbatim } from './executor.js';
 
 // Each trigger has a function of the same name. Dropping that drops both, which leaves nothing behind, and is open to
-// whoever made them. DROP TRIGGER would take the table's owner.
+// whoever made them. DROP TRIGGER would take the table's owner. TRUNCATE fires no trigger on DELETE, so it gets its own.
 
 export function createRefusal(
   tx: Transaction,
@@ -15,13 +15,16 @@ export function createRefusal(
 ): Steps<void> {
   const schema = quoteName(inSchema);
   const body = `BEGIN RAISE EXCEPTION USING MESSAGE = ${quoteText(text)}; END`;
-  // One statement, so that both are made or neither. The lock makes two moves take turns.
-  const both = `BEGIN
+  const trigger = (called: string, on: string, each: string) =>
+    `CREATE OR REPLACE TRIGGER ${called} BEFORE ${on} ON ${schema}.${table} FOR EACH ${each} EXECUTE FUNCTION ${schema}.${name}();`;
+  // One statement, so that all are made or none. The lock makes two moves take turns.
+  const all = `BEGIN
     LOCK TABLE ${schema}.${table} IN SHARE ROW EXCLUSIVE MODE;
     CREATE OR REPLACE FUNCTION ${schema}.${name}() RETURNS trigger LANGUAGE plpgsql AS ${quoteText(body)};
-    CREATE OR REPLACE TRIGGER ${name} BEFORE ${event} ON ${schema}.${table} FOR EACH ROW EXECUTE FUNCTION ${schema}.${name}();
+    ${trigger(name, event, 'ROW')}
+    ${event === 'DELETE' ? trigger(`${name}_all`, 'TRUNCATE', 'STATEMENT') : ''}
   END`;
-  return tx.defer(verbatim(`DO ${quoteText(both)}`));
+  return tx.defer(verbatim(`DO ${quoteText(all)}`));
 }
 
 export function dropRefusal(tx: Transaction, inSchema: string, { name }: Trigger): Steps<void> {

@@ -90,8 +90,6 @@ export const postgresDialect: Dialect = {
     return raw(`${columns ? `(SELECT ${columns} FROM ${table})` : table} AS ${alias}`);
   },
   deleteByRange: (table) => raw(`DELETE FROM ${table}`),
-  deleteSome: (table, _, limit) =>
-    raw(`DELETE FROM ${table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM ${table} LIMIT ${limit}))`),
   values: (rows) => (rows.length > 1 ? valuesAsArrays(rows) : sql`VALUES ${tuples(rows)}`),
   onConflictUpdate(table, assignments) {
     const key = table === 'spoolgc_holders' ? 'spoolgc_holders_by_name' : `${table}_pkey`;

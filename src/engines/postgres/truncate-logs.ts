@@ -51,6 +51,6 @@ export async function truncateEmptyLogs(db: PostgresStore): Promise<void> {
     }
   } catch (error) {
     // Vacuum does the same work, only later.
-    if (!hasCode(error, 'LOCK_TIMEOUT', 'TRANSACTION_TOO_LARGE', 'ACCESS_DENIED')) throw error;
+    if (!hasCode(error, 'LOCK_TIMEOUT', 'TRANSACTION_TOO_LARGE', 'ACCESS_DENIED', 'STORE_MOVED')) throw error;
   }
 }

@@ -39,10 +39,6 @@ export const sqliteDialect: Dialect = {
   onPrimaryKey,
   onIndex: (table, index, alias = '') => raw(`${table} ${alias} INDEXED BY ${index}`),
   deleteByRange: (table) => sql`DELETE FROM ${onPrimaryKey(table)}`,
-  deleteSome: (table, key, limit) =>
-    raw(
-      `DELETE FROM ${table} WHERE (${key.join(', ')}) IN (SELECT ${key.join(', ')} FROM ${table} LIMIT ${limit})`,
-    ),
   values: (rows) => sql`VALUES ${tuples(rows)}`,
   onConflictUpdate: (_, assignments) => sql`ON CONFLICT DO UPDATE SET ${assignments}`,
   countChanged: (change, columns) => [change, sql`SELECT changes() AS changed, ${columns}`],
