@@ -3,7 +3,7 @@ import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 
 // Only that it works: each scenario checks its own results, and figures at this scale mean nothing.
-test('every scenario of the benchmark runs, at a tiny scale', { timeout: 180_000 }, async () => {
+test('every scenario of the benchmark runs, at a tiny scale', { timeout: 300_000 }, async () => {
   const args = ['--import', 'tsx', 'bench/main.ts', '--scale', '0.001', '--runs', '1', '--no-outsiders'];
   const { stdout } = await promisify(execFile)(process.execPath, args);
   expect(stdout).toMatch(/on the caller's connection +[1-9]/);

@@ -1,4 +1,3 @@
-import { Counter, Gauge, Registry } from 'prom-client';
 import type { Role } from '../admin/daemon-role.js';
 import type { Report } from '../admin/report.js';
 import { sumOf } from '../core/collections.js';
@@ -109,32 +108,43 @@ function storeMetrics(report: Report): [string, string, Series][] {
   ];
 }
 
+const OUTCOMES = ['succeeded', 'failed'] as const;
+
 export class Metrics {
-  readonly contentType = Registry.PROMETHEUS_CONTENT_TYPE;
-  private readonly own = new Registry();
-  // Not labelled "job", which Prometheus uses for the scrape's own.
-  private readonly runs = new Counter({
-    name: 'spoolgc_job_runs_total',
-    help: "Runs of this daemon's jobs.",
-    labelNames: ['name', 'outcome'],
-    registers: [this.own],
-  });
-  private readonly busy = new Counter({
-    name: 'spoolgc_job_seconds_total',
-    help: "Time spent in this daemon's jobs that succeeded.",
-    labelNames: ['name'],
-    registers: [this.own],
-  });
+  readonly contentType = 'text/plain; version=0.0.4; charset=utf-8';
+  private readonly jobs = new Map<string, { succeeded: number; failed: number; seconds: number }>();
 
   countRun(name: string, result: { durationMs: number } | undefined): void {
-    this.runs.inc({ name, outcome: result ? 'succeeded' : 'failed' });
-    this.busy.inc({ name }, (result?.durationMs ?? 0) / 1000);
+    const job = this.jobs.get(name) ?? { succeeded: 0, failed: 0, seconds: 0 };
+    job[result ? 'succeeded' : 'failed']++;
+    job.seconds += (result?.durationMs ?? 0) / 1000;
+    this.jobs.set(name, job);
   }
 
   /** Without a report the store's series are left out, so that none looks like a healthy zero. */
-  render(role: Role, report: Report | undefined, databaseAnswers = report !== undefined): Promise<string> {
-    const registers = [Registry.merge([this.own])];
+  async render(
+    role: Role,
+    report: Report | undefined,
+    databaseAnswers = report !== undefined,
+  ): Promise<string> {
+    // Loaded only now, since it would add a tenth to the start of every program.
+    const { Counter, Gauge, Registry } = await import('prom-client');
+    const registry = new Registry();
+    const [registers, jobs] = [[registry], [...this.jobs]];
     const metrics: [string, string, Series][] = [
+      // Not labelled "job", which Prometheus uses for the scrape's own.
+      [
+        'job_runs_total',
+        "Runs of this daemon's jobs.",
+        jobs.flatMap(([name, job]) =>
+          OUTCOMES.map((outcome): Series[number] => [{ name, outcome }, job[outcome] || undefined]),
+        ),
+      ],
+      [
+        'job_seconds_total',
+        "Time spent in this daemon's jobs that succeeded.",
+        jobs.map(([name, { seconds }]) => [{ name }, seconds]),
+      ],
       ['database_up', '1 if the database answered for this scrape.', [[{}, Number(databaseAnswers)]]],
       [
         'report_up',
@@ -151,6 +161,6 @@ export class Metrics {
       const metric = suffix.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
       for (const [labels, value = 0] of known) metric.inc(labels, Math.max(0, value));
     }
-    return (registers[0] as Registry).metrics();
+    return registry.metrics();
   }
 }

@@ -286,21 +286,21 @@ describe('a MySQL server', () => {
   });
 });
 
-test('pg and better-sqlite3 are loaded only for a store on their engine', async () => {
+test('a driver is loaded only for a store on its engine', async () => {
   const script = `
     import { createRequire } from 'node:module';
     const { openStore } = await import(${JSON.stringify(new URL('../../dist/src/index.js', import.meta.url))});
     for (const address of process.argv.slice(1)) {
       await (await openStore(address, { migrate: true })).close();
       const loaded = Object.keys(createRequire(import.meta.url).cache).join();
-      console.log(['better-sqlite3', 'pg'].filter((name) => loaded.includes('node_modules/' + name)).join());
+      console.log(['better-sqlite3', 'mysql2', 'pg'].filter((name) => loaded.includes('node_modules/' + name)).join());
     }`;
   async function loadedAfterEach(...order) {
     const addresses = await Promise.all(order.map(async (engine) => (await engine.create()).address));
     const args = ['--input-type=module', '--eval', script, ...addresses];
     return (await promisify(execFile)(process.execPath, args)).stdout.split('\n').slice(0, -1);
   }
-  expect(await loadedAfterEach(mysql, sqlite)).toEqual(['', 'better-sqlite3']);
+  expect(await loadedAfterEach(mysql, sqlite)).toEqual(['mysql2', 'better-sqlite3,mysql2']);
   expect(await loadedAfterEach(postgres)).toEqual(['pg']);
 });
 

@@ -2,6 +2,7 @@ import { Readable } from 'node:stream';
 import { describe, expect, test } from 'vitest';
 import { consumeAll, textsOf } from '../support/consume.js';
 import { engines, freshStore } from '../support/engines.js';
+import { sized } from '../support/loaded-stores.js';
 import { leftoverRows } from '../support/leftovers.js';
 
 // A caller may commit or roll back while a call is under way. Each call is cut before each of its statements in turn.
@@ -143,8 +144,8 @@ describe.each(engines)('$name', (engine) => {
     let cuts = 0;
     // Before its first statement, a call would simply be one of the next transaction.
     for (let at = 1, wasCut = true; wasCut; at++) {
-      // On SQLite a call that waits for the store's own writes gives up on them after a while, which only takes time.
-      for (const ending of engine.name === 'sqlite' ? [ENDINGS[at % 2], ENDINGS[3 - (at % 2)]] : ENDINGS) {
+      // At the usual size each cut gets one commit and one rollback, of which one is followed by a new transaction.
+      for (const ending of sized([ENDINGS[at % 2], ENDINGS[3 - (at % 2)]], ENDINGS)) {
         const where = `${ending.join(', ')} before statement ${at}`;
         await store.subscribe('billing', { topic: 'orders', retry: { attempts: 1 } });
         const prepared = await given?.(store);

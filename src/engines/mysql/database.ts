@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import { createConnection, createPool, escapeId, type Pool, type PoolConnection } from 'mysql2/promise';
+import type { Pool, PoolConnection } from 'mysql2/promise';
 import { hasCode } from '../../core/errors.js';
 import type { Id } from '../../core/ids.js';
 import { KiB, MiB, SMALLEST_PACKET } from '../../core/limits.js';
@@ -24,6 +24,7 @@ import { Transaction } from '../../db/transaction.js';
 import { GOODBYE_TIMEOUT } from '../silence.js';
 import type { MysqlAddress } from './address.js';
 import { mysqlDialect } from './dialect.js';
+import { loadMysqlDriver, mysqlDriver } from './driver.js';
 import { mysqlFailure } from './errors.js';
 import { MysqlHandlerTransactions } from './handler-transactions.js';
 import { MysqlJoining } from './joining.js';
@@ -79,21 +80,24 @@ export class MysqlDatabase implements ServerDatabase {
     private readonly connections = DEFAULT_CONNECTIONS,
   ) {
     this.name = address.name;
-    this.pool = createPool({
-      ...withOwnSockets(address.options, (socket) => this.track(socket)),
-      connectTimeout: CONNECT_TIMEOUT,
-      connectionLimit: connections,
-      // The pool closes idle connections only if maxIdle is below its limit. It must, before the server does.
-      maxIdle: connections - 1,
-      gracefulEnd: true,
-      idleTimeout: (IDLE_TIMEOUT - 4) * 1000,
-      multipleStatements: true,
-      flags: ['-LOCAL_FILES'],
-      trace: false,
-    });
+    this.pool = mysqlDriver()
+      .createPool({
+        ...withOwnSockets(address.options, (socket) => this.track(socket)),
+        connectTimeout: CONNECT_TIMEOUT,
+        connectionLimit: connections,
+        // The pool closes idle connections only if maxIdle is below its limit. It must, before the server does.
+        maxIdle: connections - 1,
+        gracefulEnd: true,
+        idleTimeout: (IDLE_TIMEOUT - 4) * 1000,
+        multipleStatements: true,
+        flags: ['-LOCAL_FILES'],
+        trace: false,
+      })
+      .promise();
   }
 
   static async open(address: MysqlAddress, options: Parameters<Address['open']>[0]): Promise<MysqlDatabase> {
+    await loadMysqlDriver();
     const db = new MysqlDatabase(address, options.connections ?? address.connections);
     try {
       if (options.mayCreate) await db.createIfMissing();
@@ -156,11 +160,14 @@ export class MysqlDatabase implements ServerDatabase {
     } catch (error) {
       if (!hasCode(error, 'STORE_NOT_FOUND')) throw error;
       const { database, ...server } = this.address.options;
-      const connection = await createConnection(withOwnSockets(server));
+      const connection = mysqlDriver()
+        .createConnection(withOwnSockets(server))
+        .on('error', () => undefined)
+        .promise();
       try {
-        await connection.query(`CREATE DATABASE IF NOT EXISTS ${escapeId(database, true)}`);
+        await connection.query(`CREATE DATABASE IF NOT EXISTS ${mysqlDriver().escapeId(database, true)}`);
       } finally {
-        await connection.end();
+        await connection.end().catch(() => undefined);
       }
     }
   }

@@ -1,4 +1,3 @@
-import { createConnection } from 'mysql2';
 import type { Connection } from 'mysql2/promise';
 import { settlesWithin } from '../../core/time.js';
 import {
@@ -12,6 +11,7 @@ import {
 import { frequent, sql } from '../../db/sql.js';
 import { GOODBYE_TIMEOUT } from '../silence.js';
 import type { MysqlAddress } from './address.js';
+import { mysqlDriver } from './driver.js';
 import { mysqlFailure } from './errors.js';
 import { MysqlSession } from './session.js';
 import { socketOf, withOwnSockets } from './socket.js';
@@ -94,7 +94,7 @@ export class MysqlHandlerTransactions implements HandlerTransactions {
   }
 
   private connect(): Connection {
-    const core = createConnection(withOwnSockets(this.address.options));
+    const core = mysqlDriver().createConnection(withOwnSockets(this.address.options));
     const connection = core.promise();
     const forget = () => {
       this.open.delete(connection);

@@ -1,10 +1,10 @@
-import { escapeId } from 'mysql2';
 import type { Connection as MysqlConnection } from 'mysql2/promise';
 import { checkName, invalid, optional } from '../../core/arguments.js';
 import { PermanentFailure } from '../../core/permanent-failure.js';
 import type { Call, CallTarget, PreparedTarget, Procedures, Query } from '../../db/procedures.js';
 import { raw } from '../../db/sql.js';
 import { bindable, valuesFor } from '../call-arguments.js';
+import { mysqlDriver } from './driver.js';
 import { cannotPrepare, mysqlText } from './executor.js';
 import { installMissing, installWrapper, nameWrapper, readParameters, wrapperOf } from './routines.js';
 import { END_WHEN_IDLE, type ServerDatabase } from './server.js';
@@ -38,7 +38,7 @@ async function callProcedure(
 ): Promise<void> {
   const { procedure = '', parameters = [], runAs } = activation;
   const values = valuesFor(parameters, call).map((value) => bindable(value, (digits) => digits));
-  const routine = runAs === undefined ? escapeId(procedure) : wrapperOf(name, activation);
+  const routine = runAs === undefined ? mysqlDriver().escapeId(procedure) : wrapperOf(name, activation);
   await connection.query('SAVEPOINT spoolgc_call');
   const places: string[] = [];
   const bound: (string | Buffer | null)[] = [];

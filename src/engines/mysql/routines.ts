@@ -1,5 +1,4 @@
 import { createHash } from 'node:crypto';
-import { escapeId } from 'mysql2';
 import { invalid } from '../../core/arguments.js';
 import { quoted, SpoolgcError } from '../../core/errors.js';
 import * as column from '../../db/columns.js';
@@ -7,6 +6,7 @@ import type { CallTarget, Parameter } from '../../db/procedures.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
+import { mysqlDriver } from './driver.js';
 import { createUnlessPresent, errnoOf } from './errors.js';
 
 // MySQL's stored routines: the two that send, and those that call a registered procedure as another user.
@@ -37,7 +37,7 @@ export function nameWrapper(activation: string, { procedure, parameters, runAs }
 function accountOf(runAs: string): string {
   const [, user, host = '%'] = /^([^@]+)(?:@([^@]+))?$/.exec(runAs) ?? [];
   if (user === undefined) throw invalid('runAs', runAs, 'user@host');
-  return `${escapeId(user, true)}@${escapeId(host, true)}`;
+  return `${mysqlDriver().escapeId(user, true)}@${mysqlDriver().escapeId(host, true)}`;
 }
 
 /** ER_PASSWORD_NO_MATCH and ER_CANT_CREATE_USER_WITH_GRANT: the answers to a grant for a user that is not there. */
@@ -58,7 +58,7 @@ export function* installWrapper(
   yield* createUnlessPresent(
     tx,
     `CREATE DEFINER = ${accountOf(runAs)} PROCEDURE ${wrapper}(${declared.join(', ')})
-       SQL SECURITY DEFINER CALL ${escapeId(procedure)}(${names.join(', ')})`,
+       SQL SECURITY DEFINER CALL ${mysqlDriver().escapeId(procedure)}(${names.join(', ')})`,
   );
   // MariaDB would otherwise answer a mistyped user by creating one, with no password.
   const strictly = isMariaDb ? "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR" : '';

@@ -31,7 +31,7 @@ const SETTINGS = {
 
 function setting(settings: Record<string, string>, isLocal: boolean): Sql {
   const calls = Object.entries(settings).map(
-    ([name, value]) => `set_config('${name}', '${value}', ${isLocal})`,
+    ([name, value]) => `set_config('${name}', '${value}', ${String(isLocal)})`,
   );
   return raw(`SELECT ${calls.join(', ')}`);
 }
@@ -46,6 +46,7 @@ export const SET_FOR_SESSION = setting(
 const QUEUE_BYTES = 4 * MiB;
 
 export function socketOf(client: Client): Socket {
+  // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- pg's types say Duplex of its socket
   return client.connection.stream as Socket;
 }
 
