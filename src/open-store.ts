@@ -5,7 +5,10 @@ import { copyStore, type CopyOptions, type CopyResult } from './admin/copy/copy.
 import { unseal } from './admin/copy/seal.js';
 import { listMessages, type Listing, type ListOptions } from './admin/list.js';
 import { NeglectWatch } from './admin/neglect.js';
+import { refcounts, type Refcounts, type RefcountsOptions } from './admin/refcounts.js';
 import { report, type Report, type ReportOptions } from './admin/report.js';
+import { listSubscriptions, type SubscriptionInfo } from './admin/subscriptions.js';
+import { trace, type Trace, type TraceQuery } from './admin/trace.js';
 import { why, type Explanation } from './admin/why.js';
 import { Bookkeeper } from './bookkeeping/bookkeeper.js';
 import { Broker } from './broker/broker.js';
@@ -18,9 +21,12 @@ import { Daemon, type CollectorOptions } from './daemon/daemon.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
 import { joined, type Connection, type WriteOptions } from './db/connection.js';
 import { acknowledge } from './delivery/acknowledge.js';
+import { cancel, type CancelOptions, type CancelResult } from './delivery/cancel.js';
 import type { Delivery } from './delivery/delivery.js';
 import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
+import { setPaused } from './delivery/pause.js';
 import { receive, type ReceiveOptions } from './delivery/receive.js';
+import { replayStored, type ReplayOptions, type ReplayResult } from './delivery/replay.js';
 import { nack, renew, type NackOptions } from './delivery/settle.js';
 import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
 import {
@@ -233,9 +239,31 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     return listSuspended(this.#context, query);
   }
 
+  /** Stops a subscription's deliveries. It goes on getting messages. Says whether that changed anything. */
+  pause(subscription: string, options: WriteOptions = {}): Promise<boolean> {
+    return setPaused(this.#context, subscription, true, options);
+  }
+
+  /** Lets a paused subscription deliver again. Says whether that changed anything. */
+  resume(subscription: string, options?: WriteOptions): Promise<boolean>;
   /** Makes suspended deliveries due at once, with all their attempts again. */
-  resume(selection: SuspendedSelection, write?: WriteOptions): Promise<{ resumed: number }> {
-    return resume(this.#context, joined(selection, write));
+  resume(selection: SuspendedSelection, write?: WriteOptions): Promise<{ resumed: number }>;
+  resume(what: string | SuspendedSelection, write?: WriteOptions): Promise<boolean | { resumed: number }> {
+    if (typeof what === 'string') return setPaused(this.#context, what, false, write ?? {});
+    return resume(this.#context, joined(what, write));
+  }
+
+  /** Gives a subscription stored messages again. Without `force` it only says what that would do. */
+  async replay(subscription: string, options: ReplayOptions): Promise<ReplayResult> {
+    await this.#publisher.writer.catchUp();
+    return replayStored(this.#context, subscription, options);
+  }
+
+  /** Withdraws a message from one subscription, or from all. */
+  cancel(id: string, options: CancelOptions = {}, write?: WriteOptions): Promise<CancelResult> {
+    const all = joined(options, write);
+    if (!isOwn(all)) return cancel(this.#context, id, all);
+    return this.#publisher.writer.catchUp().then(() => cancel(this.#context, id, all));
   }
 
   /** Drops suspended deliveries. */
@@ -255,6 +283,11 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
 
   topics(): Promise<Topic[]> {
     return listTopics(this.#context);
+  }
+
+  /** Each with all its settings, and when it last acknowledged. */
+  subscriptions(): Promise<SubscriptionInfo[]> {
+    return listSubscriptions(this.#context);
   }
 
   /** Keeps a message under a name. Says whether the hold is new, or fails with MESSAGE_GONE. */
@@ -291,6 +324,16 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Who holds a message, and what has to happen before it is deleted. */
   why(id: string): Promise<Explanation> {
     return why(this.#context, id);
+  }
+
+  /** What happened to the messages of a topic with tracking, also after they were purged. */
+  trace(query: TraceQuery): Promise<Trace> {
+    return trace(this.#context, query);
+  }
+
+  /** The reference counts, and what waits at each stage of the collector. */
+  refcounts(options: RefcountsOptions = {}): Promise<Refcounts> {
+    return refcounts(this.#context, options);
   }
 
   /** Looks for damage, beside running writers and collectors. */
@@ -360,6 +403,12 @@ guardMethods(Store, {
   renew: 2,
   work: { sync: 3 },
   suspended: 1,
+  pause: 2,
+  replay: 2,
+  cancel: 3,
+  subscriptions: 0,
+  trace: 1,
+  refcounts: 1,
   resume: 2,
   discard: 2,
   drop: 3,

@@ -1,4 +1,4 @@
--- What a call leaves in an application's transaction, so that the books can be done after the commit.
+-- What a call leaves in an application's transaction, and the stories of tracked messages.
 
 -- A message that is not yet routed, or something else that is still to be done. It lasts a moment.
 CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
@@ -14,6 +14,49 @@ CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
   PRIMARY KEY (id)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
+-- What is kept of a tracked message, also after it is purged.
+CREATE TABLE IF NOT EXISTS spoolgc_stories (
+  message_id BINARY(16) NOT NULL, -- the message
+  topic VARBINARY(255) NOT NULL,  -- where it was published
+  created_at BIGINT NOT NULL,     -- when
+  size BIGINT NOT NULL,           -- bytes of the message
+  properties MEDIUMBLOB NOT NULL, -- JSON: those that its topic tracks
+  holders MEDIUMBLOB NOT NULL,    -- JSON: the ids of the holders that it was routed to
+  weight INT NOT NULL,            -- about how many bytes this row, its keys and its events take
+  kept_for BIGINT NOT NULL,       -- how long the story outlasts its last event
+  due_at BIGINT NOT NULL,         -- when the collector next looks at it
+  PRIMARY KEY (message_id),
+  KEY spoolgc_stories_by_due (due_at)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- A tracked property of a message: an index of the stories.
+CREATE TABLE IF NOT EXISTS spoolgc_story_keys (
+  key_hash BINARY(16) NOT NULL,   -- the start of the SHA-256 of the property's name and value
+  message_id BINARY(16) NOT NULL, -- the message
+  PRIMARY KEY (key_hash, message_id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- Something that happened to a batch of tracked messages, which were published in the same 256 ms.
+CREATE TABLE IF NOT EXISTS spoolgc_story_events (
+  lowest_id BINARY(16) NOT NULL,  -- no id in the batch is lower
+  id BINARY(16) NOT NULL,         -- UUIDv7, which orders the events of one millisecond
+  highest_id BINARY(16) NOT NULL, -- no id in the batch is higher
+  kind VARBINARY(255) NOT NULL,   -- what happened, such as delivered, failed or acknowledged
+  holder_id INT NOT NULL,         -- for which holder
+  occurred_at BIGINT NOT NULL,    -- when
+  error BLOB,                     -- why an attempt failed
+  ids MEDIUMBLOB NOT NULL,        -- the ids, 16 bytes each, in order
+  PRIMARY KEY (lowest_id, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- What a subscription last did.
+CREATE TABLE IF NOT EXISTS spoolgc_activity (
+  holder_id INT NOT NULL,          -- the subscription
+  acknowledged_at BIGINT NOT NULL, -- when it last acknowledged a message
+  PRIMARY KEY (holder_id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- In spoolgc_refs, 2 is added to is_local if the message is tracked.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;
 -- a lease_token of -2, with the state held, says that its holder has let go of it.

@@ -82,7 +82,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_refs (
   holder_id integer NOT NULL,            -- the holder
   state text COLLATE "C" NOT NULL,       -- queued, parked (behind its ordering key), suspended or held
   available_at bigint NOT NULL,          -- queued, parked: when it may be delivered; otherwise since when it is so
-  is_local smallint NOT NULL,            -- 1 if the logs do not count it, so that its release nominates the message
+  is_local smallint NOT NULL,            -- 1 if the logs do not count it, so that its release nominates the message; 2 more if it is tracked
   size bigint NOT NULL,                  -- the message's size, so that a release need not read the spool; -2 until a usage figure counts it
   created_at bigint NOT NULL,            -- when the holder got it
   attempts integer NOT NULL DEFAULT 0,   -- how often it has been delivered
@@ -380,6 +380,49 @@ CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
   toast_tuple_target = 8160
 );
 CREATE INDEX IF NOT EXISTS spoolgc_arrivals_by_writer ON spoolgc_arrivals (written_by);
+
+-- What is kept of a tracked message, also after it is purged.
+CREATE TABLE IF NOT EXISTS spoolgc_stories (
+  message_id bytea NOT NULL,       -- the message
+  topic text COLLATE "C" NOT NULL, -- where it was published
+  created_at bigint NOT NULL,      -- when
+  size bigint NOT NULL,            -- bytes of the message
+  properties text NOT NULL,        -- JSON: those that its topic tracks
+  holders text NOT NULL,           -- JSON: the ids of the holders that it was routed to
+  weight integer NOT NULL,         -- about how many bytes this row, its keys and its events take
+  kept_for bigint NOT NULL,        -- how long the story outlasts its last event
+  due_at bigint NOT NULL,          -- when the collector next looks at it
+  PRIMARY KEY (message_id)
+);
+CREATE INDEX IF NOT EXISTS spoolgc_stories_by_due ON spoolgc_stories (due_at);
+
+-- A tracked property of a message: an index of the stories.
+CREATE TABLE IF NOT EXISTS spoolgc_story_keys (
+  key_hash bytea NOT NULL,   -- the start of the SHA-256 of the property's name and value
+  message_id bytea NOT NULL, -- the message
+  PRIMARY KEY (key_hash, message_id)
+);
+
+-- Something that happened to a batch of tracked messages, which were published in the same 256 ms.
+CREATE TABLE IF NOT EXISTS spoolgc_story_events (
+  lowest_id bytea NOT NULL,       -- no id in the batch is lower
+  id bytea NOT NULL,              -- UUIDv7, which orders the events of one millisecond
+  highest_id bytea NOT NULL,      -- no id in the batch is higher
+  kind text COLLATE "C" NOT NULL, -- what happened, such as delivered, failed or acknowledged
+  holder_id integer NOT NULL,     -- for which holder
+  occurred_at bigint NOT NULL,    -- when
+  error text,                     -- why an attempt failed
+  ids bytea NOT NULL,             -- the ids, 16 bytes each, in order
+  PRIMARY KEY (lowest_id, id)
+);
+ALTER TABLE spoolgc_story_events ALTER ids SET STORAGE EXTERNAL;
+
+-- What a subscription last did.
+CREATE TABLE IF NOT EXISTS spoolgc_activity (
+  holder_id integer NOT NULL,      -- the subscription
+  acknowledged_at bigint NOT NULL, -- when it last acknowledged a message
+  PRIMARY KEY (holder_id)
+);
 
 -- The default compression takes longer than all the rest of a large publish. A server may have been built without this one.
 DO $$ BEGIN ALTER TABLE spoolgc_parts ALTER data SET COMPRESSION lz4; ALTER TABLE spoolgc_arrivals ALTER data SET COMPRESSION lz4; EXCEPTION WHEN feature_not_supported THEN NULL; END $$;

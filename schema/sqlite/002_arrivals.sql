@@ -1,4 +1,4 @@
--- What a call leaves in an application's transaction, so that the books can be done after the commit.
+-- What a call leaves in an application's transaction, and the stories of tracked messages.
 
 -- A message that is not yet routed, or something else that is still to be done. It lasts a moment.
 CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
@@ -14,6 +14,49 @@ CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
   PRIMARY KEY (id)
 ) STRICT, WITHOUT ROWID;
 
+-- What is kept of a tracked message, also after it is purged.
+CREATE TABLE IF NOT EXISTS spoolgc_stories (
+  message_id BLOB NOT NULL,    -- the message
+  topic TEXT NOT NULL,         -- where it was published
+  created_at INTEGER NOT NULL, -- when
+  size INTEGER NOT NULL,       -- bytes of the message
+  properties TEXT NOT NULL,    -- JSON: those that its topic tracks
+  holders TEXT NOT NULL,       -- JSON: the ids of the holders that it was routed to
+  weight INTEGER NOT NULL,     -- about how many bytes this row, its keys and its events take
+  kept_for INTEGER NOT NULL,   -- how long the story outlasts its last event
+  due_at INTEGER NOT NULL,     -- when the collector next looks at it
+  PRIMARY KEY (message_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS spoolgc_stories_by_due ON spoolgc_stories (due_at);
+
+-- A tracked property of a message: an index of the stories.
+CREATE TABLE IF NOT EXISTS spoolgc_story_keys (
+  key_hash BLOB NOT NULL,   -- the start of the SHA-256 of the property's name and value
+  message_id BLOB NOT NULL, -- the message
+  PRIMARY KEY (key_hash, message_id)
+) STRICT, WITHOUT ROWID;
+
+-- Something that happened to a batch of tracked messages, which were published in the same 256 ms.
+CREATE TABLE IF NOT EXISTS spoolgc_story_events (
+  lowest_id BLOB NOT NULL,      -- no id in the batch is lower
+  id BLOB NOT NULL,             -- UUIDv7, which orders the events of one millisecond
+  highest_id BLOB NOT NULL,     -- no id in the batch is higher
+  kind TEXT NOT NULL,           -- what happened, such as delivered, failed or acknowledged
+  holder_id INTEGER NOT NULL,   -- for which holder
+  occurred_at INTEGER NOT NULL, -- when
+  error TEXT,                   -- why an attempt failed
+  ids BLOB NOT NULL,            -- the ids, 16 bytes each, in order
+  PRIMARY KEY (lowest_id, id)
+) STRICT;
+
+-- What a subscription last did.
+CREATE TABLE IF NOT EXISTS spoolgc_activity (
+  holder_id INTEGER NOT NULL,       -- the subscription
+  acknowledged_at INTEGER NOT NULL, -- when it last acknowledged a message
+  PRIMARY KEY (holder_id)
+) STRICT, WITHOUT ROWID;
+
+-- In spoolgc_refs, 2 is added to is_local if the message is tracked.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;
 -- a lease_token of -2, with the state held, says that its holder has let go of it.

@@ -11,7 +11,7 @@ import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { readMovedTo } from '../store/status.js';
-import { EVER_PURGED, EVER_UNWANTED, readUsage, WHOLE_STORE } from '../store/usage.js';
+import { EVER_PURGED, EVER_UNWANTED, readUsage, STORIES, WHOLE_STORE } from '../store/usage.js';
 import { LAST_CHECK } from './check/findings.js';
 import { readDisk } from './disk.js';
 import { readCollectorHealth, type CollectorHealth } from './health.js';
@@ -50,6 +50,8 @@ export interface Report {
   purged: { messages: number; bytes: number };
   /** Published since the store was made and never stored, since no subscription's filter wanted them. */
   unwanted: { messages: number; bytes: number };
+  /** The stories of tracked messages, and about how many bytes they take. */
+  tracking: { messages: number; bytes: number };
   /** By bytes, most first. */
   holders: HolderReport[];
   topics?: (Figures & { name: string })[] | undefined;
@@ -118,6 +120,7 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
     },
     purged: ever(EVER_PURGED),
     unwanted: ever(EVER_UNWANTED),
+    tracking: ever(STORIES),
     holders,
     topics: sample?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
     referenceCounts: sample?.byReferences.map(([references, count]) => ({ references, messages: count })),

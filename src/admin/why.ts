@@ -15,6 +15,7 @@ import { PACKED_ROW, packedColumns, unpack } from '../store/ledger/packed.js';
 import { isReleased, REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
 import { readMovedTo } from '../store/status.js';
+import { readStories } from '../store/tracking/stories.js';
 import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
 import { readCollectorHealth } from './health.js';
 
@@ -35,6 +36,8 @@ export interface Explanation {
   id: string;
   stored: boolean;
   verdict: string;
+  /** Set if it is not stored, and `trace` has its story. */
+  tracked?: boolean;
   topic?: string;
   size?: number;
   publishedAt?: string;
@@ -98,7 +101,7 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   );
   const references = yield* tx.rows(
     HOLDING,
-    sql`SELECT r.*, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, h.kind, h.live_name IS NULL AS removed, h.paused
+    sql`SELECT r.*, r.is_local AS is_tracked, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, h.kind, h.live_name IS NULL AS removed, h.paused
         FROM ${onPrimaryKey('spoolgc_refs', 'r')} LEFT JOIN spoolgc_holders h ON h.id = r.holder_id
         WHERE r.message_id = ${key} ORDER BY r.holder_id`,
   );
@@ -147,11 +150,14 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
     };
   }
   if (!message) {
-    const verdict = `${known.id} is not stored: it was purged, or never published.`;
+    const [story] = yield* readStories(tx, [id]);
+    const fate = story?.holders.length === 0 ? 'no subscription wanted it' : 'it was purged';
+    const verdict = `${known.id} is not stored: ${story ? fate : 'it was purged, or never published'}.`;
     return {
       ...known,
       stored: false,
       verdict,
+      ...(story && { tracked: true }),
       steps: holders.length > 0 ? ['References to it remain: run check --repair.'] : [],
     };
   }

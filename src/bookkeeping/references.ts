@@ -80,7 +80,7 @@ function* bookHolder(
     // Its message's own call was cut short.
     else released.push(hold);
   }
-  yield* releaseReferences(tx, released);
+  yield* releaseReferences(tx, released, 'released');
   yield* leaveSequence(
     tx,
     holderId,

@@ -8,7 +8,7 @@ import * as column from '../db/columns.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { replay, replayWithin } from '../delivery/replay.js';
+import { replay, replayWithin } from '../delivery/catch-up-retained.js';
 import { arrivalsOf, FIRST_BARE_TICKET, type Headers } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
 import { bookBatch } from './batch.js';

@@ -232,6 +232,7 @@ export function* endWithin(
   yield* releaseReferences(
     tx,
     (yield* lockFreeReferences(tx, holderId, ids)).filter((reference) => !isLeased(reference, now)),
+    'dropped',
   );
   return yield* transmit(tx, endpoint, ending);
 }

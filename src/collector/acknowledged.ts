@@ -24,7 +24,7 @@ export function* unblockQueues(tx: Transaction, holderId: number): Steps<boolean
   const only = sql`t.available_at = ${BLOCKS_QUEUE}`;
   const marked = yield* readBacklog(tx, { holderId, state: 'held', only, limit: RELEASE_PAGE });
   const locked = yield* lockFreeReferences(tx, holderId, messageIds(marked));
-  yield* releaseReferences(tx, locked.filter(isReleased));
+  yield* releaseReferences(tx, locked.filter(isReleased), 'acknowledged');
   return locked.length === RELEASE_PAGE;
 }
 
@@ -38,6 +38,11 @@ export async function releaseAcknowledged(run: Run, among?: readonly number[]): 
   const holderIds = among ?? (await run.db.read(readAcknowledging));
   if (holderIds.length === 0) return 0;
   const stretches = holderIds.map((holderId) => ({ holderId, state: 'held' as const }));
-  return (await releaseStretches(run, stretches, { rowsAre: 'acknowledged deliveries', applies: isReleased }))
-    .messages;
+  return (
+    await releaseStretches(run, stretches, {
+      rowsAre: 'acknowledged deliveries',
+      applies: isReleased,
+      ending: 'acknowledged',
+    })
+  ).messages;
 }

@@ -55,7 +55,7 @@ export async function releaseExpired(run: Run): Promise<number> {
     applies: (reference) => hasExpired(reference, now),
     // Left where a reference's end was moved under its lease. Every pass would read them again.
     withoutReference: removeDeadlines,
-    expired: true,
+    ending: 'expired',
   });
   return messages;
 }
@@ -123,6 +123,7 @@ function* setAside(tx: Transaction, references: Reference[]): Steps<void> {
 export async function releaseRemovedHolder(run: Run, holderId: number): Promise<number> {
   const setsAside = sql`SELECT 1 FROM spoolgc_holders WHERE id = ${holderId} AND settings = ${SETS_ASIDE}`;
   const { messages } = await releaseStretches(run, wholeBacklog(holderId), {
+    ending: 'unsubscribed',
     rowsAre: 'deliveries of a removed subscription',
     ...((await run.db.read((tx) => tx.row({}, setsAside))) && { before: setAside }),
   });

@@ -8,6 +8,7 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readStretches, type Stretch, type Visited } from '../store/backlog.js';
 import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
+import type { Release } from '../store/tracking/events.js';
 
 export const RELEASE_PAGE = 2_000;
 
@@ -27,7 +28,7 @@ export interface ReleaseRule<Key> {
   withoutReference?(tx: Transaction, keys: Key[]): Steps<void>;
   /** Gets the references that are about to be released. */
   before?(tx: Transaction, references: Reference[]): Steps<void>;
-  readonly expired?: boolean;
+  readonly ending: Release;
 }
 
 export type ReferenceKey = Pick<Reference, 'message_id' | 'holder_id'>;
@@ -77,7 +78,7 @@ export async function releaseInBatches<Key extends ReferenceKey>(
       if (rule.withoutReference) yield* rule.withoutReference(tx, gone);
       const locked = without(missed, gone);
       if (rule.before) yield* rule.before(tx, going);
-      yield* releaseReferences(tx, going, { expired: rule.expired });
+      yield* releaseReferences(tx, going, rule.ending);
       return { going, locked, remaining: keys.slice(taken.length) };
     },
     committed({ going }) {
@@ -92,7 +93,7 @@ export async function releaseInBatches<Key extends ReferenceKey>(
 export function releaseStretches(
   run: Run,
   stretches: readonly Stretch[],
-  rule: Omit<ReleaseRule<Visited>, 'page'> = {},
+  rule: Omit<ReleaseRule<Visited>, 'page'>,
 ): Promise<Released> {
   return releaseInBatches<Visited>(run, {
     ...rule,

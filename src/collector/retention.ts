@@ -74,5 +74,7 @@ function* findSurplus(tx: Transaction, run: Run): Steps<Stretch[]> {
 
 /** Releases the retained messages that are past their topic's age or size, and says how many. */
 export async function applyRetention(run: Run): Promise<number> {
-  return (await releaseStretches(run, await run.db.snapshot((tx) => findSurplus(tx, run)))).messages;
+  return (
+    await releaseStretches(run, await run.db.snapshot((tx) => findSurplus(tx, run)), { ending: 'released' })
+  ).messages;
 }

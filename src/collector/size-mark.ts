@@ -88,6 +88,7 @@ export async function applySizeMark(run: Run, otherMark = Infinity): Promise<num
   while (sizeMark < Infinity) {
     const chosen = await run.db.snapshot((tx) => choose(tx, sizeMark, run));
     const { messages } = await releaseInBatches<Reference>(run, {
+      ending: 'released',
       *page(_, after) {
         const start = after ? chosen.indexOf(after) + 1 : 0;
         return chosen.slice(start, start + RELEASE_PAGE);

@@ -18,6 +18,9 @@ export const LIMITS = {
   deliveriesPerReceive: 100_000,
   /** Bytes of a subscription's filter as JSON; every publish reads it. */
   filterBytes: 64 * KiB,
+  /** Properties that a topic tracks, and characters in a value that is kept. */
+  trackedProperties: 16,
+  trackedValueLength: 1_000,
   /** Bytes of a body that is validated, or sent in a conversation. Either takes it whole. */
   validatedBytes: 32 * MiB,
   /** Levels of elements, or of arrays and objects, in a body that is validated. libxml2 allows as many. */

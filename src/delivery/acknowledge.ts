@@ -90,7 +90,7 @@ function* releaseLeases(tx: Transaction, leases: readonly Lease[], isOwn: boolea
   const lost = [...passed, ...doubtful.filter((lease) => lease.until <= now)];
   const [lone] = !isOwn && leases.length === 1 ? held.values() : [];
   if (lone) yield* updateReferences(tx, lone.holder_id, [lone.message_id], markReleased(lone));
-  else if (isOwn || lost.length === 0) yield* releaseReferences(tx, [...held.values()]);
+  else if (isOwn || lost.length === 0) yield* releaseReferences(tx, [...held.values()], 'acknowledged');
   return { held, lost };
 }
 

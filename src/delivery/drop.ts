@@ -65,6 +65,7 @@ function* shed(tx: Transaction, references: Reference[]): Steps<void> {
   yield* releaseReferences(
     tx,
     references.filter((reference) => !isUnderWay(reference)),
+    'dropped',
   );
 }
 

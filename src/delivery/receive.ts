@@ -36,6 +36,7 @@ import {
   type Reference,
 } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
+import { recordEvents } from '../store/tracking/events.js';
 import { Delivery } from './delivery.js';
 import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
@@ -142,7 +143,7 @@ function* clearUndeliverable(
   wornOut: Id[],
 ): Steps<Reference[]> {
   const expired = due.filter((reference) => hasExpired(reference, now));
-  if (!tx.isInterruptible) yield* releaseReferences(tx, expired, { expired: true });
+  if (!tx.isInterruptible) yield* releaseReferences(tx, expired, 'expired');
   const alive = due.filter((reference) => !hasExpired(reference, now));
   const { attempts } = retryPolicy(queue.settings);
   const isWornOut = (reference: Reference) => reference.attempts >= attempts && reference.lease_token !== 0;
@@ -218,6 +219,7 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
   const leased = sql`available_at = ${until}, lease_token = ${token}`;
   yield* updateReferences(tx, holderId, ids.slice(0, max), sql`${leased}, attempts = attempts + 1`);
   yield* updateReferences(tx, holderId, ids.slice(max), leased);
+  yield* recordEvents(tx, 'delivered', taken);
   const shared = new Set(messageIds(taken.filter(({ is_local }) => !is_local)));
   const messages = yield* tx.fresh((own) => store.cache.find(own, holderId, ids, shared));
   const missing = taken.filter(({ message_id }) => !messages.has(message_id));

@@ -14,6 +14,7 @@ import type { Context } from '../store/context.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
+import { recordEvents } from '../store/tracking/events.js';
 import { leaseLost, lockLeases, type LockedLeases } from './acknowledge.js';
 import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from './delivery.js';
 import { errorText } from './error-text.js';
@@ -46,6 +47,7 @@ function* fail(
   if (attempts > reference.attempts)
     yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
   const wait = retryDelay(settings, attempts, failure);
+  if (wait !== undefined) yield* recordEvents(tx, 'failed', [reference], failure.error);
   yield* wait === undefined
     ? suspend(tx, holderId, [reference], failure.error)
     : updateReferences(
@@ -71,7 +73,8 @@ export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): S
     const untouched = sql`available_at = created_at, lease_token = 0, attempts = ${attempts}`;
     yield* updateReferences(tx, holder_id, messageIds(alike), untouched);
   }
-  yield* releaseReferences(tx, done);
+  yield* recordEvents(tx, 'returned', notBegun);
+  yield* releaseReferences(tx, done, 'acknowledged');
   return locked;
 }
 

@@ -29,7 +29,7 @@ import {
 import type { Filter, SubscriptionSettings } from '../store/settings.js';
 import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
 import { isTicketed } from '../store/ticket.js';
-import { replay, replayLater, replayWithin } from './replay.js';
+import { replay, replayLater, replayWithin } from './catch-up-retained.js';
 
 export interface RetryOptions {
   /** Attempts in all, after which a delivery is suspended. */

@@ -6,6 +6,7 @@ import type { Transaction } from '../db/transaction.js';
 import { leaveQueues, SEQUENCE } from '../store/ordering/queues.js';
 import { bookLater, messageIds, updateReferences, type Reference } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
+import { recordEvents } from '../store/tracking/events.js';
 
 export const LEASE_RAN_OUT = 'The lease of its last attempt ran out: the consumer stopped, or took too long.';
 
@@ -33,6 +34,7 @@ export function* suspend(
     messageIds(references),
     sql`state = 'suspended', available_at = ${NOW}, ${failedWith(error)}`,
   );
+  yield* recordEvents(tx, 'suspended', references, error);
   if (!isTicketed(tx)) yield* leaveSequence(tx, holderId, references);
 }
 

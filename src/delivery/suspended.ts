@@ -28,6 +28,7 @@ import {
   type ReferenceState,
 } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
+import { recordEvents } from '../store/tracking/events.js';
 import { inBatches } from './in-batches.js';
 
 export interface SuspendedDelivery {
@@ -160,6 +161,7 @@ function* requeue(tx: Transaction, suspended: Reference[], holderId: number): St
       messageIds(references),
       sql`state = ${state}, available_at = ${NOW}, attempts = 0`,
     );
+  yield* recordEvents(tx, 'resumed', suspended);
   if (!isTicketed(tx)) {
     yield* restart(suspended, 'queued');
     yield* returnToQueues(tx, holderId, suspended);
@@ -189,6 +191,8 @@ export const discard = atOnce(function* (
   selection: SuspendedSelection,
 ): Steps<{ discarded: number }> {
   return {
-    discarded: yield* withSuspended(store, selection, (tx, suspended) => releaseReferences(tx, suspended)),
+    discarded: yield* withSuspended(store, selection, (tx, suspended) =>
+      releaseReferences(tx, suspended, 'discarded'),
+    ),
   };
 });

@@ -1,6 +1,7 @@
 import { checkFields, checkFlag, checkName, invalid, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
+import { LIMITS } from '../core/limits.js';
 import { parseDuration, parseSize, type Duration, type Size } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
@@ -21,7 +22,7 @@ import {
 } from '../store/holders.js';
 import { readMessageType } from '../store/message-types.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
-import { changeOf, withChanges, type TopicSettings } from '../store/settings.js';
+import { changeOf, withChanges, type TopicSettings, type Tracking } from '../store/settings.js';
 import { transactionEnded } from '../store/ticket.js';
 import { readTopicSettings } from '../store/topics.js';
 
@@ -35,6 +36,8 @@ export interface TopicChanges extends WriteOptions {
   retention?: { age?: Duration; bytes?: Size } | null;
   /** How long an idempotency key is remembered. 24 hours by default. */
   idempotencyWindow?: Duration | null;
+  /** Keep each message's story `for` this long after its last event, with these properties to find it by. */
+  tracking?: { for: Duration; properties?: string[] } | null;
   /** The message type that validates each body. */
   messageType?: string | null;
   /** The level of messages that bring none of their own. `assured` by default. */
@@ -55,13 +58,24 @@ function checkRetention(value: unknown, what: string): TopicSettings['retention'
   };
 }
 
-function checkCompatible(name: string, { retention, reliability }: TopicSettings): void {
-  if (!retention || reliability !== 'best-effort') return;
-  const message = `Topic ${quoted(name)} cannot both retain messages and be best-effort, which never writes them.`;
+function checkTracking(value: unknown, what: string): Tracking {
+  const given = checkFields(value as { for?: unknown; properties?: unknown }, what, ['for', 'properties']);
+  const { properties = [] } = given;
+  if (!Array.isArray(properties) || properties.length > LIMITS.trackedProperties)
+    throw invalid('tracking.properties', properties, `a list of at most ${LIMITS.trackedProperties} names`);
+  return {
+    for: parseDuration(given.for, 'tracking.for'),
+    properties: [...new Set(properties.map((name) => checkName(name, 'A tracked property')))],
+  };
+}
+
+function checkCompatible(name: string, { retention, tracking, reliability }: TopicSettings): void {
+  if (!(retention ?? tracking) || reliability !== 'best-effort') return;
+  const message = `Topic ${quoted(name)} cannot both ${retention ? 'retain' : 'track'} messages and be best-effort, which never writes them.`;
   throw new SpoolgcError(
     'RELIABILITY_REFUSED',
     message,
-    'Use express or a higher level, or switch retention off.',
+    `Use express or a higher level, or switch ${retention ? 'retention' : 'tracking'} off.`,
   );
 }
 
@@ -80,6 +94,7 @@ export const declareTopic = atOnce(function* (
     'ttl',
     'retention',
     'idempotencyWindow',
+    'tracking',
     'messageType',
     'reliability',
     'connection',
@@ -93,6 +108,7 @@ export const declareTopic = atOnce(function* (
     ttl: changeOf(given, 'ttl', parseDuration),
     retention: changeOf(given, 'retention', checkRetention),
     idempotencyWindow: changeOf(given, 'idempotencyWindow', parseDuration),
+    tracking: changeOf(given, 'tracking', checkTracking),
     messageType: changeOf(given, 'messageType', checkName),
     reliability: changeOf(given, 'reliability', checkReliability),
   };

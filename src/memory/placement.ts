@@ -22,7 +22,12 @@ export function isMemoryLevel(level: Reliability): boolean {
 }
 
 /** What the message has that only the database can honour. */
-function needOfDatabase(draft: Draft, recipients: readonly Recipient[]): string | undefined {
+function needOfDatabase(
+  draft: Draft,
+  recipients: readonly Recipient[],
+  routing: Routing,
+): string | undefined {
+  if (routing.topicSettings.tracking) return "the topic's tracking";
   if (draft.orderingKey !== undefined) return 'an ordering key';
   if (draft.delay > 0) return 'a delay';
   if (draft.idempotencyKey !== undefined) return 'an idempotency key';
@@ -39,7 +44,7 @@ function checkBestEffort(
   routing: Routing,
   limit: number,
 ): void {
-  const need = needOfDatabase(draft, recipients);
+  const need = needOfDatabase(draft, recipients, routing);
   if (need !== undefined) {
     throw new SpoolgcError(
       'RELIABILITY_REFUSED',
@@ -57,6 +62,8 @@ function needsAnswer(draft: Draft, recipients: readonly Recipient[], routing: Ro
   return (
     draft.idempotencyKey !== undefined ||
     !draft.content.isRead ||
+    // In the background it would only be counted.
+    (recipients.length === 0 && routing.topicSettings.tracking !== undefined) ||
     routing.storeSettings.highThreshold !== undefined ||
     recipients.some(({ settings }) => settings.highThreshold !== undefined)
   );
@@ -85,7 +92,7 @@ export function place(
       isMemoryLevel(level) &&
       weight <= room &&
       draft.content.isRead &&
-      needOfDatabase(draft, recipients) === undefined &&
+      needOfDatabase(draft, recipients, routing) === undefined &&
       recipients.every((recipient) => queueOf(storeKey, recipient));
     if (fitsMemory) {
       room -= weight;

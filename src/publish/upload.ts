@@ -118,7 +118,7 @@ export class Upload {
 }
 
 export function* letGoOfUpload(tx: Transaction, id: Id): Steps<void> {
-  yield* releaseReferences(tx, yield* lockReferences(tx, UPLOADS, [id]));
+  yield* releaseReferences(tx, yield* lockReferences(tx, UPLOADS, [id]), 'released');
 }
 
 function holdExpired(): SpoolgcError {

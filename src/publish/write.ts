@@ -10,6 +10,7 @@ import { insertFragments } from '../store/parts.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
 import { insertSpoolRows } from '../store/spool.js';
+import { beginStories, type Published } from '../store/tracking/stories.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import { checkPublish } from './checks.js';
 import type { Draft } from './draft.js';
@@ -72,12 +73,24 @@ function referencesFor(
       created_at: publishedAt,
       // With one holder there is nothing to count.
       is_local: recipients.length === 1,
+      is_tracked: routing.topicSettings.tracking !== undefined,
       size,
       expires_at: isDelivery && ttl !== undefined ? publishedAt + ttl : undefined,
       ordering_key: orderingKey,
       line_position: position,
     };
   });
+}
+
+function publishedOf({ draft, recipients }: Routed, { now }: Routing): Published {
+  const { id, arrivedAt = now, content, properties } = draft;
+  return {
+    id,
+    createdAt: arrivedAt,
+    size: content.size,
+    properties,
+    holderIds: recipients.map((one) => one.id),
+  };
 }
 
 /** The ordering queues that they join, each once. */
@@ -169,6 +182,11 @@ export function* writeMessages(
     else usage.add(WHOLE_STORE, 1, draft.content.size);
   }
 
+  const { tracking } = routing.topicSettings;
+  if (tracking) {
+    const published = all.filter(({ draft }) => !repeats.has(draft)).map((one) => publishedOf(one, routing));
+    yield* beginStories(tx, topic, tracking, published, usage);
+  }
   const firstPosition = yield* reservePositions(tx, routing.now, wanted.length, queuesOf(wanted));
   const perStep = Math.ceil(REFERENCES_PER_STEP / (routing.holders.length || 1));
   for (const [step, routed] of chunked(wanted, perStep).entries()) {

@@ -76,3 +76,10 @@ export function matches(filter: Filter, properties: Record<string, unknown>): bo
     passes(Object.hasOwn(properties, name) ? properties[name] : undefined, tests as Tests),
   );
 }
+
+/** The property at a path such as `customer.country`. */
+export function valueAt(properties: Record<string, unknown>, path: string): unknown {
+  const step = (value: unknown, name: string) =>
+    isPlainObject(value) && Object.hasOwn(value, name) ? value[name] : undefined;
+  return step(properties, path) ?? path.split('.').reduce(step, properties);
+}

@@ -130,7 +130,7 @@ export const release = atOnce(function* (
     const references = owner ? yield* lockReferences(tx, owner.id, [id]) : [];
     if (references.length === 0 && named.some(({ kind }) => kind === 'subscription'))
       throw isSubscription(name);
-    yield* releaseReferences(tx, references);
+    yield* releaseReferences(tx, references, 'released');
     return references.length > 0;
   }
   return yield* awaited(

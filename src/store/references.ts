@@ -3,7 +3,7 @@ import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
-import { list, raw, sql, type Sql } from '../db/sql.js';
+import { list, NOTHING, raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { addDeadlines, removeDeadlines } from './deadlines.js';
@@ -11,18 +11,24 @@ import type { LogNumber } from './ledger/ledger.js';
 import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog } from './ledger/logs.js';
 import { BLOCKED, isInOrderingQueue, joinQueues, leaveQueues, RELEASED } from './ordering/queues.js';
 import { isTicketed, type TicketedTransaction } from './ticket.js';
+import { recordEvents, type Release } from './tracking/events.js';
 import { recordUsage, UsageSums } from './usage.js';
 
 export const REFERENCE_STATES = ['queued', BLOCKED, 'suspended', 'held'] as const;
 
 export type ReferenceState = (typeof REFERENCE_STATES)[number];
 
+/** What is added to the stored `is_local` of a reference whose message is tracked. */
+export const TRACKED = 2;
+
 export const REFERENCE = {
   message_id: column.id,
   holder_id: column.int,
   state: column.oneOf<ReferenceState>(),
   available_at: column.int,
-  is_local: column.flag,
+  // The stored is_local has both facts.
+  is_local: (value: unknown) => column.int(value) % TRACKED !== 0,
+  is_tracked: (value: unknown) => column.int(value) >= TRACKED,
   size: column.int,
   attempts: column.int,
   lease_token: column.int,
@@ -32,7 +38,7 @@ export const REFERENCE = {
 };
 
 export const REFERENCE_COLUMNS = sql`t.message_id, t.holder_id, t.state, t.available_at, t.is_local, t.size,
-  t.attempts, t.lease_token, t.expires_at, t.ordering_key, t.line_position`;
+  t.is_local AS is_tracked, t.attempts, t.lease_token, t.expires_at, t.ordering_key, t.line_position`;
 
 export type Reference = column.Row<typeof REFERENCE>;
 
@@ -40,7 +46,7 @@ export type NewReference = Pick<
   Reference,
   'message_id' | 'holder_id' | 'state' | 'available_at' | 'is_local' | 'size'
 > &
-  Partial<Pick<Reference, 'expires_at' | 'ordering_key' | 'line_position'>> & {
+  Partial<Pick<Reference, 'is_tracked' | 'expires_at' | 'ordering_key' | 'line_position'>> & {
     readonly created_at?: number;
   };
 
@@ -73,7 +79,7 @@ export function insertReferences(
       added.holder_id,
       added.state,
       added.available_at,
-      Number(added.is_local),
+      Number(added.is_local) + (added.is_tracked ? TRACKED : 0),
       added.size,
       added.created_at ?? now,
       added.expires_at ?? null,
@@ -174,27 +180,39 @@ export function markReleased(reference: Reference): Sql {
   return list(Object.entries(releasedValues(reference)).map(([name, value]) => sql`${raw(name)} = ${value}`));
 }
 
-function* releaseLater(tx: TicketedTransaction, references: readonly Reference[]): Steps<void> {
+function* releaseLater(
+  tx: TicketedTransaction,
+  references: readonly Reference[],
+  ending: Release,
+): Steps<void> {
   yield* bookLater(tx, references);
+  // A mark that is still tracked is an acknowledgement, which the bookkeeping records.
+  const untrack = ending === 'acknowledged' ? NOTHING : sql`, is_local = is_local % ${TRACKED}`;
   for (const alike of groupBy(references, isInOrderingQueue).values()) {
     for (const batch of chunked(alike, IDS_PER_LIST))
-      yield* tx.defer(keyListOf(batch).update(tx.db, markReleased(batch[0] as Reference)));
+      yield* tx.defer(keyListOf(batch).update(tx.db, sql`${markReleased(batch[0] as Reference)}${untrack}`));
   }
+  if (ending !== 'acknowledged')
+    yield* recordEvents(
+      tx,
+      ending,
+      references.filter((one) => !isReleased(one)),
+    );
 }
 
 /** Lets go of references that this transaction has locked. */
 export function* releaseReferences(
   tx: Transaction,
   references: readonly Reference[],
-  { expired = false } = {},
+  ending: Release,
 ): Steps<void> {
   if (isTicketed(tx)) {
-    yield* releaseLater(tx, references);
+    yield* releaseLater(tx, references, ending);
     return;
   }
   for (const batch of chunked(references, IDS_PER_LIST)) yield* tx.defer(keyListOf(batch).remove);
   const isCounted = references.some((reference) => !reference.is_local);
-  yield* accountForRelease(tx, references, isCounted ? yield* readActiveLog(tx) : 1, expired);
+  yield* accountForRelease(tx, references, isCounted ? yield* readActiveLog(tx) : 1, ending);
 }
 
 /**
@@ -212,7 +230,7 @@ export function* releaseLeased(
     { log: logNumber },
     sql`${ACTIVE_LOG} AS log`,
   );
-  if (deleted === references.length) yield* accountForRelease(tx, references, log, false);
+  if (deleted === references.length) yield* accountForRelease(tx, references, log, 'acknowledged');
   return deleted === references.length;
 }
 
@@ -221,7 +239,7 @@ function* accountForRelease(
   tx: Transaction,
   references: readonly Reference[],
   log: LogNumber,
-  expired: boolean,
+  ending: Release,
 ): Steps<void> {
   const usage = new UsageSums();
   const booked = references.filter(({ size }) => size !== UNBOOKED);
@@ -230,8 +248,9 @@ function* accountForRelease(
       holderId,
       -released.length,
       -sumOf(released, ({ size }) => size),
-      expired ? released.length : 0,
+      ending === 'expired' ? released.length : 0,
     );
+    if (ending === 'acknowledged') usage.noteAcknowledged(holderId);
   }
   const counted = groupBy(
     references.filter(({ is_local }) => !is_local),
@@ -247,6 +266,12 @@ function* accountForRelease(
   yield* nominate(tx, messageIds(references.filter((reference) => reference.is_local)));
   yield* removeDeadlines(tx, references);
   yield* leaveQueues(tx, references);
+  yield* recordEvents(tx, 'acknowledged', references.filter(isReleased));
+  yield* recordEvents(
+    tx,
+    ending,
+    references.filter((reference) => !isReleased(reference)),
+  );
   yield* recordUsage(tx, usage);
 }
 

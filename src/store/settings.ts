@@ -32,11 +32,17 @@ export interface SubscriptionSettings {
   highThreshold?: Threshold;
 }
 
+export interface Tracking {
+  for: number;
+  properties?: string[] | undefined;
+}
+
 export interface TopicSettings {
   allowNoSubscribers?: boolean;
   ttl?: number;
   retention?: { age?: number; bytes?: number };
   idempotencyWindow?: number;
+  tracking?: Tracking;
   messageType?: string;
   reliability?: Reliability;
 }

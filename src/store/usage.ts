@@ -18,6 +18,9 @@ export const EVER_PURGED = -1;
 /** And this for all that was ever published and not stored, since no subscription's filter wanted it. */
 export const EVER_UNWANTED = -2;
 
+/** And this for the stories of tracked messages. */
+export const STORIES = -3;
+
 /** Whether the figures under this id are of what is stored now, rather than a running count. */
 export function isStock(id: number): boolean {
   return id >= WHOLE_STORE;
@@ -56,6 +59,11 @@ export class UsageSums {
     usage.bytes += bytes;
     usage.expired += expired;
     return this;
+  }
+
+  /** Says that a subscription has just acknowledged. */
+  noteAcknowledged(holderId: number): this {
+    return this.add(holderId, 0, 0);
   }
 
   addAll(changes: readonly UsageChange[]): this {

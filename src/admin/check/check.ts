@@ -13,6 +13,7 @@ import { examinePackedRows, examinePointer } from './bookkeeping.js';
 import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
 import { examineMessages } from './messages.js';
 import { examineHeads, examineQueues } from './ordering.js';
+import { examineStories, examineStoryEvents, examineStoryKeys } from './stories.js';
 import { examineUsage, examineUsageLog } from './usage.js';
 
 export interface CheckOptions {
@@ -94,6 +95,9 @@ async function examineAll(
   });
   await walk(examineHeads);
   await walk(examineQueues);
+  await walk(examineStories);
+  await walk(examineStoryKeys);
+  await walk(examineStoryEvents);
   await step(function* (tx) {
     return { damage: isUsageReadable ? yield* examineUsage(tx, isOver) : [] };
   });

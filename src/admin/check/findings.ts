@@ -74,6 +74,16 @@ const KINDS = {
     problem: 'stuck in the line of an ordering key, where no message can get its turn',
     remedy: 'set going again',
   },
+  'unlisted-story': {
+    subject: ['story lacks', 'stories lack'],
+    problem: 'the key by which trace finds a tracked property',
+    remedy: 'added',
+  },
+  'orphan-story-row': {
+    subject: ['row of tracking has', 'rows of tracking have'],
+    problem: 'no story, and would never expire',
+    remedy: 'deleted',
+  },
   'usage-drift': {
     subject: ['usage figure has', 'usage figures have'],
     problem: 'drifted',

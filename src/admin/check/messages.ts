@@ -13,7 +13,13 @@ import { readUnbookedIds } from '../../store/arrivals.js';
 import { appendToLog, nominate } from '../../store/ledger/logs.js';
 import { PACKED_TABLES } from '../../store/ledger/packed.js';
 import { lockReferences } from '../../store/reference-locks.js';
-import { messageIds, readReferencesTo, releaseReferences, UNBOOKED } from '../../store/references.js';
+import {
+  messageIds,
+  readReferencesTo,
+  releaseReferences,
+  TRACKED,
+  UNBOOKED,
+} from '../../store/references.js';
 import { insertSpoolRows, type SpoolRow, type SpoolState } from '../../store/spool.js';
 import { narrowed, within, type Span } from '../id-ranges.js';
 import { readCounts, type Counts, type Overhang } from './counts.js';
@@ -102,7 +108,7 @@ function* releaseAllReferences(tx: Transaction, ids: readonly Id[]): Steps<void>
   for (const batch of chunked(ids, IDS_PER_LIST)) {
     const references = [...(yield* readReferencesTo(tx, batch)).values()].flat();
     for (const [holderId, own] of groupBy(references, (reference) => reference.holder_id)) {
-      yield* releaseReferences(tx, yield* lockReferences(tx, holderId, messageIds(own)));
+      yield* releaseReferences(tx, yield* lockReferences(tx, holderId, messageIds(own)), 'dropped');
     }
   }
 }
@@ -120,7 +126,7 @@ export function* examineMessages(
   const { span, messages } = yield* readSpan(tx, progress?.after);
   const references = yield* tx.rows(
     { message_id: column.id, counted: column.int, booked: column.int },
-    sql`SELECT message_id, COUNT(CASE WHEN is_local = 0 THEN 1 END) AS counted,
+    sql`SELECT message_id, COUNT(CASE WHEN is_local % ${TRACKED} = 0 THEN 1 END) AS counted,
           COUNT(CASE WHEN size <> ${UNBOOKED} THEN 1 END) AS booked FROM ${onPrimaryKey('spoolgc_refs')}
         WHERE ${within(span, 'message_id')} GROUP BY message_id`,
   );

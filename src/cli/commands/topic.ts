@@ -6,7 +6,7 @@ import { DEFAULT_IDEMPOTENCY_WINDOW } from '../../publish/idempotency.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
-import { oneOf, text } from '../options.js';
+import { oneOf, repeatable, text } from '../options.js';
 import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
 import { headedTable } from '../table.js';
 
@@ -17,6 +17,7 @@ function inWords(topics: Topic[]): string[] {
       reliability = 'assured',
       ttl,
       retention,
+      tracking,
       idempotencyWindow,
       allowNoSubscribers,
       subscriptions,
@@ -25,11 +26,28 @@ function inWords(topics: Topic[]): string[] {
       reliability,
       limitsInWords(ifSet(ttl, spellDuration)),
       limitsInWords(ifSet(retention?.age, spellDuration), ifSet(retention?.bytes, formatSize)),
+      tracking ? [spellDuration(tracking.for), ...(tracking.properties ?? [])].join(', ') : 'off',
       spellDuration(idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW),
       subscriptions.join(', ') || (allowNoSubscribers || retention ? '(none)' : '(none: publishing fails)'),
     ],
   );
-  return headedTable([['topic', 'reliability', 'ttl', 'retention', 'idempotency', 'subscriptions'], ...rows]);
+  return headedTable([
+    ['topic', 'reliability', 'ttl', 'retention', 'tracking', 'idempotency', 'subscriptions'],
+    ...rows,
+  ]);
+}
+
+/** What is left out stays as the topic has it. */
+function changedTracking(
+  current: Topic | undefined,
+  time: number | null | undefined,
+  properties: string[] | undefined,
+) {
+  if (!properties?.length) return time ? { ...current?.tracking, for: time } : (time as null | undefined);
+  const keptFor = time === undefined ? current?.tracking?.for : time;
+  if (!keptFor)
+    throw usageError('--track has no effect without tracking.', 'Add --tracking, such as --tracking 7d.');
+  return { for: keptFor, properties };
 }
 
 export const topic = command({
@@ -38,6 +56,7 @@ export const topic = command({
   examples: [
     'spoolgc topic',
     "spoolgc topic orders --retention 72h --retention-size '10 GB'",
+    'spoolgc topic orders --tracking 7d --track orderId',
     'spoolgc topic orders --ttl off',
   ],
   options: (parser) =>
@@ -45,6 +64,8 @@ export const topic = command({
       ttl: text('Let undelivered messages expire after this long, such as 24h, or off'),
       retention: text('Keep messages for replay for this long, such as 72h, or off'),
       'retention-size': text('Keep up to this size of messages for replay, such as 10GB, or off'),
+      tracking: text("Keep each message's story for this long after its last event, such as 7d, or off"),
+      track: repeatable('A property by which trace finds a message. Together they replace the earlier ones'),
       'idempotency-window': text('How long an idempotency key is remembered (default: 24h)'),
       'message-type': text('The message type that validates each body, or off'),
       reliability: oneOf(
@@ -68,6 +89,7 @@ export const topic = command({
         age: policy(args.retention, '--retention', parseDuration),
         bytes: policy(args['retention-size'], '--retention-size', parseSize),
       }),
+      tracking: changedTracking(current, policy(args.tracking, '--tracking', parseDuration), args.track),
       idempotencyWindow: optional(args['idempotency-window'], '--idempotency-window', parseDuration),
       messageType: policy(args['message-type'], '--message-type', checkName),
       reliability: args.reliability,

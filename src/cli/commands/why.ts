@@ -43,6 +43,10 @@ export const why = command({
   examples: ['spoolgc why 0199c2a4-7b1e-7c3a-9f10-5d2e8b6a4c71'],
   options: (parser) => parser.positional('id', word("The message's id")),
   async run({ id }, invocation) {
-    await invocation.print(await (await invocation.store()).why(id), inWords);
+    const found = await (await invocation.store()).why(id);
+    await invocation.print(found, () => [
+      ...inWords(found),
+      ...(found.tracked ? [invocation.next(`trace ${found.id}`)] : []),
+    ]);
   },
 });

@@ -1,0 +1,160 @@
+import { checkCount, checkFields, optional } from '../core/arguments.js';
+import { SpoolgcError } from '../core/errors.js';
+import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { isoTime } from '../core/time.js';
+import * as column from '../db/columns.js';
+import { onPrimaryKey } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import type { Steps } from '../db/steps.js';
+import { Transaction } from '../db/transaction.js';
+import { readClock } from '../store/clock.js';
+import { Context } from '../store/context.js';
+import { readHoldersAmong } from '../store/holder-lists.js';
+import { findHolders, subscriptionNames } from '../store/holders.js';
+import { RELEASED } from '../store/ordering/queues.js';
+import type { Filter, Scalar } from '../store/settings.js';
+import { storedAmong } from '../store/spool.js';
+import {
+  isRelease,
+  readEvents,
+  type Release,
+  type StoredEvent,
+  type StoredEventKind,
+} from '../store/tracking/events.js';
+import { readStories, type Story } from '../store/tracking/stories.js';
+import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
+import { searchStories, type FoundStories } from './search-stories.js';
+
+export interface TraceQuery {
+  id?: string;
+  /** It must give the value of a property that the topic tracks. */
+  filter?: Filter;
+  /** The most messages, newest first. 20 by default. */
+  limit?: number;
+  /** The `next` of the page before. */
+  after?: string;
+}
+
+export interface TraceEvent {
+  at: string;
+  /** `routed` says that a holder got the message. `suspended` is a failed attempt that is the last. */
+  kind: 'published' | 'routed' | Exclude<StoredEventKind, 'returned'>;
+  holder?: string | undefined;
+  error?: string | undefined;
+}
+
+export interface TracedMessage {
+  id: string;
+  topic: string;
+  size: number;
+  publishedAt: string;
+  /** Those that its topic tracks. */
+  properties: Record<string, Scalar>;
+  /** False once it is purged, and if no subscription wanted it. */
+  stored: boolean;
+  /** For each holder that has had it: how that ended, or the state that it is in now. */
+  outcomes: { holder: string; outcome: Release | DeliveryState }[];
+  /** The subscriptions that its topic has now, and that never got it. */
+  missedBy: string[];
+  events: TraceEvent[];
+}
+
+export interface Trace {
+  messages: TracedMessage[];
+  /** Set if there may be more. */
+  next?: string | undefined;
+  /** Why nothing was found. */
+  reason?: string | undefined;
+}
+
+/** A worker that gives back what it had leased ahead has delivered nothing. */
+function withoutReturned(events: readonly StoredEvent[]): StoredEvent[] {
+  const kept: StoredEvent[] = [];
+  for (const event of events) {
+    if (event.kind !== 'returned') kept.push(event);
+    else {
+      const last = kept.findLastIndex(({ holder_id }) => holder_id === event.holder_id);
+      if (kept[last]?.kind === 'delivered') kept.splice(last, 1);
+    }
+  }
+  return kept;
+}
+
+function* tell(tx: Transaction, story: Story, now: number): Steps<TracedMessage> {
+  const { message_id: id, topic, size, properties, holders } = story;
+  const events = withoutReturned(yield* readEvents(tx, id));
+  const states = yield* tx.rows(
+    { holder_id: column.int, state: column.oneOf<DeliveryState>(), lease_token: column.int },
+    sql`SELECT r.holder_id, ${deliveryStateAt(now)} AS state, r.lease_token FROM ${onPrimaryKey('spoolgc_refs', 'r')}
+        WHERE r.message_id = ${idBytes(id)}`,
+  );
+  const outcomes = new Map<number, Release | DeliveryState>(
+    holders.map((holderId) => [holderId, 'released']),
+  );
+  for (const { holder_id, kind } of events) if (isRelease(kind)) outcomes.set(holder_id, kind);
+  for (const { holder_id, state, lease_token } of states) {
+    if (lease_token !== RELEASED) outcomes.set(holder_id, state);
+    // A reader who may not write finds an acknowledgement that is not yet in the story.
+    else if (!isRelease(events.findLast((event) => event.holder_id === holder_id)?.kind))
+      outcomes.set(holder_id, 'acknowledged');
+  }
+  const names = new Map(
+    (yield* readHoldersAmong(tx, [...outcomes.keys()])).map((holder) => [holder.id, holder.name]),
+  );
+  const nameOf = (holderId: number) => names.get(holderId) ?? `holder ${holderId}`;
+  const others = (yield* findHolders(tx, sql`h.topic = ${topic}`)).filter(
+    (holder) => !outcomes.has(holder.id),
+  );
+  const publishedAt = isoTime(story.created_at);
+  return {
+    id: formatId(id),
+    topic,
+    size,
+    publishedAt,
+    properties,
+    stored: (yield* storedAmong(tx, [id])).size > 0,
+    outcomes: [...outcomes].map(([holderId, outcome]) => ({ holder: nameOf(holderId), outcome })),
+    missedBy: subscriptionNames(others),
+    events: [
+      { at: publishedAt, kind: 'published' },
+      ...holders.map((holderId) => ({ at: publishedAt, kind: 'routed' as const, holder: nameOf(holderId) })),
+      ...events.map(({ occurred_at, kind, holder_id, error }) => ({
+        at: isoTime(occurred_at),
+        kind: kind as TraceEvent['kind'],
+        holder: nameOf(holder_id),
+        ...(error !== undefined && { error }),
+      })),
+    ],
+  };
+}
+
+function* traceId(tx: Transaction, id: Id): Steps<FoundStories> {
+  const stories = yield* readStories(tx, [id]);
+  if (stories.length > 0) return { stories };
+  const reason = (yield* storedAmong(tx, [id])).has(id)
+    ? 'It is stored, but its topic had no tracking when it was published.'
+    : 'It was never published, its topic had no tracking then, or its story has expired.';
+  return { stories, reason };
+}
+
+export async function trace({ db, bookkeeping }: Context, query: TraceQuery): Promise<Trace> {
+  const { filter } = checkFields(query, 'The query', ['id', 'filter', 'limit', 'after']);
+  const id = optional(query.id, 'id', parseId);
+  if ((id === undefined) === (filter === undefined)) {
+    const hint = 'Pass either an id or a filter on a tracked property, such as {"orderId": 1042}.';
+    throw new SpoolgcError('INVALID_ARGUMENT', 'Say which message to trace.', hint);
+  }
+  const page = {
+    limit: checkCount(query.limit ?? 20, 'limit', 1_000),
+    after: optional(query.after, 'after', parseId),
+  };
+  const search =
+    filter === undefined ? (tx: Transaction) => traceId(tx, id ?? '') : searchStories(filter, page);
+  await bookkeeping.tryCatchUp();
+  return db.snapshot(function* (tx) {
+    const { stories, next, reason } = yield* search(tx);
+    const [now, messages] = [yield* readClock(tx), [] as TracedMessage[]];
+    for (const story of stories) messages.push(yield* tell(tx, story, now));
+    return { messages, next: next && formatId(next), reason };
+  });
+}
