@@ -4,9 +4,9 @@ import type { Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { subscribe, type RetryOptions } from '../delivery/subscribe.js';
+import { findSubscription, subscribe, type RetryOptions } from '../delivery/subscribe.js';
 import type { Context } from '../store/context.js';
-import { holdersNamed } from '../store/holders.js';
+import { literalTopic } from '../store/topic-patterns.js';
 import { CALL_TOPIC } from './calls.js';
 import { define, findDefinition, readCatalogue, undefine, type Definitions } from './catalogue.js';
 import { serviceTopic } from './dialog.js';
@@ -26,7 +26,10 @@ export interface ActivateOptions {
   lease?: Duration;
 }
 
-export type Activation = Omit<Definitions['activation'], 'wrapper'> & { name: string; topic: string };
+export type Activation = Omit<Definitions['activation'], 'wrapper'> & {
+  name: string;
+  topic: string | string[];
+};
 
 const MOST_READERS = 100;
 
@@ -58,10 +61,8 @@ export async function activate(
   ]);
   const earlier = await db.read((tx) => findDefinition(tx, 'activation', name));
   const maxReaders = checkCount(options.maxReaders ?? earlier?.maxReaders ?? 1, 'maxReaders', MOST_READERS);
-  const existing = (await db.read((tx) => holdersNamed(tx, name))).find(
-    ({ kind }) => kind === 'subscription',
-  );
-  const { settings = { lease: 5 * SECOND }, topic = CALL_TOPIC + name } = existing ?? {};
+  const existing = await findSubscription(store, name);
+  const { settings = { lease: 5 * SECOND }, topic = literalTopic(CALL_TOPIC + name) } = existing ?? {};
 
   const prepared = await db.procedures.prepare(name, options, earlier);
   const definition = { ...prepared.target, maxReaders };
@@ -74,7 +75,8 @@ export async function activate(
       update: true,
     });
     // A service's messages are ordered already, in one queue for each conversation.
-    await setSequence(store, name, definition.maxReaders === 1 && !topic.startsWith(serviceTopic('')));
+    const isService = [topic].flat().every((one) => one.startsWith(serviceTopic('')));
+    await setSequence(store, name, definition.maxReaders === 1 && !isService);
   } catch (error) {
     await prepared.undo();
     throw error;

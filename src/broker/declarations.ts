@@ -9,6 +9,7 @@ import { compileSchema } from '../publish/schema/compile.js';
 import type { Context } from '../store/context.js';
 import { checkHolderName, holdersNamed } from '../store/holders.js';
 import { readMessageType, VALIDATIONS, type MessageType } from '../store/message-types.js';
+import { coversTopic, literalTopic } from '../store/topic-patterns.js';
 import { readTopicSettings } from '../store/topics.js';
 import { deactivate } from './activation.js';
 import {
@@ -95,9 +96,9 @@ export async function declareService(
   if (!Array.isArray(contracts)) throw invalid('contracts', contracts, 'an array of names');
   const hasQueue = await store.db.read(function* (tx) {
     for (const contract of contracts) yield* definitionOf(tx, 'contract', checkName(contract, 'A contract'));
-    return (yield* holdersNamed(tx, name)).some(({ topic }) => topic === serviceTopic(name));
+    return (yield* holdersNamed(tx, name)).some((holder) => coversTopic(holder, serviceTopic(name)));
   });
-  if (!hasQueue) await subscribe(store, name, { topic: serviceTopic(name) });
+  if (!hasQueue) await subscribe(store, name, { topic: literalTopic(serviceTopic(name)) });
   await store.db.transaction((tx) => define(tx, 'service', name, { contracts }));
 }
 
@@ -113,7 +114,7 @@ export async function declareRoute(store: Context, service: string, given: strin
     );
   }
   await subscribe(store, routeQueue(name), {
-    topic: routeQueue(name),
+    topic: literalTopic(routeQueue(name)),
     retry: FORWARDING_RETRY,
     lease: 5 * SECOND,
     update: true,

@@ -3,7 +3,6 @@ import {
   checkCount,
   checkFields,
   checkFlag,
-  checkName,
   optional,
   withoutEffect,
 } from '../core/arguments.js';
@@ -11,24 +10,27 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import { parseDuration, spellDuration, type Duration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
+import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
-import { checkFilter } from '../store/filter.js';
+import { checkFilter, withLiteralNames } from '../store/filter.js';
+import { retentionsFor } from '../store/holder-lists.js';
 import {
   checkHolderName,
   ensureHolder,
   holdersNamed,
   KEEPS_MESSAGES,
   readHolders,
-  retentionName,
   updateHolder,
   type Holder,
 } from '../store/holders.js';
 import type { Filter, SubscriptionSettings } from '../store/settings.js';
+import { asStored, toStored } from '../store/stored-settings.js';
 import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
 import { isTicketed } from '../store/ticket.js';
+import { checkTopics, literalTopic, storedTopics, topicOptionOf, topicsOf } from '../store/topic-patterns.js';
 import { replay, replayLater, replayWithin } from './catch-up-retained.js';
 
 export interface RetryOptions {
@@ -40,7 +42,8 @@ export interface RetryOptions {
 }
 
 export interface SubscribeOptions extends WriteOptions {
-  topic: string;
+  /** A topic, a pattern in which `*` stands for any run of characters, or a list of either. `\*` is a plain star. */
+  topic: string | readonly string[];
   filter?: Filter;
   /** Where a new subscription starts: with the next publish, or with what the topic retains. */
   from?: 'now' | 'retained';
@@ -55,7 +58,8 @@ export interface SubscribeOptions extends WriteOptions {
 
 export interface SubscribeResult {
   name: string;
-  topic: string;
+  /** A list only if there are several. */
+  topic: string | string[];
   outcome: 'created' | 'updated' | 'unchanged';
   /** Retained messages that this call gave it. */
   replayed: number;
@@ -90,12 +94,34 @@ function settingsOf(options: SubscribeOptions): SubscriptionSettings {
   };
 }
 
-function differences(existing: Holder, topic: string, settings: SubscriptionSettings): string[] {
+/** For a sentence: `topic "a"`, or `topics "a", "b.*"`. */
+export function topicsInWords(topic: string | readonly string[]): string {
+  const topics = [topic].flat();
+  return `${topics.length > 1 ? 'topics' : 'topic'} ${topics.map((one) => quoted(one)).join(', ')}`;
+}
+
+function differences(existing: Holder, topics: string[], settings: SubscriptionSettings): string[] {
   const names = Object.keys(settings) as (keyof SubscriptionSettings)[];
+  const current = topicsOf(existing);
+  const hasTopics = current.length === topics.length && topics.every((topic) => current.includes(topic));
   return [
-    ...(existing.topic === topic ? [] : [`topic (${quoted(existing.topic)})`]),
+    ...(hasTopics ? [] : [`topic (${current.map((topic) => quoted(topic)).join(', ') || 'none'})`]),
     ...names.filter((name) => JSON.stringify(existing.settings[name]) !== JSON.stringify(settings[name])),
   ];
+}
+
+/** Whether this is the very call with which release 0.1.0 made it, when stars and dots were ordinary characters. */
+function* isRepeatedLiterally(
+  tx: Transaction,
+  holder: Holder,
+  topics: string[],
+  settings: SubscriptionSettings,
+): Steps<boolean> {
+  const literally = { ...settings, filter: settings.filter && withLiteralNames(settings.filter) };
+  if (differences(holder, topics.map(literalTopic), literally).length > 0) return false;
+  const statement = sql`SELECT h.settings FROM ${onPrimaryKey('spoolgc_holders', 'h')} WHERE h.id = ${holder.id}`;
+  const stored = yield* tx.fresh((own) => own.row({ settings: asStored }, statement));
+  return stored !== undefined && !stored.settings.syntax;
 }
 
 function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Steps<void> {
@@ -110,24 +136,28 @@ function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Steps<vo
   );
 }
 
-function* refuseIfNotRetained(tx: Transaction, topic: string): Steps<void> {
-  if ((yield* holdersNamed(tx, retentionName(topic))).length > 0) return;
+function* refuseIfNotRetained(tx: Transaction, topics: string[]): Steps<void> {
+  if ((yield* retentionsFor(tx, { settings: { topics } })).length > 0) return;
   throw withoutEffect(
     'Starting from what is retained',
-    `on topic ${quoted(topic)}, which has no retention`,
+    `on ${topicsInWords(topics)}, which ${topics.length > 1 ? 'have' : 'has'} no retention`,
     'Give the topic a retention first, or leave out from (--from).',
   );
 }
 
+/** As `subscribe` takes it. */
 export interface Subscription {
-  topic: string;
+  topic: string | string[];
   settings: SubscriptionSettings;
 }
 
 export async function findSubscription(store: Context, name: string): Promise<Subscription | undefined> {
   const named = await store.db.read((tx) => holdersNamed(tx, name));
   const found = named.find(({ kind }) => kind === 'subscription');
-  return found && { topic: found.topic ?? '', settings: found.settings };
+  if (!found) return undefined;
+  const settings = { ...found.settings };
+  delete settings.topics;
+  return { topic: topicOptionOf(found), settings };
 }
 
 export const subscribe = atOnce(function* (
@@ -146,8 +176,10 @@ export const subscribe = atOnce(function* (
     'update',
     'connection',
   ]);
-  const topic = checkName(options.topic, "The topic's name");
+  const topics = checkTopics(options.topic);
   const settings = settingsOf(options);
+  const { key, ...listed } = storedTopics(topics);
+  const stored = toStored(key, { ...listed, ...settings });
   const replaying = checkChoice(options.from ?? 'now', 'from', ['now', 'retained']) === 'retained';
   const update = checkFlag(options.update, 'update');
 
@@ -156,10 +188,13 @@ export const subscribe = atOnce(function* (
       const named = yield* holdersNamed(tx, name);
       const existing = named.find(({ kind }) => kind === 'subscription');
       if (!existing) yield* refuseIfHoldInUse(tx, named[0]);
-      if (!existing && replaying) yield* refuseIfNotRetained(tx, topic);
+      if (!existing && replaying) yield* refuseIfNotRetained(tx, topics);
       const holder =
-        existing ?? (yield* ensureHolder(tx, { kind: 'subscription', name, topic, settings, replaying }));
-      const changed = differences(holder, topic, settings);
+        existing ??
+        (yield* ensureHolder(tx, { kind: 'subscription', name, topic: key, settings: stored, replaying }));
+      let changed = differences(holder, topics, settings);
+      if (changed.length > 0 && !update && (yield* isRepeatedLiterally(tx, holder, topics, settings)))
+        changed = [];
       if (changed.length > 0 && !update) {
         throw new SpoolgcError(
           'SUBSCRIPTION_CONFLICT',
@@ -168,17 +203,18 @@ export const subscribe = atOnce(function* (
         );
       }
       if (changed.length > 0)
-        yield* updateHolder(tx, holder.id, sql`topic = ${topic}, settings = ${JSON.stringify(settings)}`);
+        yield* updateHolder(tx, holder.id, sql`topic = ${key}, settings = ${JSON.stringify(stored)}`);
       const outcome: SubscribeResult['outcome'] =
         changed.length > 0 ? 'updated' : existing ? 'unchanged' : 'created';
       let replayed = 0;
       if (options.connection !== undefined && holder.replaying)
         replayed = yield* isTicketed(tx) ? replayLater(tx, holder) : replayWithin(tx, holder.id);
-      return { holder, outcome, replayed };
+      const topic = topicOptionOf(changed.length > 0 ? { settings: { topics } } : holder);
+      return { holder, topic, outcome, replayed };
     }),
   );
   if (options.connection === undefined && holder.replaying)
     result.replayed = yield* awaited(replay(store.db, holder.id));
   store.wakeups.wake([name]);
-  return { name, topic, ...result };
+  return { name, ...result };
 });

@@ -7,7 +7,7 @@ import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { onIndex } from '../db/dialect.js';
-import { sql } from '../db/sql.js';
+import { list, sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
@@ -15,6 +15,7 @@ import { matches } from '../store/filter.js';
 import { markRemoved, subscriptionNamed, type Holder } from '../store/holders.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { closeGate } from '../store/routing-gate.js';
+import { coversTopic, namedTopicsOf, topicsOf } from '../store/topic-patterns.js';
 
 export interface UnsubscribeOptions extends WriteOptions {
   /** Drop its undelivered messages. Without this, a subscription that has any is left as it is. */
@@ -37,12 +38,17 @@ function* countBacklog(tx: Transaction, holderId: number): Steps<number> {
 }
 
 /** Those that are not routed yet, such as this transaction's own. */
-function* countArrivals(tx: Transaction, { topic = '', settings: { filter } }: Holder): Steps<number> {
+function* countArrivals(tx: Transaction, holder: Holder): Steps<number> {
+  const [{ filter }, named] = [holder.settings, namedTopicsOf(holder)];
+  const hasPattern = named.length < topicsOf(holder).length;
   const arrivals = yield* tx.rows(
-    { properties: column.json<Record<string, unknown>>() },
-    sql`SELECT ${filter ? sql`properties` : '{}'} AS properties FROM spoolgc_arrivals WHERE topic = ${topic} AND kind = 'message'`,
+    { topic: column.text, properties: column.json<Record<string, unknown>>() },
+    sql`SELECT topic, ${filter ? sql`properties` : '{}'} AS properties FROM spoolgc_arrivals
+        WHERE ${hasPattern ? sql`1 = 1` : sql`topic IN (${list(['', ...named])})`} AND kind = 'message'`,
   );
-  return arrivals.filter(({ properties }) => !filter || matches(filter, properties)).length;
+  return arrivals.filter(
+    ({ topic, properties }) => coversTopic(holder, topic) && (!filter || matches(filter, properties)),
+  ).length;
 }
 
 export const unsubscribe = atOnce(function* (

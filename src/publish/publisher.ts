@@ -9,7 +9,7 @@ import type { Draft } from './draft.js';
 import { GROUP, isOutage, Writer } from './group-writer.js';
 import { publishAlone } from './publish.js';
 import { RoutingCache, type CachedRouting } from './routing-cache.js';
-import { levelOf, type Routing } from './routing.js';
+import { countReferences, levelOf, type Routing } from './routing.js';
 import { BYTES_PER_STEP } from './upload.js';
 import type { PublishResult } from './write.js';
 
@@ -106,13 +106,8 @@ export class Publisher {
     const mayShare = drafts.every(
       ({ content, idempotencyKey }) => content.isRead && idempotencyKey === undefined,
     );
-    const references = drafts.length * routing.holders.length;
-    if (
-      mayShare &&
-      bytes <= GROUP.bytes &&
-      drafts.length <= GROUP.messages &&
-      references <= GROUP.references
-    ) {
+    const references = drafts.length <= GROUP.messages ? countReferences(drafts, routing) : Infinity;
+    if (mayShare && bytes <= GROUP.bytes && references <= GROUP.references) {
       return new Promise((resolve, reject) =>
         this.writer.add({ topic, drafts, bytes, references, isPatient: false, resolve, reject }),
       );

@@ -1,22 +1,36 @@
 import { SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
-import { sql } from '../db/sql.js';
+import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { anyArrival } from '../store/arrivals.js';
 import { matches } from '../store/filter.js';
-import { findHolders, type Holder } from '../store/holders.js';
+import { holdersOfTopic } from '../store/holders.js';
 import type { LogNumber } from '../store/ledger/ledger.js';
 import { ACTIVE_LOG, logNumber } from '../store/ledger/logs.js';
 import { readMessageType, type MessageType } from '../store/message-types.js';
 import { SEQUENCE } from '../store/ordering/queues.js';
 import type { Reliability } from '../store/reliability.js';
-import type { StoreSettings, SubscriptionSettings, TopicSettings } from '../store/settings.js';
+import type { StoreSettings, TopicSettings } from '../store/settings.js';
+import { keysOfTopic } from '../store/topic-patterns.js';
 import type { Draft } from './draft.js';
+import { FilterIndex } from './filter-index.js';
+import {
+  BY_TOPIC,
+  checksumOf,
+  currentChecksum,
+  FEW_HOLDERS,
+  groupsOf,
+  KEYED_ROW,
+  KnownHolders,
+  ROW_HASH,
+  type Group,
+  type Recipient,
+} from './known-holders.js';
 import { Upload } from './upload.js';
 
-export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings' | 'paused' | 'in_sequence'>;
+export type { Recipient };
 
 /** All that a publish to one topic has to know. */
 export interface Routing {
@@ -36,26 +50,33 @@ const ROUTING = {
   store_settings: column.json<StoreSettings>(),
   topic_settings: column.nullable(column.json<TopicSettings>()),
   topic_revision: column.optionalInt,
-  id: column.optionalInt,
-  kind: column.nullable(column.oneOf<Holder['kind']>()),
-  name: column.optionalText,
-  settings: column.nullable(column.json<SubscriptionSettings>()),
-  paused: column.flag,
-  in_sequence: column.flag,
   has_arrivals: column.flag,
+  checksum: column.int,
+  ...KEYED_ROW,
 };
 
-/** One statement, since this is half of the round trips of a publish. */
-function* readRoutingHere(tx: Transaction, topic: string): Steps<Routing> {
+function isAmong(keys: readonly string[]): (column: Sql) => Sql {
+  // No holder has an empty topic.
+  return (name) => sql`${name} IN (${list(keys.length > 0 ? keys : [''])})`;
+}
+
+/** One statement, since this is half of the round trips of a publish. It takes a second if `kept` is out of date. */
+function* readRoutingHere(tx: Transaction, topic: string, kept?: readonly Group[]): Steps<Routing> {
+  const [known, keys] = [KnownHolders.of(tx.db), keysOfTopic(topic)];
+  kept ??= known.under(keys);
+  const keptKeys = kept.map(({ key }) => key);
+  const unread = keys.filter((key) => !keptKeys.includes(key));
   // In a caller's transaction, a look at the arrivals would conflict with every SERIALIZABLE publisher.
   const rows = yield* tx.rows(
     ROUTING,
     sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
-          h.paused, h.in_sequence, ${tx.hasOldSnapshot ? 0 : anyArrival(tx)} AS has_arrivals
+          h.topic AS topic_key, h.paused, h.in_sequence, ${ROW_HASH} AS row_hash,
+          ${kept.length > 0 ? currentChecksum(isAmong(keptKeys)) : sql`0`} AS checksum,
+          ${tx.hasOldSnapshot ? 0 : anyArrival(tx)} AS has_arrivals
         FROM spoolgc_store s
         LEFT JOIN spoolgc_topics t ON t.name = ${topic}
-        LEFT JOIN spoolgc_holders h ON h.topic = ${topic}`,
+        LEFT JOIN ${BY_TOPIC('h')} ON ${isAmong(unread)(sql`h.topic`)}`,
   );
   const [first] = rows;
   if (!first)
@@ -64,6 +85,11 @@ function* readRoutingHere(tx: Transaction, topic: string): Steps<Routing> {
       'The table spoolgc_store is empty.',
       'Put its row back with `spoolgc init`, and open the store again.',
     );
+  if (first.checksum !== checksumOf(kept)) return yield* readRoutingHere(tx, topic, []);
+  const groups = groupsOf(rows);
+  // What a caller's transaction sees may be old, or be rolled back.
+  const mayKeep = !tx.isInterruptible && !tx.hasOldSnapshot;
+  if (mayKeep) known.replace(unread, groups);
   return {
     topic,
     now: first.now,
@@ -72,7 +98,7 @@ function* readRoutingHere(tx: Transaction, topic: string): Steps<Routing> {
     topicSettings: first.topic_settings ?? {},
     topicRevision: first.topic_revision ?? -1,
     hasArrivals: first.has_arrivals,
-    holders: (rows.filter(({ id }) => id !== undefined) as Recipient[]).sort((a, b) => a.id - b.id),
+    holders: known.covering(topic, [...kept, ...groups], mayKeep),
   };
 }
 
@@ -87,7 +113,9 @@ export function* readRouting(tx: Transaction, topic: string): Steps<Routing> {
     ...committed,
     topicSettings: (here.topicRevision > committed.topicRevision ? here : committed).topicSettings,
     holders:
-      describe(here) === describe(committed) ? here.holders : yield* findHolders(tx, sql`h.topic = ${topic}`),
+      here.holders === committed.holders || describe(here) === describe(committed)
+        ? here.holders
+        : yield* holdersOfTopic(tx, topic),
   };
 }
 
@@ -104,19 +132,33 @@ export function isOrdered(drafts: readonly Draft[], { holders }: Routing): boole
 }
 
 export function hasThreshold({ storeSettings, holders }: Routing): boolean {
-  return [storeSettings, ...holders.map(({ settings }) => settings)].some(
-    ({ highThreshold }) => highThreshold,
-  );
+  return Boolean(storeSettings.highThreshold) || holders.some(({ settings }) => settings.highThreshold);
+}
+
+const indexes = new WeakMap<readonly Recipient[], FilterIndex<Recipient>>();
+
+function indexOf(holders: readonly Recipient[]): FilterIndex<Recipient> {
+  let index = indexes.get(holders);
+  if (!index) indexes.set(holders, (index = new FilterIndex(holders)));
+  return index;
 }
 
 /** Where all want it, this is the routing's own list, so that many messages to many holders take little memory. */
 export function recipientsOf(draft: Draft, { holders }: Routing): readonly Recipient[] {
-  let properties: Record<string, unknown> | undefined;
-  const wanting = holders.filter(
-    ({ settings: { filter } }) =>
-      !filter || matches(filter, (properties ??= JSON.parse(draft.properties) as Record<string, unknown>)),
-  );
+  if (!holders.some(({ settings }) => settings.filter)) return holders;
+  const properties = JSON.parse(draft.properties) as Record<string, unknown>;
+  const wanting =
+    holders.length > FEW_HOLDERS
+      ? indexOf(holders).wanting(properties)
+      : holders.filter(({ settings: { filter } }) => !filter || matches(filter, properties));
   return wanting.length === holders.length ? holders : wanting;
+}
+
+/** About how many references these make. Among many holders, each message is often for a few. */
+export function countReferences(drafts: readonly Draft[], routing: Routing): number {
+  const { length } = routing.holders;
+  if (length <= FEW_HOLDERS) return drafts.length * length;
+  return drafts.reduce((sum, draft) => sum + recipientsOf(draft, routing).length, 0);
 }
 
 export interface Routed {

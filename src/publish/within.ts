@@ -17,6 +17,7 @@ import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from '.
 import { checkDrafts, checkPublish } from './checks.js';
 import { draftOf, type Draft, type NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
+import { KnownHolders } from './known-holders.js';
 import { wakeRecipients } from './publish.js';
 import { timeBy, type CachedRouting, type RoutingCache } from './routing-cache.js';
 import { hasThreshold, isOrdered, readRouting, recipientsOf, type Routing } from './routing.js';
@@ -224,7 +225,11 @@ function* writeWithin(
   if (synchronous) {
     // Without a pause nothing can come between its statements, so it need put nothing off.
     const write = function* (tx: Transaction) {
-      return hasStream ? undefined : yield* writeMessages(tx, topic, drafts);
+      try {
+        return hasStream ? undefined : yield* writeMessages(tx, topic, drafts);
+      } finally {
+        if (store.rerouting.has(borrowed.identity)) KnownHolders.forget(store.db);
+      }
     };
     const results = yield* awaited(store.write({ connection }, write, { needsRouting: true }));
     store.bookkeeping.noteLogged();

@@ -4,7 +4,8 @@ import { onIndex, onPrimaryKey } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { HOLDER, HOLDER_COLUMNS, type Holder } from './holders.js';
+import { findHolders, HOLDER, HOLDER_COLUMNS, retentionName, type Holder } from './holders.js';
+import { coversTopic, namedTopicsOf, topicsOf, type Covering } from './topic-patterns.js';
 
 // Every name that a hold ever had keeps its row, so these read the holders that they want and no others.
 
@@ -35,6 +36,18 @@ export function* readSubscriptions(tx: Transaction, condition: Sql = ANY): Steps
         WHERE h.live_name > 'recovered-' AND h.live_name < 'recovered.' AND COALESCE(h.topic, '') = '' AND ${wanted}`,
   );
   return found.sort(byId);
+}
+
+/** The retentions of the topics that a subscription covers, in the order of their ids. */
+export function* retentionsFor(tx: Transaction, subscription: Covering): Steps<Holder[]> {
+  const named = namedTopicsOf(subscription);
+  const found = yield* findHolders(
+    tx,
+    named.length < topicsOf(subscription).length
+      ? sql`h.live_name > 'retention:' AND h.live_name < 'retention;'`
+      : sql`h.live_name IN (${list(['', ...named].map(retentionName))})`,
+  );
+  return found.filter(({ kind, topic = '' }) => kind === 'retention' && coversTopic(subscription, topic));
 }
 
 /** A condition on a holder `h`: it has a suspended delivery. */

@@ -8,6 +8,8 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from './clock.js';
 import type { SubscriptionSettings } from './settings.js';
+import { readSettings } from './stored-settings.js';
+import { coversTopic, isPatternKey, keysOfTopic } from './topic-patterns.js';
 
 export type HolderKind = 'subscription' | 'hold' | 'retention' | 'upload';
 
@@ -21,6 +23,7 @@ export interface Holder {
   readonly id: number;
   readonly kind: HolderKind;
   readonly name: string;
+  /** Undefined too for a subscription with a pattern or several topics: see `coversTopic` and `topicsOf`. */
   readonly topic: string | undefined;
   readonly settings: SubscriptionSettings;
   readonly revision: number;
@@ -30,12 +33,17 @@ export interface Holder {
   readonly removed: boolean;
 }
 
+function singleTopic(value: unknown): string | undefined {
+  const topic = column.optionalText(value);
+  return topic !== undefined && isPatternKey(topic) ? undefined : topic;
+}
+
 export const HOLDER = {
   id: column.int,
   kind: column.oneOf<HolderKind>(),
   name: column.text,
-  topic: column.optionalText,
-  settings: column.json<SubscriptionSettings>(),
+  topic: singleTopic,
+  settings: readSettings,
   revision: column.int,
   replaying: column.flag,
   paused: column.flag,
@@ -88,6 +96,12 @@ export function* findHolders(tx: Transaction, condition: Sql): Steps<Holder[]> {
     if (holder.revision > (newest.get(holder.id)?.revision ?? -1)) newest.set(holder.id, holder);
   }
   return [...newest.values()].filter((holder) => holder.qualifies).sort((a, b) => a.id - b.id);
+}
+
+/** The live subscriptions that cover the topic, and its retention. */
+export function* holdersOfTopic(tx: Transaction, topic: string): Steps<Holder[]> {
+  const found = yield* findHolders(tx, sql`h.topic IN (${list(keysOfTopic(topic))})`);
+  return found.filter((holder) => coversTopic(holder, topic));
 }
 
 /** At most one of each kind. */

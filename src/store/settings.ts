@@ -4,21 +4,29 @@ import type { Reliability } from './reliability.js';
 
 export type Scalar = string | number | boolean | null;
 
-/** What a property must be. A bare value means `equals`; several tests must all pass. */
-export type Condition =
-  | Scalar
-  | {
-      equals?: Scalar;
-      oneOf?: Scalar[];
-      exists?: boolean;
-      gt?: number | string;
-      gte?: number | string;
-      lt?: number | string;
-      lte?: number | string;
-    };
+/** All that are given must pass. */
+export type Tests = {
+  equals?: Scalar;
+  oneOf?: Scalar[];
+  exists?: boolean;
+  gt?: number | string;
+  gte?: number | string;
+  lt?: number | string;
+  lte?: number | string;
+  prefix?: string;
+  not?: Condition;
+};
 
-/** Conditions by property name, all of which a message must meet. */
-export type Filter = Record<string, Condition>;
+/** What a property must be. A bare value means `equals`. */
+export type Condition = Scalar | Tests;
+
+/**
+ * Conditions by property name or by path, such as `customer.country`, all of which a message must meet.
+ * `anyOf` takes a list of filters, of which it must pass one, and `not` a filter that it must fail.
+ */
+export interface Filter {
+  [path: string]: Condition | Filter | Filter[];
+}
 
 export interface Threshold {
   messages?: number;
@@ -26,6 +34,8 @@ export interface Threshold {
 }
 
 export interface SubscriptionSettings {
+  /** Only if it has a pattern or several topics. Read it through topic-patterns.ts. */
+  topics?: string[];
   filter?: Filter;
   lease?: number;
   retry?: { attempts?: number; delay?: number; maxDelay?: number };

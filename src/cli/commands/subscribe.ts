@@ -2,13 +2,13 @@ import { checkCount } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
 import { counted, formatCount, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import { DEFAULT_LEASE, retryPolicy } from '../../delivery/policy.js';
-import { findSubscription, type Subscription } from '../../delivery/subscribe.js';
+import { findSubscription, topicsInWords, type Subscription } from '../../delivery/subscribe.js';
 import type { Filter, SubscribeResult } from '../../index.js';
 import { withChanges, type SubscriptionSettings } from '../../store/settings.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import { shellWord } from '../invocation.js';
-import { flag, jsonObject, oneOf, text, wholeNumber, word } from '../options.js';
+import { flag, jsonObject, oneOf, repeatable, text, wholeNumber, word } from '../options.js';
 import { changedLimits, ifSet, policy } from '../policies.js';
 
 const parseCount = (value: string, option: string) => checkCount(wholeNumber(value, option), option);
@@ -19,7 +19,10 @@ function byOption({ topic, settings }: Subscription): Record<string, string> {
   const { filter, lease = DEFAULT_LEASE, highThreshold } = settings;
   const { attempts, delay, maxDelay } = retryPolicy(settings);
   return {
-    topic: quoted(topic),
+    topic: [topic]
+      .flat()
+      .map((one) => quoted(one))
+      .join(', '),
     filter: filter ? JSON.stringify(filter) : 'off',
     lease: spellDuration(lease),
     attempts: formatCount(attempts),
@@ -41,20 +44,21 @@ function verdict({ name, topic, outcome, replayed }: SubscribeResult, wantsRepla
   const verb = { created: 'now gets', updated: 'was updated, and gets', unchanged: 'already gets' }[outcome];
   const start = replayed > 0 ? `, starting with ${counted(replayed, 'retained message')}` : '';
   const noReplay = wantsReplay && replayed === 0 ? ' Nothing was replayed.' : '';
-  return `Subscription ${quoted(name)} ${verb} the messages of topic ${quoted(topic)}${start}.${noReplay}`;
+  return `Subscription ${quoted(name)} ${verb} the messages of ${topicsInWords(topic)}${start}.${noReplay}`;
 }
 
 export const subscribe = command({
   usage: 'subscribe <name>',
-  describe: "Create or change a subscription, which gets a topic's messages",
+  describe: 'Create or change a subscription, which gets the messages of its topics',
   examples: [
     'spoolgc subscribe billing --topic orders',
     `spoolgc subscribe audit --topic orders --from retained --filter '{"total": {"gte": 1000}}'`,
+    "spoolgc subscribe search --topic 'doc.*' --topic orders",
     'spoolgc subscribe audit --update --lease 2m --filter off',
   ],
   options: (parser) =>
     parser.positional('name', word("The subscription's name")).options({
-      topic: text('The topic (required, except to update)'),
+      topic: repeatable('A topic, or a pattern with *; required, except to update'),
       filter: text('Conditions on properties, as JSON'),
       from: oneOf(['now', 'retained'], 'Start with the next publish, or with what the topic retains', 'now'),
       lease: text('How long a received message is kept from other consumers (default: 30s)'),
