@@ -135,11 +135,13 @@ export function hasThreshold({ storeSettings, holders }: Routing): boolean {
   return Boolean(storeSettings.highThreshold) || holders.some(({ settings }) => settings.highThreshold);
 }
 
-const indexes = new WeakMap<readonly Recipient[], FilterIndex<Recipient>>();
+const indexes = new WeakMap<readonly Recipient[], FilterIndex<Recipient> | undefined>();
 
-function indexOf(holders: readonly Recipient[]): FilterIndex<Recipient> {
-  let index = indexes.get(holders);
-  if (!index) indexes.set(holders, (index = new FilterIndex(holders)));
+/** An index costs more than testing every filter once, so a list gets one when it is used again. */
+function indexOf(holders: readonly Recipient[]): FilterIndex<Recipient> | undefined {
+  if (holders.length <= FEW_HOLDERS) return undefined;
+  const index = indexes.get(holders) ?? (indexes.has(holders) ? new FilterIndex(holders) : undefined);
+  indexes.set(holders, index);
   return index;
 }
 
@@ -148,9 +150,8 @@ export function recipientsOf(draft: Draft, { holders }: Routing): readonly Recip
   if (!holders.some(({ settings }) => settings.filter)) return holders;
   const properties = JSON.parse(draft.properties) as Record<string, unknown>;
   const wanting =
-    holders.length > FEW_HOLDERS
-      ? indexOf(holders).wanting(properties)
-      : holders.filter(({ settings: { filter } }) => !filter || matches(filter, properties));
+    indexOf(holders)?.wanting(properties) ??
+    holders.filter(({ settings: { filter } }) => !filter || matches(filter, properties));
   return wanting.length === holders.length ? holders : wanting;
 }
 

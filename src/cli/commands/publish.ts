@@ -1,6 +1,6 @@
 import { basename } from 'node:path';
 import { pastLimit } from '../../core/arguments.js';
-import { chunked, takeWithin } from '../../core/collections.js';
+import { chunked, sumOf, takeWithin } from '../../core/collections.js';
 import { quoted, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { counted } from '../../core/units.js';
@@ -10,7 +10,8 @@ import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import { inspectInput, readInput, readLines, STDIN } from '../input.js';
 import { JsonArray } from '../json-output.js';
-import { flag, jsonObject, oneOf, pairs, repeatable, text, word } from '../options.js';
+import { flag, oneOf, repeatable, text, word } from '../options.js';
+import { partsOf, propertiesOf } from '../publish-options.js';
 import { note, printLines } from '../terminal.js';
 
 const MESSAGES_PER_BATCH = 2_000;
@@ -62,12 +63,15 @@ async function refuseBestEffort(store: Store, topic: string, chosen: string | un
 }
 
 /** The store would refuse such a file too, but only after the batches before it were published. */
-async function refuseTooLarge(store: Store, inputs: Input[]): Promise<void> {
+async function refuseTooLarge(store: Store, inputs: Input[], parts: Input[]): Promise<void> {
   const { maxMessageSize } = await store.settings();
   const hint = 'Raise it with `spoolgc settings`.';
   for (const { file, size = 0 } of inputs) {
     if (size > maxMessageSize)
       throw pastLimit(`${quoted(file)} is too large`, size, maxMessageSize, 'bytes', hint);
+    const whole = size + sumOf(parts, (part) => part.size ?? 0);
+    if (whole > maxMessageSize)
+      throw pastLimit('The message is too large with its parts', whole, maxMessageSize, 'bytes', hint);
   }
 }
 
@@ -88,6 +92,7 @@ export const publish = command({
   describe: 'Publish each file, or the standard input, and print the ids',
   examples: [
     'spoolgc publish orders invoices/*.pdf --property region=eu',
+    'spoolgc publish orders order.json --part scan.pdf=scans/1042.pdf --property orderId:=1042',
     'spoolgc publish events --lines < events.jsonl',
   ],
   options: (parser) =>
@@ -101,9 +106,11 @@ export const publish = command({
       })
       .options({
         lines: flag('A message for each line that is not blank'),
-        property: repeatable('A property, as NAME=TEXT'),
+        property: repeatable('A property, as NAME=TEXT, or as NAME:=JSON for a number or other JSON'),
         properties: text('Properties of any type, as a JSON object'),
         'content-type': text("The body's content type"),
+        part: repeatable('A part beside the body, as NAME=FILE'),
+        'part-type': repeatable("A part's content type, as NAME=TYPE"),
         'ordering-key': text(
           'Messages with the same key form an ordering queue: they are delivered one at a time, in order',
         ),
@@ -116,17 +123,19 @@ export const publish = command({
         ),
       }),
   async run(args, invocation) {
+    const parts = partsOf(args.part, args['part-type']);
     const files = args.files?.length ? args.files : [STDIN];
-    if (files.filter((file) => file === STDIN).length > 1)
+    const allFiles = [...files, ...parts.map(({ file }) => file)];
+    if (parts.length > 0 && (args.lines || files.length > 1))
+      throw usageError('--part belongs to one message, so it takes one file, for the body, and no --lines.');
+    if (allFiles.filter((file) => file === STDIN).length > 1)
       throw usageError('The standard input is named twice.');
     if (args['idempotency-key'] !== undefined && (args.lines || files.length > 1)) {
       throw usageError('--idempotency-key names one message, so it takes one file and no --lines.');
     }
-    const [typed, texts] = [jsonObject(args.properties, '--properties'), pairs(args.property, '--property')];
-    const twice = Object.keys(texts).find((name) => Object.hasOwn(typed, name));
-    if (twice !== undefined) throw usageError(`--property and --properties both name ${quoted(twice)}.`);
     const common = {
-      properties: { ...typed, ...texts },
+      properties: propertiesOf(args.properties, args.property),
+      parts: parts.map(({ name, contentType, file }) => ({ name, contentType, data: readInput(file) })),
       contentType: args['content-type'],
       orderingKey: args['ordering-key'],
       delay: args.delay,
@@ -136,12 +145,13 @@ export const publish = command({
       reliability: 'assured' as const,
     };
     const inputs: Input[] = [];
-    for (const file of files) inputs.push({ file, size: await inspectInput(file) });
+    for (const file of allFiles) inputs.push({ file, size: await inspectInput(file) });
+    const partInputs = inputs.splice(files.length);
     const store = await invocation.store();
-    refuseOwnFiles(store, files);
+    refuseOwnFiles(store, allFiles);
     await refuseBestEffort(store, args.topic, args.reliability);
-    if (!args.lines) await refuseTooLarge(store, inputs);
-    if (files.includes(STDIN) && process.stdin.isTTY) note('Type the message, and end it with Ctrl-D.');
+    if (!args.lines) await refuseTooLarge(store, inputs, partInputs);
+    if (allFiles.includes(STDIN) && process.stdin.isTTY) note('Type the message, and end it with Ctrl-D.');
 
     const json = new JsonArray();
     let published = 0;

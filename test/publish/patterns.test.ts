@@ -1,0 +1,101 @@
+import { describe, expect, test } from 'vitest';
+import { consumeAll } from '../support/consume.js';
+import { engines, freshStore } from '../support/engines.js';
+
+const routed = async (store, topic, properties = {}, write = {}) =>
+  (await store.publish(topic, { body: topic, properties }, write)).subscriptions;
+
+/** More than are read with each publish. */
+const CROWD = 20;
+
+describe.each(engines)('$name', (engine) => {
+  test('a message reaches a subscription once, by any of its topics and patterns', async () => {
+    const { store, db } = await freshStore(engine);
+    const topic = ['doc.*', 'orders', '*.signed'];
+    expect(await store.subscribe('audit', { topic })).toMatchObject({ topic, outcome: 'created' });
+    expect(await store.subscribe('audit', { topic: topic.toReversed() })).toMatchObject({
+      outcome: 'unchanged',
+    });
+    await expect(store.subscribe('audit', { topic: 'doc.*' })).rejects.toMatchObject({
+      code: 'SUBSCRIPTION_CONFLICT',
+    });
+    await store.subscribe('de', { topic: 'doc.*', filter: { 'customer.country': 'de' } });
+    await store.subscribe('star', { topic: 'doc.\\*' });
+
+    expect(await routed(store, 'doc.signed', { customer: { country: 'de' } })).toEqual(['audit', 'de']);
+    expect(await routed(store, 'doc.*')).toEqual(['audit', 'star']);
+    await expect(routed(store, 'docs')).rejects.toMatchObject({ code: 'NO_SUBSCRIBERS' });
+    await expect(routed(store, 'call:x.signed')).rejects.toMatchObject({ code: 'NO_SUBSCRIBERS' });
+    const { connection, commit } = await db.begin();
+    expect(await routed(store, 'orders', {}, { connection })).toEqual(['audit']);
+    await commit();
+    expect(await consumeAll(store, 'audit')).toEqual(['doc.signed', 'doc.*', 'orders']);
+    expect(await consumeAll(store, 'de')).toEqual(['doc.signed']);
+  });
+
+  test('a transaction routes by its own patterns, and unsubscribe counts what it has published', async () => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('other', { topic: 'orders' });
+    const { connection, rollback } = await db.begin({ isolation: 'REPEATABLE READ' });
+    await store.subscribe('docs', { topic: 'doc.*', connection });
+    expect(await routed(store, 'doc.a', {}, { connection })).toEqual(['docs']);
+    await routed(store, 'orders', {}, { connection });
+    expect(await store.unsubscribe('docs', { force: true, connection })).toMatchObject({ dropped: 1 });
+    await rollback();
+  });
+
+  test('what release 0.1.0 stored keeps its meaning until it is updated', async () => {
+    const { store, db } = await freshStore(engine);
+    const options = { topic: 'doc.*', filter: { 'a.b': 1, aZ: { exists: false }, anyOf: 2, not: 3 } };
+    const filter = { 'a.b': { equals: 1 }, aZ: { exists: false }, anyOf: { equals: 2 }, not: { equals: 3 } };
+    await db.query(
+      `INSERT INTO spoolgc_holders (kind, name, live_name, topic, settings, revision, created_at)
+       VALUES ('subscription', 'old', 'old', 'doc.*', '${JSON.stringify({ filter })}', 0, 0)`,
+    );
+    const [flat, nested] = [{ 'a.b': 1 }, { a: { b: 1 } }].map((one) => ({ ...one, anyOf: 2, not: 3 }));
+
+    expect(await store.subscribe('old', options)).toMatchObject({ outcome: 'unchanged', topic: 'doc.\\*' });
+    expect(await routed(store, 'doc.*', flat)).toEqual(['old']);
+    expect(await routed(store, 'doc.*', nested)).toEqual([]);
+    await expect(routed(store, 'doc.a', flat)).rejects.toMatchObject({ code: 'NO_SUBSCRIBERS' });
+
+    expect(await store.subscribe('old', { ...options, update: true })).toMatchObject({ outcome: 'updated' });
+    expect(await routed(store, 'doc.*', flat)).toEqual(['old']);
+    expect(await routed(store, 'doc.a', nested)).toEqual(['old']);
+
+    await store.subscribe('new', { topic: 'doc.\\*' });
+    await expect(store.subscribe('new', { topic: 'doc.*' })).rejects.toMatchObject({
+      code: 'SUBSCRIPTION_CONFLICT',
+    });
+  });
+
+  test.each(['t', '*'])('a publish sees each change that others make to a crowd on %s', async (topic) => {
+    const { store, db } = await freshStore(engine);
+    const other = await db.open();
+    for (let n = 0; n < CROWD; n++) await other.subscribe(`s${n}`, { topic, filter: { n } });
+    expect(await routed(store, 't', { n: 1 })).toEqual(['s1']);
+    await other.subscribe('s2', { topic, filter: { n: 1 }, update: true });
+    expect(await routed(store, 't', { n: 1 })).toEqual(['s1', 's2']);
+    await other.unsubscribe('s1', { force: true });
+    await other.subscribe('late', { topic, filter: { n: { lt: 2 } } });
+    expect(await routed(store, 't', { n: 1 })).toEqual(['s2', 'late']);
+
+    // Only a holder that is kept, and not read again, misses a change that leaves its revision alone.
+    await db.query("UPDATE spoolgc_holders SET name = 'renamed' WHERE name = 's3'");
+    expect(await routed(store, 't', { n: 3 })).toEqual(['s3']);
+    await db.query("UPDATE spoolgc_holders SET revision = revision + 1 WHERE name = 'renamed'");
+    expect(await routed(store, 't', { n: 3 })).toEqual(['renamed']);
+  });
+
+  test('a change to a crowd that was rolled back is not taken for the next one', async () => {
+    const { store, db } = await freshStore(engine);
+    const other = await db.open();
+    for (let n = 0; n < CROWD; n++) await store.subscribe(`s${n}`, { topic: 't', filter: { n } });
+    const { connection, rollback } = await db.begin({ isolation: 'READ COMMITTED' });
+    await store.subscribe('s0', { topic: 't', filter: { n: 'undone' }, update: true, connection });
+    expect(await routed(store, 't', { n: 'undone' }, { connection })).toEqual(['s0']);
+    await rollback();
+    await other.subscribe('s0', { topic: 't', filter: { n: 'done' }, update: true });
+    expect(await routed(store, 't', { n: 'done' })).toEqual(['s0']);
+  });
+});
