@@ -6,6 +6,7 @@ import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import { withdrawRouted } from '../delivery/cancel.js';
 import { Content } from '../publish/content.js';
 import type { Draft } from '../publish/draft.js';
 import { letGoOfUpload, Upload } from '../publish/upload.js';
@@ -62,10 +63,10 @@ export function* abandonUpload(tx: Transaction, id: Id): Steps<void> {
 }
 
 function draftOf({ id, created_at, header, properties, data }: Row<'message'>): Draft {
-  const { parts, orderingKey, delay = 0, ttl, idempotencyKey } = header;
+  const { parts, orderingKey, delay = 0, deliverAt, ttl, idempotencyKey } = header;
   const content = Content.of(parts, data);
   const accepted = { reliability: undefined, isChecked: true, arrivedAt: created_at };
-  return { id, properties, content, orderingKey, delay, ttl, idempotencyKey, ...accepted };
+  return { id, properties, content, orderingKey, delay, deliverAt, ttl, idempotencyKey, ...accepted };
 }
 
 /** Returns the subscriptions that got any. */
@@ -82,6 +83,7 @@ function* route(tx: Transaction, topic: string, rows: readonly Row<'message'>[])
   const results = yield* writeMessages(tx, topic, drafts, { uploads, unwanted });
   for (const [index, draft] of drafts.entries())
     if (uploads.has(draft) && !results[index]?.stored) yield* letGoOfUpload(tx, draft.id);
+  for (const { id, header } of rows) yield* withdrawRouted(tx, id, header);
   return [...new Set(results.flatMap(({ subscriptions }) => subscriptions))];
 }
 

@@ -23,11 +23,12 @@ export function fitsInRow({ content }: Draft): boolean {
 }
 
 export function arrivalOf(draft: Draft, topic: string): Arrival<'message'> {
-  const { id, properties, content, orderingKey, delay, ttl, idempotencyKey } = draft;
+  const { id, properties, content, orderingKey, delay, deliverAt, ttl, idempotencyKey } = draft;
   const header: MessageHeader = {
     parts: content.entries,
     orderingKey,
     delay: delay || undefined,
+    deliverAt,
     ttl,
     idempotencyKey,
   };

@@ -5,7 +5,7 @@ import { Transaction } from '../db/transaction.js';
 import type { MessageType } from '../store/message-types.js';
 import { withDefaults } from '../store/store-settings.js';
 import { UsageSums, WHOLE_STORE } from '../store/usage.js';
-import type { Draft } from './draft.js';
+import { delayOf, type Draft } from './draft.js';
 import { checkBody } from './message-types.js';
 import { hasThreshold, readTopicType, type Routed, type Routing } from './routing.js';
 import { checkThresholds } from './thresholds.js';
@@ -22,7 +22,8 @@ function checkHasSubscribers({ topic, holders, topicSettings }: Routing): void {
 }
 
 /** A time to live counts from the publish, so a delivery that is delayed for as long would only ever expire. */
-function checkDeliverable({ delay, ttl: own }: Draft, { topic, topicSettings }: Routing): void {
+function checkDeliverable(draft: Draft, { topic, topicSettings, now }: Routing): void {
+  const [delay, own] = [delayOf(draft, now), draft.ttl];
   const ttl = own ?? topicSettings.ttl ?? Infinity;
   if (delay < ttl) return;
   const whose = own === undefined ? `the ttl of topic ${quoted(topic)}` : 'its ttl';

@@ -7,6 +7,7 @@ import {
   optional,
   pastLimit,
 } from '../core/arguments.js';
+import { parseTime, type Time } from '../core/dates.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { newId, type Id } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
@@ -32,6 +33,8 @@ export interface NewMessage {
   orderingKey?: string;
   /** Not delivered before this has passed. */
   delay?: Duration;
+  /** Not delivered before this time, by the database's clock. A past date means now. */
+  deliverAt?: Time;
   /** Dropped if it is still undelivered this long after it was published. */
   ttl?: Duration;
   /** A second publish with this key, to the same topic, stores nothing and returns the first id. */
@@ -48,6 +51,8 @@ export interface Draft {
   readonly content: Content;
   readonly orderingKey: string | undefined;
   readonly delay: number;
+  /** In place of a delay. Use `delayOf`, which knows both. */
+  readonly deliverAt?: number | undefined;
   readonly ttl: number | undefined;
   readonly idempotencyKey: string | undefined;
   readonly reliability: Reliability | undefined;
@@ -66,6 +71,7 @@ const FIELDS = [
   'parts',
   'orderingKey',
   'delay',
+  'deliverAt',
   'ttl',
   'idempotencyKey',
   'reliability',
@@ -166,13 +172,34 @@ function partSources({ body = '', contentType, parts = [] }: NewMessage): PartSo
   return sources;
 }
 
+function parseDueTime(value: unknown, what: string): number {
+  const now = Date.now();
+  const time = parseTime(value, what, now);
+  // An age such as 2h counts back from now, so the message would be delivered at once.
+  if (parseTime(value, what, now + 1) !== time + 1) return time;
+  throw invalid(what, value, 'a date', 'To deliver it after a length of time, use delay.');
+}
+
+/** How long after its publish a message is due. */
+export function delayOf({ delay, deliverAt }: Draft, publishedAt: number): number {
+  return deliverAt === undefined ? delay : Math.max(0, deliverAt - publishedAt);
+}
+
 export function draftOf(message: NewMessage): Draft {
   checkFields(message, 'A message', FIELDS);
+  if (message.delay !== undefined && message.deliverAt !== undefined) {
+    throw new SpoolgcError(
+      'INVALID_ARGUMENT',
+      'A message cannot have both delay and deliverAt.',
+      'Nothing was published. Leave one of them out.',
+    );
+  }
   return {
     id: newId(),
     properties: propertiesJson(message.properties),
     orderingKey: optional(message.orderingKey, 'orderingKey', checkKey),
     delay: parseDuration(message.delay ?? 0, 'delay', 0),
+    deliverAt: optional(message.deliverAt, 'deliverAt', parseDueTime),
     ttl: optional(message.ttl, 'ttl', parseDuration),
     idempotencyKey: optional(message.idempotencyKey, 'idempotencyKey', checkKey),
     reliability: optional(message.reliability, 'reliability', checkReliability),

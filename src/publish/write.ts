@@ -3,17 +3,18 @@ import { formatId, type Id } from '../core/ids.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
+import { withTerms, writeTerms } from '../store/delivery-terms.js';
 import { setAsideHolder, subscriptionNames } from '../store/holders.js';
 import { reservePositions } from '../store/ordering/positions.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { insertFragments } from '../store/parts.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
-import { insertSpoolRows } from '../store/spool.js';
+import { insertSpoolRows, type DeliveryTerms } from '../store/spool.js';
 import { beginStories, type Published } from '../store/tracking/stories.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import { checkPublish } from './checks.js';
-import type { Draft } from './draft.js';
+import { delayOf, type Draft } from './draft.js';
 import { claimKeys } from './idempotency.js';
 import {
   hasThreshold,
@@ -56,7 +57,8 @@ function referencesFor(
   routing: Routing,
   position: number | undefined,
 ): NewReference[] {
-  const { id, content, delay, arrivedAt: publishedAt = routing.now } = draft;
+  const { id, content, arrivedAt: publishedAt = routing.now } = draft;
+  const delay = delayOf(draft, publishedAt);
   const { ttl: topicTtl = Infinity } = routing.topicSettings;
   // One that has been accepted must not expire before it is due, because of a ttl that the topic has got since.
   const ttl = draft.ttl ?? (topicTtl > delay ? routing.topicSettings.ttl : undefined);
@@ -90,6 +92,14 @@ function publishedOf({ draft, recipients }: Routed, { now }: Routing): Published
     size: content.size,
     properties,
     holderIds: recipients.map((one) => one.id),
+  };
+}
+
+function termsOf({ draft, recipients }: Routed, now: number, position: number | undefined): DeliveryTerms {
+  const isInQueue = recipients.some((recipient) => queueKeyOf(draft, recipient) !== undefined);
+  return {
+    delay: delayOf(draft, draft.arrivedAt ?? now) || undefined,
+    position: isInQueue ? position : undefined,
   };
 }
 
@@ -170,16 +180,27 @@ export function* writeMessages(
   const usage = new UsageSums();
   for (const { draft, recipients } of all)
     if (recipients.length === 0 && !repeats.has(draft)) usage.add(EVER_UNWANTED, 1, draft.content.size);
+  const firstPosition = yield* reservePositions(tx, routing.now, wanted.length, queuesOf(wanted));
+  const terms = new Map(
+    wanted.map((one, index) => [
+      one.draft,
+      termsOf(one, routing.now, firstPosition && firstPosition + index),
+    ]),
+  );
   const inline = wanted.flatMap(({ draft, upload }) => (upload ? [] : draft));
   // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
   yield* insertSpoolRows(
     tx,
-    inline.map((draft) => spoolRowOf(draft, topic, draft.arrivedAt ?? routing.now)),
+    inline.map((draft) => {
+      const row = spoolRowOf(draft, topic, draft.arrivedAt ?? routing.now);
+      return { ...row, parts: withTerms(row.parts, terms.get(draft) ?? {}) };
+    }),
   );
   yield* insertFragments(tx, inline.flatMap(bufferedFragments));
   for (const { draft, upload } of wanted) {
     if (upload) yield* upload.finish(tx, draft.arrivedAt ?? routing.now);
     else usage.add(WHOLE_STORE, 1, draft.content.size);
+    if (upload) yield* writeTerms(tx, { id: draft.id, parts: draft.content.entries }, terms.get(draft) ?? {});
   }
 
   const { tracking } = routing.topicSettings;
@@ -187,7 +208,6 @@ export function* writeMessages(
     const published = all.filter(({ draft }) => !repeats.has(draft)).map((one) => publishedOf(one, routing));
     yield* beginStories(tx, topic, tracking, published, usage);
   }
-  const firstPosition = yield* reservePositions(tx, routing.now, wanted.length, queuesOf(wanted));
   const perStep = Math.ceil(REFERENCES_PER_STEP / (routing.holders.length || 1));
   for (const [step, routed] of chunked(wanted, perStep).entries()) {
     const references = routed.flatMap((one, index) =>

@@ -5,17 +5,20 @@ import { byIds, type KeyList } from '../db/key-list.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { PartEntry } from './spool.js';
+import type { DeliveryTerms, PartEntry } from './spool.js';
 
 // An arrival is what a call leaves in an application's transaction. Whoever needs the result deals with it after
 // the commit, in the order of the ids.
 
+export type Cancellation = Pick<DeliveryTerms, 'cancelledFor' | 'isCancelled'>;
+
 /** Of a message. `isInPlace` says that its bytes are in spoolgc_parts, under an upload that is in no usage figure. */
-export interface MessageHeader {
+export interface MessageHeader extends Cancellation {
   readonly parts: readonly PartEntry[];
   readonly isInPlace?: true | undefined;
   readonly orderingKey?: string | undefined;
   readonly delay?: number | undefined;
+  readonly deliverAt?: number | undefined;
   readonly ttl?: number | undefined;
   readonly idempotencyKey?: string | undefined;
 }

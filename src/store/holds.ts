@@ -40,7 +40,7 @@ function isSubscription(name: string): SpoolgcError {
 }
 
 /** Whether the message is still an arrival, as one is that this transaction has published. If so it stays one. */
-function* lockIfArrival(tx: Transaction, id: Id): Steps<boolean> {
+export function* lockIfArrival(tx: Transaction, id: Id): Steps<boolean> {
   const arrival = sql`SELECT 1 FROM spoolgc_arrivals WHERE id = ${idBytes(id)} AND kind = 'message'`;
   // An old snapshot may still show one that has been routed, and locking that would lock a gap.
   const routed = sql`SELECT 1 FROM spoolgc_spool WHERE id = ${idBytes(id)} AND state = 'stored'`;

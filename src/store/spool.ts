@@ -9,10 +9,22 @@ import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
+/** What a delivery that is made later must know, when those of the publish are gone. */
+export interface DeliveryTerms {
+  /** From the publish until it is due, in milliseconds. */
+  readonly delay?: number | undefined;
+  /** Its place in the ordering queues that it joined. */
+  readonly position?: number | undefined;
+  /** The subscriptions from which it was withdrawn. */
+  readonly cancelledFor?: readonly number[] | undefined;
+  /** Set if it was cancelled for all, which includes those that are made later. */
+  readonly isCancelled?: true | undefined;
+}
+
 export type SpoolState = 'stored' | 'uploading' | 'deleting';
 
-/** How the spool lists a part. The first is the body, which needs no name. */
-export type PartEntry = [size: number, contentType?: string | null, name?: string];
+/** How the spool lists a part. The first is the body, which needs no name unless the message has terms. */
+export type PartEntry = [size: number, contentType?: string | null, name?: string, terms?: DeliveryTerms];
 
 export interface SpoolRow {
   readonly id: Id;
