@@ -1,4 +1,4 @@
-import { idBytes, type Id } from '../core/ids.js';
+import { idBytes, LOWEST_ID, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
@@ -14,6 +14,17 @@ export interface Span {
 export function within({ after, last }: Span, idColumn: string): Sql {
   const id = raw(idColumn);
   return sql`${id} > ${idBytes(after ?? '')} ${last === undefined ? sql`` : sql`AND ${id} <= ${idBytes(last)}`}`;
+}
+
+export const EVERY_ID: Span = { after: undefined, last: undefined };
+
+export function contains({ after = '', last }: Span, id: Id): boolean {
+  return id > after && (last === undefined || id <= last);
+}
+
+/** The highest id that is lower, since a span leaves out its lower end and includes its upper one. */
+export function idBelow(id: Id): Id {
+  return id === LOWEST_ID ? '' : (BigInt(`0x${id}`) - 1n).toString(16).padStart(id.length, '0');
 }
 
 /** Shortens `span` so that it covers about `rows` rows of the table at most. */

@@ -2,6 +2,7 @@ import { LONGEST_LISTING } from '../core/arguments.js';
 import { quoted } from '../core/errors.js';
 import { parseExactObject } from '../core/json.js';
 import { usageError } from './errors.js';
+import { shellWord } from './invocation.js';
 
 /** Takes no value, so that `--dry-run=yes` is refused and never read as false. */
 export function flag(describe: string) {
@@ -29,6 +30,11 @@ export function oneOf<const Choice extends string>(
 export function repeatable(describe: string) {
   return { type: 'string', array: true, nargs: 1, describe: `${describe} (repeatable)` } as const;
 }
+
+export const TIME_RANGE = {
+  since: text('Only those published since: an age (2h), or a local date (yesterday, "2026-12-30 14:05")'),
+  until: text('Only those published before this age or date'),
+};
 
 /** A positional argument that must be given. */
 export function word(describe: string) {
@@ -70,4 +76,15 @@ export function pairs(values: readonly string[] | undefined, option: string): Re
 
 export function jsonObject(value: string | undefined, option: string): Record<string, unknown> {
   return parseExactObject(value ?? '{}', option);
+}
+
+/** Options as they must be typed, for a command that is suggested. An object is written as JSON. */
+export function asOptions(values: Record<string, string | number | object | undefined>): string {
+  return Object.entries(values)
+    .flatMap(([name, value]) =>
+      value === undefined
+        ? []
+        : `--${name} ${shellWord(typeof value === 'string' ? value : JSON.stringify(value))}`,
+    )
+    .join(' ');
 }

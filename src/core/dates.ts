@@ -123,7 +123,7 @@ export function parseTime(value: unknown, what: string, now: number): number {
 /** The zone of a time that names none, such as "Europe/Berlin". The variable TZ sets it. */
 export function localZone(): string {
   // It is undefined where TZ is a rule and not a name.
-  return (Intl.DateTimeFormat().resolvedOptions().timeZone as string | undefined) ?? 'the local zone';
+  return Intl.DateTimeFormat().resolvedOptions().timeZone || 'the local zone';
 }
 
 /** In the local zone, as `parseTime` reads it back: "2026-12-30 14:05:00 +01:00". */
