@@ -14,9 +14,16 @@ import { reliability } from './scenarios/reliability.js';
 import { roundTrips } from './scenarios/round-trips.js';
 import { singlePurge } from './scenarios/single-purge.js';
 import { steady } from './scenarios/steady.js';
-import { stopMariaDb } from './support/beds.js';
+import { trace, tracking } from './scenarios/tracking.js';
+import { stopMariaDb, type Engine } from './support/beds.js';
 import { stopPostgres } from './support/postgres-bed.js';
 import type { Scenario } from './support/scenario.js';
+
+const onEachEngine = (name: string, scenario: (engine: Engine) => Scenario) => ({
+  [name]: scenario('MariaDB'),
+  [`${name}-postgres`]: scenario('PostgreSQL'),
+  [`${name}-sqlite`]: scenario('SQLite'),
+});
 
 const SCENARIOS: Record<string, Scenario> = {
   'single-purge': singlePurge,
@@ -46,6 +53,8 @@ const SCENARIOS: Record<string, Scenario> = {
   'scattered-postgres': scattered('PostgreSQL'),
   'snapshot-postgres': besideSnapshot,
   'sizes-postgres': levelSizes,
+  ...onEachEngine('tracking', tracking),
+  ...onEachEngine('trace', trace),
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),

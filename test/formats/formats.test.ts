@@ -64,6 +64,10 @@ test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql|pgsql)$/
     expect(billed.toSorted()).toEqual(['first', 'größer 😀', 'in one log', 'in the other log', 'second']);
     expect(billed.indexOf('first')).toBeLessThan(billed.indexOf('second'));
     expect(await consumeAll(store, 'europe')).toEqual(['größer 😀']);
+    if (tables.includes('spoolgc_stories'))
+      expect((await store.trace({ filter: { region: 'eu' } })).messages).toMatchObject([
+        { id, stored: true },
+      ]);
     const [order] = await store.receive('warehouse');
     expect(await order.json()).toEqual({ item: 7 });
     await store.ack(order);

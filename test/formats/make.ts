@@ -65,7 +65,12 @@ async function fill(address: string, connection, query) {
   const { db } = store.context;
   await fillBroker(store, query, db.engine.name);
   await store.configure({ sizeMark: '40 GB' });
-  await store.topic('orders', { retention: { age: AGES }, idempotencyWindow: AGES, reliability: 'assured' });
+  await store.topic('orders', {
+    retention: { age: AGES },
+    idempotencyWindow: AGES,
+    tracking: { for: AGES, properties: ['region'] },
+    reliability: 'assured',
+  });
   await store.subscribe('billing', { topic: 'orders', retry: { attempts: 3 } });
   await store.subscribe('europe', { topic: 'orders', filter: { region: 'eu' } });
   await store.subscribe('alone', { topic: 'notes' });
