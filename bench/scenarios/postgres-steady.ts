@@ -21,7 +21,7 @@ async function startLoad(open: OpenQueue, perSecond = Infinity) {
   const publishers = clients.map(async (client) => {
     while (!isOver) {
       if (sent - done > MOST_BEHIND || sent > (perSecond * (performance.now() - start)) / 1000) {
-        await sleep(5);
+        await sleep(perSecond < Infinity ? 40 : 5);
         continue;
       }
       sent++;
@@ -66,8 +66,8 @@ export const besideSnapshot: Scenario = async ({ scaled, outsiders }) => {
 };
 
 export const levelSizes: Scenario = async ({ scaled }) => {
-  const [looks, perSecond] = [Math.max(1, scaled(60)), 200];
-  const pause = Math.min(5_000, scaled(5 * MINUTE) / looks / 3);
+  const [looks, perSecond] = [Math.max(1, scaled(60)), 100];
+  const pause = scaled(5 * MINUTE) / looks;
   heading(
     `PostgreSQL: the most MB in each sixth of ${number((6 * looks * pause) / 1000)} s at ${perSecond} messages a second, fan-out 4`,
   );
