@@ -1,7 +1,7 @@
 import { pastLimit } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import type { Draft } from '../publish/draft.js';
+import { delayOf, type Draft } from '../publish/draft.js';
 import type { CachedRouting } from '../publish/routing-cache.js';
 import { levelOf, recipientsOf, type Recipient, type Routing } from '../publish/routing.js';
 import type { Reliability } from '../store/reliability.js';
@@ -29,7 +29,7 @@ function needOfDatabase(
 ): string | undefined {
   if (routing.topicSettings.tracking) return "the topic's tracking";
   if (draft.orderingKey !== undefined) return 'an ordering key';
-  if (draft.delay > 0) return 'a delay';
+  if (delayOf(draft, routing.now) > 0) return 'a delay';
   if (draft.idempotencyKey !== undefined) return 'an idempotency key';
   return recipients.some(({ kind }) => kind === 'retention') ? "the topic's retention" : undefined;
 }
