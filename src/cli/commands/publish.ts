@@ -115,6 +115,7 @@ export const publish = command({
           'Messages with the same key form an ordering queue: they are delivered one at a time, in order',
         ),
         delay: text('Deliver only after this long, such as 10m'),
+        'deliver-at': text('Deliver only from this time on, such as "tomorrow 09:00" or 2027-01-04T09:00Z'),
         ttl: text('Let it expire if it is still undelivered after this long, such as 24h'),
         'idempotency-key': text('Repeating the publish with this key stores nothing new'),
         reliability: oneOf(
@@ -139,6 +140,7 @@ export const publish = command({
       contentType: args['content-type'],
       orderingKey: args['ordering-key'],
       delay: args.delay,
+      deliverAt: args['deliver-at'],
       ttl: args.ttl,
       idempotencyKey: args['idempotency-key'],
       // This process has no worker and is about to end, so every other level comes to the same.
