@@ -12,6 +12,7 @@ import { postgresCycles } from './scenarios/postgres-cycle.js';
 import { besideSnapshot, levelSizes } from './scenarios/postgres-steady.js';
 import { reliability } from './scenarios/reliability.js';
 import { roundTrips } from './scenarios/round-trips.js';
+import { routing } from './scenarios/routing.js';
 import { singlePurge } from './scenarios/single-purge.js';
 import { steady } from './scenarios/steady.js';
 import { trace, tracking } from './scenarios/tracking.js';
@@ -45,6 +46,7 @@ const SCENARIOS: Record<string, Scenario> = {
   'small-cycle': smallCycle,
   steady,
   broker,
+  routing: routing('MariaDB'),
   receive: receive('MariaDB'),
   'large-body': largeBody('MariaDB'),
   ...postgresCycles,
@@ -52,12 +54,14 @@ const SCENARIOS: Record<string, Scenario> = {
   'dense-postgres': dense('PostgreSQL'),
   'scattered-postgres': scattered('PostgreSQL'),
   'snapshot-postgres': besideSnapshot,
+  'routing-postgres': routing('PostgreSQL'),
   'sizes-postgres': levelSizes,
   ...onEachEngine('tracking', tracking),
   ...onEachEngine('trace', trace),
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),
+  'routing-sqlite': routing('SQLite'),
   'receive-sqlite': receive('SQLite'),
   'large-body-sqlite': largeBody('SQLite'),
 };

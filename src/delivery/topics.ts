@@ -13,8 +13,8 @@ import type { Context } from '../store/context.js';
 import { readTopicHolders } from '../store/holder-lists.js';
 import {
   ensureHolder,
-  findHolders,
   holdersNamed,
+  holdersOfTopic,
   markRemoved,
   retentionName,
   subscriptionNames,
@@ -24,6 +24,7 @@ import { readMessageType } from '../store/message-types.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
 import { changeOf, withChanges, type TopicSettings, type Tracking } from '../store/settings.js';
 import { transactionEnded } from '../store/ticket.js';
+import { coversTopic, keysOfTopic, namedTopicsOf, storedTopics, topicsOf } from '../store/topic-patterns.js';
 import { readTopicSettings } from '../store/topics.js';
 
 /** What is left out stays as it is, and null switches a policy off. */
@@ -136,17 +137,23 @@ export const declareTopic = atOnce(function* (
       );
       if (settings.retention && !retention)
         yield* ensureHolder(tx, { kind: 'retention', name: retentionName(name), topic: name });
-      return topicOf(name, settings, yield* findHolders(tx, sql`h.topic = ${name}`));
+      return topicOf(name, settings, yield* holdersOfTopic(tx, name));
     }),
   );
 });
 
-/** Those that were declared, and those that only have subscriptions. */
+/** Those that were declared, and those that a subscription names. A pattern names none. */
 export function listTopics(store: Context): Promise<Topic[]> {
   return store.db.snapshot(function* (tx) {
     const declared = yield* readTopicSettings(tx);
-    const holders = groupBy(yield* readTopicHolders(tx), ({ topic }) => topic ?? '');
-    const names = [...new Set([...declared.keys(), ...holders.keys()])].sort();
-    return names.map((name) => topicOf(name, declared.get(name), holders.get(name)));
+    const holders = yield* readTopicHolders(tx);
+    const byKey = groupBy(holders, (holder) => holder.topic ?? storedTopics(topicsOf(holder)).key);
+    const covering = (name: string) =>
+      keysOfTopic(name)
+        .flatMap((key) => byKey.get(key) ?? [])
+        .filter((holder) => coversTopic(holder, name))
+        .sort((a, b) => a.id - b.id);
+    const names = [...new Set([...declared.keys(), ...holders.flatMap(namedTopicsOf)])].sort();
+    return names.map((name) => topicOf(name, declared.get(name), covering(name)));
   });
 }

@@ -33,6 +33,18 @@ describe.each(engines)('$name', (engine) => {
     expect(await consumeAll(store, 'de')).toEqual(['doc.signed']);
   });
 
+  test('topics lists each subscription under the known topics that it covers', async () => {
+    const { store } = await freshStore(engine);
+    await store.subscribe('audit', { topic: ['doc.*', 'orders'] });
+    await store.subscribe('star', { topic: 'doc.\\*' });
+    expect(await store.topic('doc.new', { ttl: '1h' })).toMatchObject({ subscriptions: ['audit'] });
+    expect(await store.topics()).toMatchObject([
+      { name: 'doc.*', subscriptions: ['audit', 'star'] },
+      { name: 'doc.new', subscriptions: ['audit'] },
+      { name: 'orders', subscriptions: ['audit'] },
+    ]);
+  });
+
   test('a transaction routes by its own patterns, and unsubscribe counts what it has published', async () => {
     const { store, db } = await freshStore(engine);
     await store.subscribe('other', { topic: 'orders' });

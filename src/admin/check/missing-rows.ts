@@ -4,6 +4,7 @@ import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
+import { HOLDER } from '../../store/holders.js';
 import type { PartEntry, SpoolRow } from '../../store/spool.js';
 
 /** A missing message's row, as its references and parts tell it. Undefined if bytes are missing too. */
@@ -16,10 +17,10 @@ export function* rebuildRow(
     {
       size: column.int,
       created_at: column.int,
-      topic: column.optionalText,
+      topic: HOLDER.topic,
       ordering_key: column.optionalText,
     },
-    sql`SELECT MAX(r.size) AS size, MIN(r.created_at) AS created_at, MIN(h.topic) AS topic, MIN(r.ordering_key) AS ordering_key
+    sql`SELECT MAX(r.size) AS size, MIN(r.created_at) AS created_at, MAX(h.topic) AS topic, MIN(r.ordering_key) AS ordering_key
         FROM spoolgc_refs r LEFT JOIN spoolgc_holders h ON h.id = r.holder_id WHERE r.message_id = ${idBytes(id)}`,
   );
   if (size !== sumOf(found, ({ bytes }) => bytes)) return undefined;
