@@ -9,6 +9,7 @@ import { list, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { replay, replayWithin } from '../delivery/catch-up-retained.js';
+import { KnownHolders } from '../publish/known-holders.js';
 import { arrivalsOf, FIRST_BARE_TICKET, type Headers } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
 import { bookBatch } from './batch.js';
@@ -36,9 +37,14 @@ export function* routeWithin(store: Context, tx: Transaction): Steps<void> {
     const batch = nextBatch(yield* listArrivals(tx, left, ROWS_PER_BATCH));
     if (batch.length === 0) return;
     for (const { id } of batch.filter(isReplay)) yield* replayWithin(tx, yield* readReplayed(tx, id));
-    const booked = yield* bookBatch(tx, batch, true);
-    for (const id of booked.left) left.add(id);
-    store.wakeups.wake(booked.woken);
+    try {
+      const booked = yield* bookBatch(tx, batch, true);
+      for (const id of booked.left) left.add(id);
+      store.wakeups.wake(booked.woken);
+    } finally {
+      // The caller may have changed a subscription, and may yet roll back.
+      KnownHolders.forget(tx.db);
+    }
   }
 }
 

@@ -208,7 +208,8 @@ export function* writeMessages(
     const published = all.filter(({ draft }) => !repeats.has(draft)).map((one) => publishedOf(one, routing));
     yield* beginStories(tx, topic, tracking, published, usage);
   }
-  const perStep = Math.ceil(REFERENCES_PER_STEP / (routing.holders.length || 1));
+  const widest = wanted.reduce((most, { recipients }) => Math.max(most, recipients.length), 1);
+  const perStep = Math.ceil(REFERENCES_PER_STEP / widest);
   for (const [step, routed] of chunked(wanted, perStep).entries()) {
     const references = routed.flatMap((one, index) =>
       referencesFor(one, routing, firstPosition && firstPosition + step * perStep + index),
