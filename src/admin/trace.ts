@@ -10,7 +10,7 @@ import { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { Context } from '../store/context.js';
 import { readHoldersAmong } from '../store/holder-lists.js';
-import { findHolders, subscriptionNames } from '../store/holders.js';
+import { holdersOfTopic, subscriptionNames } from '../store/holders.js';
 import { RELEASED } from '../store/ordering/queues.js';
 import type { Filter, Scalar } from '../store/settings.js';
 import { storedAmong } from '../store/spool.js';
@@ -102,9 +102,7 @@ function* tell(tx: Transaction, story: Story, now: number): Steps<TracedMessage>
     (yield* readHoldersAmong(tx, [...outcomes.keys()])).map((holder) => [holder.id, holder.name]),
   );
   const nameOf = (holderId: number) => names.get(holderId) ?? `holder ${holderId}`;
-  const others = (yield* findHolders(tx, sql`h.topic = ${topic}`)).filter(
-    (holder) => !outcomes.has(holder.id),
-  );
+  const others = (yield* holdersOfTopic(tx, topic)).filter((holder) => !outcomes.has(holder.id));
   const publishedAt = isoTime(story.created_at);
   return {
     id: formatId(id),
