@@ -26,6 +26,7 @@ import { readSchedule, type Scheduled } from '../store/schedule.js';
 import { touchMessages } from '../store/spool.js';
 import { recordEvents } from '../store/tracking/events.js';
 import { trackedAmong } from '../store/tracking/stories.js';
+import { retryPolicy } from './policy.js';
 
 // One batch of a replay. The figures and the deed go by the same plan.
 
@@ -117,7 +118,7 @@ export function* deliverAgain(tx: Transaction, batch: Batch): Steps<Plan> {
     };
   });
   yield* addReferences(tx, added, { log: yield* readActiveLog(tx), now });
-  yield* takeBackTurns(tx, holderId, added, now);
+  yield* takeBackTurns(tx, holderId, added, { now, attempts: retryPolicy(subscription.settings).attempts });
   yield* recordEvents(tx, 'replayed', added);
   for (const message of plan.given.filter(({ terms }) => terms.cancelledFor?.includes(holderId))) {
     const others = message.terms.cancelledFor?.filter((id) => id !== holderId);

@@ -18,7 +18,8 @@ export async function letPass(model: Model, real: Real, ms: number) {
   const earlier = (...columns: string[]) => columns.map((name) => `${name} = ${name} - ${ms}`).join(', ');
   await db.query(`UPDATE spoolgc_refs SET ${earlier('created_at', 'expires_at')}`);
   await db.query(`UPDATE spoolgc_refs SET ${earlier('available_at')} WHERE lease_token <> ${MARKED}`);
-  await db.query(`UPDATE spoolgc_arrivals SET ${earlier('created_at')}`);
+  for (const table of ['arrivals', 'spool', 'holders'])
+    await db.query(`UPDATE spoolgc_${table} SET ${earlier('created_at')}`);
   for (const { id, header } of await db.query(
     "SELECT id, header FROM spoolgc_arrivals WHERE kind = 'references'",
   )) {

@@ -157,7 +157,8 @@ export const lateAck = command('lateAck', { choice, via }, async (model, real, a
     // A caller's writes must not commit if another consumer may have handled the message.
     const { acknowledged, mayBeAcknowledged } = late.delivery.lease;
     const isDoubtful = late.nacked && !acknowledged && (options.connection || !mayBeAcknowledged);
-    if (model.exists(late.reference) || isDoubtful) await expectCode(acknowledging, 'LEASE_LOST');
+    const isPending = model.message(late.reference.id).holders.has(late.reference.holder);
+    if (isPending || isDoubtful) await expectCode(acknowledging, 'LEASE_LOST');
     else expect(await acknowledging).toEqual({ acknowledged: 0 });
   });
 });

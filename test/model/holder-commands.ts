@@ -79,17 +79,17 @@ export const subscribe = command(
     const before = model.subscriptions.get(name);
     if (!before && !model.topics[topic].retention) from = 'now';
     const retained = !before && from === 'retained' ? model.referencesOf(retentionOf(topic)) : [];
-    const replayed = retained.filter(
-      ({ id }) => !filter || FILTERS[filter].passes(model.message(id).properties),
-    );
+    const replayed = retained
+      .filter(({ id }) => !model.message(id).isCancelledForAll)
+      .filter(({ id }) => !filter || FILTERS[filter].passes(model.message(id).properties));
     const settings = { topic, filter: filter && FILTERS[filter].filter, highThreshold, from, retry: RETRY };
     const lasted = await write(real, via, async (options) => {
       const result = await real.store.subscribe(name, { ...settings, update: true, ...options });
       expect(result.replayed).toBe(replayed.length);
     });
     if (!lasted) return;
-    model.subscriptions.set(name, { topic, filter, highThreshold });
-    for (const { id, since } of replayed) model.keep(id, name, { dueAt: since });
+    model.subscriptions.set(name, { topic, filter, highThreshold, since: before?.since ?? model.now });
+    for (const { id } of replayed) model.keep(id, name, { dueAt: model.message(id).dueAt });
   },
 );
 
@@ -136,7 +136,7 @@ export const drop = command(
     );
     if (!lasted) return;
     for (const one of going) {
-      const hasTurn = model.message(one.id).orderingKey && one.latest && one.dueAt > model.now;
+      const hasTurn = model.message(one.id).orderingKey && model.isUnderWay(one);
       if (hasTurn) one.endsAt = model.now;
       else model.release([one]);
     }

@@ -13,6 +13,7 @@ import * as consumer from './consumer-commands.js';
 import * as holder from './holder-commands.js';
 import { expectHeldUnaltered, expectInvariants, expectRows } from './invariants.js';
 import { HOUR, Model, retentionOf } from './model.js';
+import * as operator from './operator-commands.js';
 import * as policy from './policy-commands.js';
 import * as publisher from './publisher-commands.js';
 
@@ -37,6 +38,8 @@ const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
   [holder.subscribe, 4],
   [holder.unsubscribe, 2],
   [holder.drop, 3],
+  [operator.replay, 7],
+  [operator.cancel, 5],
   [policy.passTime, 7],
   [policy.changeTopic, 3],
   [policy.configure, 2],
@@ -67,7 +70,7 @@ async function subscribeSome(model: Model, { store }: Real) {
   await store.configure((model.settings = { sizeMark: 300 }));
   for (const [name, topic] of Object.entries({ billing: 'orders', shipping: 'orders', mailer: 'mail' })) {
     await store.subscribe(name, { topic, retry: holder.RETRY });
-    model.subscriptions.set(name, { topic });
+    model.subscriptions.set(name, { topic, since: model.now });
   }
 }
 

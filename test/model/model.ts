@@ -11,6 +11,10 @@ export interface Amount {
 }
 
 export interface ModelMessage {
+  readonly topic: string;
+  readonly publishedAt: number;
+  /** No delivery of it is made earlier. */
+  readonly dueAt: number;
   readonly body: Buffer;
   readonly attachment: Buffer | undefined;
   readonly size: number;
@@ -18,6 +22,9 @@ export interface ModelMessage {
   readonly orderingKey: string | undefined;
   /** What keeps it, by the holder's name. */
   readonly holders: Map<string, ModelReference>;
+  /** The subscriptions from which it was withdrawn. */
+  readonly cancelledFor: Set<string>;
+  isCancelledForAll?: boolean;
   stored: boolean;
 }
 
@@ -30,6 +37,8 @@ export interface ModelReference {
   endsAt: number;
   attempts: number;
   suspended: boolean;
+  /** It was under way or suspended when an earlier message with its key was replayed, and so goes first. */
+  keepsTurn?: boolean;
   /** The one delivery that may settle it, even after its lease has run out. */
   latest?: ModelDelivery;
 }
@@ -44,6 +53,7 @@ export interface ModelDelivery {
 
 export interface ModelSubscription {
   topic: string;
+  since: number;
   filter?: FilterName;
   highThreshold?: Partial<Amount>;
 }
@@ -105,8 +115,12 @@ export class Model {
     return !this.isKept(this.message(reference.id), reference);
   }
 
-  hasExpired({ endsAt, latest, dueAt }: ModelReference): boolean {
-    return endsAt <= this.now && !(latest && dueAt > this.now);
+  isUnderWay({ latest, dueAt }: ModelReference): boolean {
+    return latest !== undefined && dueAt > this.now;
+  }
+
+  hasExpired(reference: ModelReference): boolean {
+    return reference.endsAt <= this.now && !this.isUnderWay(reference);
   }
 
   /** In the order that their messages were published. */
@@ -141,11 +155,17 @@ export class Model {
     return { messages: ids.length, bytes: ids.reduce((sum, id) => sum + this.message(id).size, 0) };
   }
 
-  /** What a subscription may be given now, in order. Only the first with each ordering key qualifies. */
+  /** The one delivery with this ordering key that may be made. */
+  headOf(name: string, key: string | undefined): ModelReference | undefined {
+    const queue = this.referencesOf(name).filter(({ id }) => this.message(id).orderingKey === key);
+    return queue.find(({ keepsTurn }) => keepsTurn) ?? queue[0];
+  }
+
+  /** What a subscription may be given now, in order. */
   due(name: string): ModelReference[] {
     const keyOf = ({ id }: ModelReference) => this.message(id).orderingKey;
     return this.referencesOf(name)
-      .filter((one, _, all) => !keyOf(one) || all.find((other) => keyOf(other) === keyOf(one)) === one)
+      .filter((one) => !keyOf(one) || this.headOf(name, keyOf(one)) === one)
       .filter(({ suspended, dueAt }) => !suspended && dueAt <= this.now)
       .sort((a, b) => a.dueAt - b.dueAt);
   }
@@ -179,6 +199,7 @@ export class Model {
     for (const taken of this.deliveries) if (taken.reference.holder === name) taken.orphaned = true;
     this.subscriptions.delete(name);
     this.expired.delete(name);
+    for (const { cancelledFor } of this.messages.values()) cancelledFor.delete(name);
     this.release(this.referencesOf(name));
   }
 }

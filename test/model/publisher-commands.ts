@@ -93,6 +93,10 @@ function noteStored(model: Model, topic: string, id: string, routed: ReturnType<
   const { message, attachment, size, subscriptions, retained } = routed;
   const { body, properties, orderingKey, delay = 0, ttl = model.topics[topic].ttl ?? Infinity } = message;
   model.messages.set(id, {
+    topic,
+    publishedAt: model.now,
+    dueAt: model.now + delay,
+    cancelledFor: new Set(),
     body,
     attachment,
     size,

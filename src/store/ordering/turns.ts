@@ -11,14 +11,14 @@ import { BLOCKED, isInOrderingQueue } from './queues.js';
 const QUEUE = { holder_id: 'int', ordering_key: 'text' } as const;
 
 /**
- * Takes the turn from each head that one of the `added` deliveries comes before, unless it is under way or suspended.
- * The wake that they left on joining then gives the turn to the first.
+ * Takes the turn from each head that one of the `added` deliveries comes before, unless it is under way, suspended,
+ * or out of `attempts` and so about to be. The wake that they left on joining then gives the turn to the first.
  */
 export function* takeBackTurns(
   tx: Transaction,
   holderId: number,
   added: readonly NewReference[],
-  now: number,
+  { now, attempts }: { now: number; attempts: number },
 ): Steps<void> {
   const joined = groupBy(added.filter(isInOrderingQueue), ({ ordering_key }) => ordering_key);
   if (joined.size === 0) return;
@@ -33,6 +33,7 @@ export function* takeBackTurns(
     (head) =>
       head.state === 'queued' &&
       !isLeased(head, now) &&
+      head.attempts < attempts &&
       joined
         .get(head.ordering_key)
         ?.some(({ line_position, message_id }) =>
