@@ -80,7 +80,11 @@ export const expireJob = command('expireJob', {}, async (model, real) => {
 
 export const tidyJob = command('tidyJob', {}, async (model, real) => {
   const lapsed = [...model.idempotencyKeys].filter(([, { endsAt }]) => endsAt <= model.now);
-  expect(await figuresOf(real, 'tidy')).toEqual({ replayed: 0, forgottenKeys: lapsed.length });
+  expect(await figuresOf(real, 'tidy')).toEqual({
+    replayed: 0,
+    forgottenKeys: lapsed.length,
+    expiredStories: 0,
+  });
   for (const [key] of lapsed) model.idempotencyKeys.delete(key);
   expect(await real.db.count('idempotency_keys')).toBe(model.idempotencyKeys.size);
 });
