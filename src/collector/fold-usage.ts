@@ -23,6 +23,10 @@ const ADD_FIGURES = list(
   ),
 );
 
+/** The rows of the log are not in the order of their times, and collectors may fold side by side. */
+const KEEP_LATER = sql`acknowledged_at = CASE WHEN ${proposed('acknowledged_at')} > spoolgc_activity.acknowledged_at
+  THEN ${proposed('acknowledged_at')} ELSE spoolgc_activity.acknowledged_at END`;
+
 function logRows(keys: readonly { id: Id }[]) {
   return byIds(
     'spoolgc_usage_log',
@@ -50,6 +54,11 @@ function* foldBatch(tx: Transaction, keys: UsageLogKey[], limit: number) {
     'spoolgc_usage_totals (holder_id, messages, bytes, expired)',
     changes,
     onConflictUpdate('spoolgc_usage_totals', ADD_FIGURES),
+  );
+  yield* tx.insert(
+    'spoolgc_activity (holder_id, acknowledged_at)',
+    [...sums.acknowledgedAt].sort(([a], [b]) => a - b),
+    onConflictUpdate('spoolgc_activity', KEEP_LATER),
   );
   yield* tx.defer(logRows(rows.slice(0, used)).remove);
 

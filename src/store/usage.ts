@@ -3,9 +3,9 @@ import { SpoolgcError } from '../core/errors.js';
 import { idBytes, newId, type Id } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
-import { onIndex, onPrimaryKey } from '../db/dialect.js';
+import { NOW, onIndex, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
-import { list, sql, type Sql } from '../db/sql.js';
+import { list, raw, sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 
@@ -20,6 +20,12 @@ export const EVER_UNWANTED = -2;
 
 /** And this for the stories of tracked messages. */
 export const STORIES = -3;
+
+/**
+ * And this in the log for the time of an acknowledgement: `[ACKNOWLEDGED, holder, time, 0]`. The same with both figures
+ * negated follows it, so that a reader that only adds up the changes, as 0.1.0 does, is left with nothing.
+ */
+const ACKNOWLEDGED = -4;
 
 /** Whether the figures under this id are of what is stored now, rather than a running count. */
 export function isStock(id: number): boolean {
@@ -51,6 +57,10 @@ export function usageChanges(value: unknown): UsageChange[] {
 /** Usage figures by holder: the changes of a transaction, or the sum of many. */
 export class UsageSums {
   readonly byHolder = new Map<number, Usage>();
+  /** The subscriptions that acknowledge in this transaction. */
+  readonly acknowledging = new Set<number>();
+  /** When each last acknowledged, by the rows of the log that were added. */
+  readonly acknowledgedAt = new Map<number, number>();
 
   add(holderId: number, messages: number, bytes: number, expired = 0): this {
     let usage = this.byHolder.get(holderId);
@@ -63,11 +73,16 @@ export class UsageSums {
 
   /** Says that a subscription has just acknowledged. */
   noteAcknowledged(holderId: number): this {
+    this.acknowledging.add(holderId);
     return this.add(holderId, 0, 0);
   }
 
   addAll(changes: readonly UsageChange[]): this {
-    for (const change of changes) this.add(...change);
+    for (const change of changes) {
+      const [id, holderId, time] = change;
+      if (id !== ACKNOWLEDGED) this.add(...change);
+      else if (time > (this.acknowledgedAt.get(holderId) ?? 0)) this.acknowledgedAt.set(holderId, time);
+    }
     return this;
   }
 
@@ -86,12 +101,23 @@ export class UsageSums {
 /** The most holders in a row of the log or a page of the totals. Such a row fits the smallest packet. */
 const HOLDERS_AT_ONCE = 4_000;
 
+/** The JSON of a row with acknowledgements. The database fills in their time, which takes no statement to read it. */
+function stamped(changes: readonly UsageChange[], holderIds: readonly number[]): Sql {
+  const stamps = holderIds.map((id) => `[${ACKNOWLEDGED},${id},T,0],[${ACKNOWLEDGED},${-id},-T,0]`);
+  const text = `[${[...changes.map((change) => JSON.stringify(change)), ...stamps].join()}]`;
+  return sql`REPLACE(${text}, 'T', RTRIM(CAST(${NOW} AS CHAR(20))))`;
+}
+
 /** Appends rather than updates, so that no two writers ever wait for the same counter. */
-export function recordUsage(tx: Transaction, changes: UsageSums): Steps<void> {
-  return tx.insert(
-    'spoolgc_usage_log (id, changes)',
-    chunked(changes.toChanges(), HOLDERS_AT_ONCE).map((some) => [idBytes(newId()), JSON.stringify(some)]),
-  );
+export function* recordUsage(tx: Transaction, changes: UsageSums): Steps<void> {
+  const target = 'spoolgc_usage_log (id, changes)';
+  for (const some of chunked(changes.toChanges(), HOLDERS_AT_ONCE)) {
+    const id = idBytes(newId());
+    const acknowledging = some.map(([holderId]) => holderId).filter((one) => changes.acknowledging.has(one));
+    yield* acknowledging.length === 0
+      ? tx.insert(target, [[id, JSON.stringify(some)]])
+      : tx.defer(sql`INSERT INTO ${raw(target)} VALUES (${id}, ${stamped(some, acknowledging)})`);
+  }
 }
 
 export function recordPurged(tx: Transaction, messages: number, bytes: number): Steps<void> {
@@ -163,7 +189,7 @@ function* addTotals(tx: Transaction, usage: UsageSums, only: readonly number[] |
 export function* readUsage(tx: Transaction, only?: readonly number[]): Steps<{ usage: UsageSums }> {
   const usage = new UsageSums();
   yield* addTotals(tx, usage, only);
-  const wanted = only && new Set(only);
+  const wanted = only && new Set([...only, ACKNOWLEDGED]);
   let after: UsageLogKey | undefined;
   do {
     const page: UsageLogKey[] = yield* readUsageLogKeys(tx, after);
