@@ -97,6 +97,11 @@ function bar({ bytes, exclusiveBytes = 0 }, most) {
   return element('div', 'bar', ...parts);
 }
 
+function noteOn({ kind, paused, stoppedSince }) {
+  if (kind === 'hold') return ' (hold)';
+  return paused ? ' (paused)' : stoppedSince ? ' (stopped)' : '';
+}
+
 function showHolders(report) {
   const { holders, holderCount, exact, scannedAt } = report;
   if (holders.length === 0)
@@ -108,19 +113,21 @@ function showHolders(report) {
     'Oldest',
     ...STATES.map((state) => state[0].toUpperCase() + state.slice(1)),
   ];
+  const sampled = (holder, figure, format) =>
+    (exact || holder.messages === 0 || holder[figure] === undefined ? '' : '~') + format(holder[figure]);
   const rows = holders.map((holder) => [
-    holder.name + (holder.kind === 'hold' ? ' (hold)' : holder.paused ? ' (paused)' : ''),
+    holder.name + noteOn(holder),
     bar(holder, holders[0].bytes),
-    ...[size(holder.bytes), size(holder.exclusiveBytes), count(holder.messages)],
+    ...[size(holder.bytes), sampled(holder, 'exclusiveBytes', size), count(holder.messages)],
     holder.oldestAt ? age(report, holder.oldestAt) : '',
-    ...STATES.map((state) => count(holder[state])),
+    ...STATES.map((state) => (state === 'suspended' ? count(holder[state]) : sampled(holder, state, count))),
   ]);
   const notes = [
     'The darker part of a bar is unshared: no other holder needs those messages.',
     holderCount > holders.length && `${count(holderCount - holders.length)} smaller holders are not shown.`,
     !exact &&
       (scannedAt
-        ? `Unshared sizes and states were sampled ${age(report, scannedAt)} ago.`
+        ? `Figures with ~ were sampled ${age(report, scannedAt)} ago, and are scaled down where there is less now.`
         : 'There is no sample yet.'),
   ];
   const columns = [['Holder'], [''], ...numbers.map((heading) => [heading, 'number'])];

@@ -43,6 +43,15 @@ groups:
         annotations:
           summary: No daemon of this store answers. Start spoolgc daemon.
 
+      # The metric is 1 once work has waited for 15 minutes, with nothing acknowledged and nothing leased.
+      - alert: SpoolgcSubscriptionStopped
+        expr: max by (job, holder) (spoolgc_subscription_stopped) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The subscription {{ $labels.holder }} has work and has stopped taking it. Run spoolgc subscriptions.
+
       # Compares the lowest points of two half hours, so that a burst which drains does not count.
       - alert: SpoolgcBacklogGrowing
         expr: |

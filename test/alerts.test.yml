@@ -18,6 +18,7 @@ tests:
           values: 0+1000x180,
         }
       - { series: 'spoolgc_collectable_messages{job="shop"}', values: 200x60 90000x10 200x110 }
+      - { series: 'spoolgc_subscription_stopped{job="shop",holder="billing"}', values: 0x60 1x2 0x120 }
       - { series: 'spoolgc_suspended_deliveries{job="shop"}', values: 0x180 }
       - { series: 'spoolgc_check_findings{job="shop"}', values: 0x180 }
     promql_expr_test:
@@ -52,6 +53,28 @@ tests:
           - exp_labels: { job: shop, severity: critical }
             exp_annotations:
               summary: The database answers, but the store's figures cannot be read, so the other alerts are blind. Run spoolgc report.
+
+  - name: a subscription that has stopped, as two daemons report it, until its consumer is back
+    interval: 1m
+    input_series:
+      - {
+          series: 'spoolgc_subscription_stopped{job="shop",instance="a",holder="billing"}',
+          values: 0x5 1x20 0x10,
+        }
+      - {
+          series: 'spoolgc_subscription_stopped{job="shop",instance="b",holder="billing"}',
+          values: 0x5 1x20 0x10,
+        }
+      - { series: 'spoolgc_subscription_stopped{job="shop",instance="a",holder="mail"}', values: 0x40 }
+    alert_rule_test:
+      - { alertname: SpoolgcSubscriptionStopped, eval_time: 8m, exp_alerts: [] }
+      - alertname: SpoolgcSubscriptionStopped
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: shop, holder: billing, severity: critical }
+            exp_annotations:
+              summary: The subscription billing has work and has stopped taking it. Run spoolgc subscriptions.
+      - { alertname: SpoolgcSubscriptionStopped, eval_time: 30m, exp_alerts: [] }
 
   - name: a long pause
     interval: 1m

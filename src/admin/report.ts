@@ -12,8 +12,10 @@ import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { readMovedTo } from '../store/status.js';
 import { EVER_PURGED, EVER_UNWANTED, readUsage, STORIES, WHOLE_STORE } from '../store/usage.js';
+import type { Blame } from './blame.js';
 import { LAST_CHECK } from './check/findings.js';
 import { readDisk } from './disk.js';
+import { fitStore } from './fit-sample.js';
 import { readCollectorHealth, type CollectorHealth } from './health.js';
 import { figuresOf, readHolderReports, type Figures, type HolderReport } from './holder-figures.js';
 import { readLastRuns, type JobRun } from './job-runs.js';
@@ -24,7 +26,7 @@ import { alarmsOf, verdictOf, type Alarm } from './verdict.js';
 /** A store of up to this many messages and references is always scanned. */
 const SMALL_STORE = { messages: 10_000, references: 30_000 };
 /** Without `exact`, counting stops at this many rows of a table of the collector. */
-const MOST_ROWS_COUNTED = 10_000;
+export const MOST_ROWS_COUNTED = 10_000;
 /** And netting stops at this many messages, which take about half a second. */
 const MOST_NETTED = 100_000;
 
@@ -35,7 +37,12 @@ export interface Amounts {
 }
 
 export interface Report {
+  /** Who or what takes the room. It ends with `command`, if there is one. */
   verdict: string;
+  /** The words after `spoolgc` of the command that the verdict suggests. */
+  command?: string | undefined;
+  /** The holder that is most to blame for what is held. Its figures are never sampled. */
+  blame?: Blame | undefined;
   alarms: Alarm[];
   time: string;
   /** True if the store was scanned for this report. */
@@ -88,11 +95,9 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
   // Even after a scan: a purge may have emptied the store since, and what it deleted would look leaked.
   const current = isSmall ? yield* sampleWithin(tx) : scanned;
   const latest = current ? { value: current, at: now } : yield* SAMPLE.read(tx);
-  const sample = latest?.value;
 
   const free = yield* countCollectable(tx, (examined) => !scanned && examined >= MOST_NETTED);
   const { depths, capped } = yield* readDepths(tx, scanned ? undefined : MOST_ROWS_COUNTED);
-  const sampledTotals = capped.includes('totals') ? sample?.totals : undefined;
   const amounts = (figure: 'messages' | 'bytes') => {
     const stored = current
       ? sumOf(current.topics, ([, count]) => count[figure])
@@ -101,7 +106,24 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
     const collectable = free.isPartial ? Math.max(free[figure], stored - referenced(figure)) : free[figure];
     return { stored, held: Math.max(0, stored - collectable), collectable };
   };
-  const holders = yield* readHolderReports(tx, usage, sample, current !== undefined);
+  const { holders, blame } = yield* readHolderReports(tx, {
+    now,
+    usage,
+    sample: latest?.value,
+    isCurrent: current !== undefined,
+    isExact: scanned !== undefined,
+    heldBytes: amounts('bytes').held,
+  });
+  const deliveries = (figure: 'messages' | 'suspended') =>
+    sumOf(holders, (holder) => (holder.kind === 'subscription' ? (holder[figure] ?? 0) : 0));
+  const sample =
+    current ??
+    (latest &&
+      fitStore(latest.value, usage.of(WHOLE_STORE), {
+        messages: deliveries('messages'),
+        suspended: deliveries('suspended'),
+      }));
+  const sampledTotals = capped.includes('totals') ? sample?.totals : undefined;
   const check = yield* LAST_CHECK.read(tx);
   const ever = (id: number) => ({ messages: usage.of(id).messages, bytes: usage.of(id).bytes });
 
@@ -121,6 +143,7 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
     purged: ever(EVER_PURGED),
     unwanted: ever(EVER_UNWANTED),
     tracking: ever(STORIES),
+    blame,
     holders,
     topics: sample?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
     referenceCounts: sample?.byReferences.map(([references, count]) => ({ references, messages: count })),
@@ -134,7 +157,7 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
     lastCheck: check && { at: isoTime(check.at), ...check.value },
     runs: yield* readLastRuns(tx),
   };
-  return { verdict: verdictOf(facts), alarms: alarmsOf(facts), ...facts };
+  return { ...verdictOf(facts), alarms: alarmsOf(facts), ...facts };
 }
 
 /** Once the bookkeeping is done it only reads, and takes no lock. */

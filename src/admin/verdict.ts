@@ -1,8 +1,11 @@
 import { sumOf } from '../core/collections.js';
+import { shellWord } from '../core/shell.js';
 import { MINUTE } from '../core/time.js';
 import { counted, formatDuration, formatSize } from '../core/units.js';
 import type { VacuumBlocker } from '../db/maintenance.js';
 import { SET_ASIDE } from '../store/holders.js';
+import type { Amount, Blame } from './blame.js';
+import type { HolderReport } from './holder-figures.js';
 import type { Report } from './report.js';
 
 export interface Alarm {
@@ -12,6 +15,7 @@ export interface Alarm {
     | 'paused'
     | 'failing'
     | 'damage'
+    | 'stopped'
     | 'suspended'
     | 'rejected'
     | 'set-aside'
@@ -26,38 +30,96 @@ type Facts = Omit<Report, 'verdict' | 'alarms'>;
 /** Fewer dead rows cost little, and a shorter wait is that of an ordinary backup or report. */
 const TOO_MANY_DEAD = { count: 100_000, ageMs: 15 * MINUTE };
 
+/** An outage can stop any number of subscriptions at once. */
+const MOST_STOPPED_NAMED = 5;
+
 export function blockerInWords({ description, ageMs, transactions, remedy }: VacuumBlocker): string {
   const span = ageMs === undefined ? counted(transactions, 'transaction') : formatDuration(ageMs);
   return `Vacuum has been held back for ${span} by ${description}. ${remedy}`;
 }
 
-/** One sentence on what takes the most room. */
-export function verdictOf({ time, messages, bytes, holders, lowerBounds }: Facts): string {
-  if (messages.stored === 0) return 'The store is empty.';
-  const own = (holder: Report['holders'][number]) => holder.exclusiveBytes ?? holder.bytes;
-  const keepers = holders.filter((holder) => holder.messages > 0);
-  const [largest] = keepers;
-  const [mostOwn] = keepers.toSorted((a, b) => own(b) - own(a));
-  if (!largest || !mostOwn || bytes.collectable > largest.bytes) {
-    const atLeast = lowerBounds.includes('collectable') ? 'At least ' : '';
-    const [verb, what] = [
-      messages.collectable === 1 ? 'is' : 'are',
-      counted(messages.collectable, 'message'),
-    ];
-    return messages.collectable > 0
-      ? `${atLeast}${what} (${formatSize(bytes.collectable)}) ${verb} free, and waiting to be purged.`
-      : `Nothing holds the ${counted(messages.stored, 'stored message')}, and no purge would delete them: run check.`;
+function ageOf({ time }: Facts, when: string): string {
+  return formatDuration(Date.parse(time) - Date.parse(when));
+}
+
+function amountInWords({ messages, bytes }: Amount): string {
+  return `${counted(messages, 'message')} (${formatSize(bytes)})`;
+}
+
+function holdingInWords(facts: Facts, holder: HolderReport): string {
+  const { name, bytes, paused, waitingSince, oldestAt } = holder;
+  const messages = counted(holder.messages, 'message');
+  const extent = waitingSince === undefined ? `in ${messages}` : `and is ${messages} behind`;
+  const age = oldestAt === undefined ? '' : `; its oldest message is ${ageOf(facts, oldestAt)} old`;
+  return `${name} holds ${formatSize(bytes)} ${extent}${age}.${paused ? ' It is paused.' : ''}`;
+}
+
+function sharingInWords({ kind, alone, retained, isPartial }: Blame): string {
+  if (alone.messages === 0) {
+    return isPartial
+      ? 'Others hold its oldest messages too, and the rest were not counted.'
+      : 'It keeps nothing alone, since others hold the same messages.';
   }
-  // Two subscribers that are equally far behind keep nothing alone, and are still the answer.
-  const holder = own(mostOwn) * 4 >= largest.bytes && own(mostOwn) > 0 ? mostOwn : largest;
-  const amount =
-    holder.exclusiveBytes === undefined
-      ? formatSize(holder.bytes)
-      : holder === mostOwn && holder.exclusiveBytes * 4 >= holder.bytes
-        ? `${formatSize(holder.exclusiveBytes)} that nobody else needs`
-        : `${formatSize(holder.bytes)}, ${holder.exclusiveBytes === 0 ? 'all' : 'most'} of which others hold too`;
-  const age = holder.oldestAt && formatDuration(Date.parse(time) - Date.parse(holder.oldestAt));
-  return `${holder.name} holds ${amount}${age ? `; its oldest message is ${age} old` : ''}.`;
+  const atLeast = isPartial ? 'at least ' : '';
+  const own = `alone keeps ${atLeast}${amountInWords(alone)}`;
+  if (retained.messages === 0) return `It ${own}.`;
+  const share =
+    retained.messages === alone.messages && !isPartial ? 'all' : atLeast + amountInWords(retained);
+  const action = kind === 'subscription' ? 'catching up' : 'releasing them';
+  return `Apart from retention, it ${own}. Retention keeps ${share} of these too, so ${action} will not free those yet.`;
+}
+
+function commandFor({ name, kind, paused }: HolderReport): string | undefined {
+  // An upload is not a message yet, so there is nothing to list.
+  if (kind === 'upload') return undefined;
+  return `${paused ? 'resume' : 'list --holder'} ${shellWord(name)}`;
+}
+
+function findingOf(facts: Facts): [finding: string, command?: string | undefined] {
+  const { messages, bytes, holders, blame, lowerBounds } = facts;
+  if (messages.stored === 0) return ['The store is empty.'];
+  const holder = holders.find(({ name, kind }) => name === blame?.holder && kind === blame.kind);
+  if (blame && holder && bytes.collectable <= (holders[0]?.bytes ?? 0))
+    return [`${holdingInWords(facts, holder)} ${sharingInWords(blame)}`, commandFor(holder)];
+  if (messages.collectable === 0) {
+    const stored = counted(messages.stored, 'stored message');
+    return [`Nothing holds the ${stored}, and no purge would delete them.`, 'check'];
+  }
+  const atLeast = lowerBounds.includes('collectable') ? 'At least ' : '';
+  const free = amountInWords({ messages: messages.collectable, bytes: bytes.collectable });
+  const verb = messages.collectable === 1 ? 'is' : 'are';
+  return [`${atLeast}${free} ${verb} free, and waiting to be purged.`, 'purge'];
+}
+
+const endingFor = (command: string | undefined) => (command === undefined ? '' : ` Next: spoolgc ${command}`);
+
+/** Who or what takes the room, and the command to run next. */
+export function verdictOf(facts: Facts): Pick<Report, 'verdict' | 'command'> {
+  const [finding, command] = findingOf(facts);
+  return { verdict: finding + endingFor(command), command };
+}
+
+/** For whoever has to add options to the command. */
+export function withoutCommand({ verdict, command }: Report): string {
+  return verdict.slice(0, verdict.length - endingFor(command).length);
+}
+
+function stoppedAlarms(facts: Facts): Alarm[] {
+  const stopped = facts.holders.filter(({ stoppedSince }) => stoppedSince !== undefined);
+  const alarms = stopped.slice(0, MOST_STOPPED_NAMED).map((holder): Alarm => {
+    const idle = ageOf(facts, holder.stoppedSince ?? facts.time);
+    return {
+      kind: 'stopped',
+      message: `${holder.name} has ${amountInWords(holder)} to take, and has acknowledged nothing for ${idle}. See that its consumer is running.`,
+      command: `subscriptions ${shellWord(holder.name)}`,
+    };
+  });
+  if (stopped.length === alarms.length) return alarms;
+  const others = counted(stopped.length - alarms.length, 'more subscription has', 'more subscriptions have');
+  return [
+    ...alarms,
+    { kind: 'stopped', message: `${others} stopped taking messages.`, command: 'subscriptions' },
+  ];
 }
 
 /** Such a store has not needed a collector yet, and no collector has failed on it. */
@@ -88,6 +150,7 @@ export function alarmsOf(facts: Facts): Alarm[] {
     });
   if (collector.problem && !isUnused(facts))
     alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
+  alarms.push(...stoppedAlarms(facts));
   // Passes go on while expiry or retention fails, and the store grows all the same.
   for (const { job, error } of runs) {
     if (error !== undefined && job !== 'rollup' && job !== 'purge')

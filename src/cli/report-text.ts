@@ -1,7 +1,9 @@
-import { blockerInWords } from '../admin/verdict.js';
+import { MOST_ROWS_COUNTED } from '../admin/report.js';
+import { blockerInWords, withoutCommand } from '../admin/verdict.js';
+import { shellWord } from '../core/shell.js';
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
-import { shellWord, type Invocation } from './invocation.js';
+import type { Invocation } from './invocation.js';
 import { headedTable, table } from './table.js';
 
 export const STAGES = [
@@ -48,6 +50,15 @@ function shown(report: Report, figure: Report['lowerBounds'][number], text: stri
   return report.lowerBounds.includes(figure) ? `${text}+` : text;
 }
 
+/** Marks a figure that is from the daemon's sample. */
+function sampled({ exact }: Report, text: string): string {
+  return exact ? text : `~${text}`;
+}
+
+function sampleAge(report: Report): string {
+  return `a sample ${ageOf(report, report.scannedAt ?? report.time)} old`;
+}
+
 function deadRowLines({ deadRows, alarms }: Report): string[] {
   if (!deadRows?.count) return [];
   const { count, keptBy } = deadRows;
@@ -59,7 +70,7 @@ function deadRowLines({ deadRows, alarms }: Report): string[] {
 }
 
 function storeSection(report: Report): string[] {
-  const { messages, bytes, disk, purged, unwanted, referenceCounts = [] } = report;
+  const { messages, bytes, disk, purged, unwanted, tracking, referenceCounts = [] } = report;
   const spread = referenceCounts.map(
     ({ references, messages: count }) =>
       `${counted(count, 'message has', 'messages have')} ${references === 0 ? 'no holder' : counted(references, 'holder')}`,
@@ -81,6 +92,9 @@ function storeSection(report: Report): string[] {
         ...(unwanted.messages === 0
           ? []
           : [['wanted by no filter', formatCount(unwanted.messages), formatSize(unwanted.bytes)]]),
+        ...(tracking.messages === 0
+          ? []
+          : [['tracked stories, estimated', formatCount(tracking.messages), formatSize(tracking.bytes)]]),
         ['saved by storing once', '', formatSize(bytes.savedByStoringOnce)],
         [disk.isEstimate ? 'on disk, estimated' : 'on disk', '', formatSize(disk.fileBytes)],
         ['compact would give back', '', formatSize(disk.reclaimableBytes)],
@@ -90,22 +104,35 @@ function storeSection(report: Report): string[] {
       ],
       'lrr',
     ),
-    ...(spread.length > 0 ? [`  ${spread.join(', ')}.`] : []),
+    ...(spread.length > 0
+      ? [`  ${report.exact ? '' : `By ${sampleAge(report)}, `}${spread.join(', ')}.`]
+      : []),
     ...deadRowLines(report),
   ];
 }
 
 type Row = Figures & { name: string; expired?: number };
+type Title = 'holder' | 'topic';
 
-function sizesTable(report: Report, title: string, rows: Row[]): string[] {
+/** The figures of a holder that are read for every report. All those of a topic need a scan. */
+const ALWAYS_FRESH: readonly (keyof Row)[] = ['messages', 'bytes', 'oldestAt', 'suspended', 'expired'];
+
+function cell(report: Report, title: Title, row: Row, figure: keyof Row, text: string): string {
+  const isFresh = title === 'holder' && (row.messages === 0 || ALWAYS_FRESH.includes(figure));
+  return isFresh ? text : sampled(report, text);
+}
+
+function sizesTable(report: Report, title: Title, rows: Row[]): string[] {
   const lines = rows
     .slice(0, MOST_ROWS)
     .map((row) => [
       row.name,
-      formatCount(row.messages),
-      formatSize(row.bytes),
-      row.exclusiveBytes === undefined ? '?' : formatSize(row.exclusiveBytes),
-      row.oldestAt === undefined ? '' : ageOf(report, row.oldestAt),
+      cell(report, title, row, 'messages', formatCount(row.messages)),
+      cell(report, title, row, 'bytes', formatSize(row.bytes)),
+      row.exclusiveBytes === undefined
+        ? '?'
+        : cell(report, title, row, 'exclusiveBytes', formatSize(row.exclusiveBytes)),
+      row.oldestAt === undefined ? '' : cell(report, title, row, 'oldestAt', ageOf(report, row.oldestAt)),
     ]);
   const others =
     rows.length > MOST_ROWS
@@ -115,14 +142,15 @@ function sizesTable(report: Report, title: string, rows: Row[]): string[] {
 }
 
 /** Leaves out the rows that would be all zeros. */
-function statesTable(title: string, all: Row[]): string[] {
+function statesTable(report: Report, title: Title, all: Row[]): string[] {
   const rows = all
     .slice(0, MOST_ROWS)
     .filter((row) => row.expired || STATES.some((state) => row[state] !== 0));
   if (rows.length === 0) return [];
   const columns = rows.some(({ expired }) => expired) ? [...STATES, 'expired' as const] : STATES;
-  const count = (value: number | undefined) => (value === undefined ? '?' : formatCount(value));
-  const lines = rows.map((row) => [row.name, ...columns.map((column) => count(row[column]))]);
+  const count = (row: Row, column: (typeof columns)[number]) =>
+    row[column] === undefined ? '?' : cell(report, title, row, column, formatCount(row[column]));
+  const lines = rows.map((row) => [row.name, ...columns.map((column) => count(row, column))]);
   return ['', ...headedTable([[title, ...columns], ...lines], 'lrrrrrr')];
 }
 
@@ -131,13 +159,23 @@ function holdersSection(report: Report): string[] {
   if (holders.length + topics.length === 0) return ['There is no subscription or hold.'];
   const labelled = holders.map((holder) => ({
     ...holder,
-    name: holder.name + (holder.kind === 'hold' ? ' (hold)' : holder.paused ? ' (paused)' : ''),
+    name:
+      holder.name +
+      (holder.kind === 'hold'
+        ? ' (hold)'
+        : holder.paused
+          ? ' (paused)'
+          : holder.stoppedSince
+            ? ' (stopped)'
+            : ''),
   }));
   const source =
     scannedAt === undefined
       ? '  Figures shown as ? need a scan, and no daemon has sampled them. --exact scans now.'
-      : `  The topics, unshared sizes, states and numbers of holders are from a sample ${ageOf(report, scannedAt)} old. --exact scans now.`;
-  const states = [...statesTable('holder', labelled), ...statesTable('topic', topics)].slice(1);
+      : `  Figures with ~ are from ${sampleAge(report)}, scaled down where there is less now. --exact scans now.`;
+  const states = [...statesTable(report, 'holder', labelled), ...statesTable(report, 'topic', topics)].slice(
+    1,
+  );
   return [
     'Who holds it',
     ...sizesTable(report, 'holder', labelled),
@@ -155,7 +193,9 @@ function collectorSection(report: Report): string[] {
   const { pipeline, owner, runs } = report;
   const depths = STAGES.map(([stage, label]) => [
     label + (stage === `log${pipeline.activeLog}` ? ' (being written)' : ''),
-    shown(report, stage, formatCount(pipeline[stage])),
+    stage === 'totals' && pipeline.totals > MOST_ROWS_COUNTED
+      ? sampled(report, formatCount(pipeline.totals))
+      : shown(report, stage, formatCount(pipeline[stage])),
   ]);
   if (report.broker.inbox > 0) depths.push(["rows in the broker's inbox", formatCount(report.broker.inbox)]);
   const outcome = (run: JobRun) =>
@@ -179,18 +219,11 @@ function collectorSection(report: Report): string[] {
   ];
 }
 
-/** The command for whatever takes the most room: garbage, free pages or one holder's backlog. */
-function nextCommand({ bytes, disk, holders }: Report): string | undefined {
-  // An upload is not a message yet, so there is nothing to list.
-  const [keeper] = holders
-    .filter(({ kind }) => kind !== 'upload')
-    .toSorted((a, b) => (b.exclusiveBytes ?? b.bytes) - (a.exclusiveBytes ?? a.bytes));
-  const candidates = [
-    { words: 'purge', size: bytes.collectable },
-    { words: 'compact', size: disk.reclaimableBytes },
-    ...(keeper ? [{ words: `list --holder ${shellWord(keeper.name)}`, size: keeper.bytes }] : []),
-  ];
-  return candidates.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)[0]?.words;
+/** The verdict's command, unless free pages take more room than what it is about. */
+function nextCommand({ command, bytes, disk, holders }: Report): string | undefined {
+  if (disk.reclaimableBytes > Math.max(bytes.collectable, holders[0]?.bytes ?? 0)) return 'compact';
+  const keeper = holders.find(({ kind, messages }) => kind !== 'upload' && messages > 0);
+  return command ?? (keeper && `list --holder ${shellWord(keeper.name)}`);
 }
 
 export function reportInWords(report: Report, invocation: Invocation): string[] {
@@ -198,7 +231,7 @@ export function reportInWords(report: Report, invocation: Invocation): string[] 
   const words = report.alarms.length === 0 ? nextCommand(report) : undefined;
   const sections = [
     [
-      report.verdict,
+      withoutCommand(report) + (report.command === undefined ? '' : ` ${invocation.next(report.command)}`),
       ...report.alarms.map(({ message, command }) => `ALARM: ${message} ${invocation.next(command)}`),
     ],
     storeSection(report),

@@ -19,6 +19,13 @@ function storeMetrics(report: Report): [string, string, Series][] {
   const holders = report.holders.slice(0, MOST_HOLDERS);
   const byHolder = (valueOf: (holder: Report['holders'][number]) => number | undefined): Series =>
     holders.map((holder) => [{ holder: holder.name, kind: holder.kind }, valueOf(holder)]);
+  // Those that have stopped come first, however little they keep.
+  const subscriptions = report.holders
+    .filter(({ kind }) => kind === 'subscription')
+    .sort((a, b) => Number(b.stoppedSince !== undefined) - Number(a.stoppedSince !== undefined))
+    .slice(0, MOST_HOLDERS);
+  const bySubscription: typeof byHolder = (valueOf) =>
+    subscriptions.map((holder) => [{ holder: holder.name }, valueOf(holder)]);
   const stages = {
     arrivals: pipeline.arrivals,
     log_1: pipeline.log1,
@@ -38,6 +45,8 @@ function storeMetrics(report: Report): [string, string, Series][] {
       "Messages ever published that no subscription's filter wanted.",
       one(report.unwanted.messages),
     ],
+    ['tracked_messages', 'Messages whose story is kept.', one(report.tracking.messages)],
+    ['tracking_bytes', 'About how many bytes those stories take.', one(report.tracking.bytes)],
     ['file_bytes', 'Bytes that the store takes on disk.', one(report.disk.fileBytes)],
     ['inbox_rows', 'Rows sent from SQL that wait to be moved.', one(report.broker.inbox)],
     ['rejected_rows', 'Rows of the inbox that could not be sent.', one(report.broker.rejected)],
@@ -86,6 +95,21 @@ function storeMetrics(report: Report): [string, string, Series][] {
       'holder_expired_total',
       "A holder's references that expiry has released.",
       byHolder((holder) => holder.expired),
+    ],
+    [
+      'subscription_stopped',
+      '1 while a subscription has work and has stopped taking it.',
+      bySubscription(({ stoppedSince }) => Number(stoppedSince !== undefined)),
+    ],
+    [
+      'subscription_paused',
+      '1 while a subscription is paused.',
+      bySubscription(({ paused }) => Number(paused)),
+    ],
+    [
+      'subscription_last_acknowledged_timestamp_seconds',
+      'When a subscription last acknowledged a stored message.',
+      bySubscription(({ lastAcknowledgedAt }) => seconds(lastAcknowledgedAt)),
     ],
     [
       'suspended_deliveries',

@@ -118,6 +118,13 @@ describe('on MySQL', () => {
       expect((await costOf(store, action)).rows, String(action)).toBeLessThan(1_000);
   });
 
+  test('finding out who has stopped reads a few rows for each subscription, however long its backlog', async () => {
+    const { store } = await filled(mysql, (query) => crowds.manySubscriptions(query, 10, 500));
+    const { rows, result } = await costOf(store, () => store.subscriptions());
+    expect(result).toMatchObject(Array(10).fill({ stoppedSince: expect.any(String) }));
+    expect(rows).toBeLessThan(10 * 30);
+  });
+
   test('a plain report of few messages does not read the references of their many subscriptions', async () => {
     const { store } = await filled(mysql, (query) => crowds.manySubscriptions(query, 200, 160));
     const { rows, result } = await costOf(store, () => store.report());
@@ -228,7 +235,7 @@ test('a plain report stops netting the releases of very many subscriptions, and 
     for (let subscription = 0; subscription < 1_100; subscription++) yield* appendToLog(tx, 1, -1, ids);
   });
   expect(await store.report()).toMatchObject({
-    verdict: 'At least 1,000 messages (10 kB) are free, and waiting to be purged.',
+    verdict: 'At least 1,000 messages (10 kB) are free, and waiting to be purged. Next: spoolgc purge',
     lowerBounds: ['collectable'],
   });
 });

@@ -85,7 +85,8 @@ describe.each(engines)('$name', (engine) => {
     const before = await contentsOf(db);
     const report = await store.report();
     expect(report).toMatchObject({
-      verdict: 'billing holds 3 kB that nobody else needs; its oldest message is 3 days old.',
+      verdict:
+        'billing holds 7 kB and is 5 messages behind; its oldest message is 3 days old. It alone keeps 2 messages (3 kB). Next: spoolgc list --holder billing',
       exact: true,
       messages: { stored: 6, held: 5, collectable: 1 },
       bytes: { stored: 7_503, held: 7_003, collectable: 500, savedByStoringOnce: 4_003 },
@@ -137,7 +138,9 @@ describe.each(engines)('$name', (engine) => {
       topics: undefined,
       lowerBounds: ['totals'],
     });
-    expect(unsampled.verdict).toBe('billing holds 17.5 kB; its oldest message is 3 days old.');
+    expect(unsampled.verdict).toMatch(
+      /^billing holds 17.5 kB and is 10,505 messages behind; its oldest message is 3 days old. It alone keeps 2 /,
+    );
     expect(unsampled.holders[0]).toMatchObject({ messages: 10_505, suspended: 1 });
     expect(unsampled.holders[0].ready).toBeUndefined();
 
@@ -273,7 +276,7 @@ test('the commands put the verdict first, and keep what users wrote from control
     await output('why', id),
     await output('list', '--limit', '2'),
   ];
-  expect(report).toMatch(/^billing holds 3 kB .*\nALARM: No daemon has ever run.* Next: spoolgc daemon\n/);
+  expect(report).toMatch(/^billing holds 7 kB .*\nALARM: No daemon has ever run.* Next: spoolgc daemon\n/);
   expect(report).toMatch(/billing +5 +7 kB +3 kB +3 days\n[^]*billing +1 +1 +1 +1 +1\n/);
   expect(why).toMatch(/is kept by evil\\u202e[^]*\\u001b\[2J\\u009b31m[^]*1\. evil\\u202e suspended it/);
   expect(list).toMatch(

@@ -50,7 +50,7 @@ test('a busy store shows its holders, charts and suspended deliveries as text, a
   const { url } = await startListeningDaemon(db.address);
   const { page, faults, textOf } = await openPage(url);
 
-  await expect.poll(() => textOf('#verdict')).toContain(`${name} holds 20 kB that nobody else needs`);
+  await expect.poll(() => textOf('#verdict')).toContain(`${name} holds 30 kB and is 30 messages behind`);
   expect(await textOf('#holders')).toMatch(/onerror=alert\(1\)>\s+30 kB\s+20 kB\s+30\s[^]*mail\s+10 kB/);
   expect(await textOf('#suspended')).toContain('<script>alert(2)</script>');
   expect(await page.locator('.chart .series').count()).toBe(2);
@@ -62,6 +62,15 @@ test('a busy store shows its holders, charts and suspended deliveries as text, a
   expect(await page.locator('body img, body script').count()).toBe(0);
   expect(await page.content()).not.toContain('secret body');
   expect(faults).toEqual([]);
+
+  await db.query(
+    'UPDATE spoolgc_refs SET available_at = available_at - 7200000, created_at = created_at - 7200000',
+  );
+  await expect.poll(() => textOf('#alarms')).toContain(`${name} has 30 messages (30 kB) to take`);
+  expect(await textOf('#verdict')).toContain(
+    'It alone keeps 20 messages (20 kB). Next: spoolgc list --holder',
+  );
+  expect(await textOf('#holders')).toContain(`${name} (stopped)`);
 
   await page.fill('#why-id', 'nonsense');
   await page.keyboard.press('Enter');

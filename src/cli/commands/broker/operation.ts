@@ -1,8 +1,6 @@
-import { quoted } from '../../../core/errors.js';
 import { counted } from '../../../core/units.js';
 import type { BrokerStatus } from '../../../index.js';
 import { command } from '../../command.js';
-import { word } from '../../options.js';
 import { excerpt, table } from '../../table.js';
 
 export const enable = command({
@@ -45,26 +43,3 @@ export const status = command({
     );
   },
 });
-
-function switchCommand(action: 'pause' | 'resume', describe: string, state: string) {
-  return command({
-    usage: `${action} <queue>`,
-    describe,
-    examples: [`spoolgc broker ${action} rebuild_summary`],
-    options: (parser) => parser.positional('queue', word('Any subscription')),
-    async run({ queue }, invocation) {
-      const isChange = await (await invocation.store()).broker[action](queue);
-      await invocation.print(
-        isChange,
-        () => `${quoted(queue)} ${isChange ? 'is now' : 'was already'} ${state}.`,
-      );
-    },
-  });
-}
-
-export const pause = switchCommand(
-  'pause',
-  "Stop a queue's deliveries; it goes on getting messages",
-  'paused',
-);
-export const resume = switchCommand('resume', 'Let a paused queue deliver again', 'delivering');
