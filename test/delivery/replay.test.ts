@@ -76,6 +76,17 @@ describe.each(engines)('$name', (engine) => {
     expect((await store.check()).findings).toEqual([]);
   });
 
+  test('a key that several topics share keeps its order', async () => {
+    const { store } = await subscribed({ topic: 'doc.*' });
+    for (const topic of ['doc.a', 'doc.b', 'mail']) await store.topic(topic, { retention: { age: '1d' } });
+    for (const [index, topic] of ['doc.b', 'doc.a', 'mail', 'doc.b'].entries())
+      await store.publishMany(topic, keyed(`a${index}`));
+    await consumeAll(store, 's');
+    await store.replay('s', { force });
+    await store.subscribe('late', { topic: 'doc.*', from: 'retained' });
+    for (const name of ['s', 'late']) expect(await consumeAll(store, name)).toEqual(['a0', 'a1', 'a3']);
+  });
+
   test('a due time outlasts the deliveries, however the message was written', async () => {
     const { store, db, next } = await subscribed();
     await store.topic('t', { retention: { age: '1d' } });
@@ -100,6 +111,8 @@ describe.each(engines)('$name', (engine) => {
     const due = await db.query(`SELECT 1 FROM spoolgc_refs WHERE available_at = ${deliverAt.getTime()}`);
     expect(due).toHaveLength(5);
 
+    await store.subscribe('unretained', { topic: 'u' });
+    await expect(store.publish('u', { deliverAt, reliability: 'best-effort' })).rejects.toThrow(/a delay/);
     await expect(store.publish('t', { deliverAt, delay: 0 })).rejects.toThrow(/both delay and deliverAt/);
     await expect(store.publish('t', { deliverAt: '2h' })).rejects.toThrow(/must be a date/);
     await expect(store.publish('t', { deliverAt, ttl: '1m' })).rejects.toThrow(/expire before it is due/);
