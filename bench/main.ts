@@ -13,6 +13,7 @@ import { besideSnapshot, levelSizes } from './scenarios/postgres-steady.js';
 import { reliability } from './scenarios/reliability.js';
 import { roundTrips } from './scenarios/round-trips.js';
 import { routing } from './scenarios/routing.js';
+import { search } from './scenarios/search.js';
 import { singlePurge } from './scenarios/single-purge.js';
 import { steady } from './scenarios/steady.js';
 import { trace, tracking } from './scenarios/tracking.js';
@@ -40,21 +41,19 @@ const SCENARIOS: Record<string, Scenario> = {
   scattered: scattered('MariaDB'),
   idle,
   inspect: inspect('MariaDB'),
-  growth,
-  backlog,
+  ...onEachEngine('search', search),
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
   steady,
   broker,
-  routing: routing('MariaDB'),
-  receive: receive('MariaDB'),
-  'large-body': largeBody('MariaDB'),
+  ...onEachEngine('routing', routing),
   ...postgresCycles,
   'idle-workers-postgres': idleWorkers('PostgreSQL'),
   'dense-postgres': dense('PostgreSQL'),
   'scattered-postgres': scattered('PostgreSQL'),
   'snapshot-postgres': besideSnapshot,
   'routing-postgres': routing('PostgreSQL'),
+  'search-postgres': search('PostgreSQL'),
   'sizes-postgres': levelSizes,
   ...onEachEngine('tracking', tracking),
   ...onEachEngine('trace', trace),
@@ -62,6 +61,7 @@ const SCENARIOS: Record<string, Scenario> = {
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),
   'routing-sqlite': routing('SQLite'),
+  'search-sqlite': search('SQLite'),
   'receive-sqlite': receive('SQLite'),
   'large-body-sqlite': largeBody('SQLite'),
 };
