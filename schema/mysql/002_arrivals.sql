@@ -56,6 +56,11 @@ CREATE TABLE IF NOT EXISTS spoolgc_activity (
   PRIMARY KEY (holder_id)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
+-- Earlier acknowledgements were not recorded, so no subscription counts as idle from before this time.
+INSERT IGNORE INTO spoolgc_notes (name, written_at, data)
+SELECT 'upgraded', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000, '{}'
+FROM spoolgc_holders WHERE kind = 'subscription' LIMIT 1;
+
 -- In spoolgc_refs, 2 is added to is_local if the message is tracked.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;

@@ -56,6 +56,11 @@ CREATE TABLE IF NOT EXISTS spoolgc_activity (
   PRIMARY KEY (holder_id)
 ) STRICT, WITHOUT ROWID;
 
+-- Earlier acknowledgements were not recorded, so no subscription counts as idle from before this time.
+INSERT OR IGNORE INTO spoolgc_notes (name, written_at, data)
+SELECT 'upgraded', CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER), '{}'
+FROM spoolgc_holders WHERE kind = 'subscription' LIMIT 1;
+
 -- In spoolgc_refs, 2 is added to is_local if the message is tracked.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;

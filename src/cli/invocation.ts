@@ -1,3 +1,4 @@
+import { shellWord } from '../core/shell.js';
 import { openStore, type OpenOptions, type Store } from '../index.js';
 import { printJson } from './json-output.js';
 import { laidOut, printLines } from './terminal.js';
@@ -7,10 +8,7 @@ export interface GlobalArgs {
   json: boolean | undefined;
 }
 
-/** A name as it must be typed in a shell. */
-export function shellWord(text: string): string {
-  return /^[\w./:@-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-}
+export { shellWord };
 
 /** One run of the program, as a command sees it. */
 export class Invocation {

@@ -103,10 +103,16 @@ test('ordered messages that nobody has asked for count as work, and an acknowled
   expect(await stoppedIn(store)).toEqual([]);
 });
 
-test('many stopped subscriptions raise a few alarms', async () => {
+test('many stopped subscriptions raise a few alarms, and none just after an upgrade', async () => {
   const { store, db } = await freshStore(sqlite);
   await crowds.manySubscriptions(db.query, 1_000, 1);
   const alarms = async () => (await store.report()).alarms.filter(({ kind }) => kind === 'stopped');
   expect(await alarms()).toHaveLength(6);
   expect((await alarms()).at(-1).message).toBe('995 more subscriptions have stopped taking messages.');
+
+  await db.query('DELETE FROM spoolgc_migrations WHERE version = 2');
+  await db.open();
+  expect(await alarms()).toEqual([]);
+  await db.query(`UPDATE spoolgc_notes SET written_at = written_at - ${HOUR}`);
+  expect(await alarms()).toHaveLength(6);
 });
