@@ -1,10 +1,9 @@
 import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { broker } from './scenarios/broker.js';
-import { backlog, dense, idle, scattered } from './scenarios/collect.js';
+import { dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
-import { growth } from './scenarios/growth.js';
 import { idleWorkers } from './scenarios/idle-workers.js';
 import { inspect } from './scenarios/inspect.js';
 import { distantOutbox, outbox } from './scenarios/outbox.js';

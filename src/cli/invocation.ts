@@ -8,8 +8,6 @@ export interface GlobalArgs {
   json: boolean | undefined;
 }
 
-export { shellWord };
-
 /** One run of the program, as a command sees it. */
 export class Invocation {
   private opened: Store | undefined;

@@ -1,8 +1,8 @@
 import { LONGEST_LISTING } from '../core/arguments.js';
 import { quoted } from '../core/errors.js';
 import { parseExactObject } from '../core/json.js';
+import { shellWord } from '../core/shell.js';
 import { usageError } from './errors.js';
-import { shellWord } from './invocation.js';
 
 /** Takes no value, so that `--dry-run=yes` is refused and never read as false. */
 export function flag(describe: string) {

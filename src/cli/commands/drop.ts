@@ -1,9 +1,10 @@
 import { optional } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
+import { shellWord } from '../../core/shell.js';
 import { counted, formatCount, formatSize, parseDuration, spellDuration } from '../../core/units.js';
 import type { DropResult } from '../../index.js';
 import { command } from '../command.js';
-import { shellWord, type Invocation } from '../invocation.js';
+import type { Invocation } from '../invocation.js';
 import { flag, text, word } from '../options.js';
 
 function inWords(

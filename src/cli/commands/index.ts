@@ -1,3 +1,4 @@
+import { resume } from '../../delivery/suspended.js';
 import { broker } from './broker/index.js';
 import { cancel } from './cancel.js';
 import { check } from './check.js';
@@ -10,7 +11,6 @@ import { get } from './get.js';
 import { hold } from './hold.js';
 import { init } from './init.js';
 import { list } from './list.js';
-import { pause, resume } from './pause.js';
 import { publish } from './publish.js';
 import { purge } from './purge.js';
 import { receive } from './receive.js';

@@ -1,8 +1,8 @@
 import { quoted } from '../../core/errors.js';
+import { shellWord } from '../../core/shell.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Delivery } from '../../index.js';
 import { command } from '../command.js';
-import { shellWord } from '../invocation.js';
 import { JsonArray } from '../json-output.js';
 import { prepareFolder, saveMessage } from '../message-files.js';
 import { messageAsJson, printPart } from '../message-output.js';

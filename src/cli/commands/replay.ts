@@ -1,9 +1,9 @@
 import { quoted } from '../../core/errors.js';
+import { shellWord } from '../../core/shell.js';
 import { formatTimeRange } from '../../core/time-range.js';
 import { counted, formatCount, formatSize } from '../../core/units.js';
 import type { Filter, ReplayResult } from '../../index.js';
 import { command } from '../command.js';
-import { shellWord } from '../invocation.js';
 import { flag, jsonObject, refuseOptions, text, word } from '../options.js';
 
 const timeOf = (iso: string | undefined) => (iso === undefined ? undefined : Date.parse(iso));

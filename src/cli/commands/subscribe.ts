@@ -1,5 +1,6 @@
 import { checkCount } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
+import { shellWord } from '../../core/shell.js';
 import { counted, formatCount, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import { DEFAULT_LEASE, retryPolicy } from '../../delivery/policy.js';
 import { findSubscription, topicsInWords, type Subscription } from '../../delivery/subscribe.js';
@@ -7,7 +8,6 @@ import type { Filter, SubscribeResult } from '../../index.js';
 import { withChanges, type SubscriptionSettings } from '../../store/settings.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
-import { shellWord } from '../invocation.js';
 import { flag, jsonObject, oneOf, repeatable, text, wholeNumber, word } from '../options.js';
 import { changedLimits, ifSet, policy } from '../policies.js';
 

@@ -1,9 +1,10 @@
 import type { TracedMessage } from '../../admin/trace.js';
 import { optional } from '../../core/arguments.js';
+import { shellWord } from '../../core/shell.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Filter } from '../../store/settings.js';
 import { command } from '../command.js';
-import { Invocation, shellWord } from '../invocation.js';
+import { Invocation } from '../invocation.js';
 import { jsonObject, text, wholeNumber } from '../options.js';
 import { headedTable } from '../table.js';
 
