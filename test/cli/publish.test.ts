@@ -20,6 +20,10 @@ test('a message with parts and a number reaches a subscription with several topi
   succeeded(await cli(['publish', 'doc.new', ...parts, fileWith('body'), '--property', 'n:=5']));
   expectRefusal(await cli(['publish', 'doc.new', '--lines', ...parts]), 2, /--part belongs to one message/);
 
+  succeeded(
+    await cli(['publish', 'orders', fileWith('later'), '--property', 'n:=5', '--deliver-at', '2999-01-01']),
+  );
+
   const [delivery, ...others] = await store.receive('s', { max: 5 });
   expect(others).toEqual([]);
   expect(delivery.parts).toMatchObject([

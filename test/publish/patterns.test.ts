@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { brokerStore } from '../broker/support.js';
 import { consumeAll } from '../support/consume.js';
 import { engines, freshStore } from '../support/engines.js';
 
@@ -43,6 +44,25 @@ describe.each(engines)('$name', (engine) => {
       { name: 'doc.new', subscriptions: ['audit'] },
       { name: 'orders', subscriptions: ['audit'] },
     ]);
+  });
+
+  test('a subscription starts from what all its topics retain, in the order of a key that they share', async () => {
+    const { store } = await freshStore(engine);
+    const topics = ['doc.b', 'doc.a', 'other', 'doc.b', 'orders', 'doc.a'];
+    for (const topic of new Set(topics)) await store.topic(topic, { retention: { age: '1h' } });
+    for (const topic of topics) await store.publish(topic, { body: topic, orderingKey: 'k' });
+    await expect(store.subscribe('s', { topic: 'x.*', from: 'retained' })).rejects.toThrow('no retention');
+    await store.subscribe('s', { topic: ['doc.*', 'orders'], from: 'retained' });
+    expect(await consumeAll(store, 's')).toEqual(topics.filter((topic) => topic !== 'other'));
+  });
+
+  test('the broker keeps the patterns of a subscription, and takes a star in its own names literally', async () => {
+    const { store, activate } = await brokerStore(engine);
+    await store.subscribe('s', { topic: ['doc.*', 'orders'], filter: { 'a.b': 1 } });
+    expect(await activate('s', { lease: '1m' })).toMatchObject({ topic: ['doc.*', 'orders'] });
+    expect(await routed(store, 'doc.a', { a: { b: 1 } })).toEqual(['s']);
+    await store.broker.service('*', {});
+    await expect(routed(store, 'service:other')).rejects.toMatchObject({ code: 'NO_SUBSCRIBERS' });
   });
 
   test('a transaction routes by its own patterns, and unsubscribe counts what it has published', async () => {

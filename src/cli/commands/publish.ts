@@ -11,7 +11,7 @@ import { usageError } from '../errors.js';
 import { inspectInput, readInput, readLines, STDIN } from '../input.js';
 import { JsonArray } from '../json-output.js';
 import { flag, oneOf, repeatable, text, word } from '../options.js';
-import { partsOf, propertiesOf } from '../publish-options.js';
+import { deliveryDate, partsOf, propertiesOf } from '../publish-options.js';
 import { note, printLines } from '../terminal.js';
 
 const MESSAGES_PER_BATCH = 2_000;
@@ -140,7 +140,7 @@ export const publish = command({
       contentType: args['content-type'],
       orderingKey: args['ordering-key'],
       delay: args.delay,
-      deliverAt: args['deliver-at'],
+      deliverAt: args['deliver-at'] === undefined ? undefined : deliveryDate(args['deliver-at'], Date.now()),
       ttl: args.ttl,
       idempotencyKey: args['idempotency-key'],
       // This process has no worker and is about to end, so every other level comes to the same.
