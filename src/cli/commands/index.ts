@@ -1,4 +1,3 @@
-import { resume } from '../../delivery/suspended.js';
 import { broker } from './broker/index.js';
 import { cancel } from './cancel.js';
 import { check } from './check.js';
@@ -11,6 +10,7 @@ import { get } from './get.js';
 import { hold } from './hold.js';
 import { init } from './init.js';
 import { list } from './list.js';
+import { pause, resume } from './pause.js';
 import { publish } from './publish.js';
 import { purge } from './purge.js';
 import { receive } from './receive.js';
@@ -27,6 +27,7 @@ import { topic } from './topic.js';
 import { trace } from './trace.js';
 import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
+
 
 /** In the order of `--help`. */
 export const COMMANDS = {
