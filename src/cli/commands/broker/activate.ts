@@ -1,4 +1,4 @@
-import { quoted } from '../../../core/errors.js';
+import { topicsInWords } from '../../../delivery/subscribe.js';
 import { command } from '../../command.js';
 import { text, wholeNumber, word } from '../../options.js';
 
@@ -35,7 +35,7 @@ export const activate = command({
     await invocation.print(await (await invocation.store()).broker.activate(name, options), (made) => {
       const target =
         made.procedure === undefined ? 'runs its statement' : `calls ${made.routine?.name ?? made.procedure}`;
-      return `The daemon now ${target} for each message of topic ${quoted(made.topic)}, ${made.maxReaders === 1 ? 'in sequence' : `up to ${made.maxReaders} at once`}.`;
+      return `The daemon now ${target} for each message of ${topicsInWords(made.topic)}, ${made.maxReaders === 1 ? 'in sequence' : `up to ${made.maxReaders} at once`}.`;
     });
   },
 });
