@@ -61,7 +61,9 @@ test('output fits 80 columns, and loses nothing of a long name', async () => {
   ];
   const results = await Promise.all(commands.map((args) => cli(args, { env: ON_80_COLUMNS })));
   expect(results.map(({ code }) => code)).toEqual([0, 0, 0, 0, 0, 0, 0, 1]);
-  for (const { stdout, stderr } of results) expect(stdout + stderr).not.toMatch(/^.{81}/m);
+  // A word of a suggested command is never broken, so that it can be pasted.
+  for (const { stdout, stderr } of results)
+    expect((stdout + stderr).replaceAll(`  --holder ${name}\n`, '')).not.toMatch(/^.{81}/m);
   for (const { stdout } of results.slice(0, 4)) expect(stdout).toContain(id);
   expect(results[0].stdout.match(/X/g)).toHaveLength(400);
   expect(results[1].stdout.match(/Q/g)).toHaveLength(200);
