@@ -36,7 +36,7 @@ async function followClearing(model: Model, real: Real, name: string, candidates
   return cleared.length > 0;
 }
 
-async function receiveFrom(
+export async function receiveFrom(
   model: Model,
   real: Real,
   name: string,
@@ -92,7 +92,7 @@ async function receiveFrom(
   return taken;
 }
 
-async function acknowledge(model: Model, real: Real, taken: ModelDelivery[], how: Via) {
+export async function acknowledge(model: Model, real: Real, taken: ModelDelivery[], how: Via) {
   // The references of a removed subscription last until the collector gets to them.
   const open = taken.filter(({ orphaned }) => !orphaned);
   const deliveries = taken.map(({ delivery }) => delivery);
@@ -110,7 +110,7 @@ async function acknowledge(model: Model, real: Real, taken: ModelDelivery[], how
   if (lasted) model.release(open.map(({ reference }) => reference));
 }
 
-async function fail(
+export async function fail(
   model: Model,
   real: Real,
   taken: ModelDelivery,

@@ -2,7 +2,9 @@ import fc from 'fast-check';
 import { expect } from 'vitest';
 import { onceIn } from './arguments.js';
 import { replayingNames } from './bookkeeping.js';
-import { choice, command, pick } from './command.js';
+import { nextMoment } from './clock.js';
+import { choice, command, pick, type Real } from './command.js';
+import { acknowledge, fail, receiveFrom } from './consumer-commands.js';
 import { filterName, FILTERS } from './filters.js';
 import { expectNoChange } from './invariants.js';
 import { ATTEMPTS, type Model } from './model.js';
@@ -35,6 +37,45 @@ function giveAgain(model: Model, name: string, id: string) {
   model.keep(id, name, { dueAt: Math.max(model.now, dueAt) });
 }
 
+async function replayTo(model: Model, real: Real, { by, filter, ...args }) {
+  const [name, target] = [pick([...model.subscriptions.keys()], args.choice), aimedAt(model, args)];
+  if (!name || !target) return;
+  const time = new Date(timeOf(target));
+  const range = { since: { since: time }, until: { until: time }, nothing: {} }[by];
+  const which = range ? { ...range, filter: filter && FILTERS[filter].filter } : { id: target };
+  const { stored, topic } = model.message(target);
+  if (!range && !(stored && topic === model.subscriptions.get(name)?.topic)) {
+    const refused = real.store.replay(name, { ...which, force: true });
+    return expectCode(refused, stored ? 'INVALID_ARGUMENT' : 'MESSAGE_GONE');
+  }
+
+  const isInRange = (id: string) =>
+    timeOf(id) >= Number(range.since ?? 0) &&
+    timeOf(id) < Number(range.until ?? Infinity) &&
+    (!filter || FILTERS[filter].passes(model.message(id).properties));
+  const chosen = range ? model.stored.filter((id) => isInRange(id) && isMeantFor(model, name, id)) : [target];
+  const own = model.referencesOf(name).filter(({ id }) => chosen.includes(id));
+  const expired = own.filter((one) => model.hasExpired(one));
+  const free = chosen.filter((id) => !own.some((one) => one.id === id && !expired.includes(one)));
+  const given = free.filter((id) => {
+    const { isCancelledForAll, cancelledFor } = model.message(id);
+    return !range || !(isCancelledForAll || cancelledFor.has(name));
+  });
+  const figures = {
+    ...model.amountOf(given),
+    delayed: given.filter((id) => model.message(id).dueAt > model.now).length,
+    skipped: { pending: chosen.length - free.length, cancelled: free.length - given.length },
+  };
+  if (args.previews)
+    await expectNoChange(real, async () => {
+      expect(await real.store.replay(name, which)).toMatchObject({ ...figures, replayed: 0 });
+    });
+  const result = await real.store.replay(name, { ...which, force: true });
+  expect(result).toMatchObject({ ...figures, replayed: given.length });
+  model.expire(expired);
+  for (const id of given) giveAgain(model, name, id);
+}
+
 export const replay = command(
   'replay',
   {
@@ -45,45 +86,26 @@ export const replay = command(
     filter: onceIn(4, filterName),
     previews: fc.boolean(),
   },
-  async (model, real, { by, filter, ...args }) => {
-    const [name, target] = [pick([...model.subscriptions.keys()], args.choice), aimedAt(model, args)];
-    if (!name || !target) return;
-    const time = new Date(timeOf(target));
-    const range = { since: { since: time }, until: { until: time }, nothing: {} }[by];
-    const which = range ? { ...range, filter: filter && FILTERS[filter].filter } : { id: target };
-    const { stored, topic } = model.message(target);
-    if (!range && !(stored && topic === model.subscriptions.get(name)?.topic)) {
-      const refused = real.store.replay(name, { ...which, force: true });
-      return expectCode(refused, stored ? 'INVALID_ARGUMENT' : 'MESSAGE_GONE');
-    }
+  replayTo,
+);
 
-    const isInRange = (id: string) =>
-      timeOf(id) >= Number(range.since ?? 0) &&
-      timeOf(id) < Number(range.until ?? Infinity) &&
-      (!filter || FILTERS[filter].passes(model.message(id).properties));
-    const chosen = range
-      ? model.stored.filter((id) => isInRange(id) && isMeantFor(model, name, id))
-      : [target];
-    const own = model.referencesOf(name).filter(({ id }) => chosen.includes(id));
-    const expired = own.filter((one) => model.hasExpired(one));
-    const free = chosen.filter((id) => !own.some((one) => one.id === id && !expired.includes(one)));
-    const given = free.filter((id) => {
-      const { isCancelledForAll, cancelledFor } = model.message(id);
-      return !range || !(isCancelledForAll || cancelledFor.has(name));
-    });
-    const figures = {
-      ...model.amountOf(given),
-      delayed: given.filter((id) => model.message(id).dueAt > model.now).length,
-      skipped: { pending: chosen.length - free.length, cancelled: free.length - given.length },
-    };
-    if (args.previews)
-      await expectNoChange(real, async () => {
-        expect(await real.store.replay(name, which)).toMatchObject({ ...figures, replayed: 0 });
-      });
-    const result = await real.store.replay(name, { ...which, force: true });
-    expect(result).toMatchObject({ ...figures, replayed: given.length });
-    model.expire(expired);
-    for (const id of given) giveAgain(model, name, id);
+/** Single steps would seldom replay a message while a later one with its key has the turn. */
+export const replayBeforeHeads = command(
+  'replayBeforeHeads',
+  { choice, headsFail: fc.boolean() },
+  async (model, real, args) => {
+    const name = pick([...model.subscriptions.keys()], args.choice);
+    if (!name) return;
+    const receive = (max: number) =>
+      nextMoment(model, real).then(() => receiveFrom(model, real, name, { max }));
+    await acknowledge(model, real, await receive(30), 'store');
+    for (const head of await receive(4)) {
+      await nextMoment(model, real);
+      if (args.headsFail) await fail(model, real, head, {});
+    }
+    await nextMoment(model, real);
+    await replayTo(model, real, { ...args, by: 'nothing', filter: undefined, aim: 'any', target: 0 });
+    await receive(30);
   },
 );
 
