@@ -21,7 +21,7 @@ test('an argument that would have no effect is refused', async () => {
       ['purge --dry-run --rate 5', /--rate has no effect in a dry run/],
       [`publish t ${file} --property a=1 --properties {"a":2}`, /both name "a"/],
       [`publish t ${file} --files ${file}`, /Unknown option: --files/],
-      ['broker pause a --queue=b', /Unknown option: --queue/],
+      ['broker pause a --name=b', /Unknown option: --name/],
     ].map(async ([line, words]) => expectRefusal(await cli(line.split(' ')), 2, words)),
   );
   expect(await contentsOf(db)).toEqual(before);
