@@ -61,6 +61,7 @@ INSERT IGNORE INTO spoolgc_notes (name, written_at, data)
 SELECT 'upgraded', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000, '{}'
 FROM spoolgc_holders WHERE kind = 'subscription' LIMIT 1;
 
+-- In spoolgc_spool.parts, the body's entry may end in the message's delay, position and cancellations.
 -- In spoolgc_refs, 2 is added to is_local if the message is tracked.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;

@@ -56,7 +56,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_spool (
   revision bigint NOT NULL DEFAULT 0,  -- rises with each new reference, so that it conflicts with a purge
   ordering_key text COLLATE "C",       -- messages that share it are delivered one at a time
   properties text NOT NULL,            -- JSON: the publisher's properties
-  parts text NOT NULL,                 -- JSON: [size, content type, name] of each part; the first is the body
+  parts text NOT NULL,                 -- JSON: [size, content type, name] of each part; the first is the body, and may end in the message's delay, position and cancellations
   PRIMARY KEY (id)
 ) WITH (
   autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0,

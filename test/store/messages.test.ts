@@ -408,7 +408,8 @@ describe.each(engines)('bad input on $name', (engine) => {
       INVALID_ARGUMENT: [
         ...['', 'a\n', 'a\0', '\ud800', 0, null, undefined, ['a']].flatMap((name) => [
           () => store.subscribe(name, { topic: 't' }),
-          () => store.subscribe('b', { topic: name }),
+          () => store.subscribe('b', { topic: [name] }),
+          () => store.subscribe('b', { topic: Array.isArray(name) ? [] : name }),
           () => store.unsubscribe(name),
           () => store.publish(name, {}),
           () => store.receive(name),
