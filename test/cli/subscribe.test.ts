@@ -42,7 +42,7 @@ test('--from retained can be repeated, and with --update is refused with the way
   expectRefusal(
     await cli([...subscribe, '--update', '--lease', '1m']),
     2,
-    /"billing" exists.*under another name.*spoolgc unsubscribe billing/,
+    /"billing" exists.*spoolgc replay billing --since/,
   );
   expect(await store.subscribe('billing', { topic: 't', from: 'retained', update: true })).toMatchObject({
     outcome: 'unchanged',

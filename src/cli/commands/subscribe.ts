@@ -93,7 +93,7 @@ export const subscribe = command({
     if (before && from !== undefined) {
       throw usageError(
         `--from says where a new subscription starts, and ${quoted(name)} exists. Nothing was changed.`,
-        `To replay, subscribe under another name with --from retained, or first run \`spoolgc unsubscribe ${shellWord(name)}\`.`,
+        `To give it stored messages again and keep its backlog, run \`spoolgc replay ${shellWord(name)} --since TIME\`.`,
       );
     }
     const current = before?.settings ?? {};
