@@ -3,7 +3,7 @@ import { idBytes, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
 import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
-import { list, NOTHING, raw, sql, type Sql } from '../db/sql.js';
+import { list, raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { addDeadlines, removeDeadlines } from './deadlines.js';
@@ -55,6 +55,15 @@ export const UNBOOKED = -2;
 
 export function isReleased({ lease_token }: Pick<Reference, 'lease_token'>): boolean {
   return lease_token === RELEASED;
+}
+
+/** Whether it is marked as released by an acknowledgement. Any other ending is recorded when its mark is made. */
+export function isAcknowledged(reference: Pick<Reference, 'lease_token' | 'attempts'>): boolean {
+  return isReleased(reference) && reference.attempts > 0;
+}
+
+function endsAcknowledged(reference: Reference, ending: Release): boolean {
+  return isReleased(reference) ? isAcknowledged(reference) : ending === 'acknowledged';
 }
 
 export function referencesOf(holderId: number, ids: readonly Id[]): KeyList {
@@ -165,19 +174,25 @@ export function* bookLater(
 export const BLOCKS_QUEUE = 0;
 
 /** The values that mark a reference as released. It keeps its message until the bookkeeping deletes it. */
-export function releasedValues(reference: Reference): Record<string, string | number | null> {
+export function releasedValues(
+  reference: Reference,
+  acknowledged = true,
+): Record<string, string | number | null> {
   const isQueued = isInOrderingQueue(reference);
   return {
     state: 'held',
     available_at: isQueued ? BLOCKS_QUEUE : BLOCKS_QUEUE + 1,
     // That of a retention is in no queue.
     ...(!isQueued && { ordering_key: null }),
+    attempts: Number(acknowledged),
+    // Last, since MySQL's later assignments see the earlier ones.
     lease_token: RELEASED,
   };
 }
 
-export function markReleased(reference: Reference): Sql {
-  return list(Object.entries(releasedValues(reference)).map(([name, value]) => sql`${raw(name)} = ${value}`));
+export function markReleased(reference: Reference, acknowledged = true): Sql {
+  const values = releasedValues(reference, acknowledged);
+  return list(Object.entries(values).map(([name, value]) => sql`${raw(name)} = ${value}`));
 }
 
 function* releaseLater(
@@ -186,11 +201,11 @@ function* releaseLater(
   ending: Release,
 ): Steps<void> {
   yield* bookLater(tx, references);
-  // A mark that is still tracked is an acknowledgement, which the bookkeeping records.
-  const untrack = ending === 'acknowledged' ? NOTHING : sql`, is_local = is_local % ${TRACKED}`;
-  for (const alike of groupBy(references, isInOrderingQueue).values()) {
-    for (const batch of chunked(alike, IDS_PER_LIST))
-      yield* tx.defer(keyListOf(batch).update(tx.db, sql`${markReleased(batch[0] as Reference)}${untrack}`));
+  const kindOf = (one: Reference) => `${isInOrderingQueue(one)} ${endsAcknowledged(one, ending)}`;
+  for (const alike of groupBy(references, kindOf).values()) {
+    const [first] = alike as [Reference];
+    const mark = markReleased(first, endsAcknowledged(first, ending));
+    for (const batch of chunked(alike, IDS_PER_LIST)) yield* tx.defer(keyListOf(batch).update(tx.db, mark));
   }
   if (ending !== 'acknowledged')
     yield* recordEvents(
@@ -250,7 +265,7 @@ function* accountForRelease(
       -sumOf(released, ({ size }) => size),
       ending === 'expired' ? released.length : 0,
     );
-    if (ending === 'acknowledged') usage.noteAcknowledged(holderId);
+    if (released.some((reference) => endsAcknowledged(reference, ending))) usage.noteAcknowledged(holderId);
   }
   const counted = groupBy(
     references.filter(({ is_local }) => !is_local),
@@ -266,7 +281,7 @@ function* accountForRelease(
   yield* nominate(tx, messageIds(references.filter((reference) => reference.is_local)));
   yield* removeDeadlines(tx, references);
   yield* leaveQueues(tx, references);
-  yield* recordEvents(tx, 'acknowledged', references.filter(isReleased));
+  yield* recordEvents(tx, 'acknowledged', references.filter(isAcknowledged));
   yield* recordEvents(
     tx,
     ending,
