@@ -7,9 +7,9 @@ import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
-import { checkFilter, matches } from '../store/filter.js';
+import { checkFilter, isAlternatives, isNegation, matches } from '../store/filter.js';
 import { messageIds } from '../store/references.js';
-import type { Scalar } from '../store/settings.js';
+import type { Filter, Scalar } from '../store/settings.js';
 import { readTopicSettings } from '../store/topics.js';
 import { keyHashOf, readStories, type Story } from '../store/tracking/stories.js';
 
@@ -52,35 +52,44 @@ function* readIds(tx: Transaction, [, keyHashes]: Lookup, before: Id, limit: num
   return ids.sort().reverse().slice(0, limit);
 }
 
-/** As the message had them, for the filter. */
-function nested(tracked: Record<string, Scalar>): Record<string, unknown> {
-  const all = Object.assign(Object.create(null), tracked) as Record<string, unknown>;
-  for (const [path, value] of Object.entries(tracked)) {
-    const names = path.split('.');
-    const last = names.pop() ?? '';
-    const inner = (outer: Record<string, unknown>, name: string) =>
-      (outer[name] = isPlainObject(outer[name]) ? outer[name] : Object.create(null)) as Record<
-        string,
-        unknown
-      >;
-    names.reduce(inner, all)[last] = value;
-  }
-  return all;
+/**
+ * Whether a story passes a filter. A story knows nothing of a property that is not tracked, not even that it was
+ * absent, so where the answer depends on one, this returns its name.
+ */
+function judge(filter: Filter, story: Story, tracked: readonly string[]): boolean | string {
+  const undecided = (verdicts: (boolean | string)[]) => verdicts.find((one) => typeof one === 'string');
+  const all = Object.entries(filter).map(([name, condition]) => {
+    if (isAlternatives(name, condition)) {
+      const any = condition.map((one) => judge(one, story, tracked));
+      return any.includes(true) || (undecided(any) ?? false);
+    }
+    if (isNegation(name, condition)) {
+      const inner = judge(condition as Filter, story, tracked);
+      return typeof inner === 'string' ? inner : !inner;
+    }
+    const isKept = Object.hasOwn(story.properties, name);
+    if (!isKept && !tracked.includes(name)) return name;
+    return matches({ value: condition } as Filter, isKept ? { value: story.properties[name] } : {});
+  });
+  return !all.includes(false) && (undecided(all) ?? true);
 }
 
-function* explainNone(
-  tx: Transaction,
-  lookups: readonly Lookup[],
-  example: Story | undefined,
-): Steps<string> {
-  if (example)
-    return `The closest is ${formatId(example.message_id)}, with ${JSON.stringify(example.properties)}. Text never equals a number, and only tracked properties can match.`;
-  const topics = [...(yield* readTopicSettings(tx)).values()];
-  const tracked = new Set(topics.flatMap(({ tracking }) => tracking?.properties ?? []));
-  if (lookups.some(([name]) => tracked.has(name)))
+/** A story that was looked up and did not pass, and the untracked property that it may have failed for. */
+type Miss = readonly [story: Story, untracked: string | false];
+
+function explainNone(tracked: ReadonlySet<string>, [name]: Lookup, miss: Miss | undefined): string {
+  if (miss) {
+    const [{ message_id, properties, topic }, untracked] = miss;
+    const cause =
+      untracked === false
+        ? 'Text never equals a number.'
+        : `Its topic ${quoted(topic)} does not track ${quoted(untracked)}, so leave that out of the filter.`;
+    return `The closest is ${formatId(message_id)}, with ${JSON.stringify(properties)}. ${cause}`;
+  }
+  if (tracked.has(name))
     return 'No such message was published while its topic had tracking, or its story has expired.';
   const others = tracked.size > 0 ? ` Those that are tracked: ${[...tracked].slice(0, 20).join(', ')}.` : '';
-  return `No topic tracks the property ${quoted(lookups[0]?.[0])}.${others}`;
+  return `No topic tracks the property ${quoted(name)}.${others}`;
 }
 
 /** Checks the filter, and returns the search. It finds the newest first. */
@@ -100,22 +109,25 @@ export function searchStories(
     let [before, best, fewest] = [page.after ?? HIGHEST_ID, lookups[0] as Lookup, Infinity];
     for (const lookup of lookups.length > 1 ? lookups : []) {
       const { length } = yield* readIds(tx, lookup, before, MOST_COUNTED);
-      if (length > 0 && length < fewest) [best, fewest] = [lookup, length];
+      if (length < fewest) [best, fewest] = [lookup, length];
     }
     const stories: Story[] = [];
-    let example: Story | undefined;
+    const topics = yield* readTopicSettings(tx);
+    const trackedBy = (topic: string) => topics.get(topic)?.tracking?.properties ?? [];
+    let miss: Miss | undefined;
     for (let examined = 0; examined < MOST_EXAMINED; examined += STORIES_PER_READ) {
       const ids = yield* readIds(tx, best, before, STORIES_PER_READ);
-      for (const story of yield* readStories(tx, ids)) {
-        if (!matches(filter, nested(story.properties))) example ??= story;
+      const found = yield* readStories(tx, ids);
+      for (const story of found.toSorted((a, b) => (a.message_id < b.message_id ? 1 : -1))) {
+        const verdict = judge(filter, story, trackedBy(story.topic));
+        if (verdict !== true) miss ??= [story, verdict];
         else if (stories.length < page.limit) stories.push(story);
         else return { stories, next: stories.at(-1)?.message_id };
       }
-      if (ids.length < STORIES_PER_READ)
-        return {
-          stories,
-          reason: stories.length > 0 || page.after ? undefined : yield* explainNone(tx, lookups, example),
-        };
+      if (ids.length < STORIES_PER_READ) {
+        if (stories.length > 0 || page.after) return { stories };
+        return { stories, reason: explainNone(new Set([...topics.keys()].flatMap(trackedBy)), best, miss) };
+      }
       before = ids.at(-1) ?? before;
     }
     return { stories, next: before };

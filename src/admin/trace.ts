@@ -1,9 +1,10 @@
 import { checkCount, checkFields, optional } from '../core/arguments.js';
+import { groupBy } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey } from '../db/dialect.js';
+import { joinByKey, onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
@@ -11,7 +12,7 @@ import { readClock } from '../store/clock.js';
 import { Context } from '../store/context.js';
 import { readHoldersAmong } from '../store/holder-lists.js';
 import { holdersOfTopic, subscriptionNames } from '../store/holders.js';
-import { RELEASED } from '../store/ordering/queues.js';
+import { isAcknowledged, isReleased } from '../store/references.js';
 import type { Filter, Scalar } from '../store/settings.js';
 import { storedAmong } from '../store/spool.js';
 import {
@@ -67,37 +68,73 @@ export interface Trace {
   reason?: string | undefined;
 }
 
-/** A worker that gives back what it had leased ahead has delivered nothing. */
-function withoutReturned(events: readonly StoredEvent[]): StoredEvent[] {
+const revives = (kind: StoredEventKind) => kind === 'replayed' || kind === 'delivered';
+
+/** One holder's events as they were meant, which is not quite as they were written. */
+function asMeant(events: readonly StoredEvent[]): StoredEvent[] {
   const kept: StoredEvent[] = [];
+  let hasEnded = false;
   for (const event of events) {
-    if (event.kind !== 'returned') kept.push(event);
-    else {
-      const last = kept.findLastIndex(({ holder_id }) => holder_id === event.holder_id);
-      if (kept[last]?.kind === 'delivered') kept.splice(last, 1);
+    const { kind } = event;
+    if (kind === 'returned') {
+      // A worker that gives back what it had leased ahead has delivered nothing.
+      const leased = kept.findLastIndex((earlier) => earlier.kind === 'delivered');
+      if (leased >= 0) kept.splice(leased, 1);
+      continue;
     }
+    // A delivery that is withdrawn under its lease expires after that attempt, unless the attempt succeeds.
+    if (!hasEnded || !isRelease(kind) || kind === 'acknowledged') kept.push(event);
+    hasEnded = isRelease(kind) || (hasEnded && !revives(kind));
   }
   return kept;
 }
 
+const HOLDING = {
+  holder_id: column.int,
+  state: column.oneOf<DeliveryState>(),
+  lease_token: column.int,
+  attempts: column.int,
+  expires_at: column.optionalInt,
+  is_removed: column.flag,
+};
+
+/** A reference can outlast its delivery until the collector's next pass, and so can have an ending that no event has yet. */
+function outcomeOf(
+  events: readonly StoredEvent[],
+  reference: column.Row<typeof HOLDING> | undefined,
+  now: number,
+): Release | DeliveryState {
+  const last = events.findLast(({ kind }) => isRelease(kind) || revives(kind))?.kind;
+  const ending = isRelease(last) ? last : undefined;
+  if (reference && isAcknowledged(reference)) return 'acknowledged';
+  if (!reference || isReleased(reference)) return ending ?? 'released';
+  if (reference.is_removed) return ending ?? 'unsubscribed';
+  const hasExpired = (reference.expires_at ?? Infinity) <= now && reference.state !== 'leased';
+  return hasExpired ? (ending ?? 'expired') : reference.state;
+}
+
 function* tell(tx: Transaction, story: Story, now: number): Steps<TracedMessage> {
   const { message_id: id, topic, size, properties, holders } = story;
-  const events = withoutReturned(yield* readEvents(tx, id));
-  const states = yield* tx.rows(
-    { holder_id: column.int, state: column.oneOf<DeliveryState>(), lease_token: column.int },
-    sql`SELECT r.holder_id, ${deliveryStateAt(now)} AS state, r.lease_token FROM ${onPrimaryKey('spoolgc_refs', 'r')}
+  const written = yield* readEvents(tx, id);
+  const byHolder = new Map(
+    [...groupBy(written, (event) => event.holder_id)].map(([holderId, own]) => [holderId, asMeant(own)]),
+  );
+  const meant = new Set([...byHolder.values()].flat());
+  const events = written.filter((event) => meant.has(event));
+  const rows = yield* tx.rows(
+    HOLDING,
+    sql`SELECT r.holder_id, ${deliveryStateAt(now)} AS state, r.lease_token, r.attempts, r.expires_at,
+          h.live_name IS NULL AS is_removed
+        FROM ${onPrimaryKey('spoolgc_refs', 'r')} ${joinByKey('left', 'spoolgc_holders', 'h', sql`h.id = r.holder_id`)}
         WHERE r.message_id = ${idBytes(id)}`,
   );
-  const outcomes = new Map<number, Release | DeliveryState>(
-    holders.map((holderId) => [holderId, 'released']),
+  const references = new Map(rows.map((reference) => [reference.holder_id, reference]));
+  const outcomes = new Map(
+    [...holders, ...byHolder.keys(), ...references.keys()].map((holderId) => [
+      holderId,
+      outcomeOf(byHolder.get(holderId) ?? [], references.get(holderId), now),
+    ]),
   );
-  for (const { holder_id, kind } of events) if (isRelease(kind)) outcomes.set(holder_id, kind);
-  for (const { holder_id, state, lease_token } of states) {
-    if (lease_token !== RELEASED) outcomes.set(holder_id, state);
-    // A reader who may not write finds an acknowledgement that is not yet in the story.
-    else if (!isRelease(events.findLast((event) => event.holder_id === holder_id)?.kind))
-      outcomes.set(holder_id, 'acknowledged');
-  }
   const names = new Map(
     (yield* readHoldersAmong(tx, [...outcomes.keys()])).map((holder) => [holder.id, holder.name]),
   );

@@ -147,8 +147,10 @@ function* cancelStored(tx: Transaction, id: Id, holderId: number | undefined): S
     locked.set(holder, keeping.has(holder.id) ? (yield* lockReferences(tx, holder.id, [id]))[0] : undefined);
   const now = yield* readClock(tx);
   function outcomeFor(holder: Holder, reference: Reference | undefined): CancelOutcome | undefined {
-    if (reference) return isLeased(reference, now) ? 'handling' : 'cancelled';
+    if (reference && isLeased(reference, now)) return 'handling';
+    // One that was cancelled under its lease keeps its reference until the collector comes by.
     if (terms.cancelledFor?.includes(holder.id)) return 'cancelled-earlier';
+    if (reference) return 'cancelled';
     if (keeping.has(holder.id)) return 'finished';
     if (!wants(holder, topic, properties)) return undefined;
     // It has yet to be given what its topic retains.

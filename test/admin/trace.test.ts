@@ -105,6 +105,67 @@ describe.each(engines)('$name', (engine) => {
     expect(await store.check()).toMatchObject({ findings: [] });
   });
 
+  test('a delivery that is cancelled under its lease ends once, as cancelled, unless the attempt succeeds', async () => {
+    const { store } = await trackedStore(engine, ['a', 'b']);
+    const { id } = await store.publish('orders', { orderingKey: 'k' });
+    const [a, b] = [await store.receive('a'), await store.receive('b')];
+    await store.cancel(id);
+    await store.nack(a);
+    await store.ack(b);
+    const outcomes = async () => (await storyOf(store, id)).outcomes.map(({ outcome }) => outcome);
+    expect(await outcomes()).toEqual(['cancelled', 'acknowledged']);
+    expect(await store.cancel(id, { subscription: 'a' })).toMatchObject({
+      cancelled: 0,
+      subscriptions: [{ outcome: 'cancelled-earlier' }],
+    });
+    await store.purge();
+    expect(await outcomes()).toEqual(['cancelled', 'acknowledged']);
+    expect(kindsFor(await storyOf(store, id), 'a')).toEqual(['routed', 'delivered', 'cancelled', 'failed']);
+  });
+
+  test('a delivery that is past its time has expired, also before the collector has come by', async () => {
+    const { store } = await trackedStore(engine, ['a']);
+    const { id } = await store.publish('orders', { ttl: 1 });
+    await expect.poll(async () => (await storyOf(store, id)).outcomes[0].outcome).toBe('expired');
+  });
+
+  test("in a caller's transaction every acknowledgement counts as one, and no cancel does", async () => {
+    const { store, db } = await trackedStore(engine, ['acks', 'cancels']);
+    const [{ id }] = await store.publishMany('orders', [{}, {}]);
+    const deliveries = await store.receive('acks', { max: 2 });
+    const { connection, commit } = await db.begin();
+    await store.ack(deliveries, { connection });
+    await store.cancel(id, { subscription: 'cancels', connection });
+    await commit();
+    await store.purge();
+    const story = await storyOf(store, id);
+    expect(kindsFor(story, 'acks')).toEqual(['routed', 'delivered', 'acknowledged']);
+    expect(kindsFor(story, 'cancels')).toEqual(['routed', 'cancelled']);
+    const active = (await store.subscriptions()).filter(({ lastAcknowledgedAt }) => lastAcknowledgedAt);
+    expect(active.map(({ name }) => name)).toEqual(['acks']);
+  });
+
+  test('a condition on a property that is not tracked matches nothing, however it is put', async () => {
+    const { store } = await trackedStore(engine, ['a']);
+    await store.publish('orders', { properties: { orderId: 1, region: 'eu' } });
+    const traced = (condition) => store.trace({ filter: { orderId: 1, ...condition } });
+    for (const condition of [
+      { region: { exists: false } },
+      { region: { not: 'eu' } },
+      { not: { region: 'eu' } },
+    ])
+      expect(await traced(condition)).toEqual({
+        messages: [],
+        reason: expect.stringMatching(/not track .region/),
+      });
+    expect((await traced({ region: 'eu' })).reason).toMatch(/No topic tracks the property .region/);
+    for (const condition of [
+      { 'customer.country': { exists: false } },
+      { anyOf: [{ region: 'x' }, { orderId: 1 }] },
+    ])
+      expect((await traced(condition)).messages).toHaveLength(1);
+  });
+
   test('a message that a worker leased ahead and gave back was not delivered', async () => {
     const { store, db } = await trackedStore(engine, ['a']);
     await store.publishMany('orders', Array(60).fill({ properties: { orderId: 1 } }));
