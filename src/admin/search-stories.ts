@@ -69,7 +69,7 @@ function judge(filter: Filter, story: Story, tracked: readonly string[]): boolea
     }
     const isKept = Object.hasOwn(story.properties, name);
     if (!isKept && !tracked.includes(name)) return name;
-    return matches({ value: condition } as Filter, isKept ? { value: story.properties[name] } : {});
+    return matches({ value: condition }, isKept ? { value: story.properties[name] } : {});
   });
   return !all.includes(false) && (undecided(all) ?? true);
 }

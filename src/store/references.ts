@@ -201,7 +201,7 @@ function* releaseLater(
   ending: Release,
 ): Steps<void> {
   yield* bookLater(tx, references);
-  const kindOf = (one: Reference) => `${isInOrderingQueue(one)} ${endsAcknowledged(one, ending)}`;
+  const kindOf = (one: Reference) => [isInOrderingQueue(one), endsAcknowledged(one, ending)].join();
   for (const alike of groupBy(references, kindOf).values()) {
     const [first] = alike as [Reference];
     const mark = markReleased(first, endsAcknowledged(first, ending));
