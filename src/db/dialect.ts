@@ -74,6 +74,11 @@ export function aggregateIds(aggregate: 'MIN' | 'MAX', column: string): Sql {
   return inDialect((dialect) => dialect.aggregateIds(aggregate, column));
 }
 
+/** An aggregate: text with all the values in any order, between other characters than digits. NULL if they do not fit. */
+export function listIntegers(expression: string): Sql {
+  return inDialect((dialect) => dialect.listIntegers(expression));
+}
+
 /** A condition. */
 export function isAmong(column: string, ids: readonly Id[]): Sql {
   return inDialect((dialect) => dialect.isAmong(column, ids));

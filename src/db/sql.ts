@@ -107,6 +107,7 @@ export interface Dialect {
     /** A condition: it has been neither committed nor rolled back. */
     isOpen(writer: string): Sql;
   };
+  listIntegers(expression: string): Sql;
   aggregateIds(aggregate: 'MIN' | 'MAX', column: string): Sql;
   isAmong(column: string, ids: readonly string[]): Sql;
   onlyIf(condition: Sql): Sql;

@@ -1,14 +1,16 @@
+import { sumOf } from '../core/collections.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { onIndex } from '../db/dialect.js';
-import { sql, type Sql } from '../db/sql.js';
+import { listIntegers, onIndex } from '../db/dialect.js';
+import { raw, sql, type Sql } from '../db/sql.js';
 import { HOLDER, type Holder } from '../store/holders.js';
 import { coversTopic } from '../store/topic-patterns.js';
 
 // A publish reads the holders under each key of its topic. Where a key has many, they are kept, and the next publish
-// reads only a checksum of their rows, in the same statement and so under the same gate. Any change of a holder, by any
-// process or release, raises its revision. A counter would be cheaper to read, but release 0.1.0 would not raise it,
-// and an application's open transaction would keep it locked.
+// reads only the id and revision of each, in the same statement and so under the same gate. An id is never reused, and
+// any change of a holder, by any process or release, raises its revision: so the same list means the same holders.
+// A counter would be cheaper to read, but release 0.1.0 would not raise it, and an application's open transaction
+// would keep it locked.
 
 export type Recipient = Pick<Holder, 'id' | 'kind' | 'name' | 'settings' | 'paused' | 'in_sequence'>;
 
@@ -19,16 +21,14 @@ const MOST_KEPT = 2_000;
 
 export const BY_TOPIC = (alias: string) => onIndex('spoolgc_holders', 'spoolgc_holders_by_topic', alias);
 
-const CHECKSUMS = 2 ** 40;
-
-/** Not linear, so that the changes of several rows do not cancel out. It stays within 63 bits. */
-function hashOf(row: Sql): Sql {
-  const mixed = sql`((${row}.id * 2654435761 + ${row}.revision * 2246822519 + ${row}.created_at) % 4294967291)`;
-  return sql`(${mixed} * (${mixed} % 1000003 + 1) % 1099511627689)`;
-}
+/** The time tells a holder from one that had its id before the database was restored from a backup. */
+const stampOf = (row: string) => `${row}.revision + ${row}.created_at % 1000000`;
 
 /** Of a holder `h`. */
-export const ROW_HASH = hashOf(sql`h`);
+export const STAMP = raw(stampOf('h'));
+
+/** An id has 31 bits, so a version is a holder's stamp and id side by side, with nothing lost. */
+const IDS = 2n ** 31n;
 
 export const KEYED_ROW = {
   id: column.optionalInt,
@@ -38,37 +38,49 @@ export const KEYED_ROW = {
   settings: column.nullable(HOLDER.settings),
   paused: column.flag,
   in_sequence: column.flag,
-  row_hash: column.int,
+  stamp: column.int,
 };
 
 /** The holders under one key. */
 export interface Group {
   readonly key: string;
   readonly holders: Recipient[];
-  checksum: number;
+  readonly versions: Set<string>;
 }
 
-const addUp = (sum: number, more: number) => (sum + more) % CHECKSUMS;
-
-export function checksumOf(groups: readonly Group[]): number {
-  return groups.reduce((sum, { checksum }) => addUp(sum, checksum), 0);
+/** The versions of the holders that are under these keys now. */
+export function currentVersions(hasKey: (column: Sql) => Sql): Sql {
+  return sql`(SELECT ${listIntegers(`(${stampOf('c')}) * ${IDS} + c.id`)} FROM ${BY_TOPIC('c')} WHERE ${hasKey(sql`c.topic`)})`;
 }
 
-/** What `checksumOf` would give for these keys, if their holders were read now. */
-export function currentChecksum(hasKey: (column: Sql) => Sql): Sql {
-  return sql`(SELECT SUM(${hashOf(sql`c`)}) % 1099511627776 FROM ${BY_TOPIC('c')} WHERE ${hasKey(sql`c.topic`)})`;
+/** `listed` is what `currentVersions` gave for the keys of these groups. */
+export function areCurrent(groups: readonly Group[], listed: string | undefined): boolean {
+  const current = listed?.match(/\d+/g) ?? [];
+  return (
+    current.length === sumOf(groups, ({ versions }) => versions.size) &&
+    current.every((version) => groups.some(({ versions }) => versions.has(version)))
+  );
 }
 
 export function groupsOf(rows: readonly column.Row<typeof KEYED_ROW>[]): Group[] {
   const groups = new Map<string, Group>();
-  for (const { topic_key: key, row_hash, id, kind, name, settings, paused, in_sequence } of rows) {
-    if (key === undefined) continue;
-    const group = groups.get(key) ?? { key, holders: [], checksum: 0 };
+  for (const { topic_key: key, stamp, id, kind, name, settings, paused, in_sequence } of rows) {
+    if (key === undefined || id === undefined) continue;
+    const group = groups.get(key) ?? { key, holders: [], versions: new Set<string>() };
     groups.set(key, group);
     group.holders.push({ id, kind, name, settings, paused, in_sequence } as Recipient);
-    group.checksum = addUp(group.checksum, row_hash);
+    group.versions.add(String(BigInt(stamp) * IDS + BigInt(id)));
   }
   return [...groups.values()];
+}
+
+function isSame(a: Group, b: Group): boolean {
+  if (a === b) return true;
+  return a.versions.size === b.versions.size && [...a.versions].every((version) => b.versions.has(version));
+}
+
+function areSame(some: readonly Group[], others: readonly Group[]): boolean {
+  return some.length === others.length && some.every((one) => others.some((other) => isSame(one, other)));
 }
 
 function keep<T>(kept: Map<string, T>, name: string, value: T): void {
@@ -81,7 +93,7 @@ export class KnownHolders {
   private static readonly all = new WeakMap<Database, KnownHolders>();
 
   private readonly groups = new Map<string, Group>();
-  private readonly topics = new Map<string, { checksum: number; holders: readonly Recipient[] }>();
+  private readonly topics = new Map<string, { groups: readonly Group[]; holders: readonly Recipient[] }>();
 
   static of(db: Database): KnownHolders {
     let known = KnownHolders.all.get(db);
@@ -106,8 +118,8 @@ export class KnownHolders {
 
   /** Those that cover the topic, by id. A long list is the same object while they are unchanged, and so keeps its index. */
   covering(topic: string, groups: readonly Group[], mayKeep: boolean): readonly Recipient[] {
-    const [checksum, known] = [checksumOf(groups), this.topics.get(topic)];
-    if (known?.checksum === checksum) return known.holders;
+    const known = this.topics.get(topic);
+    if (known && areSame(known.groups, groups)) return known.holders;
     const holders = groups
       .flatMap(({ key, holders }) =>
         key === topic ? holders : holders.filter((one) => coversTopic(one, topic)),
@@ -115,7 +127,7 @@ export class KnownHolders {
       .sort((a, b) => a.id - b.id);
     const isCostly =
       holders.length > FEW_HOLDERS || groups.some((group) => group.holders.length > FEW_HOLDERS);
-    if (mayKeep && isCostly) keep(this.topics, topic, { checksum, holders });
+    if (mayKeep && isCostly) keep(this.topics, topic, { groups, holders });
     return holders;
   }
 }

@@ -17,14 +17,14 @@ import { keysOfTopic } from '../store/topic-patterns.js';
 import type { Draft } from './draft.js';
 import { FilterIndex } from './filter-index.js';
 import {
+  areCurrent,
   BY_TOPIC,
-  checksumOf,
-  currentChecksum,
+  currentVersions,
   FEW_HOLDERS,
   groupsOf,
   KEYED_ROW,
   KnownHolders,
-  ROW_HASH,
+  STAMP,
   type Group,
   type Recipient,
 } from './known-holders.js';
@@ -51,13 +51,19 @@ const ROUTING = {
   topic_settings: column.nullable(column.json<TopicSettings>()),
   topic_revision: column.optionalInt,
   has_arrivals: column.flag,
-  checksum: column.int,
+  versions: column.optionalText,
   ...KEYED_ROW,
 };
 
 function isAmong(keys: readonly string[]): (column: Sql) => Sql {
   // No holder has an empty topic.
   return (name) => sql`${name} IN (${list(keys.length > 0 ? keys : [''])})`;
+}
+
+/** A long value is sent beside only the first of the holders `h` that are under these keys. */
+function inOneRow(value: Sql, keys: readonly string[]): Sql {
+  const first = sql`SELECT MIN(f.id) FROM ${BY_TOPIC('f')} WHERE ${isAmong(keys)(sql`f.topic`)}`;
+  return sql`CASE WHEN h.id IS NULL OR h.id = (${first}) THEN ${value} END`;
 }
 
 /** One statement, since this is half of the round trips of a publish. It takes a second if `kept` is out of date. */
@@ -71,8 +77,8 @@ function* readRoutingHere(tx: Transaction, topic: string, kept?: readonly Group[
     ROUTING,
     sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
           t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
-          h.topic AS topic_key, h.paused, h.in_sequence, ${ROW_HASH} AS row_hash,
-          ${kept.length > 0 ? currentChecksum(isAmong(keptKeys)) : sql`0`} AS checksum,
+          h.topic AS topic_key, h.paused, h.in_sequence, ${STAMP} AS stamp,
+          ${kept.length > 0 ? inOneRow(currentVersions(isAmong(keptKeys)), unread) : sql`NULL`} AS versions,
           ${tx.hasOldSnapshot ? 0 : anyArrival(tx)} AS has_arrivals
         FROM spoolgc_store s
         LEFT JOIN spoolgc_topics t ON t.name = ${topic}
@@ -85,7 +91,8 @@ function* readRoutingHere(tx: Transaction, topic: string, kept?: readonly Group[
       'The table spoolgc_store is empty.',
       'Put its row back with `spoolgc init`, and open the store again.',
     );
-  if (first.checksum !== checksumOf(kept)) return yield* readRoutingHere(tx, topic, []);
+  const listed = rows.find(({ versions }) => versions !== undefined)?.versions;
+  if (!areCurrent(kept, listed)) return yield* readRoutingHere(tx, topic, []);
   const groups = groupsOf(rows);
   // What a caller's transaction sees may be old, or be rolled back.
   const mayKeep = !tx.isInterruptible && !tx.hasOldSnapshot;

@@ -1,7 +1,10 @@
 import { describe, expect, test } from 'vitest';
+import { sql, withPlaceholders } from '../../src/db/sql.js';
+import { mysqlDialect } from '../../src/engines/mysql/dialect.js';
+import { currentVersions } from '../../src/publish/known-holders.js';
 import { brokerStore } from '../broker/support.js';
 import { consumeAll } from '../support/consume.js';
-import { engines, freshStore } from '../support/engines.js';
+import { engines, freshStore, mysql } from '../support/engines.js';
 
 const routed = async (store, topic, properties = {}, write = {}) =>
   (await store.publish(topic, { body: topic, properties }, write)).subscriptions;
@@ -119,6 +122,24 @@ describe.each(engines)('$name', (engine) => {
     expect(await routed(store, 't', { n: 3 })).toEqual(['renamed']);
   });
 
+  test('a crowd is kept beside other holders, until changes that leave every sum alone', async () => {
+    const { store, db } = await freshStore(engine);
+    const move = (n, topic) => store.subscribe(`s${n}`, { topic, update: true });
+    for (let n = 0; n < CROWD + 4; n++) await store.subscribe(`s${n}`, { topic: 't', filter: { n } });
+    for (const name of ['all', 'also']) await store.subscribe(name, { topic: '*' });
+    for (const n of [0, 3]) await move(n, 't');
+    for (const n of [1, 2]) await move(n, 'u');
+    await db.query('UPDATE spoolgc_holders SET created_at = 0');
+    expect(await routed(store, 't')).toEqual(['s0', 's3', 'all', 'also']);
+    await db.query("UPDATE spoolgc_holders SET name = 'renamed' WHERE name = 's0'");
+    expect(await routed(store, 't')).toEqual(['s0', 's3', 'all', 'also']);
+
+    // The count, the sum of the ids and the sum of the revisions under the key all stay as they are.
+    await db.query("UPDATE spoolgc_holders SET topic = 'u' WHERE live_name IN ('s0', 's3')");
+    await db.query("UPDATE spoolgc_holders SET topic = 't' WHERE live_name IN ('s1', 's2')");
+    expect(await routed(store, 't')).toEqual(['s1', 's2', 'all', 'also']);
+  });
+
   test('a change to a crowd that was rolled back is not taken for the next one', async () => {
     const { store, db } = await freshStore(engine);
     const other = await db.open();
@@ -130,4 +151,24 @@ describe.each(engines)('$name', (engine) => {
     await other.subscribe('s0', { topic: 't', filter: { n: 'done' }, update: true });
     expect(await routed(store, 't', { n: 'done' })).toEqual(['s0']);
   });
+});
+
+test('a list of revisions that the server cuts short proves nothing', async () => {
+  const { store, db } = await freshStore(mysql);
+  for (let n = 0; n < CROWD; n++) await store.subscribe(`s${n}`, { topic: 't' });
+  const { connection, rollback } = await db.begin();
+  const { text } = withPlaceholders(
+    currentVersions((column) => sql`${column} = 't'`),
+    mysqlDialect,
+  );
+  const listWithin = async (bytes) => {
+    await connection.query(`SET SESSION group_concat_max_len = ${bytes}`);
+    const [[{ listed }]] = await connection.query(`SELECT ${text} AS listed`);
+    return listed && String(listed);
+  };
+  const whole = await listWithin(100_000);
+  expect(whole.match(/\d+/g)).toHaveLength(CROWD);
+  for (const missing of [1, 3, 4, 20, 100])
+    expect([whole, null]).toContain(await listWithin(whole.length - missing));
+  await rollback();
 });

@@ -70,6 +70,10 @@ export const mysqlDialect: Dialect = {
     sql`SELECT 1 FROM ${raw(table)} WHERE id = ${id} ${mode === 'shared' ? sql`LOCK IN SHARE MODE` : LOCKS.update}`,
   neverWaitFor: (rows) => sql`SELECT 1 FROM ${rows} ${LOCKS.nowait}`,
   aggregateIds: (aggregate, column) => raw(`${aggregate}(${column})`),
+  // MySQL cuts a GROUP_CONCAT short at 1 KiB. MariaDB cuts this too, at 1 MiB by default, and only warns.
+  listIntegers: (expression) =>
+    raw(`CASE WHEN LENGTH(JSON_ARRAYAGG(${expression})) > SUM(LENGTH(${expression}) + 1)
+      THEN CAST(JSON_ARRAYAGG(${expression}) AS CHAR) END`),
   isAmong: isAmongLiterals,
   onlyIf: (condition) => sql`FROM DUAL WHERE ${condition}`,
   proposed: (column) => raw(`VALUES(${column})`),

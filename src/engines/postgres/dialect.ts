@@ -114,6 +114,7 @@ export const postgresDialect: Dialect = {
   },
   aggregateIds: (aggregate, column) =>
     raw(`decode(${aggregate}(encode(${column}, 'hex') COLLATE "C"), 'hex')`),
+  listIntegers: (expression) => raw(`array_agg(${expression})::text`),
   isAmong: (column, ids) => sql`${raw(column)} = ANY (${arrayOfIds(ids)})`,
   onlyIf: (condition) => sql`WHERE ${condition}`,
   proposed: (column) => raw(`excluded.${column}`),

@@ -45,6 +45,7 @@ export const sqliteDialect: Dialect = {
   lockRow: () => sql`SELECT 1`,
   neverWaitFor: () => sql`SELECT 1`,
   aggregateIds: (aggregate, column) => raw(`${aggregate}(${column})`),
+  listIntegers: (expression) => raw(`GROUP_CONCAT(${expression})`),
   isAmong: isAmongLiterals,
   onlyIf: (condition) => sql`WHERE ${condition}`,
   proposed: (column) => raw(`excluded.${column}`),
