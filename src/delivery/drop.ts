@@ -14,6 +14,7 @@ import type { Context } from '../store/context.js';
 import { holderNamed } from '../store/holders.js';
 import { RELEASED } from '../store/ordering/queues.js';
 import { isLeased, releaseReferences, setExpiry, type Reference } from '../store/references.js';
+import { recordEvents } from '../store/tracking/events.js';
 import { inBatches } from './in-batches.js';
 
 export interface DropOptions extends WriteOptions {
@@ -62,6 +63,7 @@ function* shed(tx: Transaction, references: Reference[]): Steps<void> {
   const isUnderWay = (reference: Reference) =>
     reference.ordering_key !== undefined && isLeased(reference, now);
   for (const reference of references.filter(isUnderWay)) yield* setExpiry(tx, reference, now);
+  yield* recordEvents(tx, 'dropped', references.filter(isUnderWay));
   yield* releaseReferences(
     tx,
     references.filter((reference) => !isUnderWay(reference)),

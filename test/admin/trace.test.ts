@@ -123,6 +123,25 @@ describe.each(engines)('$name', (engine) => {
     expect(kindsFor(await storyOf(store, id), 'a')).toEqual(['routed', 'delivered', 'cancelled', 'failed']);
   });
 
+  test('an ordered delivery that is dropped under its lease ends as dropped', async () => {
+    const { store } = await trackedStore(engine, ['a']);
+    const { id } = await store.publish('orders', { orderingKey: 'k' });
+    const deliveries = await store.receive('a');
+    await store.drop('a', { all: true, force: true });
+    await store.nack(deliveries);
+    await store.purge();
+    expect((await storyOf(store, id)).outcomes).toEqual([{ holder: 'a', outcome: 'dropped' }]);
+  });
+
+  test('the counts of a tracked message agree with its references', async () => {
+    const { store } = await trackedStore(engine, ['a']);
+    await store.publish('orders', {});
+    await store.subscribe('b', { topic: 'orders' });
+    await store.publish('orders', {});
+    expect((await store.refcounts({ count: 1 })).rows).toMatchObject([{ uncounted: 1, agrees: true }]);
+    expect((await store.refcounts({ count: 2 })).rows).toMatchObject([{ uncounted: 0, agrees: true }]);
+  });
+
   test('a delivery that is past its time has expired, also before the collector has come by', async () => {
     const { store } = await trackedStore(engine, ['a']);
     const { id } = await store.publish('orders', { ttl: 1 });

@@ -12,6 +12,7 @@ import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
 import { LOG_NUMBERS, logTable } from '../../store/ledger/logs.js';
 import { readTotals } from '../../store/ledger/totals.js';
 import { RELEASED } from '../../store/ordering/queues.js';
+import { TRACKED } from '../../store/references.js';
 import { spoolOf } from '../../store/spool.js';
 import { idBelow } from '../id-ranges.js';
 import { visitPacked } from './packed-ids.js';
@@ -57,11 +58,12 @@ const referencesTo = (ids: readonly Id[]) => byIds('spoolgc_refs', 'message_id',
 export function* countReferences(tx: Transaction, ids: readonly Id[]) {
   const counts = new Map<Id, { held: number; uncounted: number; counted: number }>();
   const isHeld = sql`CASE WHEN t.lease_token <> ${RELEASED} THEN 1 ELSE 0 END`;
+  const isLocal = sql`(t.is_local % ${TRACKED})`;
   for (const batch of chunked(ids, COUNTED_AT_ONCE)) {
     const rows = yield* tx.rows(
       { id: column.id, held: column.int, uncounted: column.int, counted: column.int },
-      sql`SELECT t.message_id AS id, SUM(${isHeld}) AS held, SUM(t.is_local * ${isHeld}) AS uncounted,
-            SUM(1 - t.is_local) AS counted
+      sql`SELECT t.message_id AS id, SUM(${isHeld}) AS held, SUM(${isLocal} * ${isHeld}) AS uncounted,
+            SUM(1 - ${isLocal}) AS counted
           FROM ${referencesTo(batch)} GROUP BY t.message_id`,
     );
     for (const { id, ...count } of rows) counts.set(id, count);
