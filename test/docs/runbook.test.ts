@@ -19,7 +19,10 @@ test.each(engines)(
     async function run(id = '') {
       const script = `spoolgc() { "$NODE" "$CLI" "$@"; }\n${blocks.shift().replace(EXAMPLE_ID, id)}`;
       const env = { NODE: process.execPath, CLI, SPOOLGC_STORE: db.address };
-      return (await promisify(execFile)('bash', ['--norc', '-e', '-c', script], { env })).stdout.replace(/\s+/g, ' ');
+      return (await promisify(execFile)('bash', ['--norc', '-e', '-c', script], { env })).stdout.replace(
+        /\s+/g,
+        ' ',
+      );
     }
     const publish = async (orderId: number, region: string) =>
       (await store.publish('orders', { body: `order ${orderId}`, properties: { orderId, region } })).id;

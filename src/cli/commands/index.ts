@@ -28,7 +28,6 @@ import { trace } from './trace.js';
 import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
 
-
 /** In the order of `--help`. */
 export const COMMANDS = {
   'Set up': [init, subscribe, unsubscribe, topic, settings],
