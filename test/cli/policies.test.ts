@@ -21,7 +21,7 @@ test('topic declares, changes and lists, and keeps the policies that it is not t
     await cli([...words('topic t --ttl 1h --retention 72h --retention-size'), '10 GB']),
   );
   expect(declared[0]).toBe('Declared topic "t".');
-  expect(cellsOf(declared[2])).toEqual(['t', 'assured', '1h', '3d or 10 GB', '1d', '(none)']);
+  expect(cellsOf(declared[2])).toEqual(['t', 'assured', '1h', '3d or 10 GB', 'off', '1d', '(none)']);
 
   const change = 'topic t --retention off --idempotency-window 2h --without-subscribers discard';
   expect(linesOf(await cli(words(change)))[0]).toBe('Changed topic "t".');
@@ -39,8 +39,8 @@ test('topic declares, changes and lists, and keeps the policies that it is not t
       .slice(1)
       .map(cellsOf),
   ).toEqual([
-    ['t', 'assured', 'off', 'off', '2h', '(none: publishing fails)'],
-    ['u', 'assured', 'off', 'off', '1d', 'a'],
+    ['t', 'assured', 'off', 'off', 'off', '2h', '(none: publishing fails)'],
+    ['u', 'assured', 'off', 'off', 'off', '1d', 'a'],
   ]);
   expect(await db.count('topics')).toBe(1);
 });
@@ -139,6 +139,8 @@ test.each(engines)(
       `UPDATE spoolgc_refs SET available_at = available_at - ${2 * HOUR}, expires_at = expires_at - ${2 * HOUR}`,
     );
     await db.query(`UPDATE spoolgc_deadlines SET expires_at = expires_at - ${2 * HOUR}`);
+    // A delay counts from the publish, also for a subscription that starts from what is retained.
+    await db.query(`UPDATE spoolgc_spool SET created_at = created_at - ${2 * HOUR}`);
     expect(await consumeAll(store, 'a')).toEqual(['first', 'second']);
 
     const subscribed = await cli(words('subscribe eu --topic t --from retained --filter {"region":"eu"}'));
