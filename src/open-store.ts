@@ -1,15 +1,15 @@
 import { EventEmitter } from 'node:events';
 import { check, type CheckOptions, type CheckResult } from './admin/check/check.js';
 import { compact, type CompactOptions, type CompactResult } from './admin/compact.js';
-import { copyStore, type CopyOptions, type CopyResult } from './admin/copy/copy.js';
+import { type CopyOptions, type CopyResult, copyStore } from './admin/copy/copy.js';
 import { unseal } from './admin/copy/seal.js';
-import { listMessages, type Listing, type ListOptions } from './admin/list.js';
+import { type Listing, listMessages, type ListOptions } from './admin/list.js';
 import { NeglectWatch } from './admin/neglect.js';
 import { refcounts, type Refcounts, type RefcountsOptions } from './admin/refcounts.js';
 import { report, type Report, type ReportOptions } from './admin/report.js';
 import { listSubscriptions, type SubscriptionInfo } from './admin/subscriptions.js';
 import { trace, type Trace, type TraceQuery } from './admin/trace.js';
-import { why, type Explanation } from './admin/why.js';
+import { type Explanation, why } from './admin/why.js';
 import { Bookkeeper } from './bookkeeping/bookkeeper.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
@@ -17,17 +17,17 @@ import { checkCount, checkFields, checkFlag, optional, withoutEffect } from './c
 import { emitError } from './core/emit-error.js';
 import type { SpoolgcError } from './core/errors.js';
 import { guarded, guardMethods } from './core/public-methods.js';
-import { Daemon, type CollectorOptions } from './daemon/daemon.js';
+import { type CollectorOptions, Daemon } from './daemon/daemon.js';
 import { runJobOnce, type SingleRun } from './daemon/run-job.js';
-import { joined, type Connection, type WriteOptions } from './db/connection.js';
+import { type Connection, joined, type WriteOptions } from './db/connection.js';
 import { acknowledge } from './delivery/acknowledge.js';
 import { cancel, type CancelOptions, type CancelResult } from './delivery/cancel.js';
 import type { Delivery } from './delivery/delivery.js';
 import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
 import { setPaused } from './delivery/pause.js';
 import { receive, type ReceiveOptions } from './delivery/receive.js';
-import { replayStored, type ReplayOptions, type ReplayResult } from './delivery/replay.js';
-import { nack, renew, type NackOptions } from './delivery/settle.js';
+import { type ReplayOptions, type ReplayResult, replayStored } from './delivery/replay.js';
+import { nack, type NackOptions, renew } from './delivery/settle.js';
 import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
 import {
   discard,
@@ -39,14 +39,14 @@ import {
 } from './delivery/suspended.js';
 import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
-import { work, type Handler, type TransactionalHandler, type WorkOptions } from './delivery/work.js';
+import { type Handler, type TransactionalHandler, work, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
 import { parseAddress, type StoreAddress } from './engines/open.js';
 import {
   bufferLimits,
-  Buffers,
   type BufferLimits,
   type BufferOptions,
+  Buffers,
   type Stats,
 } from './memory/buffers.js';
 import { MemoryLevels } from './memory/levels.js';
@@ -57,7 +57,7 @@ import { Publisher } from './publish/publisher.js';
 import { publishSync, publishWithin } from './publish/within.js';
 import type { PublishResult } from './publish/write.js';
 import { Context } from './store/context.js';
-import { hold, release, type HoldOptions } from './store/holds.js';
+import { hold, type HoldOptions, release } from './store/holds.js';
 import { Message, Part } from './store/message.js';
 import { getMessage } from './store/reading.js';
 import {
@@ -171,7 +171,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     messages: Iterable<NewMessage>,
     options: WriteOptions,
   ): PublishResult[] | Promise<PublishResult[]> {
-    const drafts = draftsOf(topic, messages, options);
+    const drafts = draftsOf(this.#context, topic, messages, options);
     if (drafts.length === 0) return [];
     this.#neglect.published();
     if (options.connection === undefined) return this.#publisher.publish(topic, drafts, this.#levels);

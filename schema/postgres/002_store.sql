@@ -417,6 +417,23 @@ CREATE TABLE IF NOT EXISTS spoolgc_story_events (
 );
 ALTER TABLE spoolgc_story_events ALTER ids SET STORAGE EXTERNAL;
 
+-- One message using a part that came with another. It is to a part what a reference is to a message.
+CREATE TABLE IF NOT EXISTS spoolgc_shares (
+  origin_id bytea NOT NULL,  -- the message under whose id spoolgc_parts has the bytes
+  part_no smallint NOT NULL, -- the part's place in that message's list
+  message_id bytea NOT NULL, -- the message that shares it
+  size bigint NOT NULL,      -- bytes of the part
+  PRIMARY KEY (origin_id, part_no, message_id)
+);
+
+-- A part whose own message has been purged, and whose bytes are still in spoolgc_parts.
+CREATE TABLE IF NOT EXISTS spoolgc_detached_parts (
+  origin_id bytea NOT NULL,  -- the purged message
+  part_no smallint NOT NULL, -- the part's place in its list
+  size bigint NOT NULL,      -- bytes of the part
+  PRIMARY KEY (origin_id, part_no)
+);
+
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (
   holder_id integer NOT NULL,      -- the subscription
@@ -433,4 +450,6 @@ INSERT INTO spoolgc_store_owner (singleton, acquired_at, expires_at) VALUES (1, 
 INSERT INTO spoolgc_holders (id, kind, name, live_name, settings, revision, created_at)
   VALUES (1, 'upload', 'spoolgc:uploads', 'spoolgc:uploads', '{}', 0, 0) ON CONFLICT DO NOTHING;
 
+-- A shared part's entry in spoolgc_spool.parts ends in its origin and its place there, and spoolgc_spool.size leaves it out.
+-- A row of spoolgc_refs whose holder_id is negative is a pin: it keeps a plain purge from a message that is involved in sharing.
 INSERT INTO spoolgc_migrations (version, breaking) VALUES (2, 1) ON CONFLICT DO NOTHING;

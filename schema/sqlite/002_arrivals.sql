@@ -1,4 +1,4 @@
--- What a call leaves in an application's transaction, and the stories of tracked messages.
+-- What a call leaves in an application's transaction, shared parts, and the stories of tracked messages.
 
 -- A message that is not yet routed, or something else that is still to be done. It lasts a moment.
 CREATE TABLE IF NOT EXISTS spoolgc_arrivals (
@@ -49,6 +49,23 @@ CREATE TABLE IF NOT EXISTS spoolgc_story_events (
   PRIMARY KEY (lowest_id, id)
 ) STRICT;
 
+-- One message using a part that came with another. It is to a part what a reference is to a message.
+CREATE TABLE IF NOT EXISTS spoolgc_shares (
+  origin_id BLOB NOT NULL,  -- the message under whose id spoolgc_parts has the bytes
+  part_no INTEGER NOT NULL, -- the part's place in that message's list
+  message_id BLOB NOT NULL, -- the message that shares it
+  size INTEGER NOT NULL,    -- bytes of the part
+  PRIMARY KEY (origin_id, part_no, message_id)
+) STRICT, WITHOUT ROWID;
+
+-- A part whose own message has been purged, and whose bytes are still in spoolgc_parts.
+CREATE TABLE IF NOT EXISTS spoolgc_detached_parts (
+  origin_id BLOB NOT NULL,  -- the purged message
+  part_no INTEGER NOT NULL, -- the part's place in its list
+  size INTEGER NOT NULL,    -- bytes of the part
+  PRIMARY KEY (origin_id, part_no)
+) STRICT, WITHOUT ROWID;
+
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (
   holder_id INTEGER NOT NULL,       -- the subscription
@@ -62,6 +79,8 @@ SELECT 'upgraded', CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER), '{}'
 FROM spoolgc_holders WHERE kind = 'subscription' LIMIT 1;
 
 -- In spoolgc_spool.parts, the body's entry may end in the message's delay, position and cancellations.
+-- A shared part's entry in spoolgc_spool.parts ends in its origin and its place there, and spoolgc_spool.size leaves it out.
+-- A row of spoolgc_refs whose holder_id is negative is a pin: it keeps a plain purge from a message that is involved in sharing.
 -- In spoolgc_refs, 2 is added to is_local if the message is tracked.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;

@@ -2,7 +2,7 @@ import { checkChoice, checkCount, checkFields, checkName, invalid, optional } fr
 import { chunked, takeWithin } from '../core/collections.js';
 import type { Time } from '../core/dates.js';
 import { SpoolgcError } from '../core/errors.js';
-import { formatId, idBytes, type Id } from '../core/ids.js';
+import { formatId, type Id, idBytes } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { idsOfRange, parseTimeRange, timeOfId } from '../core/time-range.js';
 import { isoTime } from '../core/time.js';
@@ -20,7 +20,7 @@ import { holderNamed } from '../store/holders.js';
 import { RELEASED } from '../store/ordering/queues.js';
 import { messageIds } from '../store/references.js';
 import type { Filter } from '../store/settings.js';
-import { spoolOf } from '../store/spool.js';
+import { PARTS, spoolOf, wholeSize } from '../store/spool.js';
 import { DELIVERY_STATES, deliveryStateAt } from './delivery-state.js';
 import { nearFilters } from './near-filters.js';
 import { beyond, REFERENCE_COUNT, SCAN_LIMIT, stretchesOf } from './scan.js';
@@ -251,16 +251,16 @@ async function describe(db: Database, ids: readonly Id[]): Promise<ListedMessage
         {
           id: column.id,
           topic: column.text,
-          size: column.int,
+          parts: PARTS,
           created_at: column.int,
           holders: column.int,
           ...PROPERTIES,
         },
-        sql`SELECT t.id, t.topic, t.size, t.created_at, t.properties, ${REFERENCE_COUNT} AS holders FROM ${spoolOf(batch).rows}`,
+        sql`SELECT t.id, t.topic, t.parts, t.created_at, t.properties, ${REFERENCE_COUNT} AS holders FROM ${spoolOf(batch).rows}`,
       ),
     );
-    for (const { id, topic, size, created_at, holders, properties } of rows) {
-      const publishedAt = isoTime(created_at);
+    for (const { id, topic, parts, created_at, holders, properties } of rows) {
+      const [size, publishedAt] = [wholeSize(parts), isoTime(created_at)];
       described.set(id, { id: formatId(id), topic, size, publishedAt, references: holders, properties });
     }
   }

@@ -8,9 +8,11 @@ import { sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
+import { isPin } from '../store/sharing/pins.js';
 import { StatusEntry } from '../store/status.js';
-import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
+import { type DeliveryState, deliveryStateAt } from './delivery-state.js';
 import { referencesSpan, spoolSpan, within } from './id-ranges.js';
+import { readExclusiveShifts } from './sharing.js';
 
 // The figures that need a scan of the whole store.
 
@@ -60,6 +62,8 @@ export function noCount(): Count {
 
 const SUMS = { messages: column.int, bytes: column.int, oldest: column.int };
 
+const OF_HOLDERS = sql`r.message_id = s.id AND NOT ${isPin('r')}`;
+
 /** The sums of the next stretch of ids, by the database. */
 function* countSpan(tx: Transaction, after: Id | undefined) {
   const span = yield* referencesSpan(tx, yield* spoolSpan(tx, after, MESSAGES_PER_STEP), REFERENCES_PER_STEP);
@@ -68,7 +72,7 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
     sql`SELECT topic, holders, only_holder, COUNT(*) AS messages, SUM(size) AS bytes, MIN(created_at) AS oldest
         FROM (SELECT MIN(s.topic) AS topic, MIN(s.size) AS size, MIN(s.created_at) AS created_at,
                 COUNT(r.holder_id) AS holders, CASE WHEN COUNT(r.holder_id) = 1 THEN MIN(r.holder_id) END AS only_holder
-              FROM ${onPrimaryKey('spoolgc_spool', 's')} ${joinByKey('left', 'spoolgc_refs', 'r', sql`r.message_id = s.id`)}
+              FROM ${onPrimaryKey('spoolgc_spool', 's')} ${joinByKey('left', 'spoolgc_refs', 'r', OF_HOLDERS)}
               WHERE ${within(span, 's.id')} GROUP BY s.id) m
         GROUP BY topic, holders, only_holder`,
   );
@@ -81,15 +85,15 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
       first_id: column.id,
     },
     sql`SELECT s.topic, r.holder_id, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state,
-          COUNT(*) AS messages, SUM(s.size) AS bytes, MIN(s.created_at) AS oldest, ${aggregateIds('MIN', 's.id')} AS first_id
-        FROM ${onPrimaryKey('spoolgc_spool', 's')} ${joinByKey('inner', 'spoolgc_refs', 'r', sql`r.message_id = s.id`)}
+          COUNT(*) AS messages, SUM(CASE WHEN r.size > s.size THEN r.size ELSE s.size END) AS bytes, MIN(s.created_at) AS oldest, ${aggregateIds('MIN', 's.id')} AS first_id
+        FROM ${onPrimaryKey('spoolgc_spool', 's')} ${joinByKey('inner', 'spoolgc_refs', 'r', OF_HOLDERS)}
         WHERE ${within(span, 's.id')} GROUP BY s.topic, r.holder_id, delivery_state`,
   );
   const { totals } = yield* tx.onlyRow(
     { totals: column.int },
     sql`SELECT COUNT(*) AS totals FROM ${onPrimaryKey('spoolgc_refcount_totals')} WHERE ${within(span, 'message_id')}`,
   );
-  return { last: span.last, messages, references, totals };
+  return { last: span.last, messages, references, totals, shifts: yield* readExclusiveShifts(tx, span) };
 }
 
 type Counted = ReturnType<typeof countSpan> extends Steps<infer T> ? T : never;
@@ -114,7 +118,7 @@ class Sampler {
   private totals = 0;
 
   /** Returns where to go on, if anywhere. */
-  add({ messages, references, totals, last }: Counted): Id | undefined {
+  add({ messages, references, totals, shifts, last }: Counted): Id | undefined {
     for (const group of messages) {
       const topic = countOf(this.topics, group.topic);
       addSums(topic, group);
@@ -131,6 +135,7 @@ class Sampler {
       holder[group.delivery_state] += group.messages;
       countOf(this.topics, group.topic)[group.delivery_state] += group.messages;
     }
+    for (const [holderId, bytes] of shifts) countOf(this.holders, holderId).exclusiveBytes += bytes;
     this.totals += totals;
     return last;
   }
@@ -139,7 +144,7 @@ class Sampler {
     const largestFirst = <Key>(counts: Map<Key, Count>) =>
       [...counts].sort(([, a], [, b]) => b.bytes - a.bytes);
     return {
-      holders: largestFirst(this.holders),
+      holders: largestFirst(this.holders).filter(([, { messages }]) => messages > 0),
       topics: largestFirst(this.topics),
       byReferences: [...this.byReferences].sort(([a], [b]) => a - b),
       totals: this.totals,

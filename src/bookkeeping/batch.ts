@@ -1,6 +1,6 @@
 import { sayLate } from '../broker/conversations.js';
 import { groupBy } from '../core/collections.js';
-import { idBytes, type Id } from '../core/ids.js';
+import { type Id, idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE, FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
@@ -9,14 +9,16 @@ import type { Transaction } from '../db/transaction.js';
 import { withdrawRouted } from '../delivery/cancel.js';
 import { Content } from '../publish/content.js';
 import type { Draft } from '../publish/draft.js';
+import { partListOf } from '../publish/share.js';
 import { letGoOfUpload, Upload } from '../publish/upload.js';
 import { writeMessages } from '../publish/write.js';
-import { arrivalsOf, type ArrivalKind, type Headers } from '../store/arrivals.js';
+import { type ArrivalKind, arrivalsOf, type Headers } from '../store/arrivals.js';
 import { measureParts, readFragments } from '../store/parts.js';
 import { UNBOOKED } from '../store/references.js';
+import { releaseShares } from '../store/sharing/shares.js';
 import { recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import { bookReferences } from './references.js';
-import { sortByTickets, type Listed } from './tickets.js';
+import { type Listed, sortByTickets } from './tickets.js';
 
 const ARRIVAL = {
   id: column.id,
@@ -77,12 +79,13 @@ function* route(tx: Transaction, topic: string, rows: readonly Row<'message'>[])
     drafts.push(draft);
     if (row.kind === 'unwanted') unwanted.add(draft);
     if (!isInPlace(row)) continue;
-    yield* bookUpload(tx, row.id, draft.content.size);
+    yield* bookUpload(tx, row.id, draft.content.ownSize);
     uploads.set(draft, new Upload(tx.db, draft));
   }
   const results = yield* writeMessages(tx, topic, drafts, { uploads, unwanted });
-  for (const [index, draft] of drafts.entries())
-    if (uploads.has(draft) && !results[index]?.stored) yield* letGoOfUpload(tx, draft.id);
+  const unstored = drafts.filter((_, index) => !results[index]?.stored);
+  for (const draft of unstored) if (uploads.has(draft)) yield* letGoOfUpload(tx, draft.id);
+  yield* releaseShares(tx, unstored.map(partListOf));
   for (const { id, header } of rows) yield* withdrawRouted(tx, id, header);
   return [...new Set(results.flatMap(({ subscriptions }) => subscriptions))];
 }
@@ -116,8 +119,12 @@ export function* bookBatch(tx: Transaction, listed: readonly Listed[], isCallers
   const valid = rows.filter(({ id }) => !isVoid.has(id));
   const woken = new Set<string>();
 
-  for (const row of rows)
-    if (isInPlace(row) && (isVoid.has(row.id) || row.kind === 'nothing')) yield* abandonUpload(tx, row.id);
+  const discarded = rows.filter(({ id, kind }) => isVoid.has(id) || kind === 'nothing');
+  for (const row of discarded) if (isInPlace(row)) yield* abandonUpload(tx, row.id);
+  yield* releaseShares(
+    tx,
+    discarded.map(({ id, header }) => ({ id, parts: ('parts' in header && header.parts) || [] })),
+  );
   for (const [topic, messages] of groupBy(ofKind(valid, 'message', 'unwanted'), (row) => row.topic))
     for (const name of yield* route(tx, topic, messages)) woken.add(name);
   for (const row of ofKind(valid, 'said')) {

@@ -8,20 +8,20 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { leaveSequence } from '../delivery/suspend.js';
 import { returnToQueues } from '../delivery/suspended.js';
-import { isArrival, type Headers } from '../store/arrivals.js';
+import { type Headers, isArrival } from '../store/arrivals.js';
 import { addDeadlines, removeDeadlines } from '../store/deadlines.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import {
   isReleased,
   messageIds,
+  type Reference,
   referencesOf,
   releaseReferences,
   UNBOOKED,
   updateReferences,
-  type Reference,
 } from '../store/references.js';
-import { spoolOf } from '../store/spool.js';
+import { PARTS, spoolOf, wholeSize } from '../store/spool.js';
 import { recordUsage, UsageSums } from '../store/usage.js';
 
 // The bookkeeping of references that a caller's transaction has changed. It goes by what each row is now, so it is
@@ -31,9 +31,9 @@ import { recordUsage, UsageSums } from '../store/usage.js';
 function* bookHolds(tx: Transaction, holderId: number, added: readonly Reference[]): Steps<Reference[]> {
   const sizes = new Map<Id, number>();
   for (const ids of chunked(messageIds(added), IDS_PER_LIST)) {
-    const statement = sql`SELECT t.id, t.size FROM ${spoolOf(ids).rows} WHERE t.state = 'stored'`;
-    for (const { id, size } of yield* tx.rows({ id: column.id, size: column.int }, statement))
-      sizes.set(id, size);
+    const statement = sql`SELECT t.id, t.parts FROM ${spoolOf(ids).rows} WHERE t.state = 'stored'`;
+    for (const { id, parts } of yield* tx.rows({ id: column.id, parts: PARTS }, statement))
+      sizes.set(id, wholeSize(parts));
   }
   const usage = new UsageSums();
   for (const [size, alike] of groupBy(sizes.keys(), (id) => sizes.get(id) ?? 0)) {

@@ -2,7 +2,7 @@ import { hasCode, SpoolgcError } from '../core/errors.js';
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { aggregateIds, FOR_UPDATE_NOWAIT, onPrimaryKey } from '../db/dialect.js';
-import { removeByRange, type IdRange } from '../db/remove-by-ids.js';
+import { type IdRange, removeByRange } from '../db/remove-by-ids.js';
 import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -27,6 +27,13 @@ function survey(tx: Transaction, { lowest, highest }: IdRange, limit: number, lo
   );
 }
 
+/** A pin counts too, even where it has outlived its message. */
+function* hasReference(tx: Transaction, { lowest, highest }: IdRange): Steps<boolean> {
+  const statement = sql`SELECT 1 FROM ${onPrimaryKey('spoolgc_refs')}
+    WHERE message_id >= ${idBytes(lowest)} AND message_id <= ${idBytes(highest)} LIMIT 1`;
+  return (yield* tx.row({}, statement)) !== undefined;
+}
+
 function doubt(cause?: unknown): SpoolgcError {
   return new SpoolgcError('RETRY_TRANSACTION', 'A writer is at work inside a range.', 'Delete by keys.', {
     cause,
@@ -43,7 +50,8 @@ export function* deleteRange(
   limits: { rows: number; bytes: number },
 ): Steps<{ messages: number; bytes: number } | undefined> {
   const seen = yield* survey(tx, range, limits.rows + 1);
-  if (seen.last === undefined) return { messages: 0, bytes: 0 };
+  if (seen.last === undefined)
+    return (yield* hasReference(tx, range)) ? undefined : { messages: 0, bytes: 0 };
   if (seen.messages > limits.rows || seen.weight > limits.bytes) return undefined;
   const exact = { lowest: range.lowest, highest: seen.last };
   try {
@@ -53,12 +61,7 @@ export function* deleteRange(
       : yield* survey(tx, exact, seen.messages, FOR_UPDATE_NOWAIT);
     if (mine.last !== seen.last) throw doubt();
     // The guard, in a new statement after the locks.
-    const referenced = yield* tx.row(
-      {},
-      sql`SELECT 1 FROM ${onPrimaryKey('spoolgc_refs')}
-          WHERE message_id >= ${idBytes(exact.lowest)} AND message_id <= ${idBytes(exact.highest)} LIMIT 1`,
-    );
-    if (referenced) return undefined;
+    if (yield* hasReference(tx, range)) return undefined;
 
     // A publish with an older id can commit into the range meanwhile. With the parts going first, any message
     // that they take along is there for the count of spool rows too.

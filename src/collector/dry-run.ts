@@ -1,4 +1,4 @@
-import { chunked } from '../core/collections.js';
+import { chunked, sumOf } from '../core/collections.js';
 import type { Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onIndex } from '../db/dialect.js';
@@ -11,11 +11,12 @@ import { readClock } from '../store/clock.js';
 import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
 import { readTotals } from '../store/ledger/totals.js';
 import { REFERENCE_STATES } from '../store/references.js';
+import { FreedBytes } from '../store/sharing/freed-bytes.js';
 import { spoolOf } from '../store/spool.js';
 import { readAcknowledging } from './acknowledged.js';
 import { referencedAmong } from './delete-messages.js';
-import { countKeptByEnded, readDueDeadlines, type Deadline } from './expiry.js';
-import { visitPending, type Pending } from './pending.js';
+import { type Deadline, readDueDeadlines, readKeptByEnded } from './expiry.js';
+import { type Pending, visitPending } from './pending.js';
 import type { Purged } from './purge.js';
 import { RELEASE_PAGE } from './release.js';
 import { readRemovedHolders } from './removed-holders.js';
@@ -23,6 +24,8 @@ import { readRemovedHolders } from './removed-holders.js';
 /** Reading this many changes of count, or rows of them, costs about as much as examining one message. */
 const CHANGES_PER_MESSAGE = 10;
 const LOG_ROWS_PER_MESSAGE = 4;
+
+type Found = Purged & { readonly freed: FreedBytes };
 
 /** Those whose count would be zero after a fold, and those already nominated. */
 function* wouldBeNominated(
@@ -42,7 +45,7 @@ function* wouldBeNominated(
     .map(([id]) => id);
 }
 
-function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: number) => void): Steps<void> {
+function* countUnreferenced(tx: Transaction, found: Found, spend: (messages: number) => void): Steps<void> {
   const negative = yield* tx.row(
     {},
     sql`SELECT 1 FROM ${onIndex('spoolgc_refcount_totals', 'spoolgc_totals_by_total')} WHERE total < 0 LIMIT 1`,
@@ -55,7 +58,8 @@ function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: nu
       spend(batch.length);
       const ids = yield* wouldBeNominated(tx, batch, negative !== undefined);
       if (ids.length === 0) continue;
-      const referenced = yield* referencedAmong(tx, ids);
+      const { referenced, pinned } = yield* referencedAmong(tx, ids);
+      yield* found.freed.add(tx, [...pinned]);
       const { messages, bytes } = yield* tx.onlyRow(
         { messages: column.int, bytes: column.int },
         sql`SELECT COUNT(*) AS messages, SUM(t.size) AS bytes FROM ${spoolOf(ids.filter((id) => !referenced.has(id))).rows}`,
@@ -67,15 +71,19 @@ function* countUnreferenced(tx: Transaction, found: Purged, spend: (messages: nu
 }
 
 /** Counts the messages whose every reference the purge would release first. */
-function* countEnded(tx: Transaction, found: Purged, spend: (messages: number) => void): Steps<void> {
+function* countEnded(tx: Transaction, found: Found, spend: (messages: number) => void): Steps<void> {
   const removed = new Set(yield* readRemovedHolders(tx));
   const now = yield* readClock(tx);
   function* count(ended: readonly { message_id: Id; holder_id: number }[]): Steps<void> {
     if (ended.length === 0) return;
     spend(ended.length);
-    const { messages, bytes } = yield* countKeptByEnded(tx, ended, now);
-    found.messages += messages;
-    found.bytes += bytes;
+    const messages = yield* readKeptByEnded(tx, ended, now);
+    found.messages += messages.length;
+    found.bytes += sumOf(messages, ({ size }) => size);
+    yield* found.freed.add(
+      tx,
+      messages.map(({ id }) => id),
+    );
     yield* breathe();
   }
 
@@ -102,7 +110,8 @@ export function* countCollectable(
   tx: Transaction,
   isEnough: (examined: number) => boolean = () => false,
 ): Steps<Purged & { isPartial: boolean }> {
-  const found: Purged = { messages: 0, bytes: 0 };
+  const found: Found = { messages: 0, bytes: 0, freed: yield* FreedBytes.by(tx, 'purge') };
+  let isPartial = false;
   const spent = new Error('The budget is spent.');
   let examined = 0;
   const spend = (messages: number) => {
@@ -114,7 +123,7 @@ export function* countCollectable(
     yield* countEnded(tx, found, spend);
   } catch (error) {
     if (error !== spent) throw error;
-    return { ...found, isPartial: true };
+    isPartial = true;
   }
-  return { ...found, isPartial: false };
+  return { messages: found.messages, bytes: yield* found.freed.correct(tx, found.bytes), isPartial };
 }

@@ -13,13 +13,14 @@ import { readActiveLog } from '../store/ledger/logs.js';
 import { RELEASED, wakesOf } from '../store/ordering/queues.js';
 import { lockReferenceRows } from '../store/reference-locks.js';
 import { addReferences, isLeased, isReleased, messageIds, type Reference } from '../store/references.js';
+import { isPin } from '../store/sharing/pins.js';
 import { touchMessages } from '../store/spool.js';
 import {
+  type ReferenceKey,
   referenceRows,
   RELEASE_PAGE,
   releaseInBatches,
   releaseStretches,
-  type ReferenceKey,
 } from './release.js';
 import { readRemovedHolders } from './removed-holders.js';
 
@@ -88,11 +89,11 @@ export function* keptByNoOther(tx: Transaction, references: Reference[]): Steps<
 }
 
 /** The messages of these references that only ended ones keep. Each counts for its first reference alone. */
-export function countKeptByEnded(tx: Transaction, references: readonly ReferenceKey[], now: number) {
-  const isBeforeOrKeeps = sql`o.holder_id < t.holder_id OR ${stillKeeps('o', now)}`;
-  return tx.onlyRow(
-    { messages: column.int, bytes: column.int },
-    sql`SELECT COUNT(*) AS messages, SUM(s.size) AS bytes FROM ${referenceRows(references)}
+export function readKeptByEnded(tx: Transaction, references: readonly ReferenceKey[], now: number) {
+  const isBeforeOrKeeps = sql`(o.holder_id < t.holder_id AND NOT ${isPin('o')}) OR ${stillKeeps('o', now)}`;
+  return tx.rows(
+    { id: column.id, size: column.int },
+    sql`SELECT s.id, s.size FROM ${referenceRows(references)}
         ${joinByKey('inner', 'spoolgc_spool', 's', sql`s.id = t.message_id`)}
         WHERE NOT ${stillKeeps('t', now)} AND NOT (${hasOtherReference(isBeforeOrKeeps)})`,
   );

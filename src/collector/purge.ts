@@ -1,10 +1,11 @@
 import type { Run } from '../batch/run.js';
 import { sumOf, takeWithin } from '../core/collections.js';
-import { HIGHEST_ID, LOWEST_ID, type Id } from '../core/ids.js';
+import { HIGHEST_ID, type Id, LOWEST_ID } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { MESSAGE_LEDGER, type Ledger } from '../store/ledger/ledger.js';
-import { keyOf, pack, packedByKeys, unpack, type PackedKey } from '../store/ledger/packed.js';
+import { type Ledger, MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { keyOf, pack, packedByKeys, type PackedKey, unpack } from '../store/ledger/packed.js';
+import { anythingIsShared } from '../store/sharing/shares.js';
 import { deleteUnreferenced } from './delete-messages.js';
 import { deleteRange } from './delete-range.js';
 import { fairShare, lockPackedRows, sweepPacked } from './sweep-packed.js';
@@ -49,7 +50,7 @@ function* purgeBatch(
     const deleted = yield* deleteRange(tx, range, { rows: count, bytes: limits.bytes });
     if (deleted) {
       yield* tx.defer(packedByKeys(ledger.zeroSum, rows).remove);
-      return { ...deleted, locked, remaining: keys.slice(taken.length) };
+      return { ...deleted, nominates: false, locked, remaining: keys.slice(taken.length) };
     }
   }
 
@@ -94,24 +95,30 @@ export async function purgeNominated(
 ): Promise<Purged> {
   const purged: Purged = { messages: 0, bytes: 0 };
   let averageSize = 1;
+  let nominatingBatches = 0;
   // Locking many more large messages than the batch has room for would be wasted.
   const limits = () => ({
     rows: Math.min(run.batchSize.rows, run.mostDeleted, Math.ceil(run.batchSize.bytes / averageSize)),
     bytes: run.batchSize.bytes,
   });
-  await sweepPacked(run, things.ledger.zeroSum, {
-    rowsAre: 'messages that look free, or their rows of zero_sum',
-    share: (keys) => takeWithin(keys, fairShare(run, keys, limits().rows), (key) => key.id_count),
-    work: (tx, keys) => purgeBatch(tx, things, keys, limits()),
-    committed({ messages, bytes }) {
-      // The estimate fades, or one large message would leave the false nominations behind it a batch each.
-      averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);
-      if (messages === 0) return;
-      run.deleted(messages, bytes);
-      purged.messages += messages;
-      purged.bytes += bytes;
-      onProgress?.({ ...purged });
-    },
-  });
+  const sweepOnce = () =>
+    sweepPacked(run, things.ledger.zeroSum, {
+      rowsAre: 'messages that look free, or their rows of zero_sum',
+      share: (keys) => takeWithin(keys, fairShare(run, keys, limits().rows), (key) => key.id_count),
+      work: (tx, keys) => purgeBatch(tx, things, keys, limits()),
+      committed({ messages, bytes, nominates }) {
+ if (nominates) nominatingBatches++;
+        // The estimate fades, or one large message would leave the false nominations behind it a batch each.
+        averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);
+        if (messages === 0 && bytes === 0) return;
+        run.deleted(messages, bytes);
+        purged.messages += messages;
+        purged.bytes += bytes;
+        onProgress?.({ ...purged });
+      },
+    });
+  await sweepOnce();
+  // A message that shared a part nominates the part's origin as it goes, here or in another collector, behind the sweep.
+  if (nominatingBatches > 0 || (await run.db.read(anythingIsShared))) await sweepOnce();
   return purged;
 }

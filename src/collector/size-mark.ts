@@ -5,6 +5,7 @@ import type { Transaction } from '../db/transaction.js';
 import { readBacklog } from '../store/backlog.js';
 import { readRetentions, type Retention } from '../store/holder-lists.js';
 import type { Reference } from '../store/references.js';
+import { anythingIsShared } from '../store/sharing/shares.js';
 import { readStoreSettings } from '../store/store-settings.js';
 import { readUsage, WHOLE_STORE } from '../store/usage.js';
 import { countCollectable } from './dry-run.js';
@@ -95,7 +96,9 @@ export async function applySizeMark(run: Run, otherMark = Infinity): Promise<num
       },
     });
     released += messages;
-    if (chosen.length < CHOSEN_PER_ROUND || messages === 0) break;
+    if (messages === 0) break;
+    // A message with a shared part may have freed less than its size.
+    if (chosen.length < CHOSEN_PER_ROUND && !(await run.db.read(anythingIsShared))) break;
   }
   return released;
 }

@@ -4,6 +4,7 @@ import { inDialect, raw, type Sql, type Value } from './sql.js';
 /** The database's clock, in milliseconds since 1970, whatever the session's time zone. */
 export const NOW = inDialect(({ now }) => now);
 
+export const FOR_SHARE = inDialect((dialect) => dialect.lock('share'));
 export const FOR_UPDATE = inDialect((dialect) => dialect.lock('update'));
 export const FOR_UPDATE_NOWAIT = inDialect((dialect) => dialect.lock('nowait'));
 export const FOR_UPDATE_SKIP_LOCKED = inDialect((dialect) => dialect.lock('skip locked'));

@@ -86,7 +86,7 @@ export interface Dialect {
   readonly prefersReturning: boolean;
   /** A flag: whether a lock that NOWAIT cannot get undoes the whole transaction. */
   readonly rollsBackOnTimeout: Sql;
-  lock(mode: 'update' | 'nowait' | 'skip locked'): Sql;
+  lock(mode: 'share' | 'update' | 'nowait' | 'skip locked'): Sql;
   onPrimaryKey(table: string, alias?: string): Sql;
   joinByKey(kind: 'inner' | 'left', table: string, alias: string, condition: Sql): Sql;
   onIndex(table: string, index: string, alias?: string): Sql;

@@ -62,7 +62,7 @@ export class Delivery extends Message {
     readonly attempt: number,
     lease: Lease | MemoryLease,
   ) {
-    super(found.row, found.read);
+    super(found.row, found.read, found.db);
     this.#lease = lease;
   }
 

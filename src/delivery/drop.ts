@@ -2,18 +2,19 @@ import { keptByNoOther } from '../collector/expiry.js';
 import { checkFields, checkFlag, invalid, optional, withoutEffect } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
-import { parseDuration, type Duration } from '../core/units.js';
+import { type Duration, parseDuration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { visitBacklog, wholeBacklog, type Stretch } from '../store/backlog.js';
+import { type Stretch, visitBacklog, wholeBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { holderNamed } from '../store/holders.js';
 import { RELEASED } from '../store/ordering/queues.js';
-import { isLeased, releaseReferences, setExpiry, type Reference } from '../store/references.js';
+import { isLeased, messageIds, type Reference, releaseReferences, setExpiry } from '../store/references.js';
+import { FreedBytes } from '../store/sharing/freed-bytes.js';
 import { recordEvents } from '../store/tracking/events.js';
 import { inBatches } from './in-batches.js';
 
@@ -37,8 +38,9 @@ export interface DropResult {
 
 type Tally = [messages: number, bytes: number, freedMessages: number, freedBytes: number];
 
-function* tally(tx: Transaction, references: Reference[]): Steps<Tally> {
+function* tally(tx: Transaction, references: Reference[], freed: FreedBytes): Steps<Tally> {
   const alone = yield* keptByNoOther(tx, references);
+  yield* freed.add(tx, messageIds(alone));
   return [
     references.length,
     sumOf(references, ({ size }) => size),
@@ -47,14 +49,20 @@ function* tally(tx: Transaction, references: Reference[]): Steps<Tally> {
   ];
 }
 
+/** What shared parts change in the tallies so far. */
+function* correction(tx: Transaction, freed: FreedBytes): Steps<Tally> {
+  return [0, 0, 0, yield* freed.correct(tx, 0)];
+}
+
 function* preview(tx: Transaction, stretches: readonly Stretch[]): Steps<Tally[]> {
   const tallies: Tally[] = [];
+  const freed = yield* FreedBytes.by(tx, 'release');
   for (const stretch of stretches) {
     yield* visitBacklog(tx, stretch, function* (page) {
-      tallies.push(yield* tally(tx, page));
+      tallies.push(yield* tally(tx, page, freed));
     });
   }
-  return tallies;
+  return [...tallies, yield* correction(tx, freed)];
 }
 
 /** An ordered delivery stays the head of its queue until its attempt is over, or the next would run beside it. */
@@ -100,13 +108,14 @@ export const drop = atOnce(function* (
           return yield* preview(tx, yield* choose(tx));
         }),
       )
-    : yield* awaited(
+    : (yield* awaited(
         inBatches(store, options, choose, function* (tx, references) {
-          const counts = yield* tally(tx, references);
+          const freed = yield* FreedBytes.by(tx, 'release');
+          const counts = [yield* tally(tx, references, freed), yield* correction(tx, freed)];
           yield* shed(tx, references);
           return counts;
         }),
-      );
+      )).flat();
   const sum = (figure: 0 | 1 | 2 | 3) => sumOf(tallies, (counts) => counts[figure]);
   return {
     holder,

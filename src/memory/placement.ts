@@ -3,9 +3,9 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
 import { delayOf, type Draft } from '../publish/draft.js';
 import type { CachedRouting } from '../publish/routing-cache.js';
-import { levelOf, recipientsOf, type Recipient, type Routing } from '../publish/routing.js';
+import { levelOf, type Recipient, recipientsOf, type Routing } from '../publish/routing.js';
 import type { Reliability } from '../store/reliability.js';
-import { weightOf, type Buffers } from './buffers.js';
+import { type Buffers, weightOf } from './buffers.js';
 import { MemoryQueue } from './memory-queue.js';
 
 /** Where one message goes: to memory, to the database behind its caller's back, or there before the call returns. */
@@ -57,11 +57,12 @@ function checkBestEffort(
   throw pastLimit('The best-effort message does not fit its buffer', weight, limit, 'bytes', hint);
 }
 
-/** Only the database can say whether a key was used, or whether a threshold is reached. */
+/** Only the database can say whether a key was used, a shared part is still there, or a threshold is reached. */
 function needsAnswer(draft: Draft, recipients: readonly Recipient[], routing: Routing): boolean {
   return (
     draft.idempotencyKey !== undefined ||
     !draft.content.isRead ||
+    draft.content.hasShares ||
     // In the background it would only be counted.
     (recipients.length === 0 && routing.topicSettings.tracking !== undefined) ||
     routing.storeSettings.highThreshold !== undefined ||
@@ -92,6 +93,7 @@ export function place(
       isMemoryLevel(level) &&
       weight <= room &&
       draft.content.isRead &&
+      !draft.content.hasShares &&
       needOfDatabase(draft, recipients, routing) === undefined &&
       recipients.every((recipient) => queueOf(storeKey, recipient));
     if (fitsMemory) {

@@ -3,7 +3,7 @@ import { FRAGMENT_BYTES } from '../core/limits.js';
 import type { Operation } from '../db/database.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
-import { arrivalsOf, statementBytesOf, type Arrival, type MessageHeader } from '../store/arrivals.js';
+import { type Arrival, arrivalsOf, type MessageHeader, statementBytesOf } from '../store/arrivals.js';
 import { UPLOADS } from '../store/holders.js';
 import { fragmentsByKeys, insertFragments } from '../store/parts.js';
 import { insertReferences, referencesOf, UNBOOKED } from '../store/references.js';
@@ -19,7 +19,7 @@ const ROWS_PER_STATEMENT = 1_000;
 export type MessageArrival = Arrival<'message' | 'unwanted' | 'said'>;
 
 export function fitsInRow({ content }: Draft): boolean {
-  return content.isRead && content.size <= FRAGMENT_BYTES;
+  return content.isRead && content.ownSize <= FRAGMENT_BYTES;
 }
 
 export function arrivalOf(draft: Draft, topic: string): Arrival<'message'> {

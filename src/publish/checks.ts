@@ -8,6 +8,7 @@ import { UsageSums, WHOLE_STORE } from '../store/usage.js';
 import { delayOf, type Draft } from './draft.js';
 import { checkBody } from './message-types.js';
 import { hasThreshold, readTopicType, type Routed, type Routing } from './routing.js';
+import { fetchSharedBody } from './share.js';
 import { checkThresholds } from './thresholds.js';
 
 // Everything for which a publish is refused, on whichever way it is written.
@@ -61,6 +62,8 @@ export function* checkPublish(
   unvalidated: readonly Draft[] = [],
 ): Steps<void> {
   const type = unvalidated.length > 0 ? yield* readTopicType(tx, routing) : undefined;
+  if (type && type.validation !== 'none')
+    for (const { content } of unvalidated) yield* fetchSharedBody(tx, content);
   checkDrafts(
     routing,
     type,
@@ -70,8 +73,8 @@ export function* checkPublish(
   if (!hasThreshold(routing)) return;
   const additions = new UsageSums();
   for (const { draft, recipients, upload } of routed.filter((one) => one.recipients.length > 0)) {
-    const { size } = draft.content;
-    additions.add(WHOLE_STORE, upload ? 0 : 1, size - (upload?.written ?? 0));
+    const { size, ownSize } = draft.content;
+    additions.add(WHOLE_STORE, upload ? 0 : 1, ownSize - (upload?.written ?? 0));
     for (const { id } of recipients) additions.add(id, 1, size);
   }
   yield* checkThresholds(tx, routing, additions);

@@ -4,18 +4,40 @@ import { sumOf } from '../core/collections.js';
 import { messageOf, quoted, SpoolgcError } from '../core/errors.js';
 import { FRAGMENT_BYTES } from '../core/limits.js';
 import { awaited, type Steps } from '../db/steps.js';
-import { BODY } from '../store/message.js';
+import { BODY, Part, type StoredPart } from '../store/message.js';
 import type { Fragment } from '../store/parts.js';
 import type { PartEntry } from '../store/spool.js';
+import type { Origin } from '../store/spool.js';
 
 type Stream = AsyncIterable<Uint8Array | string>;
 
-export type Data = string | Uint8Array | ArrayBuffer | Stream;
+export type Data = string | Uint8Array | ArrayBuffer | Stream | Part;
 
 export interface PartSource {
   readonly name: string;
   readonly contentType: string | undefined;
+  /** Empty if the part is shared. */
   readonly data: Uint8Array | Stream;
+  /** Set if it was given as the part of another message. */
+  readonly given?: Part;
+  /** Set if it is shared. */
+  readonly origin?: Origin | undefined;
+}
+
+const NO_BYTES = new Uint8Array();
+
+/** The data for a copy of another message's part. */
+export function copyOf(given: Part): Pick<PartSource, 'data' | 'given' | 'origin'> {
+  const { fragments } = given;
+  return {
+    given,
+    data: Symbol.iterator in fragments ? Buffer.concat([...fragments]) : fragments,
+    origin: undefined,
+  };
+}
+
+export function shareOf(given: Part): Pick<PartSource, 'data' | 'given' | 'origin'> {
+  return { given, data: NO_BYTES, origin: given.stored?.origin };
 }
 
 export type Piece = Omit<Fragment, 'messageId'>;
@@ -36,7 +58,7 @@ export function fragmentsOf(parts: readonly Uint8Array[]): Piece[] {
 }
 
 /** Copies as it goes, since a source may reuse its buffer. */
-async function* cutStream(stream: Stream, name: string): AsyncGenerator<Uint8Array> {
+async function* cutStream(stream: Stream, { name, given }: PartSource): AsyncGenerator<Uint8Array> {
   const fragment = Buffer.allocUnsafe(FRAGMENT_BYTES);
   let filled = 0;
   try {
@@ -52,23 +74,31 @@ async function* cutStream(stream: Stream, name: string): AsyncGenerator<Uint8Arr
       }
     }
   } catch (cause) {
+    if (given && cause instanceof SpoolgcError) throw cause;
     const message = `The stream of part ${quoted(name)} failed: ${messageOf(cause).replace(/\.$/, '')}.`;
     throw new SpoolgcError('STREAM_FAILED', message, 'Nothing was published. Publish it again.', { cause });
   }
   if (filled > 0) yield Buffer.from(fragment.subarray(0, filled));
 }
 
+function sizeKnown({ data, given, origin }: PartSource): number {
+  if (given && origin) return given.size;
+  return isStream(data) ? 0 : data.length;
+}
+
 /** The bytes of a new message, cut into fragments as they are needed. */
 export class Content {
   /** Fragments that were read and are not yet written. */
   buffered: Piece[] = [];
+  /** The bytes of a shared body, once they have been read to be validated. */
+  fetchedBody: Uint8Array | undefined;
   private sizes: number[];
   private partNo = 0;
   private fragmentNo = 0;
   private cutter: Generator<Uint8Array> | AsyncGenerator<Uint8Array> | undefined;
 
   constructor(private parts: readonly PartSource[]) {
-    this.sizes = parts.map(({ data }) => (isStream(data) ? 0 : data.length));
+    this.sizes = parts.map(sizeKnown);
     // A stream may fail before its turn. Reading it reports that; unheard, it would end the process.
     for (const { data } of parts) if (data instanceof Readable) data.on('error', () => undefined);
   }
@@ -76,10 +106,11 @@ export class Content {
   /** Parts that lie one after another in `data`, which is empty if their bytes are elsewhere. */
   static of(entries: readonly PartEntry[], data: Uint8Array): Content {
     let end = 0;
-    const parts = entries.map(([size, contentType, name = BODY]) => ({
+    const parts = entries.map(([size, contentType, name = BODY, , origin]) => ({
       name,
       contentType: contentType ?? undefined,
-      data: data.subarray(end, (end += size)),
+      data: data.subarray(end, (end += origin ? 0 : size)),
+      origin,
     }));
     const content = new Content(parts);
     content.sizes = entries.map(([size]) => size);
@@ -106,9 +137,40 @@ export class Content {
     return sumOf(this.sizes, (size) => size);
   }
 
+  /** The same without the parts that are shared: the bytes that it adds to the store. */
+  get ownSize(): number {
+    return this.sizes.reduce((sum, size, partNo) => (this.parts[partNo]?.origin ? sum : sum + size), 0);
+  }
+
+  get bodySize(): number {
+    return this.sizes[0] ?? 0;
+  }
+
+  get hasShares(): boolean {
+    return this.parts.some(({ origin }) => origin);
+  }
+
+  /** The parts whose shares are yet to be taken. An arrival has its own already. */
+  get shared(): StoredPart[] {
+    return this.parts.flatMap(({ given, origin }) => (origin && given?.stored) ?? []);
+  }
+
+  get sharedBody(): StoredPart | undefined {
+    return this.parts[0]?.origin && this.parts[0].given?.stored;
+  }
+
+  /** Before anything is read: makes copies of the parts that were to be shared. */
+  unshare(): void {
+    this.parts = this.parts.map((part) =>
+      part.origin && part.given ? { ...part, ...copyOf(part.given) } : part,
+    );
+    this.sizes = this.parts.map(sizeKnown);
+  }
+
   get entries(): PartEntry[] {
-    return this.parts.map(({ name, contentType }, partNo) => {
+    return this.parts.map(({ name, contentType, origin }, partNo) => {
       const size = this.sizes[partNo] ?? 0;
+      if (origin) return [size, contentType ?? null, name, null, origin];
       if (partNo > 0) return [size, contentType ?? null, name];
       return contentType === undefined ? [size] : [size, contentType];
     });
@@ -116,6 +178,7 @@ export class Content {
 
   /** Undefined for a stream that is not all in hand. */
   wholeBody(): Uint8Array | undefined {
+    if (this.parts[0]?.origin) return this.fetchedBody;
     const data = this.parts[0]?.data;
     if (!isStream(data)) return data;
     const body = Buffer.concat(this.buffered.filter(({ partNo }) => partNo === 0).map((piece) => piece.data));
@@ -138,7 +201,7 @@ export class Content {
   *buffer(bytes: number): Steps<void> {
     let held = sumOf(this.buffered, ({ data }) => data.length);
     for (let part = this.parts[this.partNo]; part && held < bytes; part = this.parts[this.partNo]) {
-      this.cutter ??= isStream(part.data) ? cutStream(part.data, part.name) : cutBytes(part.data);
+      this.cutter ??= isStream(part.data) ? cutStream(part.data, part) : cutBytes(part.data);
       const next = yield* awaited(this.cutter.next());
       if (next.done) {
         [this.partNo, this.fragmentNo, this.cutter] = [this.partNo + 1, 0, undefined];

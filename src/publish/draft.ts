@@ -9,16 +9,19 @@ import {
 } from '../core/arguments.js';
 import { parseTime, type Time } from '../core/dates.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
-import { newId, type Id } from '../core/ids.js';
+import { type Id, newId } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
-import { parseDuration, type Duration } from '../core/units.js';
-import { BODY } from '../store/message.js';
+import { type Duration, parseDuration } from '../core/units.js';
+import { BODY, Part } from '../store/message.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
-import { Content, isStream, type Data, type PartSource } from './content.js';
+import { Content, copyOf, type Data, isStream, type PartSource, shareOf } from './content.js';
+import { type Destination, isShareable } from './share.js';
 
 export interface NewPart {
   name: string;
+  /** By default, that of a stored part that is given as `data`. */
   contentType?: string;
+  /** A part of a message in the same store is shared, not copied. */
   data: Data;
 }
 
@@ -28,7 +31,8 @@ export interface NewMessage {
   contentType?: string;
   /** JSON data, which subscriptions can filter on. */
   properties?: Record<string, unknown>;
-  parts?: NewPart[];
+  /** The part of another message keeps its name and its content type. */
+  parts?: readonly (NewPart | Part)[];
   /** A subscription gets the messages that share a key one at a time, in order. */
   orderingKey?: string;
   /** Not delivered before this has passed. */
@@ -125,7 +129,7 @@ function propertiesJson(properties: unknown): string {
   );
 }
 
-function sourceOf(data: unknown, what: string): PartSource['data'] {
+function bytesOf(data: unknown, what: string): PartSource['data'] {
   if (typeof data === 'string') {
     if (!data.isWellFormed())
       throw invalid(what, data, 'text without half a surrogate pair', 'Pass bytes instead.');
@@ -137,8 +141,30 @@ function sourceOf(data: unknown, what: string): PartSource['data'] {
   throw invalid(what, data, 'a string, bytes or a stream', 'For JSON, pass JSON.stringify(value).');
 }
 
-function partSources({ body = '', contentType, parts = [] }: NewMessage): PartSource[] {
-  if (!Array.isArray(parts)) throw invalid('parts', parts, 'an array');
+function sourceOf(
+  name: string,
+  contentType: string | undefined,
+  data: unknown,
+  to: Destination | undefined,
+): PartSource {
+  if (!(data instanceof Part))
+    return {
+      name,
+      contentType,
+      data: bytesOf(data, name === BODY ? BODY : `The data of part ${quoted(name)}`),
+    };
+  return {
+    name,
+    contentType: contentType ?? data.contentType,
+    ...(isShareable(data, to) ? shareOf : copyOf)(data),
+  };
+}
+
+function partSources(
+  { body = '', contentType, parts = [] }: NewMessage,
+  to: Destination | undefined,
+): PartSource[] {
+  if (!Array.isArray(parts as unknown)) throw invalid('parts', parts, 'an array');
   if (parts.length > LIMITS.partsPerMessage) {
     throw pastLimit(
       'The message has too many parts',
@@ -148,14 +174,9 @@ function partSources({ body = '', contentType, parts = [] }: NewMessage): PartSo
       'Archive them as one.',
     );
   }
-  const sources: PartSource[] = [
-    {
-      name: BODY,
-      contentType: optional(contentType, 'contentType', checkName),
-      data: sourceOf(body, 'body'),
-    },
-  ];
-  for (const part of parts) {
+  const sources = [sourceOf(BODY, optional(contentType, 'contentType', checkName), body, to)];
+  for (const given of parts) {
+    const part: NewPart = given instanceof Part ? { name: given.name, data: given } : given;
     const name = checkName(
       checkFields(part, 'A part', ['name', 'contentType', 'data']).name,
       "A part's name",
@@ -163,11 +184,9 @@ function partSources({ body = '', contentType, parts = [] }: NewMessage): PartSo
     if (sources.some((other) => other.name === name)) {
       throw invalid("A part's name", name, `different from the other parts' and from ${quoted(BODY)}`);
     }
-    sources.push({
-      name,
-      contentType: optional(part.contentType, "A part's contentType", checkName),
-      data: sourceOf(part.data, `The data of part ${quoted(name)}`),
-    });
+    sources.push(
+      sourceOf(name, optional(part.contentType, "A part's contentType", checkName), part.data, to),
+    );
   }
   return sources;
 }
@@ -185,7 +204,8 @@ export function delayOf({ delay, deliverAt }: Draft, publishedAt: number): numbe
   return deliverAt === undefined ? delay : Math.max(0, deliverAt - publishedAt);
 }
 
-export function draftOf(message: NewMessage): Draft {
+/** Without a destination, no part is shared. */
+export function draftOf(message: NewMessage, to?: Destination): Draft {
   checkFields(message, 'A message', FIELDS);
   if (message.delay !== undefined && message.deliverAt !== undefined) {
     throw new SpoolgcError(
@@ -203,6 +223,6 @@ export function draftOf(message: NewMessage): Draft {
     ttl: optional(message.ttl, 'ttl', parseDuration),
     idempotencyKey: optional(message.idempotencyKey, 'idempotencyKey', checkKey),
     reliability: optional(message.reliability, 'reliability', checkReliability),
-    content: new Content(partSources(message)),
+    content: new Content(partSources(message, to)),
   };
 }

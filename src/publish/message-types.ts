@@ -23,10 +23,10 @@ function checkJson(body: Uint8Array, schema: object | boolean | undefined): void
 export function checkBody(content: Content, typeName: string, { validation, schema }: MessageType): void {
   if (validation === 'none') return;
   try {
+    if (content.bodySize > LIMITS.validatedBytes)
+      throw new Error(`only up to ${formatSize(LIMITS.validatedBytes)} can be validated`);
     const body = content.wholeBody();
     if (!body) throw new Error('a stream this large cannot be validated; pass bytes');
-    if (body.length > LIMITS.validatedBytes)
-      throw new Error(`only up to ${formatSize(LIMITS.validatedBytes)} can be validated`);
     if (validation === 'empty') {
       if (body.length > 0) throw new Error('it is not empty');
       return;

@@ -6,11 +6,12 @@ import { perform, type Steps } from '../db/steps.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import { checkPublish } from './checks.js';
-import { draftOf, type Draft, type NewMessage } from './draft.js';
+import { type Draft, draftOf, type NewMessage } from './draft.js';
 import { findRepeats, onceKeysAreFree } from './idempotency.js';
 import { readRouting, recipientsOf, type Routing } from './routing.js';
+import { destinationOf } from './share.js';
 import { Upload } from './upload.js';
-import { afterArrivals, resultOf, writeMessages, type PublishResult, type WriteExtras } from './write.js';
+import { afterArrivals, type PublishResult, resultOf, type WriteExtras, writeMessages } from './write.js';
 
 const isLarge = ({ content }: Draft) => !content.isRead;
 
@@ -88,15 +89,21 @@ export async function publishAlone(store: Context, topic: string, drafts: Draft[
 }
 
 /** Checks the arguments of a publish. */
-export function draftsOf(topic: string, messages: Iterable<NewMessage>, options: WriteOptions): Draft[] {
+export function draftsOf(
+  store: Context,
+  topic: string,
+  messages: Iterable<NewMessage>,
+  options: WriteOptions,
+): Draft[] {
   checkName(topic, "The topic's name");
   checkFields(options, 'The options', ['connection']);
   if (typeof messages === 'string' || !(Symbol.iterator in Object(messages))) {
     throw invalid('The messages', messages, 'an array');
   }
   const drafts: Draft[] = [];
+  const to = destinationOf(store, options);
   for (const message of messages) {
-    if (drafts.push(draftOf(message)) > LIMITS.messagesPerPublish) {
+    if (drafts.push(draftOf(message, to)) > LIMITS.messagesPerPublish) {
       const hint = 'Publish them in several calls.';
       throw pastLimit(
         'Too many messages for one call',

@@ -8,7 +8,7 @@ import { checkType } from './checks.js';
 import type { Draft } from './draft.js';
 import { GROUP, isOutage, Writer } from './group-writer.js';
 import { publishAlone } from './publish.js';
-import { RoutingCache, type CachedRouting } from './routing-cache.js';
+import { type CachedRouting, RoutingCache } from './routing-cache.js';
 import { countReferences, levelOf, type Routing } from './routing.js';
 import { BYTES_PER_STEP } from './upload.js';
 import type { PublishResult } from './write.js';
@@ -25,6 +25,8 @@ export interface LowerLevels {
 function* readContents(drafts: readonly Draft[], routing: Routing, lower: LowerLevels): Steps<undefined> {
   for (const draft of drafts) {
     const isBestEffort = levelOf(draft, routing) === 'best-effort';
+    // Such a message is never written, so it could keep no part alive.
+    if (isBestEffort) draft.content.unshare();
     yield* draft.content.buffer(1 + (isBestEffort ? lower.largestDiscardable : BYTES_PER_STEP));
   }
   return undefined;
@@ -84,7 +86,7 @@ export class Publisher {
   /** Validating can take long, so it is done before any lock is taken. A routing that refuses is read anew first. */
   private async validated(routing: CachedRouting, drafts: Draft[], isFresh = false): Promise<Draft[]> {
     const { type } = routing;
-    if (!type) return drafts;
+    if (!type || drafts.some(({ content }) => content.sharedBody)) return drafts;
     try {
       checkType(routing, type, drafts);
       return drafts.map((draft) => ({ ...draft, isValidated: true }));
@@ -101,13 +103,13 @@ export class Publisher {
     refuseInsideHandler(this.store.db.name);
     const { topic } = routing;
     const drafts = await this.validated(routing, given);
-    const bytes = sumOf(drafts, ({ content, properties }) => content.size + properties.length);
-    // A claim of an idempotency key may wait for a rival's transaction, which must not hold up a whole group.
-    const mayShare = drafts.every(
-      ({ content, idempotencyKey }) => content.isRead && idempotencyKey === undefined,
+    const bytes = sumOf(drafts, ({ content, properties }) => content.ownSize + properties.length);
+    // A claim of an idempotency key or of a share may wait for another transaction, which must not hold up a whole group.
+    const mayJoin = drafts.every(
+      ({ content, idempotencyKey }) => content.isRead && idempotencyKey === undefined && !content.hasShares,
     );
     const references = drafts.length <= GROUP.messages ? countReferences(drafts, routing) : Infinity;
-    if (mayShare && bytes <= GROUP.bytes && references <= GROUP.references) {
+    if (mayJoin && bytes <= GROUP.bytes && references <= GROUP.references) {
       return new Promise((resolve, reject) =>
         this.writer.add({ topic, drafts, bytes, references, isPatient: false, resolve, reject }),
       );

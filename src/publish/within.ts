@@ -2,27 +2,28 @@ import { isDeepStrictEqual } from 'node:util';
 import { checkFields, checkName } from '../core/arguments.js';
 import { chunked } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { idBytes, type Id } from '../core/ids.js';
+import { type Id, idBytes } from '../core/ids.js';
 import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Borrowed } from '../db/joining.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import { awaited, perform, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { arrivalsOf, insertArrivalIf, type Arrival, type ArrivalKind } from '../store/arrivals.js';
+import { type Arrival, type ArrivalKind, arrivalsOf, insertArrivalIf } from '../store/arrivals.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import type { TicketedTransaction } from '../store/ticket.js';
 import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from './arrive.js';
 import { checkDrafts, checkPublish } from './checks.js';
-import { draftOf, type Draft, type NewMessage } from './draft.js';
+import { type Draft, draftOf, type NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
 import { KnownHolders } from './known-holders.js';
 import { wakeRecipients } from './publish.js';
-import { timeBy, type CachedRouting, type RoutingCache } from './routing-cache.js';
+import { type CachedRouting, type RoutingCache, timeBy } from './routing-cache.js';
 import { hasThreshold, isOrdered, readRouting, recipientsOf, type Routing } from './routing.js';
+import { destinationOf, takeShares } from './share.js';
 import { BYTES_PER_STEP } from './upload.js';
-import { resultOf, writeMessages, type PublishResult } from './write.js';
+import { type PublishResult, resultOf, writeMessages } from './write.js';
 
 /** Each row is a copy of its message's bytes. */
 const ROWS_AT_ONCE = 250;
@@ -103,7 +104,7 @@ class Arriving {
   run(): PublishResult[] | Promise<PublishResult[]> {
     return this.store.join(this.borrowed, {
       opening: this.opening,
-      isReady: this.known !== undefined,
+      isReady: this.known !== undefined && !this.drafts.some(({ content }) => content.hasShares),
       first: this.known && !isOrdered(this.drafts, this.known) ? undefined : () => this.makeWay(),
       operation: (tx) => this.write(tx),
     });
@@ -131,6 +132,11 @@ class Arriving {
       ? new Map<Draft, Id>()
       : yield* tx.fresh((own) => findRepeats(own, routing, drafts));
     if (!known) yield* this.checkAndWrite(tx, routing, repeats);
+    const isStored = (draft: Draft) => !repeats.has(draft) && recipientsOf(draft, routing).length > 0;
+    yield* takeShares(
+      tx,
+      drafts.filter((draft) => draft.content.hasShares && isStored(draft)),
+    );
     yield* tx.complete();
     // Only now, since a key must never be committed without its message.
     const late = yield* claimAfterwards(
@@ -236,7 +242,8 @@ function* writeWithin(
     if (results) return wakeRecipients(store, results);
   }
   const [[draft], routing] = [drafts as [Draft], routings.fresh(topic)];
-  const isPlain = drafts.length === 1 && draft.idempotencyKey === undefined && fitsInRow(draft);
+  const isPlain =
+    drafts.length === 1 && draft.idempotencyKey === undefined && fitsInRow(draft) && !draft.content.hasShares;
   if (isPlain && routing && !isOrdered(drafts, routing) && accepts(store, borrowed, routing, drafts)) {
     if (
       yield* awaited(store.runAlone(borrowed, (isSound) => insertArrivalIf(isSound, arrivalOf(draft, topic))))
@@ -283,8 +290,8 @@ export function publishSync(
   options: WriteOptions,
 ): PublishResult[] {
   checkName(topic, "The topic's name");
-  const draft = draftOf(message);
   const { connection } = checkFields(options, 'The options', ['connection']);
+  const draft = draftOf(message, destinationOf(store, options));
   if (draft.content.hasStream || !connection || !('inTransaction' in Object(connection))) {
     throw new SpoolgcError(
       'INVALID_ARGUMENT',

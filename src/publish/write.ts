@@ -10,7 +10,8 @@ import { BLOCKED } from '../store/ordering/queues.js';
 import { insertFragments } from '../store/parts.js';
 import { addReferences, type NewReference } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
-import { insertSpoolRows, type DeliveryTerms } from '../store/spool.js';
+import { insertPins } from '../store/sharing/pins.js';
+import { type DeliveryTerms, insertSpoolRows } from '../store/spool.js';
 import { beginStories, type Published } from '../store/tracking/stories.js';
 import { EVER_UNWANTED, recordUsage, UsageSums, WHOLE_STORE } from '../store/usage.js';
 import { checkPublish } from './checks.js';
@@ -21,11 +22,12 @@ import {
   isOrdered,
   queueKeyOf,
   readRouting,
-  recipientsOf,
   type Recipient,
+  recipientsOf,
   type Routed,
   type Routing,
 } from './routing.js';
+import { takeShares } from './share.js';
 import { bufferedFragments, spoolRowOf, type Upload } from './upload.js';
 
 /** The most references that are in memory at once, give or take one message's. */
@@ -187,6 +189,8 @@ export function* writeMessages(
       termsOf(one, routing.now, firstPosition && firstPosition + index),
     ]),
   );
+  const sharing = wanted.flatMap(({ draft }) => (draft.content.hasShares ? draft : []));
+  yield* takeShares(tx, sharing);
   const inline = wanted.flatMap(({ draft, upload }) => (upload ? [] : draft));
   // The spool rows come first: they are what tells a purge by range that a writer is at work in it.
   yield* insertSpoolRows(
@@ -197,9 +201,13 @@ export function* writeMessages(
     }),
   );
   yield* insertFragments(tx, inline.flatMap(bufferedFragments));
+  yield* insertPins(
+    tx,
+    sharing.map(({ id }) => id),
+  );
   for (const { draft, upload } of wanted) {
     if (upload) yield* upload.finish(tx, draft.arrivedAt ?? routing.now);
-    else usage.add(WHOLE_STORE, 1, draft.content.size);
+    else usage.add(WHOLE_STORE, 1, draft.content.ownSize);
     if (upload) yield* writeTerms(tx, { id: draft.id, parts: draft.content.entries }, terms.get(draft) ?? {});
   }
 

@@ -9,7 +9,7 @@ import { frequent, sql, type Sql } from '../db/sql.js';
 import { perform, type Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import { openDatabase, type StoreAddress } from '../engines/open.js';
-import { NO_BOOKKEEPING, type Bookkeeping } from './bookkeeping.js';
+import { type Bookkeeping, NO_BOOKKEEPING } from './bookkeeping.js';
 import { joinWithoutPause, joinWithTicket, type TicketedCall } from './joining.js';
 import { MessageCache } from './message-cache.js';
 import { Wakeups } from './wakeups.js';
@@ -47,6 +47,13 @@ export interface WritePlan {
   readonly first?: () => Promise<unknown>;
 }
 
+const storeKeys = new WeakMap<Database, Id>();
+
+/** The `key` of the store that these connections were opened to. */
+export function storeKeyOf(db: Database): Id | undefined {
+  return storeKeys.get(db);
+}
+
 /** An open store, as its operations see it. */
 export class Context {
   /** Counts this process's changes of routing. Shared, since it may have opened one store several times. */
@@ -68,6 +75,7 @@ export class Context {
     readonly id: Id,
     private readonly joining: Joining,
   ) {
+    storeKeys.set(db, joining.key);
     this.wakeups = new Wakeups(joining.key, db.openChannel?.(id));
   }
 

@@ -1,20 +1,21 @@
-import { idBytes, type Id } from '../core/ids.js';
+import { type Id, idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { NOTHING, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { BODY } from './message.js';
-import { spoolOf, type DeliveryTerms, type PartEntry } from './spool.js';
+import { type DeliveryTerms, type PartEntry, PARTS, spoolOf, wholeSize } from './spool.js';
 
 // A message's terms stand in the spool's list of parts, at the end of the body's entry. So they are written, copied
 // and purged with it, and a message without a delay, an ordering key or a cancellation has none.
 
 export function withTerms(parts: readonly PartEntry[], terms: DeliveryTerms): readonly PartEntry[] {
-  const [[size, contentType = null], ...others] = parts as [PartEntry, ...PartEntry[]];
-  if (Object.values(terms).some((term) => term !== undefined))
-    return [[size, contentType, BODY, terms], ...others];
-  return parts[0]?.[3] ? [[size, contentType], ...others] : parts;
+  const [[size, contentType = null, , earlier, origin], ...others] = parts as [PartEntry, ...PartEntry[]];
+  const hasTerms = Object.values(terms).some((term) => term !== undefined);
+  if (!hasTerms && !earlier) return parts;
+  if (origin) return [[size, contentType, BODY, hasTerms ? terms : null, origin], ...others];
+  return [hasTerms ? [size, contentType, BODY, terms] : [size, contentType], ...others];
 }
 
 export function isCancelledFor({ isCancelled, cancelledFor = [] }: DeliveryTerms, holderId: number): boolean {
@@ -37,21 +38,20 @@ export function* writeTerms(
 const TERMED = {
   id: column.id,
   topic: column.text,
-  size: column.int,
   created_at: column.int,
   ordering_key: column.optionalText,
-  parts: column.json<PartEntry[]>(),
+  parts: PARTS,
 };
 
-export type Termed = column.Row<typeof TERMED> & { readonly terms: DeliveryTerms };
+export type Termed = column.Row<typeof TERMED> & { readonly size: number; readonly terms: DeliveryTerms };
 
 /** Those of the messages that are stored. In an old snapshot they must be locked already, by `touchMessages`. */
 export function* readTerms(tx: Transaction, ids: readonly Id[]): Steps<Termed[]> {
   if (ids.length === 0) return [];
   const rows = yield* tx.rows(
     TERMED,
-    sql`SELECT t.id, t.topic, t.size, t.created_at, t.ordering_key, t.parts FROM ${spoolOf(ids).rows}
+    sql`SELECT t.id, t.topic, t.created_at, t.ordering_key, t.parts FROM ${spoolOf(ids).rows}
         WHERE t.state = 'stored' ${tx.hasOldSnapshot ? FOR_UPDATE : NOTHING}`,
   );
-  return rows.map((row) => ({ ...row, terms: row.parts[0]?.[3] ?? {} }));
+  return rows.map((row) => ({ ...row, size: wholeSize(row.parts), terms: row.parts[0]?.[3] ?? {} }));
 }

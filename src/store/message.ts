@@ -1,16 +1,27 @@
 import { Readable } from 'node:stream';
 import { quoted, SpoolgcError } from '../core/errors.js';
-import { formatId } from '../core/ids.js';
+import { formatId, type Id } from '../core/ids.js';
+import type { Database } from '../db/database.js';
 import type { SpoolRow } from './spool.js';
+import type { Origin } from './spool.js';
 
 export const BODY = 'body';
 
 /** Yields all the bytes of a part, or throws. */
 export type PartReader = (partNo: number, size: number) => AsyncIterable<Buffer> | Iterable<Buffer>;
 
-/** A named part of a message. Its bytes are read when they are asked for. */
+/** A part of a stored message, as a new message needs to know it to share it. */
+export interface StoredPart {
+  readonly db: Database;
+  /** The message that it was read from. */
+  readonly source: Id;
+  readonly origin: Origin;
+}
+
+/** A named part of a message. Its bytes are read when they are asked for. As a new message's data, it is shared. */
 export class Part {
   readonly #read: () => AsyncIterable<Buffer> | Iterable<Buffer>;
+  readonly #stored: StoredPart | undefined;
 
   /** @internal */
   constructor(
@@ -18,8 +29,20 @@ export class Part {
     readonly contentType: string | undefined,
     readonly size: number,
     read: () => AsyncIterable<Buffer> | Iterable<Buffer>,
+    stored?: StoredPart,
   ) {
     this.#read = read;
+    this.#stored = stored;
+  }
+
+  /** @internal Undefined if it is in memory, or in an archive. */
+  get stored(): StoredPart | undefined {
+    return this.#stored;
+  }
+
+  /** @internal They may be shared with other readers. */
+  get fragments(): AsyncIterable<Buffer> | Iterable<Buffer> {
+    return this.#read();
   }
 
   async bytes(): Promise<Buffer> {
@@ -61,17 +84,17 @@ export class Message {
   readonly parts: readonly Part[];
 
   /** @internal */
-  constructor(row: Omit<SpoolRow, 'state'>, read: PartReader) {
+  constructor(row: Omit<SpoolRow, 'state'>, read: PartReader, db?: Database) {
     this.id = formatId(row.id);
     this.topic = row.topic;
     this.properties = JSON.parse(row.properties) as Record<string, unknown>;
     this.orderingKey = row.orderingKey;
     this.size = row.size;
     this.publishedAt = new Date(row.createdAt);
-    this.parts = row.parts.map(
-      ([size, contentType, name = BODY], partNo) =>
-        new Part(name, contentType ?? undefined, size, () => read(partNo, size)),
-    );
+    this.parts = row.parts.map(([size, contentType, name = BODY, , origin], partNo) => {
+      const stored = db && { db, source: row.id, origin: origin ?? ([row.id, partNo] as const) };
+      return new Part(name, contentType ?? undefined, size, () => read(partNo, size), stored);
+    });
   }
 
   /** The body's content type. */

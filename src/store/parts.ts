@@ -1,11 +1,12 @@
-import { idBytes, type Id } from '../core/ids.js';
+import { type Id, idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { joinByKey, onPrimaryKey } from '../db/dialect.js';
 import { byKeys, type KeyList } from '../db/key-list.js';
-import { removeByIds, removeByRange, type IdRange } from '../db/remove-by-ids.js';
-import { sql, type Sql } from '../db/sql.js';
+import { type IdRange, removeByIds, removeByRange } from '../db/remove-by-ids.js';
+import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
+import type { Origin } from './spool.js';
 
 // A message's bytes: its parts, in fragments. Only `check` and `copy` go past this module.
 
@@ -54,11 +55,17 @@ export function* measureParts(tx: Transaction, id: Id): Steps<number> {
 
 type FragmentKey = Omit<Fragment, 'data'>;
 
-export function* readFragmentKeys(tx: Transaction, messageId: Id, limit: number): Steps<FragmentKey[]> {
+/** The first of a message's fragments, or of one of its parts. */
+export function* readFragmentKeys(
+  tx: Transaction,
+  messageId: Id,
+  limit: number,
+  partNo?: number,
+): Steps<FragmentKey[]> {
   const rows = yield* tx.rows(
     { part_no: column.int, fragment_no: column.int },
     sql`SELECT part_no, fragment_no FROM ${onPrimaryKey(TABLE)} WHERE message_id = ${idBytes(messageId)}
-        ORDER BY part_no, fragment_no LIMIT ${limit}`,
+        ${partNo === undefined ? NOTHING : sql`AND part_no = ${partNo}`} ORDER BY part_no, fragment_no LIMIT ${limit}`,
   );
   return rows.map(({ part_no, fragment_no }) => ({ messageId, partNo: part_no, fragmentNo: fragment_no }));
 }
@@ -73,6 +80,10 @@ export function fragmentsByKeys(keys: readonly FragmentKey[]): KeyList {
 
 export function deleteParts(tx: Transaction, ids: readonly Id[]): Steps<void> {
   return removeByIds(tx, TABLE, 'message_id', ids);
+}
+
+export function deleteSingleParts(tx: Transaction, parts: readonly Origin[]): Steps<void> {
+  return tx.defer(byKeys(TABLE, { message_id: 'id', part_no: 'int' }, parts).remove);
 }
 
 export function deletePartsInRange(tx: Transaction, range: IdRange): Steps<number> {

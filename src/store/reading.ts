@@ -1,6 +1,6 @@
-import { chunked, sumOf } from '../core/collections.js';
+import { chunked } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { formatId, type Id, idBytes, parseId } from '../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
@@ -12,7 +12,7 @@ import type { MessageHeader } from './arrivals.js';
 import type { Bookkeeping } from './bookkeeping.js';
 import { Message, type PartReader } from './message.js';
 import { joinFirstFragment, readFragments } from './parts.js';
-import { messageGone, spoolOf, type PartEntry, type SpoolRow } from './spool.js';
+import { messageGone, type Origin, ownSize, PARTS, spoolOf, type SpoolRow, wholeSize } from './spool.js';
 
 /** The most bytes of bodies that come along with a batch of messages. The others are read on demand. */
 const PREFETCH_BYTES = 32 * MiB;
@@ -23,6 +23,8 @@ const OVERHEAD_BYTES = 300;
 export interface Found {
   readonly row: Omit<SpoolRow, 'state'>;
   readonly read: PartReader;
+  /** Where it is stored, unless it is in memory. */
+  readonly db?: Database;
   /** About how many bytes of memory it takes. */
   readonly weight: number;
 }
@@ -46,17 +48,22 @@ function* readArrivedPart(tx: Transaction, id: Id, partNo: number): Steps<Buffer
     sql`SELECT header, data FROM spoolgc_arrivals WHERE id = ${idBytes(id)} AND kind = 'message'`,
   );
   if (!arrival || arrival.header.isInPlace) return undefined;
-  const endOf = (count: number) => sumOf(arrival.header.parts.slice(0, count), ([size]) => size);
+  const endOf = (count: number) => ownSize(arrival.header.parts.slice(0, count));
   return arrival.data.subarray(endOf(partNo), endOf(partNo + 1));
 }
 
 /** Each read is a statement of its own, so a paused stream pins no snapshot and no connection. */
-async function* readPart(db: Database, id: Id, partNo: number, size: number): AsyncIterable<Buffer> {
+async function* readPart(
+  db: Database,
+  id: Id,
+  [originId, partNo]: Origin,
+  size: number,
+): AsyncIterable<Buffer> {
   for (let offset = 0, mayBeArrival = true; offset < size; mayBeArrival = false) {
     const first = offset / FRAGMENT_BYTES;
-    const fragments = await db.read((tx) => readFragments(tx, id, partNo, first, FRAGMENTS_PER_READ));
+    const fragments = await db.read((tx) => readFragments(tx, originId, partNo, first, FRAGMENTS_PER_READ));
     if (fragments.length === 0 && mayBeArrival) {
-      const data = await db.read((tx) => readArrivedPart(tx, id, partNo));
+      const data = await db.read((tx) => readArrivedPart(tx, originId, partNo));
       // Otherwise its routing may just have committed.
       if (!data) continue;
       yield data;
@@ -76,11 +83,10 @@ async function* readPart(db: Database, id: Id, partNo: number, size: number): As
 const FOUND = {
   id: column.id,
   topic: column.text,
-  size: column.int,
   created_at: column.int,
   ordering_key: column.optionalText,
   properties: column.text,
-  parts: column.json<PartEntry[]>(),
+  parts: PARTS,
   data: column.nullable(column.bytes),
 };
 
@@ -92,17 +98,21 @@ export function* findMessages(tx: Transaction, ids: readonly Id[]): Steps<Map<Id
   for (const batch of chunked(ids, IDS_PER_LIST)) {
     const rows = yield* tx.rows(
       FOUND,
-      sql`SELECT t.id, t.topic, t.size, t.created_at, t.ordering_key, t.properties, t.parts, p.data
+      sql`SELECT t.id, t.topic, t.created_at, t.ordering_key, t.properties, t.parts, p.data
           FROM ${spoolOf(batch).rows}
           ${joinFirstFragment(sql`t.size <= ${largestPrefetched}`)}
           WHERE t.state = 'stored'`,
     );
-    for (const { id, topic, size, created_at, ordering_key, properties, parts, data } of rows) {
+    for (const { id, topic, created_at, ordering_key, properties, parts, data } of rows) {
+      const size = wholeSize(parts);
       found.set(id, {
+        db,
         row: { id, topic, size, createdAt: created_at, orderingKey: ordering_key, properties, parts },
         weight: OVERHEAD_BYTES * (parts.length + 1) + 2 * properties.length + (data?.length ?? 0),
         read: (partNo, bytes) =>
-          partNo === 0 && data?.length === bytes ? [data] : readPart(db, id, partNo, bytes),
+          partNo === 0 && data?.length === bytes
+            ? [data]
+            : readPart(db, id, parts[partNo]?.[4] ?? [id, partNo], bytes),
       });
     }
   }
@@ -117,5 +127,5 @@ export async function getMessage(
   const id = parseId(messageId);
   const find = async () => (await db.read((tx) => findMessages(tx, [id]))).get(id);
   const found = (await find()) ?? (await bookkeeping.tryCatchUp().then(find));
-  return found && new Message(found.row, found.read);
+  return found && new Message(found.row, found.read, db);
 }

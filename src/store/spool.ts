@@ -1,6 +1,6 @@
-import { chunked } from '../core/collections.js';
+import { chunked, sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { formatId, idBytes, type Id } from '../core/ids.js';
+import { formatId, type Id, idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { refuseIfHidden } from '../db/hidden-rows.js';
@@ -23,8 +23,32 @@ export interface DeliveryTerms {
 
 export type SpoolState = 'stored' | 'uploading' | 'deleting';
 
-/** How the spool lists a part. The first is the body, which needs no name unless the message has terms. */
-export type PartEntry = [size: number, contentType?: string | null, name?: string, terms?: DeliveryTerms];
+/** Where a part's bytes are in spoolgc_parts: under the message that first brought them. */
+export type Origin = readonly [id: Id, partNo: number];
+
+/**
+ * How the spool lists a part. The first is the body, which needs no name unless more follows.
+ * Only a part that is shared from another message has an origin.
+ */
+export type PartEntry = [
+  size: number,
+  contentType?: string | null,
+  name?: string,
+  terms?: DeliveryTerms | null,
+  origin?: Origin,
+];
+
+/** A message's size, as its readers and holders count it. */
+export function wholeSize(parts: readonly PartEntry[]): number {
+  return sumOf(parts, ([size]) => size);
+}
+
+/** The bytes that are stored under the message's own id, which is the `size` of its row. */
+export function ownSize(parts: readonly PartEntry[]): number {
+  return sumOf(parts, ([size, , , , origin]) => (origin ? 0 : size));
+}
+
+export const PARTS = column.json<PartEntry[]>();
 
 export interface SpoolRow {
   readonly id: Id;
@@ -55,7 +79,7 @@ export function insertSpoolRows(tx: Transaction, messages: readonly SpoolRow[]):
         idBytes(message.id),
         message.state,
         message.topic,
-        message.size,
+        message.state === 'stored' ? ownSize(message.parts) : message.size,
         message.createdAt,
         message.orderingKey ?? null,
         message.properties,
@@ -86,12 +110,12 @@ export function* touchMessages(tx: Transaction, ids: readonly Id[]): Steps<Map<I
   const spool = spoolOf([...existing].sort());
   yield* tx.defer(spool.update(tx.db, sql`revision = revision + 1`));
   const rows = yield* tx.rows(
-    { id: column.id, state: column.oneOf<SpoolState>(), size: column.int, revision: column.int },
-    sql`SELECT t.id, t.state, t.size, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,
+    { id: column.id, state: column.oneOf<SpoolState>(), parts: PARTS, revision: column.int },
+    sql`SELECT t.id, t.state, t.parts, t.revision FROM ${spool.rows} ${FOR_UPDATE}`,
   );
   if (tx.hidesNewerRows && rows.length < ids.length)
     yield* refuseIfHidden(tx, 'message', (from) => storedAmong(from, ids));
   // A row still at revision 0 appeared after the update, which therefore did not change it.
   const touched = rows.filter(({ state, revision }) => state === 'stored' && revision > 0);
-  return new Map(touched.map(({ id, size }) => [id, size]));
+  return new Map(touched.map(({ id, parts }) => [id, wholeSize(parts)]));
 }

@@ -70,6 +70,14 @@ const CALLS = {
     call: (store, options) => store.publishMany('orders', [{ body: 'a' }, { body: LARGE }], options),
     sizes: [1, LARGE.length],
   },
+  'publish of a shared part': {
+    async given(store) {
+      await store.publish('orders', { body: LARGE });
+      return (await store.receive('billing'))[0];
+    },
+    call: (store, options, source) => store.publish('orders', { body: source.part('body') }, options),
+    sizes: [LARGE.length],
+  },
   receive: { given: (store) => store.publish('orders', {}), call: (store, o) => store.receive('billing', o) },
   'ack of one': { given: leased, call: (store, options, [first]) => store.ack(first, options) },
   'ack of two': {

@@ -10,9 +10,10 @@ import type { Context } from '../../store/context.js';
 import { PACKED_TABLES, type PackedKey } from '../../store/ledger/packed.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
 import { examinePackedRows, examinePointer } from './bookkeeping.js';
-import { Findings, LAST_CHECK, type Damage, type Finding } from './findings.js';
+import { type Damage, type Finding, Findings, LAST_CHECK } from './findings.js';
 import { examineMessages } from './messages.js';
 import { examineHeads, examineQueues } from './ordering.js';
+import { examineSharers } from './sharing.js';
 import { examineStories, examineStoryEvents, examineStoryKeys } from './stories.js';
 import { examineUsage, examineUsageLog } from './usage.js';
 
@@ -88,6 +89,7 @@ async function examineAll(
     onProgress && isUsageReadable
       ? (await db.snapshot((tx) => readUsage(tx, [WHOLE_STORE]))).usage.of(WHOLE_STORE).messages
       : 0;
+  await walk(examineSharers);
   let messages = 0;
   await walk(examineMessages, (seen) => {
     messages += seen.messages;

@@ -58,6 +58,17 @@ const KINDS = {
     remedy: '',
     loss: 'The bytes cannot be restored, except from a backup. Reading fails; discard or release such a message to be rid of it.',
   },
+  'unprotected-part': {
+    subject: ['message has', 'messages have'],
+    problem:
+      'a shared part that a purge could delete too early or leave behind, since a row that records the sharing is missing',
+    remedy: 'recorded again',
+  },
+  'leaked-part': {
+    subject: ['message has', 'messages have'],
+    problem: 'left a shared part, or a share of one, that the collector will never hear of',
+    remedy: 'nominated for the next purge',
+  },
   'missing-holder': {
     subject: ['holder has', 'holders have'],
     problem: 'references, but no row in spoolgc_holders',
@@ -124,6 +135,10 @@ export interface Damage {
   readonly ids?: readonly Id[];
   /** Right however much has been written since the snapshot, provided that it runs once. */
   readonly mend?: Operation<void>;
+}
+
+export function damageTo(kind: FindingKind, ids: Id[], mend?: Operation<void>): Damage {
+  return { kind, count: ids.length, ids, mend };
 }
 
 export const LAST_CHECK = new StatusEntry<{ findings: number; kinds: string[] }>('check');

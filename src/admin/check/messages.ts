@@ -3,7 +3,6 @@ import { chunked, groupBy, takeWithin } from '../../core/collections.js';
 import type { Id } from '../../core/ids.js';
 import { FRAGMENT_BYTES, MiB } from '../../core/limits.js';
 import * as column from '../../db/columns.js';
-import type { Operation } from '../../db/database.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { byIds, IDS_PER_LIST } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
@@ -20,12 +19,14 @@ import {
   TRACKED,
   UNBOOKED,
 } from '../../store/references.js';
-import { insertSpoolRows, type SpoolRow, type SpoolState } from '../../store/spool.js';
-import { narrowed, within, type Span } from '../id-ranges.js';
-import { readCounts, type Counts, type Overhang } from './counts.js';
-import type { Damage, FindingKind } from './findings.js';
+import { SHARES } from '../../store/sharing/shares.js';
+import { insertSpoolRows, type PartEntry, type SpoolRow, type SpoolState } from '../../store/spool.js';
+import { narrowed, type Span, within } from '../id-ranges.js';
+import { type Counts, type Overhang, readCounts } from './counts.js';
+import { damageTo, type Damage, type FindingKind } from './findings.js';
 import { rebuildRow } from './missing-rows.js';
 import { examineIndexes } from './ordering.js';
+import { examineSharing } from './sharing.js';
 
 const MESSAGES_PER_STEP = 2_000;
 const OTHER_ROWS_PER_STEP = 20_000;
@@ -53,6 +54,7 @@ function* readSpan(tx: Transaction, after: Id | undefined) {
   for (const table of ['spoolgc_parts', 'spoolgc_refs', 'spoolgc_refcount_totals']) {
     span = yield* narrowed(tx, span, table, 'message_id', OTHER_ROWS_PER_STEP);
   }
+  span = yield* narrowed(tx, span, SHARES, 'origin_id', OTHER_ROWS_PER_STEP);
   for (const table of PACKED_TABLES)
     span = yield* narrowed(tx, span, table, 'lowest_id', OTHER_ROWS_PER_STEP);
   const { last } = span;
@@ -67,17 +69,14 @@ function* readSpan(tx: Transaction, after: Id | undefined) {
 function isWhole(listed: string, parts: readonly column.Row<typeof PART>[] = []): boolean {
   try {
     const found = new Map(parts.map((part) => [part.part_no, part]));
-    return (JSON.parse(listed) as [number][]).every(([size], partNo) => {
+    return (JSON.parse(listed) as PartEntry[]).every(([size, , , , origin], partNo) => {
+      if (origin) return true;
       const { bytes = 0, fragments = 0, last = -1 } = found.get(partNo) ?? {};
       return bytes === size && fragments === Math.ceil(size / FRAGMENT_BYTES) && last === fragments - 1;
     });
   } catch {
     return false;
   }
-}
-
-function damageTo(kind: FindingKind, ids: Id[], mend?: Operation<void>): Damage {
-  return { kind, count: ids.length, ids, mend };
 }
 
 /** At any snapshot, a message's total plus its unfolded changes equals its counted references. */
@@ -128,7 +127,7 @@ export function* examineMessages(
     { message_id: column.id, counted: column.int, booked: column.int },
     sql`SELECT message_id, COUNT(CASE WHEN is_local % ${TRACKED} = 0 THEN 1 END) AS counted,
           COUNT(CASE WHEN size <> ${UNBOOKED} THEN 1 END) AS booked FROM ${onPrimaryKey('spoolgc_refs')}
-        WHERE ${within(span, 'message_id')} GROUP BY message_id`,
+        WHERE ${within(span, 'message_id')} AND holder_id >= 0 GROUP BY message_id`,
   );
   const partRows = yield* tx.rows(
     PART,
@@ -142,6 +141,7 @@ export function* examineMessages(
   if (progress && compareCounts(counts, messages, counted).some(({ count }) => count > 0))
     counts = yield* readCounts(tx, span);
 
+  const sharing = yield* examineSharing(tx, span, messages, parts, counts.nominated);
   const incomplete = [...messages.values()].filter(
     (row) => row.state === 'stored' && !isWhole(row.parts, parts.get(row.id)),
   );
@@ -154,7 +154,7 @@ export function* examineMessages(
   const isRowless = (id: Id) => !messages.has(id) && !rebuilt.has(id);
   // So may what is left of a message that has lost its row and some of its bytes. Only its holders can give that up.
   const remnants = new Set([...parts.keys()].filter((id) => isRowless(id) && counted.has(id)));
-  const isLost = (id: Id) => isRowless(id) && !remnants.has(id);
+  const isLost = (id: Id) => isRowless(id) && !remnants.has(id) && !sharing.origins.has(id);
   // A reference that is not yet booked may be to an arrival, and the bookkeeping drops it if it is to nothing.
   const referencedOnly = messageIds(references.filter(({ booked }) => booked > 0)).filter(isLost);
   const partsOnly = [...parts.keys()].filter(isLost);
@@ -167,7 +167,10 @@ export function* examineMessages(
       for (const id of stranded) yield* abandonUpload(own, id);
     }),
     ...compareCounts(counts, messages, counted),
-    damageTo('missing-part', [...incomplete.map(({ id }) => id), ...remnants]),
+    damageTo('missing-part', [
+      ...new Set([...incomplete.map(({ id }) => id), ...remnants, ...sharing.incomplete]),
+    ]),
+    ...sharing.damage,
     damageTo('missing-row', [...rebuilt.keys()], function* (own) {
       yield* insertSpoolRows(own, [...rebuilt.values()]);
       // The last release may have come and gone since the snapshot.

@@ -1,10 +1,11 @@
 import { sumOf } from '../../core/collections.js';
-import { idBytes, type Id } from '../../core/ids.js';
+import { type Id, idBytes } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { HOLDER } from '../../store/holders.js';
+import { isPin } from '../../store/sharing/pins.js';
 import type { PartEntry, SpoolRow } from '../../store/spool.js';
 
 /** A missing message's row, as its references and parts tell it. Undefined if bytes are missing too. */
@@ -21,7 +22,7 @@ export function* rebuildRow(
       ordering_key: column.optionalText,
     },
     sql`SELECT MAX(r.size) AS size, MIN(r.created_at) AS created_at, MAX(h.topic) AS topic, MIN(r.ordering_key) AS ordering_key
-        FROM spoolgc_refs r LEFT JOIN spoolgc_holders h ON h.id = r.holder_id WHERE r.message_id = ${idBytes(id)}`,
+        FROM spoolgc_refs r LEFT JOIN spoolgc_holders h ON h.id = r.holder_id WHERE r.message_id = ${idBytes(id)} AND NOT ${isPin('r')}`,
   );
   if (size !== sumOf(found, ({ bytes }) => bytes)) return undefined;
   // An empty part has no fragment.

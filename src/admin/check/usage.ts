@@ -8,6 +8,7 @@ import type { Transaction } from '../../db/transaction.js';
 import { readHoldersAmong } from '../../store/holder-lists.js';
 import { UPLOADS } from '../../store/holders.js';
 import { UNBOOKED } from '../../store/references.js';
+import { DETACHED_PARTS } from '../../store/sharing/shares.js';
 import { isStock, readUsage, recordUsage, UsageSums, WHOLE_STORE } from '../../store/usage.js';
 import { narrowed, within } from '../id-ranges.js';
 import type { Damage } from './findings.js';
@@ -87,6 +88,11 @@ export function* examineUsage(tx: Transaction, isOver: () => boolean): Steps<Dam
   yield* addUp(tx, 'spoolgc_spool', actual, delivering, isOver);
   yield* addUp(tx, 'spoolgc_refs', actual, delivering, isOver);
   if (isOver()) return [];
+  const detached = yield* tx.onlyRow(
+    { bytes: column.int },
+    sql`SELECT SUM(size) AS bytes FROM ${raw(DETACHED_PARTS)}`,
+  );
+  actual.add(WHOLE_STORE, 0, detached.bytes);
 
   const { usage } = yield* readUsage(tx);
   const corrections = new UsageSums();

@@ -1,5 +1,5 @@
 import { chunked, groupBy } from '../../core/collections.js';
-import { formatId, idBytes, type Id } from '../../core/ids.js';
+import { formatId, type Id, idBytes } from '../../core/ids.js';
 import { timeOfId } from '../../core/time-range.js';
 import { isoTime } from '../../core/time.js';
 import * as column from '../../db/columns.js';
@@ -13,7 +13,7 @@ import { LOG_NUMBERS, logTable } from '../../store/ledger/logs.js';
 import { readTotals } from '../../store/ledger/totals.js';
 import { RELEASED } from '../../store/ordering/queues.js';
 import { TRACKED } from '../../store/references.js';
-import { spoolOf } from '../../store/spool.js';
+import { PARTS, spoolOf, wholeSize } from '../../store/spool.js';
 import { idBelow } from '../id-ranges.js';
 import { visitPacked } from './packed-ids.js';
 
@@ -114,8 +114,8 @@ export function* readRefcountRows(tx: Transaction, ids: readonly Id[]): Steps<Re
 
   const totals = new Map((yield* readTotals(tx, MESSAGE_LEDGER, ids)).map(({ id, total }) => [id, total]));
   const stored = yield* tx.rows(
-    { id: column.id, topic: column.text, size: column.int, created_at: column.int },
-    sql`SELECT t.id, t.topic, t.size, t.created_at FROM ${spoolOf(ids).rows}`,
+    { id: column.id, topic: column.text, parts: PARTS, created_at: column.int },
+    sql`SELECT t.id, t.topic, t.parts, t.created_at FROM ${spoolOf(ids).rows}`,
   );
   const messages = new Map(stored.map((message) => [message.id, message]));
   const counts = yield* countReferences(tx, ids);
@@ -129,7 +129,7 @@ export function* readRefcountRows(tx: Transaction, ids: readonly Id[]): Steps<Re
       id: formatId(id),
       stored: message !== undefined,
       topic: message?.topic,
-      size: message?.size,
+      size: message && wholeSize(message.parts),
       publishedAt: isoTime(message?.created_at ?? timeOfId(id)),
       total,
       pending,

@@ -1,8 +1,9 @@
 import { idBytes } from '../../core/ids.js';
-import { list, raw, sql, tuples, type Dialect, type Keys, type KeyType, type Sql } from '../../db/sql.js';
+import { type Dialect, type Keys, type KeyType, list, raw, sql, type Sql, tuples } from '../../db/sql.js';
 import { isAmongLiterals, keysAsJson } from '../key-text.js';
 
 const LOCKS = {
+  share: raw('LOCK IN SHARE MODE'),
   update: raw('FOR UPDATE'),
   nowait: raw('FOR UPDATE NOWAIT'),
   'skip locked': raw('FOR UPDATE SKIP LOCKED'),
@@ -67,7 +68,7 @@ export const mysqlDialect: Dialect = {
   onConflictUpdate: (_, assignments) => sql`ON DUPLICATE KEY UPDATE ${assignments}`,
   countChanged: (change, columns) => [change, sql`SELECT ROW_COUNT() AS changed, ${columns}`],
   lockRow: (table, id, mode) =>
-    sql`SELECT 1 FROM ${raw(table)} WHERE id = ${id} ${mode === 'shared' ? sql`LOCK IN SHARE MODE` : LOCKS.update}`,
+    sql`SELECT 1 FROM ${raw(table)} WHERE id = ${id} ${mode === 'shared' ? LOCKS.share : LOCKS.update}`,
   neverWaitFor: (rows) => sql`SELECT 1 FROM ${rows} ${LOCKS.nowait}`,
   aggregateIds: (aggregate, column) => raw(`${aggregate}(${column})`),
   // MySQL cuts a GROUP_CONCAT short at 1 KiB. MariaDB cuts this too, at 1 MiB by default, and only warns.

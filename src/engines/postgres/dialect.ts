@@ -1,12 +1,12 @@
 import {
-  list,
-  raw,
-  sql,
-  tuples,
   type Dialect,
   type Keys,
   type KeyType,
+  list,
+  raw,
+  sql,
   type Sql,
+  tuples,
   type Value,
 } from '../../db/sql.js';
 import { arrayOf, arrayOfIds, typeOf } from './values.js';
@@ -14,6 +14,7 @@ import { arrayOf, arrayOfIds, typeOf } from './values.js';
 // PostgreSQL takes no hints. The plans are pinned by the shape of each statement, and by the settings in session.ts.
 
 const LOCKS = {
+  share: raw('FOR SHARE'),
   update: raw('FOR UPDATE'),
   nowait: raw('FOR UPDATE NOWAIT'),
   'skip locked': raw('FOR UPDATE SKIP LOCKED'),
