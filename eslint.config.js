@@ -14,6 +14,7 @@ const layers = [
   'src/http/',
   'jobs/',
   'src/admin/',
+  'src/archive/',
   'src/bookkeeping/',
   'src/broker/',
   'src/memory/',

@@ -66,6 +66,43 @@ CREATE TABLE IF NOT EXISTS spoolgc_detached_parts (
   PRIMARY KEY (origin_id, part_no)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
+-- In spoolgc_holders, an archive is a hold that has a topic.
+-- The folder of an archive. The row outlasts the archive's removal, so that its messages can still be found.
+CREATE TABLE IF NOT EXISTS spoolgc_archives (
+  id VARBINARY(255) NOT NULL,       -- the id in the folder's marker
+  holder_id INT NOT NULL,           -- the holder that writes there, or last did
+  in_use TINYINT NOT NULL,          -- 0 once that holder is removed, or writes elsewhere
+  folder BLOB NOT NULL,             -- its absolute path
+  keep_for BIGINT,                  -- how long a segment is kept; NULL is for ever
+  last_segment BIGINT NOT NULL,     -- the highest number that was recorded
+  segments BIGINT NOT NULL,         -- how many rows it has in spoolgc_segments
+  messages BIGINT NOT NULL,         -- messages in those
+  bytes BIGINT NOT NULL,            -- their size
+  sealed_at BIGINT NOT NULL,        -- when the newest segment was written; 0 if none was
+  verified_through BIGINT NOT NULL, -- the segment after which verifying goes on
+  verified_at BIGINT NOT NULL,      -- when it last did
+  run_token BIGINT NOT NULL,        -- names the run that is at work, so that others do not repeat it
+  run_until BIGINT NOT NULL,        -- when that run counts as dead
+  failure BLOB,                     -- why the last run failed
+  failing_since BIGINT,             -- when the first run in a row failed
+  PRIMARY KEY (id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- A segment of an archive. The messages in it have no rows.
+CREATE TABLE IF NOT EXISTS spoolgc_segments (
+  archive_id VARBINARY(255) NOT NULL, -- the id in the folder's marker
+  segment_no BIGINT NOT NULL,         -- its number in the folder
+  lowest_id BINARY(16) NOT NULL,      -- no id in it is lower
+  highest_id BINARY(16) NOT NULL,     -- no id in it is higher
+  messages BIGINT NOT NULL,           -- how many it has
+  bytes BIGINT NOT NULL,              -- their size
+  state VARBINARY(255) NOT NULL,      -- sound, damaged, or lost once an operator has accepted the damage
+  damage BLOB,                        -- what is wrong with it
+  PRIMARY KEY (archive_id, segment_no),
+  KEY spoolgc_segments_by_state (state),
+  KEY spoolgc_segments_by_id (highest_id, lowest_id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (
   holder_id INT NOT NULL,          -- the subscription

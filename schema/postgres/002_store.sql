@@ -434,6 +434,43 @@ CREATE TABLE IF NOT EXISTS spoolgc_detached_parts (
   PRIMARY KEY (origin_id, part_no)
 );
 
+-- In spoolgc_holders, an archive is a hold that has a topic.
+-- The folder of an archive. The row outlasts the archive's removal, so that its messages can still be found.
+CREATE TABLE IF NOT EXISTS spoolgc_archives (
+  id text COLLATE "C" NOT NULL,     -- the id in the folder's marker
+  holder_id integer NOT NULL,       -- the holder that writes there, or last did
+  in_use smallint NOT NULL,         -- 0 once that holder is removed, or writes elsewhere
+  folder text NOT NULL,             -- its absolute path
+  keep_for bigint,                  -- how long a segment is kept; NULL is for ever
+  last_segment bigint NOT NULL,     -- the highest number that was recorded
+  segments bigint NOT NULL,         -- how many rows it has in spoolgc_segments
+  messages bigint NOT NULL,         -- messages in those
+  bytes bigint NOT NULL,            -- their size
+  sealed_at bigint NOT NULL,        -- when the newest segment was written; 0 if none was
+  verified_through bigint NOT NULL, -- the segment after which verifying goes on
+  verified_at bigint NOT NULL,      -- when it last did
+  run_token bigint NOT NULL,        -- names the run that is at work, so that others do not repeat it
+  run_until bigint NOT NULL,        -- when that run counts as dead
+  failure text,                     -- why the last run failed
+  failing_since bigint,             -- when the first run in a row failed
+  PRIMARY KEY (id)
+);
+
+-- A segment of an archive. The messages in it have no rows.
+CREATE TABLE IF NOT EXISTS spoolgc_segments (
+  archive_id text COLLATE "C" NOT NULL, -- the id in the folder's marker
+  segment_no bigint NOT NULL,           -- its number in the folder
+  lowest_id bytea NOT NULL,             -- no id in it is lower
+  highest_id bytea NOT NULL,            -- no id in it is higher
+  messages bigint NOT NULL,             -- how many it has
+  bytes bigint NOT NULL,                -- their size
+  state text COLLATE "C" NOT NULL,      -- sound, damaged, or lost once an operator has accepted the damage
+  damage text,                          -- what is wrong with it
+  PRIMARY KEY (archive_id, segment_no)
+);
+CREATE INDEX IF NOT EXISTS spoolgc_segments_by_state ON spoolgc_segments (state);
+CREATE INDEX IF NOT EXISTS spoolgc_segments_by_id ON spoolgc_segments (highest_id, lowest_id);
+
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (
   holder_id integer NOT NULL,      -- the subscription

@@ -66,6 +66,43 @@ CREATE TABLE IF NOT EXISTS spoolgc_detached_parts (
   PRIMARY KEY (origin_id, part_no)
 ) STRICT, WITHOUT ROWID;
 
+-- In spoolgc_holders, an archive is a hold that has a topic.
+-- The folder of an archive. The row outlasts the archive's removal, so that its messages can still be found.
+CREATE TABLE IF NOT EXISTS spoolgc_archives (
+  id TEXT NOT NULL,                  -- the id in the folder's marker
+  holder_id INTEGER NOT NULL,        -- the holder that writes there, or last did
+  in_use INTEGER NOT NULL,           -- 0 once that holder is removed, or writes elsewhere
+  folder TEXT NOT NULL,              -- its absolute path
+  keep_for INTEGER,                  -- how long a segment is kept; NULL is for ever
+  last_segment INTEGER NOT NULL,     -- the highest number that was recorded
+  segments INTEGER NOT NULL,         -- how many rows it has in spoolgc_segments
+  messages INTEGER NOT NULL,         -- messages in those
+  bytes INTEGER NOT NULL,            -- their size
+  sealed_at INTEGER NOT NULL,        -- when the newest segment was written; 0 if none was
+  verified_through INTEGER NOT NULL, -- the segment after which verifying goes on
+  verified_at INTEGER NOT NULL,      -- when it last did
+  run_token INTEGER NOT NULL,        -- names the run that is at work, so that others do not repeat it
+  run_until INTEGER NOT NULL,        -- when that run counts as dead
+  failure TEXT,                      -- why the last run failed
+  failing_since INTEGER,             -- when the first run in a row failed
+  PRIMARY KEY (id)
+) STRICT;
+
+-- A segment of an archive. The messages in it have no rows.
+CREATE TABLE IF NOT EXISTS spoolgc_segments (
+  archive_id TEXT NOT NULL,    -- the id in the folder's marker
+  segment_no INTEGER NOT NULL, -- its number in the folder
+  lowest_id BLOB NOT NULL,     -- no id in it is lower
+  highest_id BLOB NOT NULL,    -- no id in it is higher
+  messages INTEGER NOT NULL,   -- how many it has
+  bytes INTEGER NOT NULL,      -- their size
+  state TEXT NOT NULL,         -- sound, damaged, or lost once an operator has accepted the damage
+  damage TEXT,                 -- what is wrong with it
+  PRIMARY KEY (archive_id, segment_no)
+) STRICT;
+CREATE INDEX IF NOT EXISTS spoolgc_segments_by_state ON spoolgc_segments (state);
+CREATE INDEX IF NOT EXISTS spoolgc_segments_by_id ON spoolgc_segments (highest_id, lowest_id);
+
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (
   holder_id INTEGER NOT NULL,       -- the subscription

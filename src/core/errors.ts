@@ -44,6 +44,10 @@ export type ErrorCode =
   | 'MESSAGE_DAMAGED'
   | 'UNKNOWN_PART'
   | 'LEASE_LOST'
+  // Archives
+  | 'UNKNOWN_ARCHIVE'
+  | 'ARCHIVE_CONFLICT'
+  | 'ARCHIVE_FAILED'
   // The broker
   | 'UNDECLARED'
   | 'CONTRACT_VIOLATION'

@@ -81,13 +81,17 @@ function* replayBatch(tx: Transaction, holderId: number, after: Reference | unde
   const stored = yield* touchMessages(tx, messageIds(wanted));
   const present = new Set(messageIds(yield* lockReferenceRows(tx, holderId, messageIds(wanted))));
   const now = yield* readClock(tx);
-  const due = yield* readDueTimes(tx, holderId, [...stored.keys()], now);
+  // An archive takes every message at once, also one that is delayed or cancelled.
+  const isArchive = subscription.kind === 'archive';
+  const due = isArchive
+    ? new Map([...stored.keys()].map((id) => [id, 0]))
+    : yield* readDueTimes(tx, holderId, [...stored.keys()], now);
   const added = wanted
     .filter(({ message_id }) => due.has(message_id) && !present.has(message_id))
     .map((retained): NewReference => ({
       ...retained,
       holder_id: holderId,
-      state: retained.ordering_key === undefined ? 'queued' : BLOCKED,
+      state: isArchive ? 'held' : retained.ordering_key === undefined ? 'queued' : BLOCKED,
       available_at: Math.max(retained.available_at, due.get(retained.message_id) ?? 0),
       is_local: false,
     }));

@@ -23,6 +23,7 @@ import {
   holdersNamed,
   KEEPS_MESSAGES,
   readHolders,
+  refuseIfArchive,
   updateHolder,
   type Holder,
 } from '../store/holders.js';
@@ -100,7 +101,7 @@ export function topicsInWords(topic: string | readonly string[]): string {
   return `${topics.length > 1 ? 'topics' : 'topic'} ${topics.map((one) => quoted(one)).join(', ')}`;
 }
 
-function differences(existing: Holder, topics: string[], settings: SubscriptionSettings): string[] {
+export function differences(existing: Holder, topics: string[], settings: SubscriptionSettings): string[] {
   const names = Object.keys(settings) as (keyof SubscriptionSettings)[];
   const current = topicsOf(existing);
   const hasTopics = current.length === topics.length && topics.every((topic) => current.includes(topic));
@@ -124,7 +125,7 @@ function* isRepeatedLiterally(
   return stored !== undefined && !stored.settings.syntax;
 }
 
-function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Steps<void> {
+export function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Steps<void> {
   if (!hold) return;
   const readIfInUse = (from: Transaction) => readHolders(from, sql`h.id = ${hold.id} AND ${KEEPS_MESSAGES}`);
   // An old snapshot misses newer holds.
@@ -136,7 +137,7 @@ function* refuseIfHoldInUse(tx: Transaction, hold: Holder | undefined): Steps<vo
   );
 }
 
-function* refuseIfNotRetained(tx: Transaction, topics: string[]): Steps<void> {
+export function* refuseIfNotRetained(tx: Transaction, topics: string[]): Steps<void> {
   if ((yield* retentionsFor(tx, { settings: { topics } })).length > 0) return;
   throw withoutEffect(
     'Starting from what is retained',
@@ -187,6 +188,7 @@ export const subscribe = atOnce(function* (
     store.reroute(options, function* (tx) {
       const named = yield* holdersNamed(tx, name);
       const existing = named.find(({ kind }) => kind === 'subscription');
+      if (!existing) refuseIfArchive(named);
       if (!existing) yield* refuseIfHoldInUse(tx, named[0]);
       if (!existing && replaying) yield* refuseIfNotRetained(tx, topics);
       const holder =

@@ -31,6 +31,7 @@ function needOfDatabase(
   if (draft.orderingKey !== undefined) return 'an ordering key';
   if (delayOf(draft, routing.now) > 0) return 'a delay';
   if (draft.idempotencyKey !== undefined) return 'an idempotency key';
+  if (recipients.some(({ kind }) => kind === 'archive')) return 'an archive';
   return recipients.some(({ kind }) => kind === 'retention') ? "the topic's retention" : undefined;
 }
 

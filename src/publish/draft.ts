@@ -16,6 +16,7 @@ import { BODY, Part } from '../store/message.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
 import { Content, copyOf, type Data, isStream, type PartSource, shareOf } from './content.js';
 import { type Destination, isShareable } from './share.js';
+import type { Recipient } from './known-holders.js';
 
 export interface NewPart {
   name: string;
@@ -66,6 +67,8 @@ export interface Draft {
   readonly isValidated?: boolean;
   /** When it was published, if that was in a caller's transaction and it is only now being routed. */
   readonly arrivedAt?: number;
+  /** Chooses among the holders of its topic, in place of their filters. Only for a draft that never becomes an arrival. */
+  readonly recipientsAmong?: (holders: readonly Recipient[]) => readonly Recipient[];
 }
 
 const FIELDS = [

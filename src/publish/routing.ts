@@ -6,7 +6,7 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { anyArrival } from '../store/arrivals.js';
 import { matches } from '../store/filter.js';
-import { holdersOfTopic } from '../store/holders.js';
+import { holdersOfTopic, kindOf } from '../store/holders.js';
 import type { LogNumber } from '../store/ledger/ledger.js';
 import { ACTIVE_LOG, logNumber } from '../store/ledger/logs.js';
 import { readMessageType, type MessageType } from '../store/message-types.js';
@@ -76,8 +76,8 @@ function* readRoutingHere(tx: Transaction, topic: string, kept?: readonly Group[
   const rows = yield* tx.rows(
     ROUTING,
     sql`SELECT ${NOW} AS now, ${tx.isInterruptible ? 1 : ACTIVE_LOG} AS log, s.settings AS store_settings,
-          t.settings AS topic_settings, t.revision AS topic_revision, h.id, h.kind, h.name, h.settings,
-          h.topic AS topic_key, h.paused, h.in_sequence, ${STAMP} AS stamp,
+          t.settings AS topic_settings, t.revision AS topic_revision, h.id, ${kindOf('h')} AS kind, h.name,
+          h.settings, h.topic AS topic_key, h.paused, h.in_sequence, ${STAMP} AS stamp,
           ${kept.length > 0 ? inOneRow(currentVersions(isAmong(keptKeys)), unread) : sql`NULL`} AS versions,
           ${tx.hasOldSnapshot ? 0 : anyArrival(tx)} AS has_arrivals
         FROM spoolgc_store s
@@ -154,6 +154,7 @@ function indexOf(holders: readonly Recipient[]): FilterIndex<Recipient> | undefi
 
 /** Where all want it, this is the routing's own list, so that many messages to many holders take little memory. */
 export function recipientsOf(draft: Draft, { holders }: Routing): readonly Recipient[] {
+  if (draft.recipientsAmong) return draft.recipientsAmong(holders);
   if (!holders.some(({ settings }) => settings.filter)) return holders;
   const properties = JSON.parse(draft.properties) as Record<string, unknown>;
   const wanting =

@@ -4,7 +4,7 @@ import { onIndex, onPrimaryKey } from '../db/dialect.js';
 import { list, sql, type Sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { findHolders, HOLDER, HOLDER_COLUMNS, retentionName, type Holder } from './holders.js';
+import { findHolders, HOLDER, HOLDER_COLUMNS, kindOf, retentionName, type Holder } from './holders.js';
 import { coversTopic, namedTopicsOf, topicsOf, type Covering } from './topic-patterns.js';
 
 // Every name that a hold ever had keeps its row, so these read the holders that they want and no others.
@@ -19,7 +19,7 @@ const BY_ID = onPrimaryKey('spoolgc_holders', 't');
 
 const byId = (a: { id: number }, b: { id: number }) => a.id - b.id;
 
-/** The live subscriptions and retentions `h` that meet `condition`, in the order of their ids. */
+/** The live subscriptions, archives and retentions `h` that meet `condition`, in the order of their ids. */
 export function* readTopicHolders(tx: Transaction, condition: Sql = ANY): Steps<Holder[]> {
   return (yield* tx.rows(HOLDER, sql`SELECT ${HOLDER_COLUMNS} FROM ${OF_TOPICS} AND ${condition}`)).sort(
     byId,
@@ -85,7 +85,7 @@ export function* readHoldersAmong(
     pages.push(
       yield* tx.rows(
         NAMED,
-        sql`SELECT t.id, t.kind, t.name FROM ${BY_ID} WHERE t.id IN (${list(batch)}) AND ${condition}`,
+        sql`SELECT t.id, ${kindOf('t')} AS kind, t.name FROM ${BY_ID} WHERE t.id IN (${list(batch)}) AND ${condition}`,
       ),
     );
     yield* breathe();

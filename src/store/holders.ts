@@ -3,7 +3,7 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep, onIndex } from '../db/dialect.js';
 import { refuseIfHidden } from '../db/hidden-rows.js';
-import { list, sql, type Sql } from '../db/sql.js';
+import { list, raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from './clock.js';
@@ -11,7 +11,7 @@ import type { SubscriptionSettings } from './settings.js';
 import { readSettings } from './stored-settings.js';
 import { coversTopic, isPatternKey, keysOfTopic } from './topic-patterns.js';
 
-export type HolderKind = 'subscription' | 'hold' | 'retention' | 'upload';
+export type HolderKind = 'subscription' | 'hold' | 'retention' | 'upload' | 'archive';
 
 /** Keeps large messages while they are being written. The first migration makes it. */
 export const UPLOADS = 1;
@@ -51,7 +51,17 @@ export const HOLDER = {
   removed: column.flag,
 };
 
-export const HOLDER_COLUMNS = sql`h.id, h.kind, h.name, h.topic, h.settings, h.revision, h.replaying,
+/**
+ * The kind of the holder `alias`. An archive is stored as a hold with a topic: a new kind would take an ALTER on
+ * MySQL, which needs a privilege of its own and makes every publisher wait for the oldest open transaction.
+ */
+export function kindOf(alias: string): Sql {
+  return raw(
+    `CASE WHEN ${alias}.kind = 'hold' AND ${alias}.topic IS NOT NULL THEN 'archive' ELSE ${alias}.kind END`,
+  );
+}
+
+export const HOLDER_COLUMNS = sql`h.id, ${kindOf('h')} AS kind, h.name, h.topic, h.settings, h.revision, h.replaying,
   h.paused, h.in_sequence,   h.live_name IS NULL AS removed`;
 
 export function retentionName(topic: string): string {
@@ -98,7 +108,7 @@ export function* findHolders(tx: Transaction, condition: Sql): Steps<Holder[]> {
   return [...newest.values()].filter((holder) => holder.qualifies).sort((a, b) => a.id - b.id);
 }
 
-/** The live subscriptions that cover the topic, and its retention. */
+/** The live subscriptions and archives that cover the topic, and its retention. */
 export function* holdersOfTopic(tx: Transaction, topic: string): Steps<Holder[]> {
   const found = yield* findHolders(tx, sql`h.topic IN (${list(keysOfTopic(topic))})`);
   return found.filter((holder) => coversTopic(holder, topic));
@@ -121,13 +131,20 @@ export function unknownSubscription(name: string): SpoolgcError {
   );
 }
 
+/** An archive shares its name with no other holder. */
+export function refuseIfArchive(named: readonly Holder[]): void {
+  const archive = named.find(({ kind }) => kind === 'archive');
+  if (archive)
+    throw new SpoolgcError('NAME_TAKEN', `${quoted(archive.name)} is an archive.`, 'Choose another name.');
+}
+
 export function* subscriptionNamed(tx: Transaction, name: string): Steps<Holder> {
   const subscription = (yield* holdersNamed(tx, name)).find(({ kind }) => kind === 'subscription');
   if (!subscription) throw unknownSubscription(name);
   return subscription;
 }
 
-/** A subscription, a hold or a topic's retention, by the name that the report shows. */
+/** A subscription, an archive, a hold or a topic's retention, by the name that the report shows. */
 export function* holderNamed(tx: Transaction, name: string): Steps<Holder> {
   const all = yield* holdersNamed(tx, name);
   const named = all.filter(({ kind }) => kind !== 'upload');
@@ -155,7 +172,18 @@ export function* ensureHolder(
   const { kind, name, topic = null, settings = {}, replaying = false } = holder;
   yield* tx.insert(
     'spoolgc_holders (kind, name, live_name, topic, settings, revision, replaying, created_at)',
-    [[kind, name, name, topic, JSON.stringify(settings), 0, Number(replaying), yield* readClock(tx)]],
+    [
+      [
+        kind === 'archive' ? 'hold' : kind,
+        name,
+        name,
+        topic,
+        JSON.stringify(settings),
+        0,
+        Number(replaying),
+        yield* readClock(tx),
+      ],
+    ],
     onConflictKeep('spoolgc_holders', 'revision'),
   );
   const made = (yield* holdersNamed(tx, name)).find((found) => found.kind === kind);

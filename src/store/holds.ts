@@ -10,7 +10,7 @@ import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from './clock.js';
 import type { Context } from './context.js';
-import { checkHolderName, ensureHolder, holdersNamed, SET_ASIDE } from './holders.js';
+import { checkHolderName, ensureHolder, holdersNamed, refuseIfArchive, SET_ASIDE } from './holders.js';
 import { readActiveLog } from './ledger/logs.js';
 import { lockReferenceRows, lockReferences } from './reference-locks.js';
 import {
@@ -74,6 +74,7 @@ export const hold = atOnce(function* (
 
   function* keep(tx: Transaction): Steps<boolean> {
     const named = yield* holdersNamed(tx, name);
+    refuseIfArchive(named);
     if (named.some(({ kind }) => kind === 'subscription')) throw isSubscription(name);
     const size = yield* secure(tx, id);
     // Made apart, or the first open transaction to use a name would block all others that use it.
@@ -126,6 +127,7 @@ export const release = atOnce(function* (
   const name = holder === SET_ASIDE ? holder : checkHolderName(holder, "The hold's name");
   function* letGo(tx: Transaction): Steps<boolean> {
     const named = yield* holdersNamed(tx, name);
+    refuseIfArchive(named);
     const owner = named.find(({ kind }) => kind === 'hold');
     const references = owner ? yield* lockReferences(tx, owner.id, [id]) : [];
     if (references.length === 0 && named.some(({ kind }) => kind === 'subscription'))

@@ -18,6 +18,7 @@ const RELEASES = [
   'cancelled',
   'unsubscribed',
   'released',
+  'archived',
 ] as const;
 
 /** How a holder lets go of a message. */
