@@ -9,10 +9,11 @@ import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { isPin } from '../store/sharing/pins.js';
+import { anythingIsShared } from '../store/sharing/shares.js';
 import { StatusEntry } from '../store/status.js';
 import { type DeliveryState, deliveryStateAt } from './delivery-state.js';
 import { referencesSpan, spoolSpan, within } from './id-ranges.js';
-import { readExclusiveShifts } from './sharing.js';
+import { readDetachedBytes, readExclusiveShifts } from './sharing.js';
 
 // The figures that need a scan of the whole store.
 
@@ -41,6 +42,8 @@ export interface Sample {
   byReferences: [references: number, messages: number][];
   /** Rows of refcount_totals. */
   totals: number;
+  /** Of shared parts whose last message has gone, and that are about to follow. */
+  bytesOfNoTopic: number;
   durationMs: number;
 }
 
@@ -93,7 +96,10 @@ function* countSpan(tx: Transaction, after: Id | undefined) {
     { totals: column.int },
     sql`SELECT COUNT(*) AS totals FROM ${onPrimaryKey('spoolgc_refcount_totals')} WHERE ${within(span, 'message_id')}`,
   );
-  return { last: span.last, messages, references, totals, shifts: yield* readExclusiveShifts(tx, span) };
+  const isShared = yield* anythingIsShared(tx);
+  const shifts = isShared ? yield* readExclusiveShifts(tx, span) : [];
+  const detached = isShared ? yield* readDetachedBytes(tx, span) : [];
+  return { last: span.last, messages, references, totals, shifts, detached };
 }
 
 type Counted = ReturnType<typeof countSpan> extends Steps<infer T> ? T : never;
@@ -116,9 +122,10 @@ class Sampler {
   private readonly topics = new Map<string, Count>();
   private readonly byReferences = new Map<number, number>();
   private totals = 0;
+  private bytesOfNoTopic = 0;
 
   /** Returns where to go on, if anywhere. */
-  add({ messages, references, totals, shifts, last }: Counted): Id | undefined {
+  add({ messages, references, totals, shifts, detached, last }: Counted): Id | undefined {
     for (const group of messages) {
       const topic = countOf(this.topics, group.topic);
       addSums(topic, group);
@@ -136,6 +143,10 @@ class Sampler {
       countOf(this.topics, group.topic)[group.delivery_state] += group.messages;
     }
     for (const [holderId, bytes] of shifts) countOf(this.holders, holderId).exclusiveBytes += bytes;
+    for (const { topic, bytes } of detached) {
+      if (topic === undefined) this.bytesOfNoTopic += bytes;
+      else countOf(this.topics, topic).bytes += bytes;
+    }
     this.totals += totals;
     return last;
   }
@@ -148,6 +159,7 @@ class Sampler {
       topics: largestFirst(this.topics),
       byReferences: [...this.byReferences].sort(([a], [b]) => a - b),
       totals: this.totals,
+      bytesOfNoTopic: this.bytesOfNoTopic,
       durationMs: Math.round(performance.now() - this.start),
     };
   }

@@ -1,13 +1,13 @@
 import { formatId, idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
-import { onPrimaryKey } from '../db/dialect.js';
+import { joinByKey, onPrimaryKey } from '../db/dialect.js';
 import { raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { BODY } from '../store/message.js';
 import { messageIds } from '../store/references.js';
 import { isPin, pinnedAmong } from '../store/sharing/pins.js';
-import { type PartList, SHARES } from '../store/sharing/shares.js';
+import { DETACHED_PARTS, type PartList, SHARES } from '../store/sharing/shares.js';
 import { storedAmong } from '../store/spool.js';
 import { type Span, within } from './id-ranges.js';
 
@@ -76,4 +76,15 @@ export function* readExclusiveShifts(
       return low !== undefined && holders.size === 1 ? [[low, size] as [number, number]] : [];
     return origin_low === origin_high && holders.size > 1 ? [[origin_low, -size] as [number, number]] : [];
   });
+}
+
+/** The bytes of the detached parts in `span`, each under the topic of the first message that shares it, if one does. */
+export function readDetachedBytes(tx: Transaction, span: Span) {
+  return tx.rows(
+    { topic: column.optionalText, bytes: column.int },
+    sql`SELECT topic, SUM(size) AS bytes FROM (SELECT d.size,
+          (SELECT m.topic FROM ${onPrimaryKey(SHARES, 's')} ${joinByKey('inner', 'spoolgc_spool', 'm', sql`m.id = s.message_id`)}
+           WHERE s.origin_id = d.origin_id AND s.part_no = d.part_no ORDER BY s.message_id LIMIT 1) AS topic
+        FROM ${onPrimaryKey(DETACHED_PARTS, 'd')} WHERE ${within(span, 'd.origin_id')}) p GROUP BY topic`,
+  );
 }
