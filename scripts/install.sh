@@ -34,7 +34,7 @@ need() {
 # Some tests start a server of their own, even if SPOOLGC_TEST_MYSQL names one.
 need_test_programs() {
   need mariadbd=mariadb-server-core mariadb=mariadb-client-core mariadb-dump=mariadb-client \
-    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux
+    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux jq=jq
   need_postgres
   need_pgbouncer
 }
@@ -61,6 +61,11 @@ need_pgbouncer() {
 }
 
 need_node_modules() {
+  need_npm_packages
+  need_sqlite_binding
+}
+
+need_npm_packages() {
   command -v npm >/dev/null || fail 'Install Node 20.19 or later, with npm, then try again.'
   # Install scripts are put off, so that a compiler is installed only if it turns out to be needed.
   local flags=(--ignore-scripts --include=dev --no-audit --no-fund)
@@ -70,7 +75,6 @@ need_node_modules() {
     # Unlike `npm ci`, this keeps what is already there, such as the compiled SQLite binding.
     npm install --no-save "${flags[@]}"
   fi
-  need_sqlite_binding
 }
 
 need_sqlite_binding() {
@@ -80,6 +84,9 @@ need_sqlite_binding() {
   local prefix
   prefix=$(node -p "path.resolve(process.execPath, '../..')")
   [[ ! -f $prefix/include/node/node.h ]] || export npm_config_nodedir=${npm_config_nodedir:-$prefix}
+
+  # node-gyp compiles one file at a time unless told otherwise.
+  local -x JOBS=${JOBS:-max}
 
   echo 'Building better-sqlite3, which takes a minute or two if it must compile' >&2
   npm rebuild better-sqlite3 2>/dev/null && return
