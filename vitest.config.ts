@@ -16,7 +16,10 @@ export default defineConfig({
     // Loading the library anew for each file would take over a second each time.
     isolate: false,
     sequence: { sequencer: LongestFirst },
-    globalSetup: isGalera ? 'test/galera/setup.ts' : 'test/support/global-setup.ts',
+    globalSetup: [
+      'test/support/bundle-setup.ts',
+      isGalera ? 'test/galera/setup.ts' : 'test/support/global-setup.ts',
+    ],
     // Many tests spend their time waiting. On Galera one test's DDL or flow control would stall the others.
     maxWorkers: isGalera ? 1 : 3,
     // Tests drive real servers and processes, sometimes on a busy machine or under emulation.

@@ -3,7 +3,7 @@ import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
-import { CLI } from '../support/cli.js';
+import { bundled } from '../support/bundled.js';
 import { consumeAll } from '../support/consume.js';
 import { engines, freshStore } from '../support/engines.js';
 
@@ -18,7 +18,7 @@ test.each(engines)(
     const blocks = [...PAGE.matchAll(/```sh\n([^]*?)```/g)].map(([, code]) => code);
     async function run(id = '') {
       const script = `spoolgc() { "$NODE" "$CLI" "$@"; }\n${blocks.shift().replace(EXAMPLE_ID, id)}`;
-      const env = { NODE: process.execPath, CLI, SPOOLGC_STORE: db.address };
+      const env = { NODE: process.execPath, CLI: bundled('spoolgc'), SPOOLGC_STORE: db.address };
       return (await promisify(execFile)('bash', ['--norc', '-e', '-c', script], { env })).stdout.replace(
         /\s+/g,
         ' ',

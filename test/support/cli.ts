@@ -1,10 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { onTestFinished } from 'vitest';
+import { bundled } from './bundled.js';
 import { tempDir } from './temp-dir.js';
 
+/** The program as it ships. `runCli` and `startCli` start a bundle of it. */
 export const CLI = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 
 export interface CliOptions {
@@ -33,8 +34,7 @@ export function runCli(args: string[], options: CliOptions = {}): Promise<CliRes
 
 /** Starts the built CLI and kills it when the test ends. Without `input`, standard input stays open. */
 export function startCli(args: string[], { store, input, env, cwd = tempDir() }: CliOptions = {}) {
-  if (!existsSync(CLI)) throw new Error('The CLI is not built. Run npm run build.');
-  const child = spawn(process.execPath, [CLI, ...args], {
+  const child = spawn(process.execPath, [bundled('spoolgc'), ...args], {
     cwd,
     env: { ...process.env, SPOOLGC_STORE: store, ...env },
   });

@@ -1,10 +1,8 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { fileURLToPath } from 'node:url';
 import { onTestFinished } from 'vitest';
+import { bundled } from './bundled.js';
 import { freshStore } from './engines.js';
-
-const PROGRAM = fileURLToPath(new URL('worker-process.mjs', import.meta.url));
 
 export const numbered = (count: number) => Array.from({ length: count }, (_, index) => `order ${index}`);
 
@@ -23,7 +21,12 @@ export async function billingStore(engine, bodies: string[] = [], settings = {})
 
 /** Starts worker-process.mjs, and kills it when the test ends. */
 export function startWorker(address: string, handler: 'hang' | 'bill' | 'crash' | 'block', options = {}) {
-  const child = spawn(process.execPath, [PROGRAM, address, handler, JSON.stringify(options)]);
+  const child = spawn(process.execPath, [
+    bundled('worker-process'),
+    address,
+    handler,
+    JSON.stringify(options),
+  ]);
   const output = { stdout: '', stderr: '' };
   child.stdout.setEncoding('utf8').on('data', (text) => (output.stdout += text));
   child.stderr.setEncoding('utf8').on('data', (text) => (output.stderr += text));
