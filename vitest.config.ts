@@ -21,7 +21,7 @@ export default defineConfig({
       isGalera ? 'test/galera/setup.ts' : 'test/support/global-setup.ts',
     ],
     // Many tests spend their time waiting. On Galera one test's DDL or flow control would stall the others.
-    maxWorkers: isGalera ? 1 : 3,
+    maxWorkers: isGalera ? 1 : 4,
     // Tests drive real servers and processes, sometimes on a busy machine or under emulation.
     testTimeout: 60_000,
     hookTimeout: 60_000,

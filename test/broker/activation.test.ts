@@ -12,10 +12,10 @@ import { brokerStore, startDaemonIn } from './support.js';
 
 const range = (count, from = 100) => Array.from({ length: count }, (_, n) => from + n);
 
-/** SPOOLGC_TEST_CALLS=10000 runs it at full length. */
-const CALLS = Number(process.env.SPOOLGC_TEST_CALLS ?? 600);
-
 describe.each(engines)('$name', (engine) => {
+  /** Enough for each kill to come amid the calls, which are fastest on SQLite. SPOOLGC_TEST_CALLS=10000 is the full length. */
+  const CALLS = Number(process.env.SPOOLGC_TEST_CALLS ?? (engine === sqlite ? 600 : 240));
+
   test('arguments are bound as values, with every digit, and the messages are then collected', async () => {
     const { store, db, activate } = await brokerStore(engine);
     await activate('note');

@@ -14,6 +14,9 @@ declare module 'vitest' {
 
 /** Gives the whole run one server of each kind, on which each test creates a database of its own. */
 export default async function setup(project: TestProject) {
+  // Each Node process would read these certificates at its start, and only a server of the user's can need them.
+  if (!process.env.SPOOLGC_TEST_MYSQL && !process.env.SPOOLGC_TEST_POSTGRES)
+    delete process.env.NODE_EXTRA_CA_CERTS;
   const stops = await Promise.all([provideMysql(project), providePostgres(project)]);
   return () => Promise.all(stops.map((stop) => stop?.()));
 }
