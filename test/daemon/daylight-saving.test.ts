@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { storeWithCli } from '../cli/support.js';
-import { startCli } from '../support/cli.js';
+import { CLI, startCli } from '../support/cli.js';
 import { waitFor } from '../support/wait.js';
 import { logOf, LONG, preloading, sized } from '../support/loaded-stores.js';
 
@@ -21,6 +21,8 @@ async function rollupsAt(times: string[], { schedule, marker }) {
   const jobs = ['--job', `purge=${marker}`, '--job', `sample=${LEAP_DAY}`];
   const daemon = startCli(['daemon', '--schedule', schedule, ...jobs, '--log-level', 'debug'], {
     store: db.address,
+    // The clock knows the scheduler's timers by the file that sets them.
+    program: CLI,
     env: {
       ...preloading('stepped-clock.mjs'),
       TZ: 'America/Chicago',

@@ -5,7 +5,7 @@ import { onTestFinished } from 'vitest';
 import { bundled } from './bundled.js';
 import { tempDir } from './temp-dir.js';
 
-/** The program as it ships. `runCli` and `startCli` start a bundle of it. */
+/** The program as it ships. */
 export const CLI = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 
 export interface CliOptions {
@@ -16,6 +16,8 @@ export interface CliOptions {
   env?: NodeJS.ProcessEnv;
   /** By default an empty folder, so that ./spoolgc.db is never a real store. */
   cwd?: string;
+  /** By default a bundle of `CLI`, which starts faster. */
+  program?: string;
 }
 
 export interface CliResult {
@@ -33,8 +35,11 @@ export function runCli(args: string[], options: CliOptions = {}): Promise<CliRes
 }
 
 /** Starts the built CLI and kills it when the test ends. Without `input`, standard input stays open. */
-export function startCli(args: string[], { store, input, env, cwd = tempDir() }: CliOptions = {}) {
-  const child = spawn(process.execPath, [bundled('spoolgc'), ...args], {
+export function startCli(
+  args: string[],
+  { store, input, env, cwd = tempDir(), program = bundled('spoolgc') }: CliOptions = {},
+) {
+  const child = spawn(process.execPath, [program, ...args], {
     cwd,
     env: { ...process.env, SPOOLGC_STORE: store, ...env },
   });
