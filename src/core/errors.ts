@@ -51,7 +51,10 @@ export type ErrorCode =
   // The broker
   | 'UNDECLARED'
   | 'CONTRACT_VIOLATION'
-  | 'CONVERSATION_ENDED';
+  | 'CONVERSATION_ENDED'
+  // An archive's folder
+  | 'ARCHIVE_UNAVAILABLE'
+  | 'ARCHIVE_DAMAGED';
 
 export class SpoolgcError extends Error {
   override readonly name = 'SpoolgcError';
