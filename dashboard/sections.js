@@ -98,7 +98,7 @@ function bar({ bytes, exclusiveBytes = 0 }, most) {
 }
 
 function noteOn({ kind, paused, stoppedSince }) {
-  if (kind === 'hold') return ' (hold)';
+  if (kind === 'hold' || kind === 'archive') return ` (${kind})`;
   return paused ? ' (paused)' : stoppedSince ? ' (stopped)' : '';
 }
 

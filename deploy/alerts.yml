@@ -95,6 +95,30 @@ groups:
         annotations:
           summary: '{{ $value }} messages reached nobody, and were set aside. Run spoolgc report.'
 
+      - alert: SpoolgcArchiveFailing
+        expr: max by (job, archive) (spoolgc_archive_failing) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The archive {{ $labels.archive }} is failing, so its messages stay in the store. Run spoolgc report.
+
+      # The metric is 1 once a message has waited for 30 minutes. A mount that hangs shows only here.
+      - alert: SpoolgcArchiveBehind
+        expr: max by (job, archive) (spoolgc_archive_behind) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The archive {{ $labels.archive }} has fallen behind. Run spoolgc report.
+
+      - alert: SpoolgcArchiveDamaged
+        expr: max by (job, archive) (spoolgc_archive_damaged_segments) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The archive {{ $labels.archive }} has damaged or missing segments. Run spoolgc archive verify.
+
       - alert: SpoolgcDamageFound
         expr: max by (job) (spoolgc_check_findings) > 0
         labels:

@@ -1,3 +1,4 @@
+import { archive } from './archive.js';
 import { check } from './check.js';
 import { conversations } from './conversations.js';
 import { expire } from './expire.js';
@@ -17,6 +18,7 @@ export const JOBS: readonly Job[] = [
   retention,
   sizeMark,
   conversations,
+  archive,
   rollup,
   purge,
   history,

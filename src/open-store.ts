@@ -10,6 +10,8 @@ import { report, type Report, type ReportOptions } from './admin/report.js';
 import { listSubscriptions, type SubscriptionInfo } from './admin/subscriptions.js';
 import { trace, type Trace, type TraceQuery } from './admin/trace.js';
 import { type Explanation, why } from './admin/why.js';
+import { Archives } from './archive/archives.js';
+import { ArchiveReader, openReader } from './archive/reader.js';
 import { Bookkeeper } from './bookkeeping/bookkeeper.js';
 import { Broker } from './broker/broker.js';
 import { purge, type PurgeOptions, type PurgeResult } from './collector/manual-purge.js';
@@ -92,6 +94,9 @@ async function open(address: StoreAddress, options: OpenOptions = {}): Promise<S
 /** `address` is a `postgres://` or `mysql://` URL, the path of a SQLite file, or a pool of pg or mysql2. */
 export const openStore = guarded('openStore', open, 2);
 
+/** Reads an archive from its folder alone. */
+export const openArchive = guarded('openArchive', openReader, 1);
+
 /** Whether the call runs outside the caller's transaction, and so may wait for the store's own writes. */
 function isOwn(options: unknown): boolean {
   return (Object(options) as WriteOptions).connection === undefined;
@@ -105,6 +110,8 @@ function only(results: PublishResult[]): PublishResult {
 class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Procedures that run asynchronously, message types, and conversations. */
   readonly broker: Broker;
+  /** Folders that messages are written to before they are purged. */
+  readonly archive: Archives;
   readonly #context: Context;
   readonly #books: Bookkeeper;
   readonly #publisher: Publisher;
@@ -125,6 +132,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     this.#levels = new MemoryLevels(context, this.#publisher, buffers);
     this.#neglect = new NeglectWatch(context.db);
     this.broker = new Broker(context);
+    this.archive = new Archives(context, () => writer.catchUp());
   }
 
   /** @internal */
@@ -451,6 +459,8 @@ guardMethods(Broker, {
   retryRejected: 1,
   discardRejected: 1,
 });
+guardMethods(Archives, { create: 2, list: 0, remove: 2, verify: 2, restore: 2, locate: 1, open: 1 });
+guardMethods(ArchiveReader, { list: { sync: 1 }, find: { sync: 2 }, get: 1, verify: 1 });
 guardMethods(Worker, { stop: 0 });
 guardMethods(Daemon, { listen: 2, stop: 0 });
 guardMethods(Message, { part: { sync: 1 }, bytes: 0, text: 0, json: 0, stream: { sync: 0 } });

@@ -183,3 +183,51 @@ tests:
           - exp_labels: { job: shop, severity: warning, blocker: the unused replication slot old }
             exp_annotations:
               summary: Dead rows pile up, because vacuum is held back by the unused replication slot old. Run spoolgc report.
+
+  - interval: 1m
+    input_series:
+      - series: spoolgc_archive_failing{job="shop", archive="audit"}
+        values: 0 1x30
+      - series: spoolgc_archive_failing{job="shop", archive="well"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: SpoolgcArchiveFailing
+        eval_time: 3m
+      - alertname: SpoolgcArchiveFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical, archive: audit }
+            exp_annotations:
+              summary: The archive audit is failing, so its messages stay in the store. Run spoolgc report.
+
+  - interval: 1m
+    input_series:
+      - series: spoolgc_archive_behind{job="shop", archive="audit"}
+        values: 0 1x30
+      - series: spoolgc_archive_behind{job="shop", archive="well"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: SpoolgcArchiveBehind
+        eval_time: 3m
+      - alertname: SpoolgcArchiveBehind
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning, archive: audit }
+            exp_annotations:
+              summary: The archive audit has fallen behind. Run spoolgc report.
+
+  - interval: 1m
+    input_series:
+      - series: spoolgc_archive_damaged_segments{job="shop", archive="audit"}
+        values: 0 0 2x30
+      - series: spoolgc_archive_damaged_segments{job="shop", archive="well"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: SpoolgcArchiveDamaged
+        eval_time: 1m
+      - alertname: SpoolgcArchiveDamaged
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical, archive: audit }
+            exp_annotations:
+              summary: The archive audit has damaged or missing segments. Run spoolgc archive verify.

@@ -7,7 +7,9 @@ import type { Transaction } from '../db/transaction.js';
 import { backlogQuery, wholeBacklog, type BacklogRange, type Place } from '../store/backlog.js';
 import type { HolderKind } from '../store/holders.js';
 import { RELEASED } from '../store/ordering/queues.js';
-import { REFERENCE } from '../store/references.js';
+import { messageIds, REFERENCE } from '../store/references.js';
+import { FreedBytes } from '../store/sharing/freed-bytes.js';
+import { anythingIsShared } from '../store/sharing/shares.js';
 import { STOPPED_AFTER, type Activity } from './activity.js';
 
 // The holder that the verdict names, and what it alone keeps. Both come from fresh figures, never from the sample.
@@ -64,15 +66,30 @@ function isAlsoKept(condition: Sql): Sql {
       AND COALESCE(k.live_name, '') <> '' AND ${condition} LIMIT 1) IS NOT NULL`;
 }
 
+/** Of the reference `t`: who else keeps its message. */
+const KEPT_BY = sql`CASE WHEN ${isAlsoKept(sql`k.kind <> 'retention'`)} THEN 'others'
+  WHEN ${isAlsoKept(sql`k.kind = 'retention'`)} THEN 'retention' ELSE 'nobody' END AS kept_by`;
+
+const keptBy = column.oneOf<'others' | 'retention' | 'nobody'>();
+
 function readSharing(tx: Transaction, range: BacklogRange) {
   return tx.rows(
-    { kept_by: column.oneOf<'others' | 'retention' | 'nobody'>(), messages: column.int, bytes: column.int },
+    { kept_by: keptBy, messages: column.int, bytes: column.int },
     sql`SELECT kept_by, COUNT(*) AS messages, SUM(size) AS bytes
-        FROM (SELECT t.size, CASE WHEN ${isAlsoKept(sql`k.kind <> 'retention'`)} THEN 'others'
-                WHEN ${isAlsoKept(sql`k.kind = 'retention'`)} THEN 'retention' ELSE 'nobody' END AS kept_by
-              ${backlogQuery(range)}) c
-        GROUP BY kept_by`,
+        FROM (SELECT t.size, ${KEPT_BY} ${backlogQuery(range)}) c GROUP BY kept_by`,
   );
+}
+
+/** What letting go would free of shared parts: at once, and once retention has let go too. */
+type Freed = Record<'now' | 'inTheEnd', FreedBytes>;
+
+function* addToFreed(tx: Transaction, range: BacklogRange, freed: Freed): Steps<void> {
+  const rows = yield* tx.rows(
+    { message_id: column.id, kept_by: keptBy },
+    sql`SELECT t.message_id, ${KEPT_BY} ${backlogQuery(range)}`,
+  );
+  yield* freed.now.add(tx, messageIds(rows.filter(({ kept_by }) => kept_by === 'nobody')));
+  yield* freed.inTheEnd.add(tx, messageIds(rows.filter(({ kept_by }) => kept_by !== 'others')));
 }
 
 function readLastPlace(tx: Transaction, range: BacklogRange): Steps<Place | undefined> {
@@ -92,6 +109,9 @@ export function* readBlame(
   const none = () => ({ messages: 0, bytes: 0 });
   const sums = { others: none(), retention: none(), nobody: none() };
   const counted = () => sumOf(Object.values(sums), ({ messages }) => messages);
+  const freed = (yield* anythingIsShared(tx))
+    ? { now: yield* FreedBytes.by(tx, 'release'), inTheEnd: yield* FreedBytes.by(tx, 'release') }
+    : undefined;
   let isPartial = false;
   for (const stretch of wholeBacklog(blamed.id, sql`t.size >= 0`)) {
     for (let after: Place | undefined; !isPartial;) {
@@ -101,6 +121,7 @@ export function* readBlame(
         sums[kept_by].messages += messages;
         sums[kept_by].bytes += bytes;
       }
+      if (freed) yield* addToFreed(tx, range, freed);
       if (counted() - before < COUNTED_PER_STEP) break;
       isPartial = !isExact && counted() >= MOST_COUNTED && counted() < blamed.messages;
       after = yield* readLastPlace(tx, range);
@@ -108,11 +129,20 @@ export function* readBlame(
     }
   }
 
+  if (freed) {
+    const inTheEnd = yield* freed.inTheEnd.correct(tx, sums.nobody.bytes + sums.retention.bytes);
+    sums.nobody.bytes = yield* freed.now.correct(tx, sums.nobody.bytes);
+    sums.retention.bytes = inTheEnd - sums.nobody.bytes;
+  }
+
   const rivals = holders.filter((holder) => holder !== blamed && holder.kind !== 'retention');
   const alone = (figure: keyof Amount) => {
     const found = sums.nobody[figure] + sums.retention[figure];
-    // Whatever exceeds all that the others keep is its own as well.
-    const surplus = isPartial ? blamed[figure] - sumOf(rivals, (holder) => holder[figure]) : 0;
+    // Whatever exceeds all that the others keep is its own as well, unless a part counts in it many times.
+    const surplus =
+      isPartial && !(freed && figure === 'bytes')
+        ? blamed[figure] - sumOf(rivals, (holder) => holder[figure])
+        : 0;
     // An exact report's totals come from a scan that ended a moment ago.
     return Math.min(blamed[figure], Math.max(found, surplus));
   };

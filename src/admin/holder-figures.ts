@@ -51,18 +51,18 @@ export function figuresOf(count: Count): Figures {
 
 type Listed = Pick<Holder, 'id' | 'name' | 'kind'> & Partial<Pick<Holder, 'topic' | 'paused' | 'settings'>>;
 
-/** Every subscription and retention, and the holds among `keeping`. */
+/** Every subscription, archive and retention, and the holds among `keeping`. */
 function* readListed(
   tx: Transaction,
   subscriptions: readonly Holder[],
   keeping: readonly number[],
 ): Steps<Listed[]> {
-  const retentions = yield* readTopicHolders(tx, sql`h.kind = 'retention'`);
-  const known = new Set([...subscriptions, ...retentions].map(({ id }) => id));
+  const standing = yield* readTopicHolders(tx, sql`h.kind <> 'subscription'`);
+  const known = new Set([...subscriptions, ...standing].map(({ id }) => id));
   const others = keeping.filter((id) => !known.has(id));
   return [
     ...subscriptions,
-    ...retentions,
+    ...standing,
     ...(yield* readHoldersAmong(tx, others, sql`t.live_name IS NOT NULL`)),
   ];
 }

@@ -1,3 +1,4 @@
+import { readArchives, type ArchiveInfo } from '../archive/list.js';
 import { readBrokerCounts, type BrokerCounts } from '../broker/status.js';
 import { readDepths, type Depths } from '../collector/depths.js';
 import { countCollectable } from '../collector/dry-run.js';
@@ -61,6 +62,7 @@ export interface Report {
   tracking: { messages: number; bytes: number };
   /** By bytes, most first. */
   holders: HolderReport[];
+  archives: ArchiveInfo[];
   topics?: (Figures & { name: string })[] | undefined;
   /** How many messages have 0, 1, 2, ... references. */
   referenceCounts?: { references: number; messages: number }[] | undefined;
@@ -100,7 +102,8 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
   const { depths, capped } = yield* readDepths(tx, scanned ? undefined : MOST_ROWS_COUNTED);
   const amounts = (figure: 'messages' | 'bytes') => {
     const stored = current
-      ? sumOf(current.topics, ([, count]) => count[figure])
+      ? sumOf(current.topics, ([, count]) => count[figure]) +
+        (figure === 'bytes' ? current.bytesOfNoTopic : 0)
       : usage.of(WHOLE_STORE)[figure];
     // Where netting stopped short, whatever exceeds all that the holders keep is free as well.
     const collectable = free.isPartial ? Math.max(free[figure], stored - referenced(figure)) : free[figure];
@@ -145,6 +148,7 @@ function* readReport(tx: Transaction, scanned: Sample | undefined): Steps<Report
     tracking: ever(STORIES),
     blame,
     holders,
+    archives: yield* readArchives(tx, usage),
     topics: sample?.topics.map(([name, count]) => ({ name, ...figuresOf(count) })),
     referenceCounts: sample?.byReferences.map(([references, count]) => ({ references, messages: count })),
     pipeline: { ...depths, totals: Math.max(depths.totals, sampledTotals ?? 0) },

@@ -1,3 +1,4 @@
+import { locate, placesInWords, type ArchivedIn } from '../archive/locate.js';
 import { checkCount, checkFields, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
@@ -14,6 +15,7 @@ import { readHoldersAmong } from '../store/holder-lists.js';
 import { holdersOfTopic, subscriptionNames } from '../store/holders.js';
 import { isAcknowledged, isReleased } from '../store/references.js';
 import type { Filter, Scalar } from '../store/settings.js';
+import { isPin } from '../store/sharing/pins.js';
 import { storedAmong } from '../store/spool.js';
 import {
   isRelease,
@@ -53,6 +55,8 @@ export interface TracedMessage {
   properties: Record<string, Scalar>;
   /** False once it is purged, and if no subscription wanted it. */
   stored: boolean;
+  /** Set if it is purged, and an archive has it or may. */
+  archived?: ArchivedIn[];
   /** For each holder that has had it: how that ended, or the state that it is in now. */
   outcomes: { holder: string; outcome: Release | DeliveryState }[];
   /** The subscriptions that its topic has now, and that never got it. */
@@ -66,6 +70,8 @@ export interface Trace {
   next?: string | undefined;
   /** Why nothing was found. */
   reason?: string | undefined;
+  /** Set if the id has no story, and an archive has the message or may. */
+  archived?: ArchivedIn[];
 }
 
 const revives = (kind: StoredEventKind) => kind === 'replayed' || kind === 'delivered';
@@ -126,7 +132,7 @@ function* tell(tx: Transaction, story: Story, now: number): Steps<TracedMessage>
     sql`SELECT r.holder_id, ${deliveryStateAt(now)} AS state, r.lease_token, r.attempts, r.expires_at,
           h.live_name IS NULL AS is_removed
         FROM ${onPrimaryKey('spoolgc_refs', 'r')} ${joinByKey('left', 'spoolgc_holders', 'h', sql`h.id = r.holder_id`)}
-        WHERE r.message_id = ${idBytes(id)}`,
+        WHERE r.message_id = ${idBytes(id)} AND NOT ${isPin('r')}`,
   );
   const references = new Map(rows.map((reference) => [reference.holder_id, reference]));
   const outcomes = new Map(
@@ -186,10 +192,21 @@ export async function trace({ db, bookkeeping }: Context, query: TraceQuery): Pr
   const search =
     filter === undefined ? (tx: Transaction) => traceId(tx, id ?? '') : searchStories(filter, page);
   await bookkeeping.tryCatchUp();
-  return db.snapshot(function* (tx) {
+  const told = await db.snapshot(function* (tx): Steps<Trace> {
     const { stories, next, reason } = yield* search(tx);
     const [now, messages] = [yield* readClock(tx), [] as TracedMessage[]];
     for (const story of stories) messages.push(yield* tell(tx, story, now));
     return { messages, next: next && formatId(next), reason };
   });
+  if (id !== undefined && told.messages.length === 0) {
+    const archived = (await locate(db, [id])).get(id);
+    if (!archived) return told;
+    const isPublished = archived.some(({ certain }) => certain);
+    const reason = isPublished ? 'Its topic had no tracking, or its story has expired.' : (told.reason ?? '');
+    return { ...told, archived, reason: `${reason} ${placesInWords(archived)}` };
+  }
+  const purged = new Map(told.messages.filter(({ stored }) => !stored).map((one) => [parseId(one.id), one]));
+  for (const [key, archived] of await locate(db, [...purged.keys()]))
+    Object.assign(purged.get(key) ?? {}, { archived });
+  return told;
 }

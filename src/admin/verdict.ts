@@ -16,6 +16,7 @@ export interface Alarm {
     | 'failing'
     | 'damage'
     | 'stopped'
+    | 'archive'
     | 'suspended'
     | 'rejected'
     | 'set-aside'
@@ -49,7 +50,8 @@ function amountInWords({ messages, bytes }: Amount): string {
 function holdingInWords(facts: Facts, holder: HolderReport): string {
   const { name, bytes, paused, waitingSince, oldestAt } = holder;
   const messages = counted(holder.messages, 'message');
-  const extent = waitingSince === undefined ? `in ${messages}` : `and is ${messages} behind`;
+  const kept = holder.kind === 'archive' ? `in ${messages} that it has yet to archive` : `in ${messages}`;
+  const extent = waitingSince === undefined ? kept : `and is ${messages} behind`;
   const age = oldestAt === undefined ? '' : `; its oldest message is ${ageOf(facts, oldestAt)} old`;
   return `${name} holds ${formatSize(bytes)} ${extent}${age}.${paused ? ' It is paused.' : ''}`;
 }
@@ -65,13 +67,15 @@ function sharingInWords({ kind, alone, retained, isPartial }: Blame): string {
   if (retained.messages === 0) return `It ${own}.`;
   const share =
     retained.messages === alone.messages && !isPartial ? 'all' : atLeast + amountInWords(retained);
-  const action = kind === 'subscription' ? 'catching up' : 'releasing them';
+  const action =
+    kind === 'subscription' ? 'catching up' : kind === 'archive' ? 'archiving them' : 'releasing them';
   return `Apart from retention, it ${own}. Retention keeps ${share} of these too, so ${action} will not free those yet.`;
 }
 
 function commandFor({ name, kind, paused }: HolderReport): string | undefined {
   // An upload is not a message yet, so there is nothing to list.
   if (kind === 'upload') return undefined;
+  if (kind === 'archive') return 'run archive';
   return `${paused ? 'resume' : 'list --holder'} ${shellWord(name)}`;
 }
 
@@ -122,6 +126,30 @@ function stoppedAlarms(facts: Facts): Alarm[] {
   ];
 }
 
+function archiveAlarms(facts: Facts): Alarm[] {
+  const alarms: Alarm[] = [];
+  const raise = (message: string, command: string) => alarms.push({ kind: 'archive', message, command });
+  for (const { name, waiting, failure, behind, damagedSegments, damage = '' } of facts.archives) {
+    const kept = `The store keeps ${amountInWords(waiting)} for it.`;
+    if (failure)
+      raise(
+        `Archive ${name} has been failing for ${ageOf(facts, failure.since)}: ${failure.message} ${kept}`,
+        'run archive',
+      );
+    else if (behind)
+      raise(
+        `Archive ${name} is ${ageOf(facts, waiting.oldestAt ?? facts.time)} behind. ${kept} See that the daemon runs, and that the folder answers.`,
+        'run archive',
+      );
+    if (damagedSegments > 0)
+      raise(
+        `Archive ${name} has ${counted(damagedSegments, 'damaged or missing segment')}. ${damage}`,
+        `archive verify ${shellWord(name)}`,
+      );
+  }
+  return alarms;
+}
+
 /** Such a store has not needed a collector yet, and no collector has failed on it. */
 function isUnused({ messages, purged, pipeline, broker, collector, runs }: Facts): boolean {
   const hasBeenWritten = messages.stored + purged.messages + pipeline.arrivals + broker.inbox > 0;
@@ -150,10 +178,12 @@ export function alarmsOf(facts: Facts): Alarm[] {
     });
   if (collector.problem && !isUnused(facts))
     alarms.push({ kind: 'stalled', message: collector.problem, command: 'daemon' });
-  alarms.push(...stoppedAlarms(facts));
+  alarms.push(...stoppedAlarms(facts), ...archiveAlarms(facts));
+  // Each archive has its own alarm.
+  const isNamed = (job: string) => job === 'archive' && facts.archives.some(({ failure }) => failure);
   // Passes go on while expiry or retention fails, and the store grows all the same.
   for (const { job, error } of runs) {
-    if (error !== undefined && job !== 'rollup' && job !== 'purge')
+    if (error !== undefined && job !== 'rollup' && job !== 'purge' && !isNamed(job))
       alarms.push({ kind: 'failing', message: `The last ${job} failed: ${error}`, command: `run ${job}` });
   }
   if (lastCheck && lastCheck.findings > 0) {

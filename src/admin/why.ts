@@ -1,3 +1,4 @@
+import { locate, placesInWords, type ArchivedIn } from '../archive/locate.js';
 import { sumOf } from '../core/collections.js';
 import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
@@ -9,15 +10,19 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import type { HolderKind } from '../store/holders.js';
+import { kindOf, type HolderKind } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/ledger/logs.js';
 import { PACKED_ROW, packedColumns, unpack } from '../store/ledger/packed.js';
 import { isReleased, REFERENCE } from '../store/references.js';
 import type { TopicSettings } from '../store/settings.js';
+import { isPin } from '../store/sharing/pins.js';
+import { readDetachedParts } from '../store/sharing/shares.js';
+import { PARTS, wholeSize } from '../store/spool.js';
 import { readMovedTo } from '../store/status.js';
 import { readStories } from '../store/tracking/stories.js';
 import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
 import { readCollectorHealth } from './health.js';
+import { readSharedParts, type SharedPart } from './sharing.js';
 
 export interface Holding {
   name: string;
@@ -38,15 +43,21 @@ export interface Explanation {
   verdict: string;
   /** Set if it is not stored, and `trace` has its story. */
   tracked?: boolean;
+  /** Set if it is not stored, and an archive has it or may. */
+  archived?: ArchivedIn[];
   topic?: string;
   size?: number;
   publishedAt?: string;
   holders: Holding[];
+  /** Set if other messages have some of its parts too. */
+  sharedParts?: SharedPart[];
   /** `folded` is undefined if the message has no total. A single holder's reference is `uncounted`. */
   count: { folded: number | undefined; pending: number; uncounted: number; nominated: boolean };
   /** What has to happen before the message is deleted, in order. */
   steps: string[];
 }
+
+const PURGED_OR_UNKNOWN = 'it was purged, or never published';
 
 const HOLDING = {
   ...REFERENCE,
@@ -63,6 +74,7 @@ function whatEnds(held: column.Row<typeof HOLDING>, { retention }: TopicSettings
   if (held.kind === undefined) return 'has no row in spoolgc_holders: run check --repair';
   if (held.removed) return 'was removed, and the next pass releases it';
   if (held.kind === 'upload') return 'must finish writing it';
+  if (held.kind === 'archive') return 'must write it to its folder, which the job archive does';
   if (held.kind === 'retention') {
     const byAge =
       retention?.age && `${isoTime(held.available_at + retention.age)} (${spellDuration(retention.age)})`;
@@ -96,14 +108,14 @@ function* deltasIn(tx: Transaction, table: string, id: Id): Steps<number[]> {
 function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   const key = idBytes(id);
   const message = yield* tx.row(
-    { topic: column.text, size: column.int, created_at: column.int },
-    sql`SELECT topic, size, created_at FROM spoolgc_spool WHERE id = ${key}`,
+    { topic: column.text, parts: PARTS, created_at: column.int },
+    sql`SELECT topic, parts, created_at FROM spoolgc_spool WHERE id = ${key}`,
   );
   const references = yield* tx.rows(
     HOLDING,
-    sql`SELECT r.*, r.is_local AS is_tracked, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, h.kind, h.live_name IS NULL AS removed, h.paused
+    sql`SELECT r.*, r.is_local AS is_tracked, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, ${kindOf('h')} AS kind, h.live_name IS NULL AS removed, h.paused
         FROM ${onPrimaryKey('spoolgc_refs', 'r')} LEFT JOIN spoolgc_holders h ON h.id = r.holder_id
-        WHERE r.message_id = ${key} ORDER BY r.holder_id`,
+        WHERE r.message_id = ${key} AND NOT ${isPin('r')} ORDER BY r.holder_id`,
   );
   const total = yield* tx.row(
     { total: column.int },
@@ -152,7 +164,11 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   if (!message) {
     const [story] = yield* readStories(tx, [id]);
     const fate = story?.holders.length === 0 ? 'no subscription wanted it' : 'it was purged';
-    const verdict = `${known.id} is not stored: ${story ? fate : 'it was purged, or never published'}.`;
+    const left = (yield* readDetachedParts(tx, [id])).length;
+    const isKnown = story !== undefined || left > 0;
+    const rest =
+      left > 0 ? ` ${counted(left, 'part of it lives', 'parts of it live')} on in other messages.` : '';
+    const verdict = `${known.id} is not stored: ${isKnown ? fate : PURGED_OR_UNKNOWN}.${rest}`;
     return {
       ...known,
       stored: false,
@@ -165,6 +181,7 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   const isCountRight = (count.folded ?? 0) + count.pending === references.length - count.uncounted;
   const isKnown = references.length > 0 || count.nominated || total !== undefined || deltas.length > 0;
   const isStuck = !(isCountRight && isKnown) && !(count.nominated && holders.length === 0);
+  const sharedParts = yield* readSharedParts(tx, { id, parts: message.parts });
   const movedTo = yield* readMovedTo(tx);
   const problem =
     movedTo === undefined
@@ -182,7 +199,8 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
         ? `${known.id} is kept by ${names}${holders.length > 3 ? ` and ${counted(holders.length - 3, 'other')}` : ''}.`
         : `Nothing holds ${known.id}${isStuck ? ', but the collector will never hear of it' : '; the next purge deletes it'}.`,
     topic: message.topic,
-    size: message.size,
+    size: wholeSize(message.parts),
+    ...(sharedParts.length > 0 && { sharedParts }),
     publishedAt: isoTime(message.created_at),
     steps: [
       ...holders.map(({ name, until }) => `${name} ${until}.`),
@@ -195,5 +213,12 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
 export async function why({ db, bookkeeping }: Context, messageId: string): Promise<Explanation> {
   const id = parseId(messageId);
   await bookkeeping.tryCatchUp();
-  return db.snapshot((tx) => explain(tx, id));
+  const explanation = await db.snapshot((tx) => explain(tx, id));
+  const archived = explanation.stored ? undefined : (await locate(db, [id])).get(id);
+  if (!archived) return explanation;
+  const isPurged = archived.some(({ certain }) => certain);
+  const fate = isPurged
+    ? explanation.verdict.replace(PURGED_OR_UNKNOWN, 'it was purged')
+    : explanation.verdict;
+  return { ...explanation, archived, verdict: `${fate} ${placesInWords(archived)}` };
 }

@@ -48,6 +48,8 @@ export type ErrorCode =
   | 'UNKNOWN_ARCHIVE'
   | 'ARCHIVE_CONFLICT'
   | 'ARCHIVE_FAILED'
+  | 'ARCHIVE_UNAVAILABLE'
+  | 'ARCHIVE_DAMAGED'
   // The broker
   | 'UNDECLARED'
   | 'CONTRACT_VIOLATION'

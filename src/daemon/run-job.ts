@@ -54,6 +54,9 @@ export async function runJobOnce(
   const job = jobNamed(name);
   await bookkeeping.tryCatchUp();
   const { depths: before } = await db.read(readDepths);
-  const result = await runAndRecord(job, new Run(db, { signal }), hostname(), { bookkeeping });
+  const result = await runAndRecord(job, new Run(db, { signal }), hostname(), {
+    bookkeeping,
+    isAskedFor: true,
+  });
   return { ...result, before, after: (await db.read(readDepths)).depths };
 }

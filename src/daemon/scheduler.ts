@@ -30,6 +30,7 @@ export class Scheduler {
   private readonly collecting: Lane;
   private readonly scanning: Lane;
   private readonly heartbeat: Heartbeat;
+  private readonly overlapping = new Set<Promise<void>>();
   private term = AbortSignal.abort();
   private isFollowUp = false;
   private pausing: Promise<void> | undefined;
@@ -66,12 +67,18 @@ export class Scheduler {
 
   /** Resolves when no job is running. */
   async idle(): Promise<void> {
-    await Promise.all([this.collecting.idle(), this.scanning.idle(), this.pausing]);
+    await Promise.all([this.collecting.idle(), this.scanning.idle(), ...this.overlapping, this.pausing]);
   }
 
   private request(job: Job): void {
-    (job.scans ? this.scanning : this.collecting).request(job);
+    this.enqueue(job);
     if (job === rollup) for (const [other, cron] of this.options.schedules) if (!cron) this.request(other);
+  }
+
+  private enqueue(job: Job): void {
+    if (!job.overlaps) return (job.scans ? this.scanning : this.collecting).request(job);
+    const running: Promise<void> = this.runJob(job).finally(() => this.overlapping.delete(running));
+    this.overlapping.add(running);
   }
 
   private async runJob(job: Job): Promise<void> {
@@ -80,7 +87,7 @@ export class Scheduler {
     const { schedules, engineId, logger, onRun, pacing } = this.options;
     const isPass = job === rollup || job === purge;
     if (job === rollup && !schedules.get(purge)) this.request(purge);
-    const onBatch = job.scans ? undefined : () => this.heartbeat.progressed();
+    const onBatch = job.scans || job.overlaps ? undefined : () => this.heartbeat.progressed();
     try {
       const result = await runAndRecord(
         job,
@@ -118,7 +125,7 @@ export class Scheduler {
     this.pausing = undefined;
     if (!this.term.aborted) logger.info({}, 'resumed');
     await this.heartbeat.pause(undefined);
-    for (const job of this.putOff) this.collecting.request(job);
+    for (const job of this.putOff) this.enqueue(job);
     this.putOff.clear();
   }
 

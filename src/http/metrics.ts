@@ -26,6 +26,8 @@ function storeMetrics(report: Report): [string, string, Series][] {
     .slice(0, MOST_HOLDERS);
   const bySubscription: typeof byHolder = (valueOf) =>
     subscriptions.map((holder) => [{ holder: holder.name }, valueOf(holder)]);
+  const byArchive = (valueOf: (archive: Report['archives'][number]) => number | undefined): Series =>
+    report.archives.map((archive) => [{ archive: archive.name }, valueOf(archive)]);
   const stages = {
     arrivals: pipeline.arrivals,
     log_1: pipeline.log1,
@@ -110,6 +112,43 @@ function storeMetrics(report: Report): [string, string, Series][] {
       'subscription_last_acknowledged_timestamp_seconds',
       'When a subscription last acknowledged a stored message.',
       bySubscription(({ lastAcknowledgedAt }) => seconds(lastAcknowledgedAt)),
+    ],
+    [
+      'archive_failing',
+      "1 if an archive's last run failed.",
+      byArchive(({ failure }) => Number(failure !== undefined)),
+    ],
+    [
+      'archive_behind',
+      '1 if a message has waited for an archive for over half an hour.',
+      byArchive(({ behind }) => Number(behind)),
+    ],
+    [
+      'archive_damaged_segments',
+      "An archive's segments that were found damaged or missing.",
+      byArchive(({ damagedSegments }) => damagedSegments),
+    ],
+    [
+      'archive_waiting_messages',
+      'Messages that an archive has yet to write.',
+      byArchive(({ waiting }) => waiting.messages),
+    ],
+    [
+      'archive_waiting_bytes',
+      'Bytes that an archive has yet to write.',
+      byArchive(({ waiting }) => waiting.bytes),
+    ],
+    ['archive_segments', "Segments in an archive's folder.", byArchive(({ archived }) => archived.segments)],
+    ['archive_messages', "Messages in an archive's folder.", byArchive(({ archived }) => archived.messages)],
+    [
+      'archive_bytes',
+      'Bytes of those messages, before compression.',
+      byArchive(({ archived }) => archived.bytes),
+    ],
+    [
+      'archive_last_sealed_timestamp_seconds',
+      'When an archive last wrote a segment.',
+      byArchive(({ lastSealedAt }) => seconds(lastSealedAt)),
     ],
     [
       'suspended_deliveries',

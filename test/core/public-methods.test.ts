@@ -19,7 +19,18 @@ async function scene() {
   // Those that have stopped write nothing by themselves.
   const [worker, collector] = [store.work('a', () => {}), store.startCollector()];
   await Promise.all([worker.stop(), collector.stop()]);
-  const objects = { store, broker: store.broker, worker, collector, delivery, part: delivery.parts[0] };
+  await store.archive.create('kept', { topic: 'other.*', to: tempDir() });
+  const [archive, reader] = [store.archive, await store.archive.open('kept')];
+  const objects = {
+    store,
+    broker: store.broker,
+    archive,
+    reader,
+    worker,
+    collector,
+    delivery,
+    part: delivery.parts[0],
+  };
   return { store, db, id, delivery, objects };
 }
 
@@ -89,6 +100,16 @@ function sampleCalls({ id, delivery }) {
       retryRejected: [{ all: true }],
       discardRejected: [{ all: true }],
     },
+    archive: {
+      create: ['more', { topic: 't', to: join(tempDir(), 'more') }],
+      list: [],
+      remove: ['kept', { force: true }],
+      verify: ['kept', {}],
+      restore: ['kept', { all: true, topic: 't', force: true }],
+      locate: [id],
+      open: ['kept'],
+    },
+    reader: { list: [{}], find: [{}, {}], get: [id], verify: [{}] },
     worker: { stop: [] },
     collector: { listen: [0, {}], stop: [] },
     delivery: { part: ['body'], ...readers },

@@ -10,6 +10,7 @@ import { headedTable } from '../table.js';
 
 const OUTCOMES: Record<TracedMessage['outcomes'][number]['outcome'], string> = {
   acknowledged: 'acknowledged it',
+  archived: 'archived it',
   expired: 'let it expire',
   dropped: 'had it dropped',
   discarded: 'had it discarded after it was suspended',

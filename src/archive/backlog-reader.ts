@@ -1,0 +1,147 @@
+import { takeWithin } from '../core/collections.js';
+import { hasCode } from '../core/errors.js';
+import type { Id } from '../core/ids.js';
+import { FRAGMENT_BYTES } from '../core/limits.js';
+import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
+import { onPrimaryKey } from '../db/dialect.js';
+import { sql } from '../db/sql.js';
+import { backlogQuery, type Place } from '../store/backlog.js';
+import { BODY } from '../store/message.js';
+import { findMessages, type Found } from '../store/reading.js';
+import { messageIds } from '../store/references.js';
+import { originText } from '../store/sharing/shares.js';
+import type { NewMessage, NewPart } from './folder/index.js';
+
+const MESSAGES_PER_PAGE = 2_000;
+/** Of the objects that describe a message. */
+const OVERHEAD_BYTES = 500;
+
+const WAITING = { message_id: column.id, available_at: column.int, size: column.int, row_size: column.int };
+
+type Waiting = column.Row<typeof WAITING>;
+
+export interface Page {
+  readonly messages: NewMessage[];
+  /** Where the next page begins. */
+  readonly end: Place;
+}
+
+export interface Backlog {
+  readonly db: Database;
+  readonly holderId: number;
+  /** What comes later is left to the next run, so that this one ends. */
+  readonly until: number;
+  /** The most memory that a page may take. */
+  readonly pageBytes: number;
+  /** Gets the messages that are not whole, or are gone. They are left out from then on. */
+  readonly unreadable: Set<Id>;
+}
+
+function isLoss(error: unknown): boolean {
+  return hasCode(error, 'MESSAGE_DAMAGED', 'MESSAGE_GONE');
+}
+
+function isJson(text: string): boolean {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Reads the messages that wait for an archive, oldest first, and one page ahead of whoever writes them. */
+export class BacklogReader {
+  private listed: Waiting[] = [];
+  private isListed = false;
+  private ahead: Promise<Page | undefined> | undefined;
+
+  constructor(
+    private readonly backlog: Backlog,
+    private after: Place | undefined,
+  ) {}
+
+  /** Undefined at the end. */
+  async next(): Promise<Page | undefined> {
+    const page = await (this.ahead ?? this.read());
+    this.ahead = page && this.read();
+    // The next call reports its failure, if there is one.
+    this.ahead?.catch(() => undefined);
+    return page;
+  }
+
+  /** Waits for the page that is being read ahead. */
+  async close(): Promise<void> {
+    await this.ahead?.catch(() => undefined);
+  }
+
+  private async read(): Promise<Page | undefined> {
+    const { db, pageBytes, unreadable } = this.backlog;
+    if (this.listed.length === 0 && !this.isListed) await this.list();
+    const taken = takeWithin(this.listed, pageBytes, (one) => one.size + 2 * one.row_size + OVERHEAD_BYTES);
+    const end = taken.at(-1);
+    if (!end) return undefined;
+    this.listed = this.listed.slice(taken.length);
+    const ids = messageIds(taken).filter((id) => !unreadable.has(id));
+    const found = await db.read((tx) => findMessages(tx, ids));
+    const messages: NewMessage[] = [];
+    for (const id of ids) {
+      const message = found.get(id);
+      const parts = message && isJson(message.row.properties) ? await this.partsOf(message) : undefined;
+      if (message && parts) messages.push({ ...message.row, parts });
+      else unreadable.add(id);
+    }
+    return { messages, end };
+  }
+
+  private async list(): Promise<void> {
+    const { db, holderId, until } = this.backlog;
+    const only = sql`t.available_at <= ${until}`;
+    const rest = backlogQuery({ holderId, state: 'held', after: this.after, only, limit: MESSAGES_PER_PAGE });
+    const rowSize = sql`SELECT s.row_size FROM ${onPrimaryKey('spoolgc_spool', 's')} WHERE s.id = t.message_id`;
+    this.listed = await db.read((tx) =>
+      tx.rows(WAITING, sql`SELECT t.message_id, t.available_at, t.size, (${rowSize}) AS row_size ${rest}`),
+    );
+    this.isListed = this.listed.length < MESSAGES_PER_PAGE;
+    this.after = this.listed.at(-1);
+  }
+
+  /** A small message is read now, so that damage to it costs no segment. Undefined if it has any. */
+  private async partsOf({ row, read }: Found): Promise<NewPart[] | undefined> {
+    const parts: NewPart[] = [];
+    for (const [partNo, entry] of row.parts.entries()) {
+      const [size, type, name = BODY, , origin = [row.id, partNo] as const] = entry;
+      const contentType = type ?? undefined;
+      if (row.size > FRAGMENT_BYTES) {
+        const data = () => this.watched(row.id, read(partNo, size));
+        parts.push({ name, contentType, size, key: originText(origin), data });
+        continue;
+      }
+      try {
+        const source = read(partNo, size);
+        const pieces = Symbol.iterator in source ? [...source] : [];
+        if (!(Symbol.iterator in source)) for await (const piece of source) pieces.push(piece);
+        const data = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
+        parts.push({ name, contentType, size, data });
+      } catch (error) {
+        if (isLoss(error)) return undefined;
+        throw error;
+      }
+    }
+    return parts;
+  }
+
+  private async *watched(id: Id, pieces: Iterable<Buffer> | AsyncIterable<Buffer>): AsyncIterable<Buffer> {
+    try {
+      yield* pieces;
+    } catch (error) {
+      if (!isLoss(error)) throw error;
+      this.backlog.unreadable.add(id);
+      throw new UnreadableMessage();
+    }
+  }
+}
+
+/** Ends a segment that has met a large message which is not whole. It can be written again without that. */
+export class UnreadableMessage extends Error {}
