@@ -9,7 +9,7 @@ import { sql } from '../db/sql.js';
 import { backlogQuery, type Place } from '../store/backlog.js';
 import { BODY } from '../store/message.js';
 import { findMessages, type Found } from '../store/reading.js';
-import { messageIds } from '../store/references.js';
+import { messageIds, REFERENCE, type Reference } from '../store/references.js';
 import { originText } from '../store/sharing/shares.js';
 import type { NewMessage, NewPart } from './folder/index.js';
 
@@ -17,12 +17,33 @@ const MESSAGES_PER_PAGE = 2_000;
 /** Of the objects that describe a message. */
 const OVERHEAD_BYTES = 500;
 
-const WAITING = { message_id: column.id, available_at: column.int, size: column.int, row_size: column.int };
+const { message_id, available_at, size, is_local, is_tracked } = REFERENCE;
+const WAITING = { message_id, available_at, size, row_size: column.int, is_local: column.int };
 
-type Waiting = column.Row<typeof WAITING>;
+export type Waiting = column.Row<typeof WAITING>;
+
+/** An archive's reference is never leased, ordered or set to expire, so the rest of it need not be read. */
+export function referenceOf(holderId: number, waiting: Waiting): Reference {
+  return {
+    message_id: waiting.message_id,
+    holder_id: holderId,
+    state: 'held',
+    available_at: waiting.available_at,
+    is_local: is_local(waiting.is_local),
+    is_tracked: is_tracked(waiting.is_local),
+    size: waiting.size,
+    attempts: 0,
+    lease_token: 0,
+    expires_at: undefined,
+    ordering_key: undefined,
+    line_position: undefined,
+  };
+}
 
 export interface Page {
   readonly messages: NewMessage[];
+  /** The references to them. */
+  readonly references: Waiting[];
   /** Where the next page begins. */
   readonly end: Place;
 }
@@ -49,6 +70,14 @@ function isJson(text: string): boolean {
   } catch {
     return false;
   }
+}
+
+/** The usual message, which has one part that came with its row. */
+function bodyAtHand({ row: { parts }, read }: Found): NewPart[] | undefined {
+  const [body] = parts;
+  const pieces = parts.length === 1 && body && read(0, body[0]);
+  if (!Array.isArray(pieces) || !body) return undefined;
+  return [{ name: BODY, contentType: body[1] ?? undefined, size: body[0], data: pieces[0] as Buffer }];
 }
 
 /** Reads the messages that wait for an archive, oldest first, and one page ahead of whoever writes them. */
@@ -83,16 +112,21 @@ export class BacklogReader {
     const end = taken.at(-1);
     if (!end) return undefined;
     this.listed = this.listed.slice(taken.length);
-    const ids = messageIds(taken).filter((id) => !unreadable.has(id));
-    const found = await db.read((tx) => findMessages(tx, ids));
-    const messages: NewMessage[] = [];
-    for (const id of ids) {
-      const message = found.get(id);
-      const parts = message && isJson(message.row.properties) ? await this.partsOf(message) : undefined;
-      if (message && parts) messages.push({ ...message.row, parts });
-      else unreadable.add(id);
+    const wanted = taken.filter((one) => !unreadable.has(one.message_id));
+    const found = await db.read((tx) => findMessages(tx, messageIds(wanted)));
+    const page: Page = { messages: [], references: [], end };
+    for (const reference of wanted) {
+      const message = found.get(reference.message_id);
+      const parts = message && isJson(message.row.properties) && (bodyAtHand(message) ?? (await this.partsOf(message)));
+      if (!parts) {
+        unreadable.add(reference.message_id);
+        continue;
+      }
+      const { id, topic, createdAt, orderingKey, properties } = message.row;
+      page.messages.push({ id, topic, createdAt, orderingKey, properties, parts });
+      page.references.push(reference);
     }
-    return { messages, end };
+    return page;
   }
 
   private async list(): Promise<void> {
@@ -101,7 +135,7 @@ export class BacklogReader {
     const rest = backlogQuery({ holderId, state: 'held', after: this.after, only, limit: MESSAGES_PER_PAGE });
     const rowSize = sql`SELECT s.row_size FROM ${onPrimaryKey('spoolgc_spool', 's')} WHERE s.id = t.message_id`;
     this.listed = await db.read((tx) =>
-      tx.rows(WAITING, sql`SELECT t.message_id, t.available_at, t.size, (${rowSize}) AS row_size ${rest}`),
+      tx.rows(WAITING, sql`SELECT t.message_id, t.available_at, t.size, t.is_local, (${rowSize}) AS row_size ${rest}`),
     );
     this.isListed = this.listed.length < MESSAGES_PER_PAGE;
     this.after = this.listed.at(-1);
@@ -119,10 +153,9 @@ export class BacklogReader {
         continue;
       }
       try {
-        const source = read(partNo, size);
-        const pieces = Symbol.iterator in source ? [...source] : [];
-        if (!(Symbol.iterator in source)) for await (const piece of source) pieces.push(piece);
-        const data = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
+        const pieces: Buffer[] = [];
+        for await (const piece of read(partNo, size)) pieces.push(piece);
+        const data = Buffer.concat(pieces);
         parts.push({ name, contentType, size, data });
       } catch (error) {
         if (isLoss(error)) return undefined;

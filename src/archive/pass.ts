@@ -20,8 +20,8 @@ import { isFull, SegmentWriter } from './write.js';
 const LONGEST_WAIT = 5 * MINUTE;
 /** How often the daemon reads back some segments, and seals one beside a failure that lasts. */
 const CHORE_INTERVAL = MINUTE;
-/** The memory for pages of messages, which the archives share. */
-const PAGE_BYTES = 4 * MiB;
+/** The memory for pages of messages, which the archives share. Larger pages outlive the young heap, and cost more. */
+const PAGE_BYTES = MiB;
 
 export type ArchiveFigures = Record<
   'archived' | 'archivedBytes' | 'segments' | 'expiredSegments' | 'verifiedSegments',

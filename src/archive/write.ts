@@ -7,11 +7,13 @@ import { counted } from '../core/units.js';
 import * as column from '../db/columns.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
+import type { Steps } from '../db/steps.js';
+import type { Transaction } from '../db/transaction.js';
 import type { Place } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { messageIds, referencesOf, releaseReferences } from '../store/references.js';
-import { BacklogReader, UnreadableMessage, type Backlog } from './backlog-reader.js';
+import { messageIds, referencesOf, releaseLeased, releaseReferences } from '../store/references.js';
+import { BacklogReader, referenceOf, UnreadableMessage, type Backlog, type Waiting } from './backlog-reader.js';
 import { recordThrough } from './catalogue.js';
 import type { ArchiveFolder, NewMessage, Segment } from './folder/index.js';
 import type { ArchiveRecord } from './records.js';
@@ -27,6 +29,9 @@ export interface Amount {
 export function isFull({ messages, bytes }: Amount): boolean {
   return messages >= FULL.messages || bytes >= FULL.bytes;
 }
+
+/** Rolls back a release that has missed some references, which another run or a drop has taken. */
+class Overtaken extends Error {}
 
 /** Moves an archive's backlog to its folder. A reference is released only once its segment is synced, read back and recorded. */
 export class SegmentWriter {
@@ -54,14 +59,14 @@ export class SegmentWriter {
       while (!this.isDrained && isDue()) {
         const now = await this.run.batch(readClock);
         if (now === undefined) break;
-        const { segment, ids } = await this.writeSegment(now);
+        const { segment, references } = await this.writeSegment(now);
         await releasing;
         if (!segment) continue;
         await recordThrough(this.run.db, this.record.id, this.folder, segment.number, segment);
         this.written.segments++;
         this.written.messages += segment.messages;
         this.written.bytes += segment.bytes;
-        releasing = this.release(ids);
+        releasing = this.release(references);
         releasing.catch(() => undefined);
       }
     } finally {
@@ -71,51 +76,63 @@ export class SegmentWriter {
     await this.refuseIfDamaged();
   }
 
-  private async writeSegment(now: number): Promise<{ segment?: Segment | undefined; ids: Id[] }> {
-    const [start, ids] = [this.place, [] as Id[]];
+  private async writeSegment(now: number): Promise<{ segment?: Segment | undefined; references: Waiting[] }> {
+    const [start, references] = [this.place, [] as Waiting[]];
     try {
       return {
-        segment: await this.folder.write(this.pages(ids), { now, lastSegment: this.record.last_segment }),
-        ids,
+        segment: await this.folder.write(this.pages(references), { now, lastSegment: this.record.last_segment }),
+        references,
       };
     } catch (error) {
       if (!(error instanceof UnreadableMessage)) throw error;
       await this.reader.close();
       [this.place, this.isDrained] = [start, false];
       this.reader = new BacklogReader(this.backlog, start);
-      return { ids: [] };
+      return { references: [] };
     }
   }
 
   /** Of one segment. A run that is stopped seals what it has. */
-  private async *pages(ids: Id[]): AsyncIterable<NewMessage[]> {
-    for (let bytes = 0; !isFull({ messages: ids.length, bytes }) && !this.run.isOver();) {
+  private async *pages(references: Waiting[]): AsyncIterable<NewMessage[]> {
+    for (let bytes = 0; !isFull({ messages: references.length, bytes }) && !this.run.isOver();) {
       const page = await this.reader.next();
       this.isDrained = !page;
       if (!page) return;
       this.place = page.end;
-      for (const { id, parts, properties } of page.messages) {
-        ids.push(id);
+      for (const { parts, properties } of page.messages) {
         bytes += properties.length + sumOf(parts, ({ size }) => size);
       }
+      references.push(...page.references);
       yield page.messages;
     }
   }
 
   /** Neither a stop nor a pause cuts it short, since whatever is left is archived a second time. */
-  private async release(ids: Id[]): Promise<void> {
+  private async release(waiting: Waiting[]): Promise<void> {
     const { db, batchSize } = this.run;
     const run = new Run(db, { batchSize });
     const { holderId } = this.backlog;
-    let rest = ids.sort();
-    while (rest.length > 0) {
-      const taken = await run.batch(function* (tx) {
-        const batch = rest.slice(0, batchSize.rows);
-        yield* releaseReferences(tx, yield* lockFreeReferences(tx, holderId, batch), 'archived');
-        return batch.length;
+    for (let done = 0; done < waiting.length; ) {
+      // Chosen anew for each attempt, since a batch that the server refuses is tried again smaller.
+      const next = () => waiting.slice(done, done + batchSize.rows).map((one) => referenceOf(holderId, one));
+      // Nearly always nobody else has touched them, and they need not be locked and read again.
+      function* releaseAll(tx: Transaction): Steps<number> {
+        const batch = next();
+        if (yield* releaseLeased(tx, holderId, 0, batch, 'archived')) return batch.length;
+        throw new Overtaken();
+      }
+      function* releaseThoseLeft(tx: Transaction): Steps<number> {
+        const ids = messageIds(next()).sort();
+        yield* releaseReferences(tx, yield* lockFreeReferences(tx, holderId, ids), 'archived');
+        return ids.length;
+      }
+      const atOnce = await run.batch(releaseAll).catch((error: unknown) => {
+        if (error instanceof Overtaken) return undefined;
+        throw error;
       });
+      const taken = atOnce ?? (await run.batch(releaseThoseLeft));
       if (taken === undefined) return this.run.leftLocked('references that are archived');
-      rest = rest.slice(taken);
+      done += taken;
     }
   }
 
