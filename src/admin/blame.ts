@@ -52,6 +52,9 @@ export function mostToBlame<T extends Keeper>(holders: readonly T[], now: number
   const [next] = others;
   const isNear = (holder: Keeper, to: Keeper) => holder.bytes * 4 >= to.bytes;
   if (next && isNear(next, largest)) {
+    // An archive keeps the messages of some minutes by design.
+    const laggard = next.kind === 'archive' && others.find((one) => isBehind(one) && isNear(one, next));
+    if (laggard) return laggard;
     // Of those with about the same backlog, one that has stopped is the one that will not clear it.
     return others.find((one) => one.stoppedSince !== undefined && one.bytes >= 0.9 * next.bytes) ?? next;
   }

@@ -117,7 +117,8 @@ export class BacklogReader {
     const page: Page = { messages: [], references: [], end };
     for (const reference of wanted) {
       const message = found.get(reference.message_id);
-      const parts = message && isJson(message.row.properties) && (bodyAtHand(message) ?? (await this.partsOf(message)));
+      const parts =
+        message && isJson(message.row.properties) && (bodyAtHand(message) ?? (await this.partsOf(message)));
       if (!parts) {
         unreadable.add(reference.message_id);
         continue;
@@ -135,7 +136,10 @@ export class BacklogReader {
     const rest = backlogQuery({ holderId, state: 'held', after: this.after, only, limit: MESSAGES_PER_PAGE });
     const rowSize = sql`SELECT s.row_size FROM ${onPrimaryKey('spoolgc_spool', 's')} WHERE s.id = t.message_id`;
     this.listed = await db.read((tx) =>
-      tx.rows(WAITING, sql`SELECT t.message_id, t.available_at, t.size, t.is_local, (${rowSize}) AS row_size ${rest}`),
+      tx.rows(
+        WAITING,
+        sql`SELECT t.message_id, t.available_at, t.size, t.is_local, (${rowSize}) AS row_size ${rest}`,
+      ),
     );
     this.isListed = this.listed.length < MESSAGES_PER_PAGE;
     this.after = this.listed.at(-1);

@@ -59,7 +59,9 @@ export class Claim {
 
   private async renew(): Promise<void> {
     const { signal } = this.ending;
-    for (await sleep(RENEWAL, signal); !signal.aborted; await sleep(RENEWAL, signal)) {
+    for (;;) {
+      await sleep(RENEWAL, signal);
+      if (signal.aborted) return;
       try {
         await this.db.transaction((tx) => this.extend(tx, sql`${NOW} + ${TERM}`));
       } catch (error) {

@@ -4,7 +4,6 @@ import { clipError, MiB } from '../core/limits.js';
 import { MINUTE } from '../core/time.js';
 import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
-import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { readUsage } from '../store/usage.js';

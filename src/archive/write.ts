@@ -13,7 +13,13 @@ import type { Place } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, referencesOf, releaseLeased, releaseReferences } from '../store/references.js';
-import { BacklogReader, referenceOf, UnreadableMessage, type Backlog, type Waiting } from './backlog-reader.js';
+import {
+  BacklogReader,
+  referenceOf,
+  UnreadableMessage,
+  type Backlog,
+  type Waiting,
+} from './backlog-reader.js';
 import { recordThrough } from './catalogue.js';
 import type { ArchiveFolder, NewMessage, Segment } from './folder/index.js';
 import type { ArchiveRecord } from './records.js';
@@ -80,7 +86,10 @@ export class SegmentWriter {
     const [start, references] = [this.place, [] as Waiting[]];
     try {
       return {
-        segment: await this.folder.write(this.pages(references), { now, lastSegment: this.record.last_segment }),
+        segment: await this.folder.write(this.pages(references), {
+          now,
+          lastSegment: this.record.last_segment,
+        }),
         references,
       };
     } catch (error) {
@@ -112,7 +121,7 @@ export class SegmentWriter {
     const { db, batchSize } = this.run;
     const run = new Run(db, { batchSize });
     const { holderId } = this.backlog;
-    for (let done = 0; done < waiting.length; ) {
+    for (let done = 0; done < waiting.length;) {
       // Chosen anew for each attempt, since a batch that the server refuses is tried again smaller.
       const next = () => waiting.slice(done, done + batchSize.rows).map((one) => referenceOf(holderId, one));
       // Nearly always nobody else has touched them, and they need not be locked and read again.
@@ -131,7 +140,10 @@ export class SegmentWriter {
         throw error;
       });
       const taken = atOnce ?? (await run.batch(releaseThoseLeft));
-      if (taken === undefined) return this.run.leftLocked('references that are archived');
+      if (taken === undefined) {
+        this.run.leftLocked('references that are archived');
+        return;
+      }
       done += taken;
     }
   }

@@ -76,7 +76,10 @@ export class Scheduler {
   }
 
   private enqueue(job: Job): void {
-    if (!job.overlaps) return (job.scans ? this.scanning : this.collecting).request(job);
+    if (!job.overlaps) {
+      (job.scans ? this.scanning : this.collecting).request(job);
+      return;
+    }
     const running: Promise<void> = this.runJob(job).finally(() => this.overlapping.delete(running));
     this.overlapping.add(running);
   }

@@ -151,6 +151,17 @@ test('creating is refused, with no folder made, where it would take what is anot
   });
 });
 
+test('a subscriber that has stopped is blamed, and the archive that waits beside it is not', async () => {
+  const { store, db } = await archivedStore(sqlite);
+  await store.subscribe('a', { topic: 't' });
+  await store.publishMany('t', bodies(2));
+  await store.publish('u', { body: 'xy' });
+  await db.query('UPDATE spoolgc_holders SET created_at = created_at - 3600000');
+  await letTimePass({ store, db }, 20 * 60_000);
+  expect((await store.report()).blame).toMatchObject({ holder: 'a' });
+  expect(await alarmsOf(store)).toMatchObject([{ kind: 'stopped', command: 'subscriptions a' }]);
+});
+
 test('segments past keep are deleted, and without keep none is', async () => {
   const { store, db, folder } = await archivedStore(sqlite, { keep: '1h' });
   const forever = tempDir();

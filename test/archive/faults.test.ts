@@ -126,6 +126,25 @@ test.each([
   },
 );
 
+test('a reference that another has released meanwhile is not counted twice', async () => {
+  const { store, db } = await archivedStore(sqlite);
+  await store.subscribe('a', { topic: 't' });
+  await store.publishMany('t', bodies(3));
+  // The drop comes between the reading of the messages and their release.
+  const { db: own } = store.context;
+  const transaction = own.transaction.bind(own);
+  own.transaction = async (...args) => {
+    if ((await db.count('segments')) > 0) {
+      own.transaction = transaction;
+      await store.drop('audit', { all: true, force: true });
+    }
+    return transaction(...args);
+  };
+  expect(await archiveAndPurge(store)).toMatchObject({ archived: 3 });
+  expect((await store.archive.list())[0].waiting).toMatchObject({ messages: 0, bytes: 0 });
+  expect([await db.count('spool'), (await store.check()).findings]).toEqual([3, []]);
+});
+
 test('a folder that was set back to an older copy is found out, and new segments do not hide the loss', async () => {
   const { store, folder } = await archivedStore(sqlite);
   cpSync(folder, `${folder}.backup`, { recursive: true });
