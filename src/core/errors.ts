@@ -48,8 +48,6 @@ export type ErrorCode =
   | 'UNKNOWN_ARCHIVE'
   | 'ARCHIVE_CONFLICT'
   | 'ARCHIVE_FAILED'
-  | 'ARCHIVE_UNAVAILABLE'
-  | 'ARCHIVE_DAMAGED'
   // The broker
   | 'UNDECLARED'
   | 'CONTRACT_VIOLATION'

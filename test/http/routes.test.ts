@@ -8,6 +8,7 @@ import { manyHolds } from '../support/crowds.js';
 import { engines, mysql } from '../support/engines.js';
 import { request, startListeningDaemon } from '../support/http.js';
 import { startProxy } from '../support/proxy.js';
+import { tempDir } from '../support/temp-dir.js';
 
 const promtool = (args, input?) => execFileSync('promtool', args, { input, encoding: 'utf8', stdio: 'pipe' });
 
@@ -16,6 +17,7 @@ describe.each(engines)('$name', (engine) => {
     const name = 'a"b\\c} 1';
     const { store, db } = await storeWithCli([], engine);
     await store.subscribe(name, { topic: 't', retry: { attempts: 1 } });
+    await store.archive.create('audit', { topic: 'other', to: tempDir() });
     await store.publishMany('t', [{ body: 'one' }, { body: 'two' }]);
     await store.ack(await store.receive(name));
     await store.nack(await store.receive(name));
