@@ -14,7 +14,7 @@ const BUFFER_BYTES = 1.25 * BLOCK_BYTES;
 /** Blocks that are being compressed or written. The thread pool has four threads. */
 const BLOCKS_AHEAD = 3;
 /** Above this ratio the search for repeats finds nothing, and takes several times as long as the rest. */
-const POOR_RATIO = 0.7;
+const POOR_RATIO = 0.55;
 const BLOCKS_PER_TRIAL = 16;
 
 /**

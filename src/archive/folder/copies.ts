@@ -5,7 +5,7 @@ import { Catalogue } from './catalogue.js';
 import { asDamage, Damage, damaged } from './failures.js';
 import { checkFile, streamChecked } from './files.js';
 import { MESSAGES, PARTS, type Root } from './layout.js';
-import { inlineBytes, type Line, type LinePart } from './lines.js';
+import { inlineBytes, type Bytes, type Line, type LinePart } from './lines.js';
 import { placeIn, type Entry } from './manifest.js';
 import { readIds, readLines, type Numbered } from './read-segment.js';
 
@@ -74,15 +74,19 @@ async function openPart(root: Root, segment: number, part: LinePart | undefined)
   return streamChecked(place, { bytes: part.size, sha256 });
 }
 
-async function* readPart(root: Root, segment: number, line: Line, partNo: number): AsyncGenerator<Buffer> {
+async function openSoundPart(root: Root, segment: number, line: Line, partNo: number): Promise<Bytes> {
   const own = await openPart(root, segment, line.parts[partNo]).catch(asDamage);
-  if (!(own instanceof Damage)) return yield* own;
+  if (!(own instanceof Damage)) return own;
   for await (const copy of copiesOf(await Catalogue.open(root), line.id)) {
     if (copy instanceof Damage || copy.entry.segment === segment) continue;
     const other = await openPart(root, copy.entry.segment, copy.line.parts[partNo]).catch(asDamage);
-    if (!(other instanceof Damage)) return yield* other;
+    if (!(other instanceof Damage)) return other;
   }
   throw own;
+}
+
+async function* readPart(root: Root, segment: number, line: Line, partNo: number): AsyncGenerator<Buffer> {
+  yield* await openSoundPart(root, segment, line, partNo);
 }
 
 export function messageOf(root: Root, { entry, line }: Copy): Message {

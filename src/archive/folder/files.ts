@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { mkdir, open, readdir, type FileHandle } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { KiB, MiB } from '../../core/limits.js';
-import { allowing, damaged, onDisk, reading, type Place } from './failures.js';
+import { allowing, asDamage, damaged, onDisk, reading, unavailable, type Place } from './failures.js';
 
 export const PRIVATE_FOLDER = 0o700;
 const PRIVATE_FILE = 0o600;
@@ -51,7 +51,11 @@ export class NewFile {
       await handle.sync();
       await handle.close();
     });
-    await checkFile({ root: '', file: path }, digest.sha256, signal);
+    const damage = await checkFile({ root: '', file: path }, digest.sha256, signal).catch(asDamage);
+    if (damage) {
+      const message = `A new file did not read back as it was written. ${damage.message}`;
+      throw unavailable(message, 'See that the volume is mounted and sound.', { cause: damage });
+    }
     return digest;
   }
 

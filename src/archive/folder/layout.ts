@@ -3,6 +3,7 @@
 export const FORMAT = 1;
 
 export const MARKER = 'archive.json';
+export const MARKER_DRAFT = /^\.archive\.json\.[\da-f]{16}$/;
 export const SEGMENTS = 'segments';
 export const MARKS = 'marks';
 export const UNFINISHED = 'unfinished';

@@ -5,7 +5,7 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { codeOf } from './failures.js';
 import { makeFolder, namesIn, sha256 } from './files.js';
-import { UNFINISHED } from './layout.js';
+import { MARKER_DRAFT, UNFINISHED } from './layout.js';
 
 // Each writer builds its segment in a folder of its own, where no reader looks.
 
@@ -45,6 +45,7 @@ async function removeIfAbandoned(parent: string, name: string): Promise<void> {
 
 /** What cannot be removed does no harm, and is tried again next time. */
 export async function removeLeftovers(root: string): Promise<void> {
+  for (const name of await namesIn(root, MARKER_DRAFT)) await rm(join(root, name)).catch(() => undefined);
   const parent = join(root, UNFINISHED);
   for (const name of await namesIn(parent, NAME))
     await removeIfAbandoned(parent, name).catch(() => undefined);
