@@ -99,7 +99,7 @@ export interface Dialect {
   /** Takes a lock that stands for one row of a table, until the transaction ends. */
   lockRow(table: string, id: number, mode: 'shared' | 'exclusive'): Sql;
   /** Keeps the transaction from waiting for these rows, which another may have locked or inserted. */
-  neverWaitFor(rows: Sql): Sql;
+  neverWaitFor(rows: Sql, mode: 'shared' | 'exclusive'): Sql;
   /** Tells whether an arrival still stands without reading it, where a read makes SERIALIZABLE transactions conflict. */
   readonly writers?: {
     /** For RETURNING: names the transaction, or its part after a savepoint, that has inserted the arrival. */

@@ -1,7 +1,13 @@
 import { hasCode } from '../core/errors.js';
 import { backoff, sleep } from '../core/time.js';
 import { DEFAULT_PATIENCE, type Database, type Operation } from './database.js';
-import type { KeyList } from './key-list.js';
+import type { Sql } from './sql.js';
+
+/** Rows, as for FROM, and the lock that the transaction will take on them. */
+export interface Needed {
+  readonly rows: Sql;
+  readonly mode: 'shared' | 'exclusive';
+}
 
 /**
  * A transaction that needs rows which an application may keep locked for long. It waits for them in this process:
@@ -9,7 +15,7 @@ import type { KeyList } from './key-list.js';
  */
 export async function whenFree<T>(
   db: Database,
-  needed: readonly KeyList[],
+  needed: readonly Needed[],
   operation: Operation<T>,
 ): Promise<T> {
   if (db.engine.hasOneWriter || needed.length === 0) return db.transaction(operation);
@@ -18,7 +24,7 @@ export async function whenFree<T>(
     try {
       return await db.transaction(
         function* (tx) {
-          for (const { rows } of needed) yield* tx.defer(db.engine.dialect.neverWaitFor(rows));
+          for (const { rows, mode } of needed) yield* tx.defer(db.engine.dialect.neverWaitFor(rows, mode));
           return yield* operation(tx);
         },
         { patience: 0 },

@@ -53,6 +53,14 @@ function checkBestEffort(
       'Nothing was published. Use express or a higher level.',
     );
   }
+  // Its parts were left unread, to be shared, while the topic had a higher level.
+  if (draft.content.hasShares) {
+    throw new SpoolgcError(
+      'RELIABILITY_REFUSED',
+      `Topic ${quoted(routing.topic)} became best-effort during the publish, so the message cannot share a part.`,
+      'Nothing was published. Publish it again, and the part is copied.',
+    );
+  }
   if (weight <= limit && draft.content.isRead) return;
   const hint = 'Use a higher level, or raise buffers.discardable.';
   throw pastLimit('The best-effort message does not fit its buffer', weight, limit, 'bytes', hint);

@@ -3,7 +3,6 @@ import { chunked } from '../core/collections.js';
 import { idBytes, type Id } from '../core/ids.js';
 import { DAY } from '../core/time.js';
 import * as column from '../db/columns.js';
-import type { Database, Operation } from '../db/database.js';
 import {
   FOR_UPDATE,
   FOR_UPDATE_SKIP_LOCKED,
@@ -16,7 +15,7 @@ import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { whenFree } from '../db/when-free.js';
+import type { Needed } from '../db/when-free.js';
 import { readClock } from '../store/clock.js';
 import { isTicketed } from '../store/ticket.js';
 import type { Draft } from './draft.js';
@@ -28,16 +27,13 @@ const KEY = { topic: 'text', idempotency_key: 'text' } as const;
 /** Each key of this table is two names long. */
 const KEYS_PER_BATCH = KEYS_PER_LIST / 2;
 
-/** A transaction of the store's own, which begins once no open transaction has claimed a key of these drafts. */
-export function onceKeysAreFree<T>(
-  db: Database,
-  topic: string,
-  drafts: readonly Draft[],
-  operation: Operation<T>,
-): Promise<T> {
+/** The rows of these drafts' keys, which an open transaction may have claimed. */
+export function keysNeeded(topic: string, drafts: readonly Draft[]): Needed[] {
   const keys = drafts.flatMap(({ idempotencyKey: key }) => (key === undefined ? [] : [[topic, key]]));
-  const rows = chunked(keys, KEYS_PER_BATCH).map((batch) => byKeys('spoolgc_idempotency_keys', KEY, batch));
-  return whenFree(db, rows, operation);
+  return chunked(keys, KEYS_PER_BATCH).map((batch) => ({
+    rows: byKeys('spoolgc_idempotency_keys', KEY, batch).rows,
+    mode: 'exclusive',
+  }));
 }
 
 const CLAIM = { idempotency_key: column.text, message_id: column.id, expires_at: column.int };

@@ -3,13 +3,14 @@ import { formatId } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
 import type { WriteOptions } from '../db/connection.js';
 import { perform, type Steps } from '../db/steps.js';
+import { whenFree } from '../db/when-free.js';
 import type { Context } from '../store/context.js';
 import { withDefaults } from '../store/store-settings.js';
 import { checkPublish } from './checks.js';
 import { type Draft, draftOf, type NewMessage } from './draft.js';
-import { findRepeats, onceKeysAreFree } from './idempotency.js';
+import { findRepeats, keysNeeded } from './idempotency.js';
 import { readRouting, recipientsOf, type Routing } from './routing.js';
-import { destinationOf } from './share.js';
+import { destinationOf, sourcesNeeded } from './share.js';
 import { Upload } from './upload.js';
 import { afterArrivals, type PublishResult, resultOf, type WriteExtras, writeMessages } from './write.js';
 
@@ -25,10 +26,9 @@ function commit(
   drafts: Draft[],
   extras?: WriteExtras,
 ): Promise<PublishResult[]> {
+  const needed = [...keysNeeded(topic, drafts), ...sourcesNeeded(store.db, drafts)];
   return afterArrivals(store, (mustYield) =>
-    onceKeysAreFree(store.db, topic, drafts, (tx) =>
-      writeMessages(tx, topic, drafts, { ...extras, mustYield }),
-    ),
+    whenFree(store.db, needed, (tx) => writeMessages(tx, topic, drafts, { ...extras, mustYield })),
   );
 }
 

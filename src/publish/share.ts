@@ -4,12 +4,14 @@ import type { Id } from '../core/ids.js';
 import { KiB, LIMITS } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
+import type { Database } from '../db/database.js';
 import { FOR_SHARE } from '../db/dialect.js';
 import { refuseIfHidden } from '../db/hidden-rows.js';
 import { IDS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import type { Needed } from '../db/when-free.js';
 import { Context, storeKeyOf } from '../store/context.js';
 import { Part } from '../store/message.js';
 import { readFragments } from '../store/parts.js';
@@ -70,6 +72,17 @@ function* secure(tx: Transaction, ids: readonly Id[]): Steps<void> {
   requireAll(locked);
 }
 
+function sourcesOf(drafts: readonly Draft[]): Id[][] {
+  const ids = drafts.flatMap(({ content }) => content.shared.map(({ source }) => source));
+  return chunked([...new Set(ids)].sort(), IDS_PER_LIST);
+}
+
+/** The rows that `takeShares` will lock. An open transaction that holds or cancels such a message has locked it. */
+export function sourcesNeeded(db: Database, drafts: readonly Draft[]): Needed[] {
+  const mode = db.isCluster ? 'exclusive' : 'shared';
+  return sourcesOf(drafts).map((ids) => ({ rows: spoolOf(ids).rows, mode }));
+}
+
 export function partListOf({ id, content }: Draft): PartList {
   return { id, parts: content.entries };
 }
@@ -80,7 +93,7 @@ export function* takeShares(tx: Transaction, all: readonly Draft[]): Steps<void>
   if (drafts.length === 0) return;
   const shared = drafts.flatMap(({ content }) => content.shared);
   const firstHand = new Set(shared.flatMap(({ source, origin: [id] }) => (source === id ? id : [])));
-  for (const ids of chunked([...new Set(shared.map(({ source }) => source))].sort(), IDS_PER_LIST)) {
+  for (const ids of sourcesOf(drafts)) {
     yield* secure(tx, ids);
     const origins = ids.filter((id) => firstHand.has(id));
     const pinned = yield* tx.fresh((own) => pinnedAmong(own, origins));

@@ -36,6 +36,9 @@ function accepts(
   drafts: readonly Draft[],
 ): boolean {
   if (store.rerouting.has(identity) || routing.isSealed || hasThreshold(routing)) return false;
+  // A duplicate must be found before it takes shares: their source may have been purged since the first.
+  if (drafts.some(({ content, idempotencyKey }) => idempotencyKey !== undefined && content.hasShares))
+    return false;
   try {
     checkDrafts(routing, routing.type, drafts);
   } catch {

@@ -6,7 +6,10 @@ import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines
 import { leftoverRows } from '../support/leftovers.js';
 
 const SCAN = randomBytes(700_000);
-const withScan = (body = 'first') => ({ body, parts: [{ name: 'scan', contentType: 'image/png', data: SCAN }] });
+const withScan = (body = 'first') => ({
+  body,
+  parts: [{ name: 'scan', contentType: 'image/png', data: SCAN }],
+});
 const forward = (message, body = 'next') => ({ body, parts: [{ name: 'scan', data: message.part('scan') }] });
 const storedBytes = async (store) => (await store.report()).bytes.stored;
 
@@ -39,6 +42,19 @@ async function expectDrained(store, db) {
 }
 
 describe.each(engines)('$name', (engine) => {
+  test('a repeated forward is a duplicate, even after its source is purged', async () => {
+    const { store, db, first } = await hub(engine);
+    const once = { ...forward(first), idempotencyKey: 'once' };
+    const { id } = await store.publish('a', once);
+    await store.ack(first);
+    await store.purge();
+    expect(await store.publish('a', once)).toMatchObject({ id, duplicate: true });
+    const { connection, commit } = await db.begin();
+    expect(await store.publish('a', once, { connection })).toMatchObject({ id, duplicate: true });
+    await commit();
+    await expectDrained(store, db);
+  });
+
   test('a forwarded part is stored once, outlives the rest of its message, and goes with its last', async () => {
     const { store, db, first } = await hub(engine);
     await store.publish('a', { ...forward(first), delay: 1, orderingKey: 'k' });
@@ -50,7 +66,11 @@ describe.each(engines)('$name', (engine) => {
 
     const [second] = await store.receive('a');
     expect([second.size, second.part('scan').contentType]).toEqual([SCAN.length + 4, 'image/png']);
-    const { id } = await store.publish('b', { body: second.part('scan'), parts: second.parts.slice(1), orderingKey: 'k' });
+    const { id } = await store.publish('b', {
+      body: second.part('scan'),
+      parts: second.parts.slice(1),
+      orderingKey: 'k',
+    });
     await store.ack(second);
     expect(await purge(store)).toEqual({ messages: 1, bytes: 4 });
     await store.context.db.transaction((tx) => nominate(tx, [parseId(first.id), parseId(id)]));
@@ -69,7 +89,11 @@ describe.each(engines)('$name', (engine) => {
     const { store, db, first } = await hub(engine);
     await store.publishMany('a', [forward(first), forward(first)]);
     await store.publish('b', forward(first));
-    for (const [name, freed] of [['in', 5], ['b', 4], ['a', SCAN.length + 8]]) {
+    for (const [name, freed] of [
+      ['in', 5],
+      ['b', 4],
+      ['a', SCAN.length + 8],
+    ]) {
       const { holders } = await store.report({ exact: true });
       expect(holders.find((holder) => holder.name === name).exclusiveBytes).toBe(freed);
       expect((await store.drop(name, { all: true })).freed.bytes).toBe(freed);
@@ -112,7 +136,9 @@ describe.each(engines)('$name', (engine) => {
     await store.purge();
     await expect(store.publish('a', forward(first))).rejects.toMatchObject({ code: 'MESSAGE_GONE' });
     const caller = await db.begin();
-    await expect(async () => store.publish('a', forward(first), { connection: caller.connection })).rejects.toMatchObject({ code: 'MESSAGE_GONE' });
+    await expect(async () =>
+      store.publish('a', forward(first), { connection: caller.connection }),
+    ).rejects.toMatchObject({ code: 'MESSAGE_GONE' });
     await caller.commit();
 
     const other = await db.open();
@@ -121,7 +147,10 @@ describe.each(engines)('$name', (engine) => {
       const [source] = await store.receive('in');
       await store.ack(source);
       const later = new Promise((resolve) => setTimeout(resolve, 2 * round));
-      const [, published] = await Promise.allSettled([other.purge(), later.then(() => store.publish('a', forward(source)))]);
+      const [, published] = await Promise.allSettled([
+        other.purge(),
+        later.then(() => store.publish('a', forward(source))),
+      ]);
       if (published.status === 'rejected') expect(published.reason.code).toBe('MESSAGE_GONE');
       else await expectScan(await store.get(published.value.id));
     }
@@ -180,24 +209,30 @@ describe.each(engines)('$name', (engine) => {
   });
 });
 
-test.each([mysql, postgres])('$name: open forwards of one part wait neither for each other nor for a purge', async (engine) => {
-  const { store, db, first } = await hub(engine);
-  const callers = [await db.begin(), await db.begin({ isolation: 'REPEATABLE READ' })];
-  for (const { connection } of callers) await store.publish('a', forward(first), { connection });
-  await store.ack(first);
-  await store.runJob('rollup');
-  await store.runJob('purge');
-  await callers[0].rollback();
-  await callers[1].commit();
-  expect(await purge(store)).toEqual({ messages: 1, bytes: 5 });
-  await expectScan((await store.receive('a'))[0]);
-  await expectDrained(store, db);
-});
+test.each([mysql, postgres])(
+  '$name: open forwards of one part wait neither for each other nor for a purge',
+  async (engine) => {
+    const { store, db, first } = await hub(engine);
+    const callers = [await db.begin(), await db.begin({ isolation: 'REPEATABLE READ' })];
+    for (const { connection } of callers) await store.publish('a', forward(first), { connection });
+    await store.ack(first);
+    await store.runJob('rollup');
+    await store.runJob('purge');
+    await callers[0].rollback();
+    await callers[1].commit();
+    expect(await purge(store)).toEqual({ messages: 1, bytes: 5 });
+    await expectScan((await store.receive('a'))[0]);
+    await expectDrained(store, db);
+  },
+);
 
 test('a part is forwarded at every level, from db.transaction, and past a message type', async () => {
   const { store, db, first } = await hub(sqlite);
   const seen = [];
-  const worker = store.work('a', async (delivery) => void seen.push((await delivery.part('scan').bytes()).equals(SCAN)));
+  const worker = store.work(
+    'a',
+    async (delivery) => void seen.push((await delivery.part('scan').bytes()).equals(SCAN)),
+  );
   const levels = ['assured', 'reliable-persistent', 'express', 'best-effort'];
   for (const [index, reliability] of levels.entries()) {
     await store.publish('a', { ...forward(first), reliability });
@@ -207,16 +242,54 @@ test('a part is forwarded at every level, from db.transaction, and past a messag
   expect(seen).toEqual(levels.map(() => true));
 
   const json = JSON.stringify({ text: 'x'.repeat(100_000) });
-  const source = await store.get((await store.publish('in', { body: json, parts: [{ name: 'note', data: 'small' }] })).id);
+  const source = await store.get(
+    (await store.publish('in', { body: json, parts: [{ name: 'note', data: 'small' }] })).id,
+  );
   await store.broker.messageType('Document', { schema: { type: 'object' } });
   await store.topic('b', { messageType: 'Document' });
   const before = await storedBytes(store);
   const { connection, commit } = await db.begin();
-  const { id } = store.publishSync('b', { body: source.part('body'), parts: [source.part('note')] }, { connection });
+  const { id } = store.publishSync(
+    'b',
+    { body: source.part('body'), parts: [source.part('note')] },
+    { connection },
+  );
   await commit();
   await store.publish('b', { body: source.part('body'), parts: [source.part('note')] });
   expect(await storedBytes(store)).toBe(before + 'small'.length);
   expect(await (await store.get(id)).part('note').text()).toBe('small');
-  await expect(store.publish('b', { body: first.part('scan') })).rejects.toMatchObject({ code: 'INVALID_MESSAGE' });
+  await expect(store.publish('b', { body: first.part('scan') })).rejects.toMatchObject({
+    code: 'INVALID_MESSAGE',
+  });
   await expectDrained(store, db);
+});
+
+test.each([mysql, postgres])(
+  '$name: forwards that wait for an open hold block no other publisher',
+  async (engine) => {
+    const { store, db, first } = await hub(engine);
+    const holding = await db.begin();
+    await store.hold(first.id, 'dispute', { connection: holding.connection });
+    const waiting = Promise.all(Array.from({ length: 20 }, () => store.publish('a', forward(first))));
+    for (let round = 0; round < 3; round++) await store.publish('b', { body: 'plain' });
+    await holding.rollback();
+    expect(await waiting).toHaveLength(20);
+
+    const forwarding = await db.begin();
+    await store.publish('a', forward(first), { connection: forwarding.connection });
+    await expectScan(await store.get((await store.publish('a', forward(first))).id));
+    await forwarding.commit();
+    await expectDrained(store, db);
+  },
+);
+
+test('a forward is refused if its topic becomes best-effort while its body is read', async () => {
+  const { store, first } = await hub(sqlite);
+  async function* body() {
+    await store.topic('a', { reliability: 'best-effort' });
+    yield 'next';
+  }
+  await expect(store.publish('a', forward(first, body()))).rejects.toMatchObject({
+    code: 'RELIABILITY_REFUSED',
+  });
 });

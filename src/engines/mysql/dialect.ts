@@ -9,6 +9,9 @@ const LOCKS = {
   'skip locked': raw('FOR UPDATE SKIP LOCKED'),
 };
 
+/** Each server reads only its own comment. */
+const SHARE_NOWAIT = raw('/*M! LOCK IN SHARE MODE NOWAIT */ /*!80000 FOR SHARE NOWAIT */');
+
 const KEY_TYPES: Record<KeyType, string> = {
   id: 'CHAR(32) CHARACTER SET ascii',
   int: 'BIGINT',
@@ -69,7 +72,7 @@ export const mysqlDialect: Dialect = {
   countChanged: (change, columns) => [change, sql`SELECT ROW_COUNT() AS changed, ${columns}`],
   lockRow: (table, id, mode) =>
     sql`SELECT 1 FROM ${raw(table)} WHERE id = ${id} ${mode === 'shared' ? LOCKS.share : LOCKS.update}`,
-  neverWaitFor: (rows) => sql`SELECT 1 FROM ${rows} ${LOCKS.nowait}`,
+  neverWaitFor: (rows, mode) => sql`SELECT 1 FROM ${rows} ${mode === 'shared' ? SHARE_NOWAIT : LOCKS.nowait}`,
   aggregateIds: (aggregate, column) => raw(`${aggregate}(${column})`),
   // MySQL cuts a GROUP_CONCAT short at 1 KiB. MariaDB cuts this too, at 1 MiB by default, and only warns.
   listIntegers: (expression) =>

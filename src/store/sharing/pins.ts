@@ -18,9 +18,16 @@ export function isPin(alias: string): Sql {
   return sql`${raw(alias)}.holder_id < 0`;
 }
 
+const HOLDER_IDS = 2 ** 31 - 1;
+/**
+ * Starts at random, so that open transactions that pin the same message do not wait for each other. Then it counts,
+ * since a caller's transaction pins it again with every call, and must not draw a number twice.
+ */
+let lastPin = randomInt(HOLDER_IDS);
+
 export function insertPins(tx: Transaction, ids: readonly Id[]): Steps<void> {
-  // At random, so that two open transactions that pin the same message do not wait for each other.
-  const rows = ids.map((id) => [idBytes(id), -randomInt(1, 2 ** 31), 'held', 1, 1, UNBOOKED, 0, RELEASED]);
+  lastPin = (lastPin % HOLDER_IDS) + 1;
+  const rows = ids.map((id) => [idBytes(id), -lastPin, 'held', 1, 1, UNBOOKED, 0, RELEASED]);
   return tx.insert(
     'spoolgc_refs (message_id, holder_id, state, available_at, is_local, size, created_at, lease_token)',
     rows,
