@@ -1,5 +1,5 @@
 import { checkFields, checkName, optional } from '../core/arguments.js';
-import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { formatId, type Id, idBytes, parseId } from '../core/ids.js';
 import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
@@ -7,17 +7,17 @@ import { FOR_UPDATE } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Cancellation, MessageHeader } from '../store/arrivals.js';
+import { type Cancellation, isArrival, type MessageHeader } from '../store/arrivals.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { readTerms, writeTerms } from '../store/delivery-terms.js';
 import { readSubscriptions } from '../store/holder-lists.js';
 import {
   findHolders,
+  type Holder,
   holdersNamed,
   retentionName,
   subscriptionNamed,
-  type Holder,
 } from '../store/holders.js';
 import { lockIfArrival } from '../store/holds.js';
 import { lockReferences } from '../store/reference-locks.js';
@@ -25,9 +25,9 @@ import {
   isLeased,
   isReleased,
   readReferencesTo,
+  type Reference,
   releaseReferences,
   setExpiry,
-  type Reference,
 } from '../store/references.js';
 import { touchMessages } from '../store/spool.js';
 import { isTicketed, transactionEnded } from '../store/ticket.js';
@@ -189,7 +189,10 @@ export const cancel = atOnce(function* (
   const name = optional(options.subscription, 'subscription', checkName);
   function* act(tx: Transaction): Steps<Outcomes | undefined> {
     const holderId = name === undefined ? undefined : (yield* subscriptionNamed(tx, name)).id;
-    return (yield* cancelArrival(tx, id, holderId)) ?? (yield* cancelStored(tx, id, holderId));
+    const outcomes = (yield* cancelArrival(tx, id, holderId)) ?? (yield* cancelStored(tx, id, holderId));
+    // A rollback just after the message was touched makes it look purged.
+    if (!outcomes && isTicketed(tx) && !(yield* isArrival(tx, tx.ticket))) throw transactionEnded();
+    return outcomes;
   }
   const outcomes = yield* awaited(store.write(options, act, { needsRouting: true }));
   const subscriptions = [...(outcomes ?? [])].map(([holder, outcome]) => ({ name: holder.name, outcome }));

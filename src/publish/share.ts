@@ -16,7 +16,7 @@ import { Context, storeKeyOf } from '../store/context.js';
 import { Part } from '../store/message.js';
 import { readFragments } from '../store/parts.js';
 import { insertPins, pinnedAmong } from '../store/sharing/pins.js';
-import { insertShares, type PartList, shareRemovals } from '../store/sharing/shares.js';
+import { insertShares, type PartList, releaseSharesOnFailure } from '../store/sharing/shares.js';
 import { messageGone, spoolOf, type SpoolState, touchMessages } from '../store/spool.js';
 import { isTicketed } from '../store/ticket.js';
 import { Content } from './content.js';
@@ -103,7 +103,7 @@ export function* takeShares(tx: Transaction, all: readonly Draft[]): Steps<void>
     );
   }
   const lists = drafts.map(partListOf);
-  if (isTicketed(tx)) for (const removal of shareRemovals(lists)) tx.onFailure(removal);
+  if (isTicketed(tx)) releaseSharesOnFailure(tx, lists);
   yield* insertShares(tx, lists);
 }
 

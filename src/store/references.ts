@@ -1,8 +1,8 @@
 import { chunked, groupBy, sumOf } from '../core/collections.js';
-import { idBytes, type Id } from '../core/ids.js';
+import { type Id, idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onConflictKeep } from '../db/dialect.js';
-import { byIds, byKeys, IDS_PER_LIST, KEYS_PER_LIST, type KeyList } from '../db/key-list.js';
+import { byIds, byKeys, IDS_PER_LIST, type KeyList, KEYS_PER_LIST } from '../db/key-list.js';
 import { list, raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -239,13 +239,14 @@ export function* releaseLeased(
   holderId: number,
   token: number,
   references: readonly Reference[],
+  ending: Release = 'acknowledged',
 ): Steps<boolean> {
   const { changed: deleted, log } = yield* tx.changeAndRead(
     referencesOf(holderId, messageIds(references).sort()).removeIf(sql`lease_token = ${token}`),
     { log: logNumber },
     sql`${ACTIVE_LOG} AS log`,
   );
-  if (deleted === references.length) yield* accountForRelease(tx, references, log, 'acknowledged');
+  if (deleted === references.length) yield* accountForRelease(tx, references, log, ending);
   return deleted === references.length;
 }
 

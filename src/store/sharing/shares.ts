@@ -1,13 +1,16 @@
 import { chunked } from '../../core/collections.js';
 import { type Id, idBytes } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
-import { onPrimaryKey } from '../../db/dialect.js';
+import { onlyIf, onPrimaryKey } from '../../db/dialect.js';
 import { byIds, byKeys, type KeyList, KEYS_PER_LIST } from '../../db/key-list.js';
-import { list, NOTHING, type Sql, sql } from '../../db/sql.js';
+import { list, NOTHING, raw, type Sql, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
+import { MESSAGE_LEDGER } from '../ledger/ledger.js';
 import { nominate } from '../ledger/logs.js';
+import { PACKED_COLUMNS, packedRows } from '../ledger/packed.js';
 import { type Origin, type PartEntry, PARTS, spoolOf } from '../spool.js';
+import { TicketedTransaction } from '../ticket.js';
 
 // A part stays where its first message, the origin, wrote it. Each later message that uses it has a share, which is
 // to the part what a reference is to a message. Losing a share nominates the origin, and the shares then decide.
@@ -61,7 +64,7 @@ export function sharesByKeys(keys: readonly ShareKey[]): KeyList {
 }
 
 /** The statements that delete the shares of these messages. */
-export function shareRemovals(messages: readonly PartList[]): Sql[] {
+function shareRemovals(messages: readonly PartList[]): Sql[] {
   const keys = messages.flatMap(shareKeysOf);
   return chunked(keys, KEYS_PER_LIST).map((some) => sharesByKeys(some).remove);
 }
@@ -78,11 +81,22 @@ export function insertShares(tx: Transaction, messages: readonly PartList[], end
   return tx.insert(`${SHARES} (origin_id, part_no, message_id, size)`, rows, ending);
 }
 
+const originsSharedBy = (messages: readonly PartList[]) => [
+  ...new Set(messages.flatMap(({ parts }) => sharedParts(parts).map(({ origin: [id] }) => id))),
+];
+
+/** For a call that fails in a caller's transaction, which may have committed its shares already. */
+export function releaseSharesOnFailure(tx: TicketedTransaction, messages: readonly PartList[]): void {
+  const zeroSum = raw(`${MESSAGE_LEDGER.zeroSum} (${PACKED_COLUMNS})`);
+  for (const row of packedRows(originsSharedBy(messages)))
+    tx.onFailure(sql`INSERT INTO ${zeroSum} SELECT ${list(row)} ${onlyIf(sql`1 = 1`)}`);
+  for (const removal of shareRemovals(messages)) tx.onFailure(removal);
+}
+
 /** For messages that are being deleted, or that were never stored after all. */
 export function* releaseShares(tx: Transaction, messages: readonly PartList[]): Steps<void> {
   for (const removal of shareRemovals(messages)) yield* tx.defer(removal);
-  const origins = messages.flatMap(({ parts }) => sharedParts(parts).map(({ origin: [id] }) => id));
-  yield* nominate(tx, [...new Set(origins)]);
+  yield* nominate(tx, originsSharedBy(messages));
 }
 
 /** Those of the parts that have a share, by `originText`. It stops at the first of each, which can have thousands. */
