@@ -147,13 +147,15 @@ test('no job starts while another is still running', async () => {
   );
   await waitFor(async () => (await runsOf(db, 'sample')).length);
   await gate.reached();
-  const runs = await db.count('job_runs');
+  // The job archive runs beside all others.
+  const countRuns = () => db.count("job_runs WHERE job <> 'archive'");
+  const runs = await countRuns();
   await waitFor(async () => (await sessionsWhere(db, "state = 'User lock' AND time >= 2")).length);
-  expect(await db.count('job_runs')).toBe(runs);
+  expect(await countRuns()).toBe(runs);
 
   await gate.open();
   await drained(db);
-  await waitFor(async () => (await db.count('job_runs')) > runs + 1);
+  await waitFor(async () => (await countRuns()) > runs + 1);
 });
 
 test.each([

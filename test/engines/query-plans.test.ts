@@ -7,6 +7,7 @@ import { sql } from '../../src/db/sql.js';
 import { runOn } from '../support/collecting.js';
 import { consumeAll } from '../support/consume.js';
 import { freshStore, mysql, postgres, sqlite } from '../support/engines.js';
+import { tempDir } from '../support/temp-dir.js';
 
 // Statistics are taken while the store is nearly empty, and it is filled afterwards. A planner that trusts
 // them would scan, since it takes every table for tiny.
@@ -33,7 +34,7 @@ async function fill(store, live: number) {
   await store.purge();
 }
 
-/** Receiving, and the collector by keys, by range and in steps, on a schedule and by hand. */
+/** Receiving, archiving, and the collector by keys, by range and in steps, on a schedule and by hand. */
 async function receiveAndCollect(store) {
   await store.unsubscribe('leaving', { force: true });
   for (const name of ['a', 'b']) await consumeAll(store, name);
@@ -46,6 +47,11 @@ async function receiveAndCollect(store) {
   await store.publish('t', { body: Buffer.alloc(20_000_000) });
   for (const name of ['a', 'b']) await store.ack(await store.receive(name));
   expect(await store.purge()).toMatchObject({ messages: 1 });
+  await store.archive.create('audit', { topic: 'kept', to: tempDir() });
+  await store.publishMany('kept', Array(5).fill({ body: 'x' }));
+  await jobNamed('archive').run(runOn(store), { bookkeeping: store.context.bookkeeping, isAskedFor: true });
+  await store.archive.remove('audit');
+  expect(await store.purge()).toMatchObject({ messages: 5 });
 }
 
 test('on MySQL, receiving and collecting read far fewer rows than one scan would', async () => {
