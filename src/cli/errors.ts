@@ -1,6 +1,9 @@
 import { getSystemErrorMap } from 'node:util';
 import { messageOf } from '../core/errors.js';
 
+/** The exit code of a command that did its work, and met damage. */
+export const FOUND_DAMAGE = 3;
+
 /** A failure of the program itself rather than of the store. */
 export class CliError extends Error {
   constructor(

@@ -2,11 +2,23 @@ import { isUtf8 } from 'node:buffer';
 import { MiB } from '../core/limits.js';
 import { formatSize } from '../core/units.js';
 import type { Message, Part } from '../index.js';
-import { CliError } from './errors.js';
+import { CliError, usageError } from './errors.js';
+import type { Invocation } from './invocation.js';
+import { printJson } from './json-output.js';
+import { text } from './options.js';
 import { printable, write } from './terminal.js';
 
 /** JSON is built in memory, as one string. */
 const LARGEST_AS_JSON = 64 * MiB;
+const LONGEST_PROPERTIES = 200;
+
+export const PART_OPTION = text("The part's name (default: body)");
+
+export function propertiesInWords(properties: Record<string, unknown>): string {
+  const json = JSON.stringify(properties);
+  if (json === '{}') return '';
+  return json.length > LONGEST_PROPERTIES ? `${json.slice(0, LONGEST_PROPERTIES).toWellFormed()}…` : json;
+}
 
 /** Writes the exact bytes to stdout, or on a terminal text that cannot control it. Whether it ended a line. */
 export async function printPart(part: Part): Promise<boolean> {
@@ -40,4 +52,19 @@ export async function messageAsJson(message: Message): Promise<object> {
     parts.push(Object.assign({}, part, index > 0 && (await dataOf(part, 'data'))));
   }
   return Object.assign({}, message, { parts }, await dataOf(message.part('body'), 'body'));
+}
+
+export function checkPartOption(part: string | undefined, { wantsJson }: Invocation): void {
+  if (wantsJson && part !== undefined) throw usageError('--json gives all parts, so it takes no --part.');
+}
+
+/** One part's bytes, or the whole message as JSON. */
+export async function printMessage(
+  message: Message,
+  part: string | undefined,
+  { wantsJson }: Invocation,
+): Promise<void> {
+  if (wantsJson) return printJson(await messageAsJson(message));
+  const endsLine = await printPart(message.part(part ?? 'body'));
+  if (!endsLine && process.stdout.isTTY) await write('\n');
 }

@@ -86,7 +86,7 @@ export async function runCommandLine(words: string[]): Promise<void> {
     .check(refuseLeftovers)
     .strict()
     .version(VERSION)
-    .epilogue(`${STORE_NOTE}\nExit codes: 0 done, 1 failed, 2 wrong usage, 3 check found damage.`)
+    .epilogue(`${STORE_NOTE}\nExit codes: 0 done, 1 failed, 2 wrong usage, 3 found damage.`)
     .exitProcess(false)
     .fail((message: string | null, error: Error | undefined) => {
       // With more words, an unknown option has more likely taken the command for its value.

@@ -3,6 +3,7 @@ import { blockerInWords, withoutCommand } from '../admin/verdict.js';
 import { shellWord } from '../core/shell.js';
 import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
+import { archivesInWords } from './archive-text.js';
 import type { Invocation } from './invocation.js';
 import { headedTable, table } from './table.js';
 
@@ -29,6 +30,11 @@ const FIGURES: Record<string, (count: number) => string> = {
   collected: (count) => `deleted ${counted(count, 'conversation endpoint')}`,
   replayed: (count) => `replayed ${counted(count, 'message')}`,
   forgottenKeys: (count) => `removed ${counted(count, 'expired idempotency key')}`,
+  archived: (count) => `archived ${counted(count, 'message')}`,
+  archivedBytes: formatSize,
+  segments: (count) => `wrote ${counted(count, 'segment')}`,
+  expiredSegments: (count) => `deleted ${counted(count, 'old segment')}`,
+  verifiedSegments: (count) => `verified ${counted(count, 'segment')}`,
   findings: (count) => counted(count, 'finding'),
 };
 
@@ -161,8 +167,8 @@ function holdersSection(report: Report): string[] {
     ...holder,
     name:
       holder.name +
-      (holder.kind === 'hold'
-        ? ' (hold)'
+      (holder.kind === 'hold' || holder.kind === 'archive'
+        ? ` (${holder.kind})`
         : holder.paused
           ? ' (paused)'
           : holder.stoppedSince
@@ -180,7 +186,7 @@ function holdersSection(report: Report): string[] {
     'Who holds it',
     ...sizesTable(report, 'holder', labelled),
     ...(topics.length > 0 ? ['', ...sizesTable(report, 'topic', topics)] : []),
-    '  "unshared" is the size of the messages that have only one holder.',
+    '  "unshared" is the size of what only one holder keeps.',
     ...(states.length > 0 ? ['', 'Deliveries by state', ...states] : []),
     ...([...holders, ...topics].some(({ blocked }) => blocked)
       ? ['  A blocked delivery waits behind an earlier one in its ordering queue.']
@@ -236,6 +242,9 @@ export function reportInWords(report: Report, invocation: Invocation): string[] 
     ],
     storeSection(report),
     holdersSection(report),
+    ...(report.archives.length > 0
+      ? [['Archives', ...archivesInWords(report.archives, Date.parse(report.time))]]
+      : []),
     collectorSection(report),
     ...(words === undefined ? [] : [[invocation.next(words)]]),
   ];

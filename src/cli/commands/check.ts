@@ -1,11 +1,10 @@
 import { counted } from '../../core/units.js';
 import type { CheckResult, Finding } from '../../index.js';
 import { command } from '../command.js';
+import { FOUND_DAMAGE } from '../errors.js';
 import type { Invocation } from '../invocation.js';
 import { flag } from '../options.js';
 import { showProgress } from '../terminal.js';
-
-const FOUND_DAMAGE = 3;
 
 function findingInWords({ kind, message, ids, count, repairable, remedy, loss }: Finding): string[] {
   const examples = ids.slice(0, 3).join(', ') + (count > 3 ? ', ...' : '');

@@ -1,3 +1,4 @@
+import { archive } from './archive/index.js';
 import { broker } from './broker/index.js';
 import { cancel } from './cancel.js';
 import { check } from './check.js';
@@ -33,7 +34,7 @@ export const COMMANDS = {
   'Set up': [init, subscribe, unsubscribe, topic, settings],
   'Send and receive': [publish, receive, get],
   'Put things right': [suspended, replay, cancel, pause, resume],
-  'Keep and delete': [hold, release, drop, purge, daemon, run],
+  'Keep and delete': [hold, release, drop, archive, purge, daemon, run],
   Inspect: [report, subscriptions, list, why, trace, refcounts, check],
   Maintain: [compact, copy],
   'Call procedures and services': [broker, events],

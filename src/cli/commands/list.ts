@@ -5,23 +5,16 @@ import { formatTimeRange, parseTimeRange } from '../../core/time-range.js';
 import { counted, formatCount, formatDuration, formatSize } from '../../core/units.js';
 import type { Filter } from '../../store/settings.js';
 import { command } from '../command.js';
+import { propertiesInWords } from '../message-output.js';
 import { asOptions, jsonObject, oneOf, text, TIME_RANGE, wholeNumber } from '../options.js';
 import { headedTable } from '../table.js';
 import { note, showProgress } from '../terminal.js';
-
-const LONGEST_PROPERTIES = 200;
 
 const STOPPED = {
   scanLimit: 'reached its limit of messages (--scan-limit)',
   scanBytes: 'reached its limit of bytes (--scan-bytes)',
   signal: 'was interrupted',
 };
-
-function propertiesInWords(properties: Record<string, unknown>): string {
-  const json = JSON.stringify(properties);
-  if (json === '{}') return '';
-  return json.length > LONGEST_PROPERTIES ? `${json.slice(0, LONGEST_PROPERTIES).toWellFormed()}…` : json;
-}
 
 function tableOf(messages: readonly ListedMessage[]): string[] {
   const rows = messages.map((one) => [

@@ -3,6 +3,7 @@ import { optional } from '../../core/arguments.js';
 import { shellWord } from '../../core/shell.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Filter } from '../../store/settings.js';
+import { placesInWords, suggestReading } from '../archive-text.js';
 import { command } from '../command.js';
 import { Invocation } from '../invocation.js';
 import { jsonObject, text, wholeNumber } from '../options.js';
@@ -26,7 +27,18 @@ const OUTCOMES: Record<TracedMessage['outcomes'][number]['outcome'], string> = {
 };
 
 function storyInWords(message: TracedMessage, invocation: Invocation): string[] {
-  const { id, topic, size, publishedAt, properties, stored, outcomes, missedBy, events } = message;
+  const {
+    id,
+    topic,
+    size,
+    publishedAt,
+    properties,
+    stored,
+    outcomes,
+    missedBy,
+    events,
+    archived = [],
+  } = message;
   const fate = stored
     ? 'is stored'
     : outcomes.length > 0
@@ -44,10 +56,12 @@ function storyInWords(message: TracedMessage, invocation: Invocation): string[] 
     `  ${formatSize(size)}, published to ${topic} at ${publishedAt}, with ${JSON.stringify(properties)}`,
     ...outcomes.map(({ holder, outcome }) => `  ${holder} ${OUTCOMES[outcome]}.`),
     ...(missed ? [`  ${missed} never got it, because of a filter or a later subscribe.`] : []),
+    ...placesInWords(archived).map((line) => `  ${line}`),
     ...(rows.length > 0 ? ['', ...headedTable([['time', 'holder', 'event', 'error'], ...rows])] : []),
     ...(suspended
       ? ['', invocation.next(`suspended resume ${id} --subscription ${shellWord(suspended.holder)}`)]
       : []),
+    ...(archived.length > 0 ? ['', ...suggestReading(id, archived, invocation)] : []),
   ];
 }
 
@@ -69,7 +83,7 @@ export const trace = command({
     const result = await (
       await invocation.store()
     ).trace({ id, filter, after, limit: wholeNumber(args.limit, '--limit') });
-    await invocation.print(result, ({ messages, next, reason }) => [
+    await invocation.print(result, ({ messages, next, reason, archived = [] }) => [
       ...messages.flatMap((message, index) => [
         ...(index > 0 ? [''] : []),
         ...storyInWords(message, invocation),
@@ -77,6 +91,7 @@ export const trace = command({
       ...(messages.length === 0
         ? [`No story was found${next ? ' so far' : ''}. ${reason ?? ''}`.trim()]
         : []),
+      ...(messages.length === 0 && id !== undefined ? suggestReading(id, archived, invocation) : []),
       ...(next
         ? ['', invocation.next(`trace --filter ${shellWord(args.filter ?? '')} --after ${next}`)]
         : []),

@@ -1,5 +1,7 @@
+import { quoted } from '../../core/errors.js';
 import { counted, formatSize } from '../../core/units.js';
 import type { Explanation } from '../../index.js';
+import { suggestReading } from '../archive-text.js';
 import { command } from '../command.js';
 import { word } from '../options.js';
 import { excerpt, headedTable } from '../table.js';
@@ -12,6 +14,7 @@ function inWords({
   publishedAt = '',
   holders,
   steps,
+  sharedParts = [],
 }: Explanation): string[] {
   if (!stored) return [verdict, ...steps];
   const rows = holders.map(({ name, kind = '?', state, since, attempts, lastError = '' }) => [
@@ -31,6 +34,12 @@ function inWords({
           ...headedTable([['holder', 'kind', 'state', 'since', 'attempts', 'last error'], ...rows], 'llllrl'),
         ]
       : []),
+    ...sharedParts.flatMap(({ name, size, sharedWith, more }) => [
+      '',
+      `Its part ${quoted(name)} (${formatSize(size)}) is stored once, and stays until these messages are deleted too:`,
+      ...sharedWith.map((id) => `  ${id}`),
+      ...(more > 0 ? [`  and ${counted(more, 'other')}`] : []),
+    ]),
     '',
     'Before it is deleted:',
     ...steps.map((step, index) => `  ${index + 1}. ${step}`),
@@ -46,6 +55,7 @@ export const why = command({
     const found = await (await invocation.store()).why(id);
     await invocation.print(found, () => [
       ...inWords(found),
+      ...suggestReading(found.id, found.archived ?? [], invocation),
       ...(found.tracked ? [invocation.next(`trace ${found.id}`)] : []),
     ]);
   },
