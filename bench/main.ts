@@ -1,5 +1,6 @@
 import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
+import { archive, archiveFind, archiveLarge } from './scenarios/archive.js';
 import { broker } from './scenarios/broker.js';
 import { dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
@@ -13,11 +14,14 @@ import { reliability } from './scenarios/reliability.js';
 import { roundTrips } from './scenarios/round-trips.js';
 import { routing } from './scenarios/routing.js';
 import { search } from './scenarios/search.js';
+import { sharing } from './scenarios/sharing.js';
 import { singlePurge } from './scenarios/single-purge.js';
 import { steady } from './scenarios/steady.js';
 import { trace, tracking } from './scenarios/tracking.js';
 import { stopMariaDb, type Engine } from './support/beds.js';
+import { number, timed } from './support/measure.js';
 import { stopPostgres } from './support/postgres-bed.js';
+import { isRehearsal } from './support/rehearsal.js';
 import type { Scenario } from './support/scenario.js';
 
 const onEachEngine = (name: string, scenario: (engine: Engine) => Scenario) => ({
@@ -51,16 +55,16 @@ const SCENARIOS: Record<string, Scenario> = {
   'dense-postgres': dense('PostgreSQL'),
   'scattered-postgres': scattered('PostgreSQL'),
   'snapshot-postgres': besideSnapshot,
-  'routing-postgres': routing('PostgreSQL'),
-  'search-postgres': search('PostgreSQL'),
   'sizes-postgres': levelSizes,
   ...onEachEngine('tracking', tracking),
   ...onEachEngine('trace', trace),
+  ...onEachEngine('sharing', sharing),
+  ...onEachEngine('archive', archive),
+  ...onEachEngine('archive-large', archiveLarge),
+  'archive-find': archiveFind,
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),
-  'routing-sqlite': routing('SQLite'),
-  'search-sqlite': search('SQLite'),
   'receive-sqlite': receive('SQLite'),
   'large-body-sqlite': largeBody('SQLite'),
 };
@@ -68,14 +72,15 @@ const SCENARIOS: Record<string, Scenario> = {
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
-    runs: { type: 'string', default: '3' },
-    scale: { type: 'string', default: '1' },
-    'no-outsiders': { type: 'boolean', default: false },
+    runs: { type: 'string', default: isRehearsal ? '1' : '3' },
+    scale: { type: 'string', default: isRehearsal ? '0.001' : '1' },
+    'no-outsiders': { type: 'boolean', default: isRehearsal },
+    rehearse: { type: 'boolean' },
   },
 });
 const [runs, scale] = [Number(values.runs), Number(values.scale)];
 if (positionals.some((name) => !(name in SCENARIOS)) || !(runs >= 1) || !(scale > 0)) {
-  console.error('Usage: npm run bench -- [SCENARIO...] [--runs 3] [--scale 1] [--no-outsiders]');
+  console.error('Usage: npm run bench -- [SCENARIO...] [--runs 3] [--scale 1] [--no-outsiders] [--rehearse]');
   console.error(`Scenarios: ${Object.keys(SCENARIOS).join(', ')}`);
   process.exit(2);
 }
@@ -94,6 +99,8 @@ const settings = {
   outsiders: !values['no-outsiders'],
   scaled: (full) => Math.max(1, Math.round(full * scale)),
 };
-for (const name of positionals.length > 0 ? positionals : Object.keys(SCENARIOS))
-  await SCENARIOS[name](settings);
+for (const name of positionals.length > 0 ? positionals : Object.keys(SCENARIOS)) {
+  const ms = await timed(() => SCENARIOS[name](settings));
+  console.log(`  (${name} took ${number(ms / 1000)} s)`);
+}
 await Promise.all([stopMariaDb(), stopPostgres()]);

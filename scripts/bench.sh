@@ -7,7 +7,7 @@ source scripts/install.sh
 need mariadbd=mariadb-server-core mariadb=mariadb-client-core
 need_node_modules
 need_postgres
-if [[ " $* " != *' --no-outsiders '* ]]; then
+if [[ " $* " != *' --no-outsiders '* && " $* " != *' --rehearse '* ]]; then
   need pt-archiver=percona-toolkit
   [[ -d bench/peers/postgres/node_modules ]] || npm ci --prefix bench/peers/postgres --no-audit --no-fund
 fi

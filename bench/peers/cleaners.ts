@@ -1,7 +1,8 @@
 import { execFile } from 'node:child_process';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { openStore } from 'spoolgc';
-import type { Client } from '../support/beds.js';
+import type { Bed, Client } from '../support/beds.js';
 import { UNREFERENCED, verifyCollected, type Filled } from '../support/fill.js';
 import { timed, type Contender } from '../support/measure.js';
 
@@ -63,30 +64,39 @@ export function antiJoin(filled: Filled): Contender {
   });
 }
 
-/** Perl's start-up is measured apart, and taken off. */
-export function ptArchiver(filled: Filled): Contender {
-  const { port, pathname } = new URL(filled.bed.address);
-  const archive = (table: string, where: string) =>
-    promisify(execFile)('pt-archiver', [
+/** Runs pt-archiver on each of the two tables that a message is in. */
+async function runPtArchiver({ address }: Bed, argsFor: (table: string, id: string) => string[]) {
+  const { port, pathname } = new URL(address);
+  for (const [table, id] of Object.entries({ spoolgc_parts: 'message_id', spoolgc_spool: 'id' })) {
+    await promisify(execFile)('pt-archiver', [
       `--source=h=127.0.0.1,P=${port},u=root,D=${pathname.slice(1)},t=${table},A=binary`,
-      `--where=${where}`,
-      ...['--purge', '--bulk-delete', `--limit=${BATCH}`, '--commit-each', '--primary-key-only'],
+      ...argsFor(table, id),
+      ...['--bulk-delete', `--limit=${BATCH}`, '--commit-each'],
       ...['--no-check-charset', '--no-version-check', '--set-vars=tx_isolation="READ-COMMITTED"'],
     ]);
-  const both = async (more: string) => {
-    for (const [table, id] of [
-      ['spoolgc_parts', 'message_id'],
-      ['spoolgc_spool', 'id'],
-    ]) {
-      await archive(
-        table,
-        `${more} NOT EXISTS (SELECT 1 FROM spoolgc_refs r WHERE r.message_id = ${table}.${id})`,
-      );
-    }
-  };
+  }
+}
+
+/** Perl's start-up is measured apart, by a run that finds nothing, and taken off. */
+const startUpOf = async (idle: () => Promise<unknown>) => Math.min(await timed(idle), await timed(idle));
+
+export function ptArchiver(filled: Filled): Contender {
+  const purge = (more: string) =>
+    runPtArchiver(filled.bed, (table, id) => [
+      `--where=${more} NOT EXISTS (SELECT 1 FROM spoolgc_refs r WHERE r.message_id = ${table}.${id})`,
+      ...['--purge', '--primary-key-only'],
+    ]);
   return async () => {
     await filled.bed.restore();
-    const overhead = Math.min(await timed(() => both('0 AND')), await timed(() => both('0 AND')));
-    return { run: () => both(''), overhead, after: () => verifyCollected(filled) };
+    const overhead = await startUpOf(() => purge('0 AND'));
+    return { run: () => purge(''), overhead, after: () => verifyCollected(filled) };
   };
+}
+
+/** Moves every message to files, and gives the ms. It neither compresses, syncs nor reads back, and leaves the references. */
+export async function ptArchiverToFile(bed: Bed, folder: string): Promise<number> {
+  const move = (where: string) =>
+    runPtArchiver(bed, (table) => [`--where=${where}`, `--file=${join(folder, table)}`, '--buffer']);
+  const overhead = await startUpOf(() => move('0 = 1'));
+  return (await timed(() => move('1 = 1'))) - overhead;
 }

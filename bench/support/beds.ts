@@ -1,11 +1,11 @@
 import { closeSync, copyFileSync, fsyncSync, mkdtempSync, openSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
 import { openStore, type Store } from 'spoolgc';
-import { startMariaDb, type MariaDb } from '../../test/support/mariadb.js';
+import { NOT_DURABLE, startMariaDb, type MariaDb } from '../../test/support/mariadb.js';
 import { postgresBed } from './postgres-bed.js';
+import { dataFolder, isRehearsal } from './rehearsal.js';
 
 /** Memory for the data, as on a production server. Commits are durable, which is the default. */
 const SERVER_SETTINGS = [
@@ -53,7 +53,8 @@ export const withStore = <T>(bed: Bed, use: (store: Store) => Promise<T>) =>
 let server: Promise<MariaDb> | undefined;
 let databases = 0;
 
-export const mariaDb = () => (server ??= startMariaDb({ args: SERVER_SETTINGS }));
+export const mariaDb = () =>
+  (server ??= startMariaDb({ args: isRehearsal ? NOT_DURABLE : SERVER_SETTINGS, parent: dataFolder }));
 
 export async function stopMariaDb(): Promise<void> {
   await (await server)?.stop();
@@ -107,6 +108,7 @@ export function mysqlBed(address: string): Bed {
       await bed.settle();
     },
     async settle() {
+      if (isRehearsal) return;
       await using(connect(), async (client) => {
         await client.query('SET GLOBAL innodb_max_purge_lag_wait = 0');
         const names = (await client.query('SHOW TABLES')).map((row) => Object.values(row)[0]);
@@ -144,13 +146,16 @@ export function sqliteBed(dir: string): Bed {
   };
 }
 
+/** It is removed when the process ends, if not before. */
+export function newFolder(): string {
+  const dir = mkdtempSync(join(dataFolder, 'spoolgc-bench-'));
+  process.once('exit', () => rmSync(dir, { recursive: true, force: true }));
+  return dir;
+}
+
 export async function createBed(engine: Engine): Promise<Bed> {
   if (engine === 'PostgreSQL') return postgresBed();
-  if (engine === 'SQLite') {
-    const dir = mkdtempSync(join(tmpdir(), 'spoolgc-bench-'));
-    process.once('exit', () => rmSync(dir, { recursive: true, force: true }));
-    return sqliteBed(dir);
-  }
+  if (engine === 'SQLite') return sqliteBed(newFolder());
   const { address } = await mariaDb();
   const name = `bench_${++databases}`;
   await using(connectMysql(address), (client) => client.query(`CREATE DATABASE ${name}`));

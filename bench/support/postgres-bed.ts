@@ -1,6 +1,7 @@
 import pg from 'pg';
-import { startPostgres, type Postgres } from '../../test/support/postgres.js';
+import { POSTGRES_NOT_DURABLE, startPostgres, type Postgres } from '../../test/support/postgres.js';
 import type { Bed, Client } from './beds.js';
+import { dataFolder, isRehearsal } from './rehearsal.js';
 
 /** As much memory as MariaDB has. Commits are durable, which is the default. */
 const SETTINGS = { shared_buffers: '6GB', max_wal_size: '4GB' };
@@ -24,7 +25,10 @@ async function connect(address: string): Promise<Client> {
 }
 
 export async function postgresBed(): Promise<Bed> {
-  const { address: base } = await (server ??= startPostgres(SETTINGS));
+  const { address: base } = await (server ??= startPostgres(
+    isRehearsal ? POSTGRES_NOT_DURABLE : SETTINGS,
+    dataFolder,
+  ));
   const name = `bench_${++databases}`;
   async function run(database: string, ...statements: string[]) {
     const client = await connect(`${base}/${database}`);
@@ -52,7 +56,7 @@ export async function postgresBed(): Promise<Bed> {
         "SELECT pg_prewarm(oid) FROM pg_class WHERE relname LIKE 'spoolgc%' AND relkind IN ('r', 'i')",
       );
     },
-    settle: () => run(name, 'VACUUM ANALYZE', 'CHECKPOINT'),
+    settle: async () => (isRehearsal ? undefined : run(name, 'VACUUM ANALYZE', 'CHECKPOINT')),
     drop: () =>
       run('postgres', `DROP DATABASE ${name} WITH (FORCE)`, `DROP DATABASE IF EXISTS saved_${name}`),
   };
