@@ -12,7 +12,7 @@ import type { Transaction } from '../db/transaction.js';
 import type { Place } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { messageIds, referencesOf, releaseReferences } from '../store/references.js';
+import { messageIds, referencesOf, releaseLeased, releaseReferences } from '../store/references.js';
 import {
   BacklogReader,
   referenceOf,
@@ -127,10 +127,8 @@ export class SegmentWriter {
       // Nearly always nobody else has touched them, and they need not be locked and read again.
       function* releaseAll(tx: Transaction): Steps<number> {
         const batch = next();
-        const remove = referencesOf(holderId, messageIds(batch).sort()).removeIf(sql`lease_token = 0`);
-        if ((yield* tx.change(remove)) !== batch.length) throw new Overtaken();
-        yield* releaseReferences(tx, batch, 'archived');
-        return batch.length;
+        if (yield* releaseLeased(tx, holderId, 0, batch, 'archived')) return batch.length;
+        throw new Overtaken();
       }
       function* releaseThoseLeft(tx: Transaction): Steps<number> {
         const ids = messageIds(next()).sort();
