@@ -37,15 +37,17 @@ test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql|pgsql)$/
     const db = await restore(file);
     const tables = (await tableNames(db)).filter((name) => name.startsWith('spoolgc_'));
     const unrouted = tables.includes('spoolgc_arrivals') ? ['not yet routed'] : [];
+    const shared = Number(tables.includes('spoolgc_shares'));
+    const stored = 8 + unrouted.length + shared;
     expect(tables.length).toBeGreaterThanOrEqual(29);
     for (const name of tables) expect(await db.query(`SELECT 1 FROM ${name} LIMIT 1`), name).toHaveLength(1);
 
     const store = await db.open();
     const { broker } = store;
-    expect(await store.check()).toMatchObject({ ok: true, findings: [], messages: 8 + unrouted.length });
+    expect(await store.check()).toMatchObject({ ok: true, findings: [], messages: stored });
     expect(await store.report()).toMatchObject({
-      messages: { stored: 8 + unrouted.length, collectable: 1 },
-      purged: { messages: 1 },
+      messages: { stored, collectable: 1 },
+      purged: { messages: 1 + shared },
     });
     expect(await store.settings()).toMatchObject({ sizeMark: 40e9 });
     expect(await store.topics()).toContainEqual(
@@ -68,6 +70,12 @@ test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql|pgsql)$/
       expect((await store.trace({ filter: { region: 'eu' } })).messages).toMatchObject([
         { id, stored: true },
       ]);
+    if (shared) {
+      const [forwarded] = (await store.list({ holder: 'legal' })).messages;
+      expect(SCAN.equals(await (await store.get(forwarded.id)).bytes())).toBe(true);
+      expect(await store.archive.locate(forwarded.id)).toMatchObject([{ archive: 'vault' }]);
+      await store.release(forwarded.id, 'legal');
+    }
     const [order] = await store.receive('warehouse');
     expect(await order.json()).toEqual({ item: 7 });
     await store.ack(order);

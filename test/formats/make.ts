@@ -1,7 +1,9 @@
 // Writes a store of today's format, with a row in every table, for the engines that are named. Run it again whenever
 // an unreleased format changes, and never for a released one: node --import tsx test/formats/make.ts 2 postgres
 import { execFileSync } from 'node:child_process';
-import { rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
@@ -60,10 +62,24 @@ async function fillBroker(store, query, engine: string) {
   await broker.send(conversation, { type: 'Order', body: '{"item": 7}' });
 }
 
+/** Leaves one message, which shares the part of an archived and purged one. */
+async function fillArchive(store, query) {
+  const to = mkdtempSync(join(tmpdir(), 'spoolgc-'));
+  await store.archive.create('vault', { topic: 'scans', to });
+  const first = await store.get((await store.publish('scans', { body: SCAN })).id);
+  const { id } = await store.publish('scans', { body: first.part('body') });
+  await store.hold(id, 'legal');
+  await store.runJob('archive');
+  await store.archive.remove('vault');
+  rmSync(to, { recursive: true });
+  await query("UPDATE spoolgc_archives SET folder = '/var/lib/spoolgc-archive/vault'");
+}
+
 async function fill(address: string, connection, query) {
   const store = await openStore(address, { migrate: true });
   const { db } = store.context;
   await fillBroker(store, query, db.engine.name);
+  await fillArchive(store, query);
   await store.configure({ sizeMark: '40 GB' });
   await store.topic('orders', {
     retention: { age: AGES },

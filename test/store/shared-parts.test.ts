@@ -59,6 +59,12 @@ describe.each(engines)('$name', (engine) => {
     const { store, db, first } = await hub(engine);
     await store.publish('a', { ...forward(first), delay: 1, orderingKey: 'k' });
     expect(await storedBytes(store)).toBe(SCAN.length + 9);
+    const [{ id: next }] = (await store.list({ topic: 'a' })).messages;
+    expect((await store.why(first.id)).sharedParts).toMatchObject([{ name: 'scan', sharedWith: [next] }]);
+    expect(await store.why(next)).toMatchObject({
+      holders: [{ name: 'a' }],
+      sharedParts: [{ size: SCAN.length, sharedWith: [first.id], more: 0 }],
+    });
     await store.ack(first);
     expect(await purge(store)).toEqual({ messages: 1, bytes: 5 });
     expect(await store.get(first.id)).toBeUndefined();
