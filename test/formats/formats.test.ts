@@ -9,7 +9,7 @@ import { leftoverRows } from '../support/leftovers.js';
 import { clientArgs } from '../support/mysql-address.js';
 import { psql } from '../support/private-postgres.js';
 import { privateServer } from '../support/private-server.js';
-import { SCAN } from './contents.js';
+import { SCAN, SHARED } from './contents.js';
 
 // Every release must pass this with the files as they are. make.ts wrote them.
 
@@ -72,7 +72,7 @@ test.each(readdirSync(here('.')).filter((name) => /^format-\d+\.(db|sql|pgsql)$/
       ]);
     if (shared) {
       const [forwarded] = (await store.list({ holder: 'legal' })).messages;
-      expect(SCAN.equals(await (await store.get(forwarded.id)).bytes())).toBe(true);
+      expect(SHARED.equals(await (await store.get(forwarded.id)).bytes())).toBe(true);
       expect(await store.archive.locate(forwarded.id)).toMatchObject([{ archive: 'vault' }]);
       await store.release(forwarded.id, 'legal');
     }

@@ -18,7 +18,7 @@ import { SILENT } from '../broker/support.js';
 import { startMariaDb } from '../support/mariadb.js';
 import { findPostgresProgram, startPostgres } from '../support/postgres.js';
 import { waitFor } from '../support/wait.js';
-import { SCAN } from './contents.js';
+import { SCAN, SHARED } from './contents.js';
 
 /** The test must pass on any date. */
 const AGES = '36000d';
@@ -66,7 +66,7 @@ async function fillBroker(store, query, engine: string) {
 async function fillArchive(store, query) {
   const to = mkdtempSync(join(tmpdir(), 'spoolgc-'));
   await store.archive.create('vault', { topic: 'scans', to });
-  const first = await store.get((await store.publish('scans', { body: SCAN })).id);
+  const first = await store.get((await store.publish('scans', { body: SHARED })).id);
   const { id } = await store.publish('scans', { body: first.part('body') });
   await store.hold(id, 'legal');
   await store.runJob('archive');
