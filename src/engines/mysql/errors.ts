@@ -74,7 +74,7 @@ const KNOWN: readonly KnownFailure[] = [
     code: 'ACCESS_DENIED',
     signs: ['HANDSHAKE_NO_SSL_SUPPORT'],
     what: 'TLS could not be set up',
-    hint: 'Head TLS on in the server, or take ssl, ssl-mode or the like out of the address. Even PREFERRED never falls back to plain text.',
+    hint: 'Turn TLS on in the server, or take ssl, ssl-mode or the like out of the address. Even PREFERRED never falls back to plain text.',
   },
   {
     code: 'ACCESS_DENIED',
@@ -95,7 +95,8 @@ const KNOWN: readonly KnownFailure[] = [
     hint: 'Check the address, or create the store with `spoolgc init`.',
   },
   { ...FAILURES.READ_ONLY, signs: [1290, 1792, 1836, 1874, 1036] },
-  { ...FAILURES.NO_ROOM, signs: [1021, 1114] },
+  // Disk full; table full; a file that cannot be made longer.
+  { ...FAILURES.NO_ROOM, signs: [1021, 1114, 14] },
   UNREACHABLE,
   {
     code: 'UNREACHABLE',
