@@ -42,3 +42,10 @@ export async function replayingNames({ db }: Real): Promise<string[]> {
   );
   return rows.map(({ name }) => String(name));
 }
+
+export async function haveRemovedHoldersReferences({ db }: Real): Promise<boolean> {
+  const rows = await db.query(
+    'SELECT 1 FROM spoolgc_refs r JOIN spoolgc_holders h ON h.id = r.holder_id WHERE h.live_name IS NULL LIMIT 1',
+  );
+  return rows.length > 0;
+}

@@ -65,7 +65,7 @@ export const purgeStep = command('purgeNominated', { limits }, async (model, rea
   const left = await presentIds(real);
   const gone = model.garbage.filter((id) => !left.includes(id));
   expect(nominated).toEqual(expect.arrayContaining(gone));
-  expect(purged).toEqual(model.amountOf(gone));
+  expect(purged).toEqual(model.roomOf(gone, model.stored));
   expect(await nominatedIds(real.db)).toEqual([]);
   await noteDeleted(model, real, gone);
 });
@@ -77,13 +77,13 @@ async function noteDeleted(model: Model, real: Real, ids: string[]) {
 
 export const dryRun = command('dryRun', {}, (model, real) =>
   expectNoChange(real, async () => {
-    expect(await real.store.purge({ dryRun: true })).toMatchObject(model.amountOf(model.garbage));
+    expect(await real.store.purge({ dryRun: true })).toMatchObject(model.collectable);
   }),
 );
 
 export async function purgeEverything(model: Model, real: Real) {
   const planned = await real.store.purge({ dryRun: true });
-  expect(planned).toMatchObject({ ...model.amountOf(model.garbage), complete: true });
+  expect(planned).toMatchObject({ ...model.collectable, complete: true });
   expect(await real.store.purge()).toEqual({ ...planned, dryRun: false });
   model.expire();
   await noteDeleted(model, real, model.garbage);
@@ -102,7 +102,7 @@ export const purge = command('purge', {}, purgeEverything);
 
 export const purgeInBatches = command('purgeInBatches', { limits }, async (model, real, args) => {
   await catchUpFor(runOn(real.store), real.store.context.bookkeeping);
-  expect(await collectAll(runOn(real.store, args.limits))).toEqual(model.amountOf(model.garbage));
+  expect(await collectAll(runOn(real.store, args.limits))).toEqual(model.collectable);
   model.expire();
   await noteDeleted(model, real, model.garbage);
 });

@@ -10,6 +10,8 @@ export interface Real {
   /** The same store, opened a second time. */
   other: Store;
   db: TestDatabase;
+  /** For the archive. */
+  folder: string;
 }
 
 export type Command = fc.AsyncCommand<Model, Real>;

@@ -117,7 +117,7 @@ export const drop = command(
     const figures = {
       holder,
       ...model.amountOf(going.map(({ id }) => id)),
-      freed: model.amountOf(going.filter((one) => model.isKeptByNoOther(one)).map(({ id }) => id)),
+      freed: model.freedBy(going),
     };
     const which = { olderThan, all: !olderThan };
     // The preview does the bookkeeping.

@@ -2,7 +2,14 @@ import { createHash } from 'node:crypto';
 import { expect } from 'vitest';
 import type { Message } from '../../src/index.js';
 import { countErrors, idsIn } from '../support/collecting.js';
-import { areBooksBehind, arrivedIds, MARKED, presentIds, replayingNames } from './bookkeeping.js';
+import {
+  areBooksBehind,
+  arrivedIds,
+  haveRemovedHoldersReferences,
+  MARKED,
+  presentIds,
+  replayingNames,
+} from './bookkeeping.js';
 import type { Real } from './command.js';
 import type { Model } from './model.js';
 
@@ -45,25 +52,36 @@ async function expectReferences(model: Model, real: Real) {
   );
 }
 
-async function expectReport(model: Model, { store }: Real) {
-  const report = await store.report();
+async function expectReport(model: Model, real: Real) {
+  const report = await real.store.report();
+  // Until the collector has released them, they make a message look as if it had another holder.
+  const isExact = !(await haveRemovedHoldersReferences(real));
   for (const figure of ['messages', 'bytes'] as const) {
     expect(report[figure], `the report's ${figure}`).toMatchObject({
-      stored: model.amountOf(model.stored)[figure],
-      held: model.amountOf(model.held)[figure],
-      collectable: model.amountOf(model.garbage)[figure],
+      stored: model.roomOf(model.stored)[figure],
+      held: model.roomOf(model.held)[figure],
+      collectable: model.collectable[figure],
     });
   }
   expect(
     Object.fromEntries(
-      report.holders.map(({ name, messages, bytes, expired }) => [name, { messages, bytes, expired }]),
+      report.holders.map(({ name, messages, bytes, exclusiveBytes, expired }) => [
+        name,
+        { messages, bytes, exclusiveBytes, expired },
+      ]),
     ),
     "the report's holders",
   ).toEqual(
     Object.fromEntries(
       model.holderNames.map((name) => [
         name,
-        { ...model.amountOf(model.heldBy(name)), expired: model.expired.get(name) ?? 0 },
+        {
+          ...model.amountOf(model.heldBy(name)),
+          exclusiveBytes: isExact
+            ? model.exclusiveBytesOf(name)
+            : expect.toSatisfy((bytes) => bytes <= model.exclusiveBytesOf(name)),
+          expired: model.expired.get(name) ?? 0,
+        },
       ]),
     ),
   );
@@ -72,7 +90,9 @@ async function expectReport(model: Model, { store }: Real) {
 export async function expectUnaltered(model: Model, id: string, message: Message | undefined) {
   const { body, attachment } = model.message(id);
   expect((await message?.bytes())?.equals(body), `the body of ${id} is unaltered`).toBe(true);
-  if (attachment) expect(await message?.part('attachment').bytes()).toEqual(attachment);
+  if (!attachment) return;
+  const found = await message?.part('attachment').bytes();
+  expect(found?.equals(attachment), `the attachment of ${id} is unaltered`).toBe(true);
 }
 
 export async function expectHeldUnaltered(model: Model, { store }: Real) {
@@ -84,6 +104,7 @@ const digestOf = (bytes: Buffer) => createHash('sha1').update(bytes).digest('hex
 const TABLES = [
   ...['arrivals', 'spool', 'parts', 'refs', 'refcount_log_1', 'refcount_log_2', 'active_refcount_log'],
   ...['refcount_totals', 'zero_sum', 'usage_log', 'usage_totals'],
+  ...['shares', 'detached_parts'],
   ...['deadlines', 'order_lines', 'order_turns', 'order_wakes', 'idempotency_keys', 'topics', 'store'],
 ];
 

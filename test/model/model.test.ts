@@ -1,11 +1,15 @@
 // Random operations run on a real store and on a model, which are compared after each one.
 // To add an operation, write a `command` and give it a weight below.
 // SPOOLGC_TEST_SEED gives another run, and SPOOLGC_TEST_RUNS makes it longer.
+import { mkdtempSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { engines, freshStore } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
+import { scratchFolder } from '../support/scratch.js';
 import { seed } from '../support/seed.js';
+import * as archive from './archive-commands.js';
 import { withoutBackground } from './bookkeeping.js';
 import * as collector from './collector-commands.js';
 import type { Command, Real } from './command.js';
@@ -25,6 +29,7 @@ const TIME_LIMIT = 30_000 + numRuns * (isSlow ? 200_000 : 15_000);
 const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
   [publisher.publish, 4],
   [publisher.publishMany, 9],
+  [publisher.forward, 8],
   [consumer.receive, 8],
   [consumer.ack, 3],
   [consumer.lateAck, 2],
@@ -41,6 +46,9 @@ const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
   [operator.replay, 6],
   [operator.replayBeforeHeads, 2],
   [operator.cancel, 4],
+  [archive.create, 2],
+  [archive.job, 3],
+  [archive.remove, 1],
   [policy.passTime, 7],
   [policy.changeTopic, 3],
   [policy.configure, 2],
@@ -63,7 +71,7 @@ const WEIGHTS: [fc.Arbitrary<Command>, number][] = [
 ];
 
 const anyCommand = fc.noBias(fc.oneof(...WEIGHTS.map(([arbitrary, weight]) => ({ arbitrary, weight }))));
-const commands = fc.commands([anyCommand], { maxCommands: 240, size: 'max' });
+const commands = fc.commands([anyCommand], { maxCommands: 220, size: 'max' });
 
 /** One topic whose messages are counted and retained, and one whose messages have a single holder. */
 async function subscribeSome(model: Model, { store }: Real) {
@@ -76,6 +84,7 @@ async function subscribeSome(model: Model, { store }: Real) {
 }
 
 async function drain(model: Model, real: Real) {
+  await archive.archiveEverything(model, real);
   for (const name of [...model.subscriptions.keys()]) {
     await real.store.unsubscribe(name, { force: true });
     model.unsubscribe(name);
@@ -95,7 +104,8 @@ test.each(engines)(
   async (engine) => {
     const property = fc.asyncProperty(commands, async (sequence) => {
       const { store, db } = await freshStore(engine);
-      const real = { db, store: withoutBackground(store), other: withoutBackground(await db.open()) };
+      const folder = mkdtempSync(join(scratchFolder(), 'spoolgc-model-'));
+      const real = { db, folder, store: withoutBackground(store), other: withoutBackground(await db.open()) };
       const model = new Model();
       try {
         await subscribeSome(model, real);
@@ -106,8 +116,10 @@ test.each(engines)(
         await expectInvariants(model, real);
         expect(await leftoverRows(real.db)).toEqual({});
         expect(await real.db.count('order_wakes')).toBe(0);
+        await archive.expectFolder(model, real);
       } finally {
         await real.db.dispose();
+        rmSync(folder, { recursive: true });
       }
     });
     // The limit ends a long shrinking in time for its counterexample to be printed.

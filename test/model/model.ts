@@ -1,9 +1,13 @@
-import type { Delivery } from '../../src/index.js';
+import type { Delivery, Message } from '../../src/index.js';
 import { FILTERS, type FilterName, type Properties } from './filters.js';
 
 export const HOUR = 3_600_000;
 /** Of every subscription. Two, so that deliveries are often suspended. */
 export const ATTEMPTS = 2;
+
+/** A smaller part is copied when it is published again. */
+export const SMALLEST_SHARED = 64 * 1024;
+export const ARCHIVE = 'vault';
 
 export interface Amount {
   messages: number;
@@ -15,6 +19,7 @@ export interface ModelMessage {
   readonly publishedAt: number;
   /** No delivery of it is made earlier. */
   readonly dueAt: number;
+  /** Messages that share a part have the very same Buffer. */
   readonly body: Buffer;
   readonly attachment: Buffer | undefined;
   readonly size: number;
@@ -26,6 +31,8 @@ export interface ModelMessage {
   readonly cancelledFor: Set<string>;
   isCancelledForAll?: boolean;
   stored: boolean;
+  /** As the store once gave it out, which may be used after it is purged. */
+  handle?: Message;
 }
 
 export interface ModelReference {
@@ -65,6 +72,8 @@ export interface ModelTopic {
   allowNoSubscribers?: boolean | null;
 }
 
+export const partsOf = ({ body, attachment }: ModelMessage) => (attachment ? [body, attachment] : [body]);
+
 export const retentionOf = (topic: string) => `retention:${topic}`;
 
 /** What a store should hold. It knows who keeps each message, and nothing of logs, totals, turns or wakes. */
@@ -84,6 +93,9 @@ export class Model {
   /** How many references each holder has lost to expiry. */
   readonly expired = new Map<string, number>();
   deliveries: ModelDelivery[] = [];
+  archive?: { topic: string; filter?: FilterName };
+  /** The ids in the archive's folder, which outlasts the archive. */
+  readonly archived = new Set<string>();
 
   message(id: string): ModelMessage {
     const message = this.messages.get(id);
@@ -139,7 +151,10 @@ export class Model {
   get holderNames(): string[] {
     const retentions = Object.keys(this.topics).filter((topic) => this.topics[topic].retention);
     const keeping = this.references.map(({ holder }) => holder);
-    return [...new Set([...this.subscriptions.keys(), ...retentions.map(retentionOf), ...keeping])];
+    const archives = this.archive ? [ARCHIVE] : [];
+    return [
+      ...new Set([...this.subscriptions.keys(), ...retentions.map(retentionOf), ...archives, ...keeping]),
+    ];
   }
 
   subscribersOf(topic: string): string[] {
@@ -151,8 +166,41 @@ export class Model {
     return filter === undefined || FILTERS[filter].passes(properties);
   }
 
+  archives(topic: string, properties: Properties): boolean {
+    const filter = this.archive?.filter;
+    return this.archive?.topic === topic && (filter === undefined || FILTERS[filter].passes(properties));
+  }
+
+  /** With every part in full, as a holder counts them. */
   amountOf(ids: string[]): Amount {
     return { messages: ids.length, bytes: ids.reduce((sum, id) => sum + this.message(id).size, 0) };
+  }
+
+  /** What deleting these would free: each part once, and none that one of `staying` has too. */
+  roomOf(ids: string[], staying: string[] = []): Amount {
+    const partsIn = (some: string[]) => new Set(some.flatMap((id) => partsOf(this.message(id))));
+    const kept = partsIn(staying.filter((id) => !ids.includes(id)));
+    const going = [...partsIn(ids)].filter((part) => !kept.has(part));
+    return { messages: ids.length, bytes: going.reduce((sum, { length }) => sum + length, 0) };
+  }
+
+  get collectable(): Amount {
+    return this.roomOf(this.garbage, this.held);
+  }
+
+  /** What a purge would free once these were released. */
+  freedBy(references: ModelReference[]): Amount {
+    const alone = references.filter((one) => this.isKeptByNoOther(one)).map(({ id }) => id);
+    return this.roomOf(alone, this.held);
+  }
+
+  /** Like the holder's other figures, it counts an expired reference until that is released. */
+  exclusiveBytesOf(name: string): number {
+    const alone = this.idsWhere(({ holders }) => holders.size === 1 && holders.has(name));
+    return this.roomOf(
+      alone,
+      this.idsWhere(({ holders }) => holders.size > 0),
+    ).bytes;
   }
 
   /** The one delivery with this ordering key that may be made. */

@@ -66,11 +66,16 @@ export const retentionJob = command('retentionJob', {}, async (model, real) => {
 });
 
 export const sizeMarkJob = command('sizeMarkJob', {}, async (model, real) => {
-  const spare = model.references.filter(
-    (one) => one.holder.startsWith(retentionOf('')) && model.isKeptByNoOther(one),
-  );
-  const surplus = model.amountOf(model.held).bytes - (model.settings.sizeMark ?? Infinity);
-  expect(await figuresOf(real, 'size-mark')).toEqual({ released: shed(model, spare, surplus) });
+  const shedOnce = () =>
+    shed(
+      model,
+      model.references.filter((one) => one.holder.startsWith(retentionOf('')) && model.isKeptByNoOther(one)),
+      model.roomOf(model.held).bytes - (model.settings.sizeMark ?? Infinity),
+    );
+  // A message with a shared part may free less than its size.
+  let released = 0;
+  for (let more = shedOnce(); more > 0; more = shedOnce()) released += more;
+  expect(await figuresOf(real, 'size-mark')).toEqual({ released });
 });
 
 export const expireJob = command('expireJob', {}, async (model, real) => {

@@ -8,10 +8,10 @@ import { BYTES_PER_STEP } from '../../src/publish/upload.js';
 import { runOn } from '../support/collecting.js';
 import { hours, onceIn, topic } from './arguments.js';
 import { purgeAbandoned } from './collector-commands.js';
-import { command, type Real } from './command.js';
+import { choice, command, pick, type Real } from './command.js';
 import { properties } from './filters.js';
 import { expectNoChange } from './invariants.js';
-import { HOUR, retentionOf, type Amount, type Model } from './model.js';
+import { ARCHIVE, HOUR, partsOf, retentionOf, SMALLEST_SHARED, type Amount, type Model } from './model.js';
 import { expectCode, publishVia as via, write } from './transactions.js';
 
 const content = fc.record({
@@ -29,18 +29,21 @@ const content = fc.record({
 
 function draft(
   serial: number,
-  { size: smallSize, largeSize, isStreamed, attachmentSize, ...fields },
+  { size: smallSize, largeSize, isStreamed, attachmentSize, taken = {}, ...fields },
   isCallers: boolean,
 ) {
   const size = (isCallers && largeSize) || smallSize;
+  const body = taken.body?.bytes ?? Buffer.alloc(size, `${serial} body `);
   const attachment =
-    attachmentSize === undefined ? undefined : Buffer.alloc(attachmentSize, `${serial} part `);
-  const body = Buffer.alloc(size, `${serial} body `);
+    taken.attachment?.bytes ??
+    (attachmentSize === undefined ? undefined : Buffer.alloc(attachmentSize, `${serial} part `));
+  const parts = attachment ? [{ name: 'attachment', data: taken.attachment?.part ?? attachment }] : [];
   return {
-    message: { ...fields, body, parts: attachment ? [{ name: 'attachment', data: attachment }] : [] },
+    message: { ...fields, body: taken.body?.part ?? body, parts },
+    body,
     attachment,
-    isStreamed: isStreamed || size > BYTES_PER_STEP,
-    size: size + (attachmentSize ?? 0),
+    isStreamed: !taken.body && (isStreamed || size > BYTES_PER_STEP),
+    size: body.length + (attachment?.length ?? 0),
   };
 }
 
@@ -57,13 +60,19 @@ function route(model: Model, topic: string, drafts: ReturnType<typeof draft>[]) 
       .subscribersOf(topic)
       .filter((name) => !duplicate && model.wants(name, properties));
     const retained = !duplicate && Boolean(model.topics[topic].retention);
-    return { ...one, key, duplicate, subscriptions, retained, stored: retained || subscriptions.length > 0 };
+    const archived = !duplicate && model.archives(topic, properties);
+    const stored = retained || archived || subscriptions.length > 0;
+    return { ...one, key, duplicate, subscriptions, retained, archived, stored };
   });
 }
 
 function refusalOf(model: Model, topic: string, routed: ReturnType<typeof route>) {
   const { retention, allowNoSubscribers } = model.topics[topic];
-  const isOpen = model.subscribersOf(topic).length > 0 || retention || allowNoSubscribers;
+  const isOpen =
+    model.subscribersOf(topic).length > 0 ||
+    model.archive?.topic === topic ||
+    retention ||
+    allowNoSubscribers;
   if (!isOpen && routed.some(({ duplicate }) => !duplicate)) return 'NO_SUBSCRIBERS';
   const expiresFirst = ({ duplicate, message: { delay = 0, ttl = model.topics[topic].ttl ?? Infinity } }) =>
     !duplicate && delay >= ttl;
@@ -90,8 +99,8 @@ function refusalOf(model: Model, topic: string, routed: ReturnType<typeof route>
 }
 
 function noteStored(model: Model, topic: string, id: string, routed: ReturnType<typeof route>[number]) {
-  const { message, attachment, size, subscriptions, retained } = routed;
-  const { body, properties, orderingKey, delay = 0, ttl = model.topics[topic].ttl ?? Infinity } = message;
+  const { message, body, attachment, size, subscriptions, retained, archived } = routed;
+  const { properties, orderingKey, delay = 0, ttl = model.topics[topic].ttl ?? Infinity } = message;
   model.messages.set(id, {
     topic,
     publishedAt: model.now,
@@ -108,9 +117,10 @@ function noteStored(model: Model, topic: string, id: string, routed: ReturnType<
   for (const name of subscriptions)
     model.keep(id, name, { dueAt: model.now + delay, endsAt: model.now + ttl });
   if (retained) model.keep(id, retentionOf(topic));
+  if (archived) model.keep(id, ARCHIVE);
 }
 
-async function publishContents(model: Model, real: Real, { topic, via, contents }, call) {
+async function publishContents(model: Model, real: Real, { topic, via, contents, isGone = false }, call) {
   // Or the publish would start a fold of its own, in the middle of a later command.
   if ((await real.db.count('usage_log')) > MOST_UNFOLDED_ROWS) await foldUsage(runOn(real.store));
   const routed = route(
@@ -121,13 +131,16 @@ async function publishContents(model: Model, real: Real, { topic, via, contents 
   const messages = routed.map(({ message, isStreamed }) =>
     isStreamed ? { ...message, body: Readable.from([message.body]) } : message,
   );
-  const refusal = refusalOf(model, topic, routed);
+  const reason = refusalOf(model, topic, routed);
+  // Such a call may end before it has looked for the part.
+  if (isGone && (reason || routed.some(({ stored }) => !stored))) return;
+  const refusal = isGone ? 'MESSAGE_GONE' : reason;
   if (refusal) {
     const refuse = () =>
       write(real, via, (options) => expectCode((async () => call(messages, options))(), refusal), {
         neverConflicts: true,
       });
-    await (via.cutAfter ? refuse() : expectNoChange(real, refuse));
+    await (via.cutAfter || isGone ? refuse() : expectNoChange(real, refuse));
     return purgeAbandoned(model, real);
   }
 
@@ -161,11 +174,54 @@ export const publish = command('publish', { topic, content, via }, (model, real,
   ]),
 );
 
+const publishAll = (model: Model, real: Real, args) =>
+  publishContents(model, real, args, (messages, options) =>
+    real.store.publishMany(args.topic, messages, options),
+  );
+
 export const publishMany = command(
   'publishMany',
   { topic, contents: fc.array(content, { minLength: 1, maxLength: 5 }), via },
-  (model, real, args) =>
-    publishContents(model, real, args, (messages, options) =>
-      real.store.publishMany(args.topic, messages, options),
-    ),
+  publishAll,
+);
+
+const isShareable = (bytes: Buffer) => bytes.length >= SMALLEST_SHARED;
+
+/** Publishes a part of an earlier message again, in one or two messages. The large parts begin here too. */
+export const forward = command(
+  'forward',
+  {
+    topic,
+    aim: fc.constantFrom('held', 'held', 'held', 'garbage', 'garbage', 'purged', 'small'),
+    choice,
+    as: fc.constantFrom(['attachment'], ['attachment'], ['body'], ['body', 'attachment']),
+    contents: fc.array(content, { minLength: 1, maxLength: 2 }),
+    via,
+  },
+  async (model, real, { aim, as, ...args }) => {
+    const large = (ids: string[]) => ids.filter((id) => partsOf(model.message(id)).some(isShareable));
+    const ids = {
+      held: large(model.held),
+      garbage: large(model.garbage),
+      purged: large(model.idsWhere(({ stored, handle }) => !stored && handle !== undefined)),
+      small: model.held,
+    }[aim];
+    const id = pick(ids.length > 0 ? ids : large(model.stored), args.choice);
+    if (!id) {
+      const contents = [{ ...args.contents[0], largeSize: undefined, attachmentSize: SMALLEST_SHARED }];
+      return publishAll(model, real, { ...args, contents });
+    }
+    const source = model.message(id);
+    source.handle ??= await real.store.get(id);
+    const name = (source.attachment?.length ?? -1) >= source.body.length ? 'attachment' : 'body';
+    const take = () => ({
+      part: source.handle.part(name),
+      bytes: isShareable(source[name]) ? source[name] : Buffer.from(source[name]),
+    });
+    const contents = args.contents.map((one) => ({
+      ...one,
+      taken: Object.fromEntries(as.map((place) => [place, take()])),
+    }));
+    await publishAll(model, real, { ...args, contents, isGone: !source.stored });
+  },
 );
