@@ -1,21 +1,22 @@
 // One process of the fault run. It writes what it was promised, and what it saw, to a ledger outside the store.
 // Arguments: ROLE ADDRESS LEDGER SEED [SUBSCRIPTION [KIND OF WORKER]]
-import { createHash, randomUUID } from 'node:crypto';
+import { randomUUID } from 'node:crypto';
 import { appendFileSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { openStore } from 'spoolgc';
+import { digestOf, isIntact } from './digest.mjs';
 import { ownTransactions } from './own-transactions.mjs';
 import { seeded } from './random.mjs';
 
 const [role, address, ledger, seed, subscription, kind = 'wide'] = process.argv.slice(2);
 const random = seeded(Number(seed));
 const record = (...words) => appendFileSync(ledger, `${words.join(' ')}\n`);
-const digestOf = (bytes) => createHash('sha1').update(bytes).digest('hex');
 
 /** What a fault may cause. Any other error is the product's. */
 const EXPECTED = ['UNREACHABLE', 'COMMIT_UNKNOWN', 'DISK_FULL', 'LOCK_TIMEOUT', 'LEASE_LOST', 'MESSAGE_GONE'];
 if (role === 'sender' || role === 'receiver') EXPECTED.push('OWN_STATEMENT', 'RETRY_TRANSACTION');
+if (role === 'purger') EXPECTED.push('ARCHIVE_FAILED');
 
 function noteFailure(error) {
   const isExpected = EXPECTED.includes(error.code);
@@ -27,11 +28,6 @@ async function forever(action, pause) {
     await action().catch(noteFailure);
     await sleep(random.below(pause));
   }
-}
-
-async function isIntact(message) {
-  const parts = await Promise.all(message.parts.map((part) => part.bytes()));
-  return digestOf(Buffer.concat(parts)) === message.properties.digest;
 }
 
 async function noteDelivery(delivery) {
@@ -58,15 +54,36 @@ function newMessage(size = anySize(), mark = undefined) {
   };
 }
 
+/** A smaller part would be copied. */
+const SMALLEST_SHARED = 64 * 1024;
+const MOST_HOPS = 2;
+
+const isWorthForwarding = (message) =>
+  message.part('body').size >= SMALLEST_SHARED && (message.properties.hops ?? 0) < MOST_HOPS;
+
+/** It shares the body, and copies the other part. */
+function forwardOf(message, mark = undefined) {
+  const { digest, hops = 0 } = message.properties;
+  return {
+    body: message.part('body'),
+    parts: [{ name: 'extra', data: message.part('extra') }],
+    properties: { digest, hops: hops + 1, ...(mark && { mark }) },
+  };
+}
+
+/** One subscription of each topic forwards: one in its handler's transaction, and one outside. */
+const FORWARDERS = ['shipping', 'mailer'];
+
 /** With one handler at a time, any backlog makes a worker lease ahead. */
 const WORKERS = { wide: { concurrency: 8 }, quick: {}, transactional: { transactional: true } };
 
 const ROLES = {
   publisher(store) {
     const holds = [];
+    let rounds = 0;
     return forever(async () => {
-      const messages = Array.from({ length: random.below(40) === 0 ? 80 : 1 + random.below(3) }, () =>
-        newMessage(),
+      const messages = Array.from({ length: random.below(40) === 0 ? 80 : 1 + random.below(3) }, (_, index) =>
+        newMessage(index === 0 && rounds++ % 12 === 0 ? SMALLEST_SHARED : anySize()),
       );
       const results = await store.publishMany(anyTopic(), messages);
       for (const { id, subscriptions } of results) record('confirmed', id, ...subscriptions);
@@ -86,6 +103,11 @@ const ROLES = {
         oldest,
       );
       await store.release(oldest, 'audit');
+      if (!message || !isWorthForwarding(message)) return;
+      // Nothing may keep it now, and sharing its body races a purge.
+      await sleep(random.below(400));
+      const forwarded = await store.publish(anyTopic(), forwardOf(message));
+      record('confirmed', forwarded.id, ...forwarded.subscriptions);
     }, 40);
   },
 
@@ -121,12 +143,32 @@ const ROLES = {
   },
 
   worker(store) {
-    store
-      .work(subscription, noteDelivery, { ...WORKERS[kind], pollInterval: '50ms' })
-      .on('error', noteFailure);
+    async function handle(delivery, { connection }) {
+      await noteDelivery(delivery);
+      if (!FORWARDERS.includes(subscription) || !isWorthForwarding(delivery)) return;
+      // The handler is tried until it succeeds, so a message with this mark must turn up.
+      const mark = `after-${delivery.id}`;
+      record('forwarding', mark);
+      const { id, subscriptions } = await store.publish(
+        anyTopic(),
+        forwardOf(delivery, mark),
+        connection && { connection },
+      );
+      if (!connection) record('confirmed', id, ...subscriptions);
+    }
+    store.work(subscription, handle, { ...WORKERS[kind], pollInterval: '50ms' }).on('error', noteFailure);
   },
 
-  purger: (store) => forever(() => store.purge(), 300),
+  /** The daemons seal only segments that are full or old, so this seals the others. */
+  purger: (store) =>
+    forever(
+      () =>
+        store
+          .runJob('archive')
+          .catch(noteFailure)
+          .then(() => store.purge()),
+      300,
+    ),
 };
 
 let store;

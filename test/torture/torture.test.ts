@@ -14,7 +14,13 @@ test.each([
     expect(wrongs, JSON.stringify(figures)).toEqual({});
     expect(Object.values(faults)).not.toContain(0);
     expect(figures.confirmed).toBeGreaterThan(20);
-    for (const figure of ['sentInTransactions', 'settledInTransactions', 'callsCutShort', 'leasedAhead'])
+    for (const figure of [
+      'sentInTransactions',
+      'settledInTransactions',
+      'callsCutShort',
+      'leasedAhead',
+      'forwarded',
+    ])
       expect(figures[figure], figure).toBeGreaterThan(0);
   },
 );

@@ -5,11 +5,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { openStore, type Store } from 'spoolgc';
 import { leftoverRows } from '../support/leftovers.js';
 import { waitFor } from '../support/wait.js';
+import { isIntact } from './digest.mjs';
 import { seeded } from './random.mjs';
 import { STAGES, type Fault, type Stage } from './stages.js';
 import { startTroupe, SUBSCRIPTIONS, type Actor } from './troupe.js';
 
 const ROLES = ['publisher', 'sender', 'worker', 'receiver', 'daemon', 'purger'];
+const ARCHIVE = 'vault';
 /** An upload whose publisher was killed is kept for a minute. */
 const DRAIN = { timeout: 120_000, interval: 250 };
 
@@ -60,6 +62,18 @@ function readLedger(dir: string) {
   return (word: string) => lines.filter(([first]) => first === word).map((line) => line.slice(1));
 }
 
+/** Reads every message from the folder, and says which are there whole. */
+async function auditArchive(store: Store) {
+  const [whole, damaged, marks] = [new Set<string>(), [] as string[], new Set<unknown>()];
+  for await (const { message } of (await store.archive.open(ARCHIVE)).find()) {
+    if (await isIntact(message)) whole.add(message.id);
+    else damaged.push(message.id);
+    marks.add(message.properties.mark);
+  }
+  const { segments, problems } = await store.archive.verify(ARCHIVE);
+  return { whole, damaged, marks, segments, problems };
+}
+
 /** With the faults over and the publishers gone, lets the others finish, and compares the store with the ledger. */
 async function audit(store: Store, stage: Stage, dir: string) {
   const backlog = async () =>
@@ -80,6 +94,7 @@ async function audit(store: Store, stage: Stage, dir: string) {
     () => {},
   );
 
+  const archive = await auditArchive(store);
   const seen = new Set(entries('seen').map(String));
   const settled = entries('settled').map(String).sort();
   const failures = {};
@@ -97,11 +112,18 @@ async function audit(store: Store, stage: Stage, dir: string) {
       settledInTransactions: settled.length,
       callsCutShort: entries('cut').length,
       leasedAhead: entries('ahead').length,
+      forwarded: new Set(entries('forwarding').map(String)).size,
+      archived: archive.whole.size,
+      segments: archive.segments,
       failures,
     },
     wrongs: {
       undelivered: owed.filter((delivery) => !delivered.has(delivery)),
       damaged: entries('damaged'),
+      neverForwarded: entries('forwarding').filter(([mark]) => !seen.has(mark)),
+      unarchived: [...entries('confirmed'), ...entries('delivered')].filter(([id]) => !archive.whole.has(id)),
+      damagedInArchive: [...archive.damaged, ...archive.problems],
+      archivedThoughUndone: entries('undone').filter(([mark]) => archive.marks.has(mark)),
       deliveredThoughUndone: entries('undone').filter(([mark]) => seen.has(mark)),
       settledTwice: settled.filter((delivery, index) => delivery === settled[index - 1]),
       lostHolds,
@@ -128,6 +150,7 @@ export async function torture(engine: keyof typeof STAGES, faultCount: number, s
         retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' },
       });
     }
+    await store.archive.create(ARCHIVE, { topic: '*', to: join(dir, 'archive') });
     writeFileSync(join(dir, 'ledger'), '');
     actors = startTroupe(stage.addresses, join(dir, 'ledger'), seed, (crash) => crashes.push(crash));
     await waitFor(() => readLedger(dir)('delivered').length > 20, DRAIN);
