@@ -5,6 +5,7 @@ import { openStore, type Store } from 'spoolgc';
 import { withStore, type Engine } from '../support/beds.js';
 import { sharedScattered, type Filled } from '../support/fill.js';
 import { compare, heading, line, median, number, ratio, type Contender } from '../support/measure.js';
+import { isRehearsal } from '../support/rehearsal.js';
 import type { Scenario } from '../support/scenario.js';
 
 const INSPECT_ALONE = fileURLToPath(new URL('../support/inspect-alone.mjs', import.meta.url));
@@ -46,7 +47,7 @@ export const inspect =
     for (const name of ['report --exact', 'check']) {
       heading(`${engine}: ${name}, each in a new process`);
       const each = [];
-      for (const { bed, live } of [medium, large]) {
+      for (const { bed, live } of isRehearsal ? [large] : [medium, large]) {
         const results = [];
         for (let round = 0; round < runs; round++) {
           results.push(
@@ -62,6 +63,6 @@ export const inspect =
         );
         each.push(ms / live);
       }
-      ratio('time per message, large to small', each[1] / each[0]);
+      ratio('time per message, large to small', each.at(-1) / each[0]);
     }
   };
