@@ -5,6 +5,7 @@ import { NOTHING, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { arrivalsInOrder, arrivalsOf, FIRST_BARE_TICKET, type ArrivalKind } from '../store/arrivals.js';
+import { releaseShares, type PartList } from '../store/sharing/shares.js';
 
 const LISTED = {
   id: column.id,
@@ -51,6 +52,20 @@ function* readTickets(tx: Transaction, ids: readonly Id[], lock: Sql): Steps<Map
   return new Map(rows.map(({ id, is_complete }) => [id, is_complete]));
 }
 
+/** A ticket can be a message's own arrival, whose call has taken shares. */
+function* deleteTickets(tx: Transaction, ids: readonly Id[]): Steps<void> {
+  const tickets = arrivalsOf(ids);
+  const rows = yield* tx.rows(
+    { id: column.id, header: column.json<Partial<Pick<PartList, 'parts'>>>() },
+    sql`SELECT t.id, t.header FROM ${tickets.rows}`,
+  );
+  yield* releaseShares(
+    tx,
+    rows.map(({ id, header }) => ({ id, parts: header.parts ?? [] })),
+  );
+  yield* tx.defer(tickets.remove);
+}
+
 export interface Sorted {
   /** Of calls that were finished. */
   readonly valid: Listed[];
@@ -69,7 +84,7 @@ export function* sortByTickets(tx: Transaction, listed: readonly Listed[], waits
   const incomplete = [...tickets.keys()].filter((id) => !tickets.get(id));
   const locked = yield* readTickets(tx, waits ? [] : incomplete, FOR_UPDATE_SKIP_LOCKED);
   const cancelled = incomplete.filter((id) => locked.get(id) === false);
-  if (cancelled.length > 0) yield* tx.defer(arrivalsOf(cancelled).remove);
+  if (cancelled.length > 0) yield* deleteTickets(tx, cancelled);
   for (const id of cancelled) tickets.delete(id);
 
   const sorted: Sorted = { valid: [], void: [], left: [] };
