@@ -1,19 +1,23 @@
 import { takeWithin } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import { FRAGMENT_BYTES } from '../core/limits.js';
+import { FRAGMENT_BYTES, KiB } from '../core/limits.js';
 import * as column from '../db/columns.js';
 import type { Database } from '../db/database.js';
-import { onPrimaryKey } from '../db/dialect.js';
-import { sql } from '../db/sql.js';
+import { joinByKey } from '../db/dialect.js';
+import { raw, sql } from '../db/sql.js';
 import { backlogQuery, type Place } from '../store/backlog.js';
 import { BODY } from '../store/message.js';
+import { joinFirstFragment } from '../store/parts.js';
 import { findMessages, type Found } from '../store/reading.js';
 import { messageIds, REFERENCE, type Reference } from '../store/references.js';
 import { originText } from '../store/sharing/shares.js';
+import { PARTS } from '../store/spool.js';
 import type { NewMessage, NewPart } from './folder/index.js';
 
-const MESSAGES_PER_PAGE = 2_000;
+const MESSAGES_PER_PAGE = 500;
+/** A message with no more bytes, and no more properties, comes along with its reference. */
+const SMALL_BYTES = 2 * KiB;
 /** Of the objects that describe a message. */
 const OVERHEAD_BYTES = 500;
 
@@ -21,6 +25,35 @@ const { message_id, available_at, size, is_local, is_tracked } = REFERENCE;
 const WAITING = { message_id, available_at, size, row_size: column.int, is_local: column.int };
 
 export type Waiting = column.Row<typeof WAITING>;
+
+const LISTED = {
+  ...WAITING,
+  topic: column.text,
+  created_at: column.int,
+  ordering_key: column.optionalText,
+  properties: column.optionalText,
+  parts: column.nullable(PARTS),
+  data: column.nullable(column.bytes),
+};
+
+type Listed = column.Row<typeof LISTED>;
+
+/** The usual message, which is small and has one part. */
+function listedWhole({
+  message_id: id,
+  topic,
+  created_at,
+  ordering_key,
+  properties,
+  parts,
+  data,
+}: Listed): NewMessage | undefined {
+  const [body, other] = parts ?? [];
+  if (!body || other || data?.length !== body[0] || properties === undefined || !isJson(properties))
+    return undefined;
+  const part = { name: BODY, contentType: body[1] ?? undefined, size: data.length, data };
+  return { id, topic, createdAt: created_at, orderingKey: ordering_key, properties, parts: [part] };
+}
 
 /** An archive's reference is never leased, ordered or set to expire, so the rest of it need not be read. */
 export function referenceOf(holderId: number, waiting: Waiting): Reference {
@@ -72,17 +105,9 @@ function isJson(text: string): boolean {
   }
 }
 
-/** The usual message, which has one part that came with its row. */
-function bodyAtHand({ row: { parts }, read }: Found): NewPart[] | undefined {
-  const [body] = parts;
-  const pieces = parts.length === 1 && body && read(0, body[0]);
-  if (!Array.isArray(pieces) || !body) return undefined;
-  return [{ name: BODY, contentType: body[1] ?? undefined, size: body[0], data: pieces[0] as Buffer }];
-}
-
 /** Reads the messages that wait for an archive, oldest first, and one page ahead of whoever writes them. */
 export class BacklogReader {
-  private listed: Waiting[] = [];
+  private listed: Listed[] = [];
   private isListed = false;
   private ahead: Promise<Page | undefined> | undefined;
 
@@ -113,19 +138,22 @@ export class BacklogReader {
     if (!end) return undefined;
     this.listed = this.listed.slice(taken.length);
     const wanted = taken.filter((one) => !unreadable.has(one.message_id));
-    const found = await db.read((tx) => findMessages(tx, messageIds(wanted)));
-    const page: Page = { messages: [], references: [], end };
-    for (const reference of wanted) {
-      const message = found.get(reference.message_id);
-      const parts =
-        message && isJson(message.row.properties) && (bodyAtHand(message) ?? (await this.partsOf(message)));
-      if (!parts) {
-        unreadable.add(reference.message_id);
+    const whole = wanted.map(listedWhole);
+    const others = messageIds(wanted.filter((_, index) => !whole[index]));
+    const found = others.length > 0 ? await db.read((tx) => findMessages(tx, others)) : undefined;
+    const page: Page = {
+      messages: [],
+      references: [],
+      end: { available_at: end.available_at, message_id: end.message_id },
+    };
+    for (const [index, { message_id, available_at, size, row_size, is_local }] of wanted.entries()) {
+      const message = whole[index] ?? (await this.messageOf(found?.get(message_id)));
+      if (!message) {
+        unreadable.add(message_id);
         continue;
       }
-      const { id, topic, createdAt, orderingKey, properties } = message.row;
-      page.messages.push({ id, topic, createdAt, orderingKey, properties, parts });
-      page.references.push(reference);
+      page.messages.push(message);
+      page.references.push({ message_id, available_at, size, row_size, is_local });
     }
     return page;
   }
@@ -134,15 +162,29 @@ export class BacklogReader {
     const { db, holderId, until } = this.backlog;
     const only = sql`t.available_at <= ${until}`;
     const rest = backlogQuery({ holderId, state: 'held', after: this.after, only, limit: MESSAGES_PER_PAGE });
-    const rowSize = sql`SELECT s.row_size FROM ${onPrimaryKey('spoolgc_spool', 's')} WHERE s.id = t.message_id`;
+    const ifSmall = (name: string) =>
+      sql`CASE WHEN t.row_size <= ${SMALL_BYTES} THEN t.${raw(name)} END AS ${raw(name)}`;
     this.listed = await db.read((tx) =>
       tx.rows(
-        WAITING,
-        sql`SELECT t.message_id, t.available_at, t.size, t.is_local, (${rowSize}) AS row_size ${rest}`,
+        LISTED,
+        sql`SELECT r.message_id, r.available_at, r.size, r.is_local, t.row_size, COALESCE(t.topic, '') AS topic, t.created_at, t.ordering_key,
+              ${ifSmall('properties')}, ${ifSmall('parts')}, p.data
+            FROM (SELECT t.message_id, t.available_at, t.size, t.is_local ${rest}) r
+            ${joinByKey('left', 'spoolgc_spool', 't', sql`t.id = r.message_id AND t.state = 'stored'`)}
+            ${joinFirstFragment(sql`t.size <= ${SMALL_BYTES}`)}`,
       ),
     );
+    // An ORDER BY would make the server copy the bodies to sort them.
+    this.listed.sort((a, b) => a.available_at - b.available_at || (a.message_id < b.message_id ? -1 : 1));
     this.isListed = this.listed.length < MESSAGES_PER_PAGE;
     this.after = this.listed.at(-1);
+  }
+
+  private async messageOf(found: Found | undefined): Promise<NewMessage | undefined> {
+    const parts = found && isJson(found.row.properties) && (await this.partsOf(found));
+    if (!parts) return undefined;
+    const { id, topic, createdAt, orderingKey, properties } = found.row;
+    return { id, topic, createdAt, orderingKey, properties, parts };
   }
 
   /** A small message is read now, so that damage to it costs no segment. Undefined if it has any. */
