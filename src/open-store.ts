@@ -24,12 +24,12 @@ import { runJobOnce, type SingleRun } from './daemon/run-job.js';
 import { type Connection, joined, type WriteOptions } from './db/connection.js';
 import { acknowledge } from './delivery/acknowledge.js';
 import { cancel, type CancelOptions, type CancelResult } from './delivery/cancel.js';
-import type { Delivery } from './delivery/delivery.js';
+import type { Deliveries, Delivery } from './delivery/delivery.js';
 import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
+import { type ReceiveOptions, receiveOrWait } from './delivery/long-poll.js';
 import { setPaused } from './delivery/pause.js';
-import { receive, type ReceiveOptions } from './delivery/receive.js';
 import { type ReplayOptions, type ReplayResult, replayStored } from './delivery/replay.js';
-import { nack, type NackOptions, renew } from './delivery/settle.js';
+import { giveBack, nack, type NackOptions, renew, type RenewOptions } from './delivery/settle.js';
 import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
 import {
   discard,
@@ -202,31 +202,29 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     return only(publishSync(this.#context, this.#publisher.routings, topic, message, options));
   }
 
-  /** Leases what is due, without waiting. A delivery that is not acknowledged in time is delivered again. */
+  /** Leases what is due, or with `wait` what next is. A delivery that is not acknowledged in time is delivered again. */
   receive(subscription: string, options: ReceiveOptions = {}, write?: WriteOptions): Promise<Delivery[]> {
-    return receive(this.#context, subscription, joined(options, write));
+    return receiveOrWait(this.#context, subscription, joined(options, write));
   }
 
   /** Repeating it is harmless. It fails with LEASE_LOST if a delivery has since gone to another consumer. */
-  ack(
-    deliveries: Delivery | Iterable<Delivery>,
-    options: WriteOptions = {},
-  ): Promise<{ acknowledged: number }> {
+  ack(deliveries: Deliveries, options: WriteOptions = {}): Promise<{ acknowledged: number }> {
     return acknowledge(this.#context, deliveries, options);
   }
 
   /** Ends these attempts as failed. Each is retried after a backoff, or suspended if it was the last. */
-  nack(
-    deliveries: Delivery | Iterable<Delivery>,
-    options: NackOptions = {},
-    write?: WriteOptions,
-  ): Promise<void> {
+  nack(deliveries: Deliveries, options: NackOptions = {}, write?: WriteOptions): Promise<void> {
     return nack(this.#context, deliveries, joined(options, write));
   }
 
   /** Starts the leases anew, or fails with LEASE_LOST. */
-  renew(deliveries: Delivery | Iterable<Delivery>, options: WriteOptions = {}): Promise<void> {
+  renew(deliveries: Deliveries, options: RenewOptions = {}): Promise<void> {
     return renew(this.#context, deliveries, options);
+  }
+
+  /** Returns deliveries whose handling never began. That costs them no attempt. */
+  giveBack(deliveries: Deliveries): Promise<void> {
+    return giveBack(this.#context, deliveries);
   }
 
   /** Runs `handler` for each delivery, until the worker is stopped or the store is closed. */
@@ -409,6 +407,7 @@ guardMethods(Store, {
   ack: 2,
   nack: 3,
   renew: 2,
+  giveBack: 1,
   work: { sync: 3 },
   suspended: 1,
   pause: 2,

@@ -18,29 +18,30 @@ import {
   BLOCKS_QUEUE,
   isLeased,
   markReleased,
+  type Reference,
   releasedValues,
   releaseLeased,
   releaseReferences,
   UNBOOKED,
   updateReferences,
-  type Reference,
 } from '../store/references.js';
-import { leasesOf, type Delivery, type Lease } from './delivery.js';
+import { type Deliveries, isLease, type Lease, leasesOf } from './delivery.js';
+import type { Receipt } from './receipt.js';
 
 export interface LockedLeases {
   /** The references that these leases still have, locked. */
-  readonly held: Map<Lease, Reference>;
+  readonly held: Map<Receipt, Reference>;
   /** Leases that were given up, or whose delivery has since gone to another. */
-  readonly passed: Lease[];
+  readonly passed: Receipt[];
   /** Leases whose reference has been released, by anyone. */
-  readonly gone: Lease[];
+  readonly gone: Receipt[];
 }
 
 /** `takesBack` says whether a lease that has passed counts again, now that nobody is at work on its message. */
 export function* lockLeases(
   tx: Transaction,
-  leases: readonly Lease[],
-  takesBack: (lease: Lease, reference: Reference) => boolean = () => true,
+  leases: readonly Receipt[],
+  takesBack: (lease: Receipt, reference: Reference) => boolean = () => true,
 ): Steps<LockedLeases> {
   const locked: LockedLeases = { held: new Map(), passed: [], gone: [] };
   let now: number | undefined;
@@ -71,7 +72,7 @@ export function* lockLeases(
   return locked;
 }
 
-export function leaseLost(leases: readonly Lease[], consequence: string): SpoolgcError {
+export function leaseLost(leases: readonly Receipt[], consequence: string): SpoolgcError {
   const ids = leases.slice(0, 3).map(({ messageId }) => formatId(messageId));
   const others = leases.length > ids.length ? ` and ${counted(leases.length - ids.length, 'other')}` : '';
   return new SpoolgcError(
@@ -82,7 +83,7 @@ export function leaseLost(leases: readonly Lease[], consequence: string): Spoolg
 }
 
 /** In a caller's transaction it is all or nothing, since the caller's own writes go with it. */
-function* releaseLeases(tx: Transaction, leases: readonly Lease[], isOwn: boolean) {
+function* releaseLeases(tx: Transaction, leases: readonly Receipt[], isOwn: boolean) {
   const { held, passed, gone } = yield* lockLeases(tx, leases);
   const doubtful = gone.filter((lease) => !lease.acknowledged && !(isOwn && lease.mayBeAcknowledged));
   const now = doubtful.length > 0 ? yield* readClock(tx) : 0;
@@ -158,19 +159,19 @@ export async function acknowledgeAtOnce(
 
 export const acknowledge = atOnce(function* (
   store: Context,
-  deliveries: Delivery | Iterable<Delivery>,
+  deliveries: Deliveries,
   options: WriteOptions,
 ): Steps<{ acknowledged: number }> {
   const { connection } = checkFields(options, 'The options', ['connection']);
   const isOwn = connection === undefined;
-  const { leases, inMemory } = leasesOf(deliveries, store.key, options);
+  const { leases, inMemory } = leasesOf(deliveries, store, options);
   const ended = inMemory.filter((lease) => lease.end({ kind: 'done' })).length;
   if (leases.length === 0) return { acknowledged: ended };
-  if (isOwn && (yield* awaited(acknowledgeAtOnce(store, leases))))
+  if (isOwn && leases.every(isLease) && (yield* awaited(acknowledgeAtOnce(store, leases))))
     return { acknowledged: ended + leases.length };
   const [lone] = !isOwn && leases.length === 1 ? leases : [];
   if (lone) store.bookkeeping.expectReleases(lone.holderId);
-  if (lone && (yield* markDoneWithin(store, connection, lone))) {
+  if (lone && isLease(lone) && (yield* markDoneWithin(store, connection, lone))) {
     lone.mayBeAcknowledged = true;
     return { acknowledged: 1 };
   }

@@ -6,30 +6,23 @@ import { Message } from '../store/message.js';
 import type { Found } from '../store/reading.js';
 import type { Reference } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
+import { parseReceipt, type Receipt, receiptOf } from './receipt.js';
 
-export interface Lease {
+/** What the process that received a delivery knows of its lease, which is more than a receipt tells. */
+export interface Lease extends Receipt {
   readonly storeKey: Id;
-  readonly messageId: Id;
-  readonly holderId: number;
+  readonly storeId: Id;
   /** As it was leased. While the token stands only its end can change, and a deadline left so goes when it is due. */
   readonly reference: Reference;
   readonly settings: SubscriptionSettings;
-  /** Decides whose delivery it is. The time only says when another may take it. */
-  readonly token: number;
-  /** Milliseconds. */
-  readonly duration: number;
-  /** By the database's clock. Until then nobody else can have been given the message. */
-  until: number;
   /** By `performance.now()`, from before the database was asked: so never later than the lease began. */
   readonly askedAt: number;
   /** False if it was leased ahead of its handler, so that the claim did not count the attempt. */
   readonly isCounted: boolean;
-  /** True once an acknowledgement is known to have committed. */
-  acknowledged: boolean;
-  /** True once one has been sent whose commit this process did not see: in a caller's transaction, or unanswered. */
-  mayBeAcknowledged?: boolean;
-  /** A worker's. If it ran out, it can be taken back for as long as no other consumer is at work on the message. */
-  readonly isReclaimable: boolean;
+}
+
+export function isLease(lease: Receipt): lease is Lease {
+  return 'reference' in lease;
 }
 
 /** How an attempt ended. One that was never begun does not count. */
@@ -66,6 +59,11 @@ export class Delivery extends Message {
     this.#lease = lease;
   }
 
+  /** With this, any process can `ack`, `nack` or `renew` it. A worker's delivery from memory has none. */
+  get receipt(): string | undefined {
+    return this.inMemory ? undefined : receiptOf(this.lease.storeId, this.lease);
+  }
+
   /** @internal Only for one that is not `inMemory`. */
   get lease(): Lease {
     return this.#lease as Lease;
@@ -82,18 +80,27 @@ export class Delivery extends Message {
   }
 }
 
+/** One delivery or several, each as the object or as its receipt. */
+export type Deliveries = Delivery | string | Iterable<Delivery | string>;
+
 export function leasesOf(
-  deliveries: Delivery | Iterable<Delivery>,
-  storeKey: Id,
+  deliveries: Deliveries,
+  store: { readonly id: Id; readonly key: Id },
   { connection }: WriteOptions,
-): { leases: Lease[]; inMemory: MemoryLease[] } {
+): { leases: Receipt[]; inMemory: MemoryLease[] } {
   const isMany = Symbol.iterator in Object(deliveries) && typeof deliveries === 'object';
   const given: unknown[] = isMany ? [...(deliveries as Iterable<unknown>)] : [deliveries];
-  const all = [...new Set(given)].map((delivery) => {
-    if (delivery instanceof Delivery && (delivery.inMemory ?? delivery.lease).storeKey === storeKey)
-      return delivery;
-    throw invalid('A delivery', delivery, 'one that receive returned from this store');
-  });
+  const distinct = [...new Set(given)];
+  const all = distinct
+    .filter((one) => typeof one !== 'string')
+    .map((delivery) => {
+      if (delivery instanceof Delivery && (delivery.inMemory ?? delivery.lease).storeKey === store.key)
+        return delivery;
+      throw invalid('A delivery', delivery, 'one that receive returned from this store, or its receipt');
+    });
+  const receipts = distinct
+    .filter((one) => typeof one === 'string')
+    .map((one) => parseReceipt(store.id, one));
   const inMemory = all.flatMap((delivery) => delivery.inMemory ?? []);
   if (inMemory.length > 0 && connection !== undefined) {
     throw new SpoolgcError(
@@ -102,5 +109,11 @@ export function leasesOf(
       'Use a worker with transactional: true, whose messages are always written.',
     );
   }
-  return { leases: all.filter((delivery) => !delivery.inMemory).map(({ lease }) => lease), inMemory };
+  const leases = all.filter((delivery) => !delivery.inMemory).map(({ lease }) => lease);
+  if (receipts.length === 0) return { leases, inMemory };
+  // One lease can be named in several ways, and must be released once.
+  const named = [...receipts, ...leases].map(
+    (one) => [`${one.messageId}/${one.holderId}/${one.token}`, one] as const,
+  );
+  return { leases: [...new Map(named).values()], inMemory };
 }

@@ -1,6 +1,6 @@
 import { HAS_BLOCKED_QUEUE } from '../collector/acknowledged.js';
 import { chunked } from '../core/collections.js';
-import { SECOND } from '../core/time.js';
+import { backoff, SECOND } from '../core/time.js';
 import { WakeSignal } from '../core/wake-signal.js';
 import * as column from '../db/columns.js';
 import { NOW, onIndex } from '../db/dialect.js';
@@ -16,6 +16,14 @@ import { LOOK_BACK, QueueScans } from './queue-scans.js';
 /** MariaDB makes a table of a list of 1,000 values. */
 const NAMES_PER_READ = 900;
 const REST_AFTER_FAILURE = 5 * SECOND;
+
+export const DEFAULT_POLL_INTERVAL = 40;
+const LONGEST_PAUSE = 250;
+
+/** Work that is there but cannot be taken, since another has locked it, is looked at less and less often. */
+export function pauseAfter(emptyLooks: number): number {
+  return emptyLooks > 1 ? backoff(emptyLooks - 1, 10, LONGEST_PAUSE) : 0;
+}
 
 interface Waiter {
   readonly subscription: string;

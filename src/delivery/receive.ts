@@ -3,9 +3,9 @@ import { hasExpired } from '../collector/expiry.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
-import { LOWEST_ID, newNonce, type Id } from '../core/ids.js';
+import { type Id, LOWEST_ID, newNonce } from '../core/ids.js';
 import { LIMITS, MiB } from '../core/limits.js';
-import { parseDuration, type Duration } from '../core/units.js';
+import { type Duration, parseDuration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
@@ -15,25 +15,25 @@ import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { anyArrival } from '../store/arrivals.js';
-import { backlogQuery, readBacklog, readPlaces, type Place, type Stretch } from '../store/backlog.js';
+import { backlogQuery, type Place, readBacklog, readPlaces, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import {
   HOLDER,
+  type Holder,
   HOLDER_COLUMNS,
   subscriptionNamed,
   unknownSubscription,
-  type Holder,
 } from '../store/holders.js';
 import { advanceHeads, HAS_WAKES } from '../store/ordering/heads.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import {
   messageIds,
   REFERENCE,
+  type Reference,
   REFERENCE_COLUMNS,
   releaseReferences,
   updateReferences,
-  type Reference,
 } from '../store/references.js';
 import { spoolOf } from '../store/spool.js';
 import { recordEvents } from '../store/tracking/events.js';
@@ -44,7 +44,7 @@ import { LOOK_BACK, QueueScans } from './queue-scans.js';
 import { isSuspect } from './suspects.js';
 import { LEASE_RAN_OUT, suspend } from './suspend.js';
 
-export interface ReceiveOptions extends WriteOptions {
+export interface ClaimOptions extends WriteOptions {
   /** The most deliveries to return. 1 by default. */
   max?: number;
   /** How long they are kept from other consumers. By default the subscription's lease. */
@@ -231,6 +231,7 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
     const found = messages.get(messageId);
     const lease = {
       storeKey,
+      storeId: store.id,
       messageId,
       holderId,
       reference,
@@ -268,17 +269,27 @@ async function tend(store: Context, request: Request): Promise<void> {
   }
 }
 
-export const receive = atOnce(function* (
-  store: Context,
-  subscription: string,
-  options: ReceiveOptions,
-): Steps<Delivery[]> {
-  checkFields(options, 'The options', ['max', 'lease', 'connection']);
-  const request = {
+export function requestOf(subscription: string, options: ClaimOptions): Request {
+  checkFields(options as Record<string, unknown>, 'The options', [
+    'max',
+    'lease',
+    'wait',
+    'signal',
+    'connection',
+  ]);
+  return {
     subscription: checkName(subscription, "The subscription's name"),
     max: checkCount(options.max ?? 1, 'max', LIMITS.deliveriesPerReceive),
     lease: optional(options.lease, 'lease', parseDuration),
   };
+}
+
+export const receive = atOnce(function* (
+  store: Context,
+  subscription: string,
+  options: ClaimOptions,
+): Steps<Delivery[]> {
+  const request = requestOf(subscription, options);
   const plan = { first: () => tend(store, request) };
   for (let mustYield = options.connection === undefined; ; mustYield = false) {
     // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.

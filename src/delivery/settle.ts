@@ -2,7 +2,7 @@ import { checkFields, optional } from '../core/arguments.js';
 import { groupBy } from '../core/collections.js';
 import { PermanentFailure } from '../core/permanent-failure.js';
 import { backoff } from '../core/time.js';
-import { parseDuration, type Duration } from '../core/units.js';
+import { type Duration, parseDuration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { NOW } from '../db/dialect.js';
@@ -11,14 +11,16 @@ import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
+import { readHolders } from '../store/holders.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { messageIds, releaseReferences, updateReferences, type Reference } from '../store/references.js';
+import { messageIds, type Reference, releaseReferences, updateReferences } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
 import { recordEvents } from '../store/tracking/events.js';
-import { leaseLost, lockLeases, type LockedLeases } from './acknowledge.js';
-import { leasesOf, type Delivery, type Ending, type Failure, type Lease } from './delivery.js';
+import { leaseLost, type LockedLeases, lockLeases } from './acknowledge.js';
+import { type Deliveries, type Ending, type Failure, isLease, type Lease, leasesOf } from './delivery.js';
 import { errorText } from './error-text.js';
 import { retryPolicy } from './policy.js';
+import type { Receipt } from './receipt.js';
 import { failedWith, suspend } from './suspend.js';
 
 export function failureOf(error: unknown, delay?: number): Failure {
@@ -37,13 +39,16 @@ export function retryDelay(
     : (delay ?? backoff(attempts, policy.delay, policy.maxDelay));
 }
 
-function* fail(
-  tx: Transaction,
-  { holderId, messageId, settings, reference: leased }: Lease,
-  reference: Reference,
-  failure: Failure,
-): Steps<void> {
-  const attempts = Math.max(reference.attempts, leased.attempts + 1);
+function attemptsBefore(lease: Receipt, reference: Reference): number {
+  return isLease(lease) ? lease.reference.attempts : Math.max(0, reference.attempts - 1);
+}
+
+function* fail(tx: Transaction, lease: Receipt, reference: Reference, failure: Failure): Steps<void> {
+  const { holderId, messageId } = lease;
+  const [{ settings } = { settings: {} }] = isLease(lease)
+    ? [lease]
+    : yield* readHolders(tx, sql`h.id = ${holderId}`);
+  const attempts = Math.max(reference.attempts, attemptsBefore(lease, reference) + 1);
   if (attempts > reference.attempts)
     yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
   const wait = retryDelay(settings, attempts, failure);
@@ -59,14 +64,14 @@ function* fail(
 }
 
 /** Ends those attempts whose leases still hold. */
-export function* settle(tx: Transaction, endings: ReadonlyMap<Lease, Ending>): Steps<LockedLeases> {
+export function* settle(tx: Transaction, endings: ReadonlyMap<Receipt, Ending>): Steps<LockedLeases> {
   const locked = yield* lockLeases(tx, [...endings.keys()], (lease) => endings.get(lease)?.kind === 'done');
   const [done, notBegun]: [Reference[], Reference[]] = [[], []];
   for (const [lease, reference] of locked.held) {
     const ending = endings.get(lease);
     if (ending?.kind === 'done') done.push(reference);
     else if (ending?.kind === 'failed') yield* fail(tx, lease, reference, ending);
-    else notBegun.push(lease.reference);
+    else notBegun.push({ ...reference, attempts: attemptsBefore(lease, reference) });
   }
   for (const alike of groupBy(notBegun, ({ holder_id, attempts }) => `${holder_id}/${attempts}`).values()) {
     const [{ holder_id, attempts }] = alike as [Reference];
@@ -94,31 +99,57 @@ export interface NackOptions extends WriteOptions {
   delay?: Duration;
 }
 
-export const nack = atOnce(function* (
-  store: Context,
-  deliveries: Delivery | Iterable<Delivery>,
-  options: NackOptions,
-): Steps<void> {
+/** Says how many of the attempts were still under way. */
+function* failAll(store: Context, deliveries: Deliveries, options: NackOptions): Steps<number> {
   const { error = 'The consumer gave no reason.' } = checkFields(options, 'The options', [
     'error',
     'delay',
     'connection',
   ]);
   const delay = optional(options.delay, 'delay', (value, what) => parseDuration(value, what, 0));
-  const { leases, inMemory } = leasesOf(deliveries, store.key, options);
+  const { leases, inMemory } = leasesOf(deliveries, store, options);
   const ending = failureOf(error, delay);
+  const ended = inMemory.filter((lease) => lease.end(ending)).length;
+  if (leases.length === 0) return ended;
+  const { held } = yield* awaited(
+    store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending])))),
+  );
+  for (const lease of leases) lease.until = 0;
+  return ended + held.size;
+}
+
+export const failAttempts = atOnce(failAll);
+
+export const nack = atOnce(function* (
+  store: Context,
+  deliveries: Deliveries,
+  options: NackOptions,
+): Steps<void> {
+  yield* failAll(store, deliveries, options);
+});
+
+/** Returns deliveries whose handling never began, to the front of their queue. That costs them no attempt. */
+export async function giveBack(store: Context, deliveries: Deliveries): Promise<void> {
+  const { leases, inMemory } = leasesOf(deliveries, store, {});
+  const ending = { kind: 'not begun' } as const;
   for (const lease of inMemory) lease.end(ending);
   if (leases.length === 0) return;
-  yield* awaited(store.write(options, (tx) => settle(tx, new Map(leases.map((lease) => [lease, ending])))));
+  await store.db.transaction((tx) => settle(tx, new Map(leases.map((lease) => [lease, ending]))));
   for (const lease of leases) lease.until = 0;
-});
+}
+
+export interface RenewOptions extends WriteOptions {
+  /** How long from now. By default as long as the lease was at first. */
+  lease?: Duration;
+}
 
 /** Starts the leases' durations anew, and returns those that have been lost. */
 function* restartLeases(
   store: Context,
-  leases: readonly Lease[],
+  leases: readonly Receipt[],
   options: WriteOptions = {},
-): Steps<Lease[]> {
+  length?: number,
+): Steps<Receipt[]> {
   const { held, now } = yield* awaited(
     store.write(options, function* (tx) {
       // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
@@ -126,12 +157,12 @@ function* restartLeases(
       const time = yield* readClock(tx);
       for (const [holderId, own] of groupBy(locked.held.keys(), (lease) => lease.holderId)) {
         for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
-          const [{ duration }] = alike as [Lease];
+          const [{ duration }] = alike as [Receipt];
           yield* updateReferences(
             tx,
             holderId,
             alike.map((lease) => lease.messageId),
-            sql`available_at = ${time + duration}, lease_token = ${token}`,
+            sql`available_at = ${time + (length ?? duration)}, lease_token = ${token}`,
           );
         }
       }
@@ -139,7 +170,8 @@ function* restartLeases(
     }),
   );
   // A caller's transaction may yet roll back.
-  if (options.connection === undefined) for (const lease of held.keys()) lease.until = now + lease.duration;
+  if (options.connection === undefined)
+    for (const lease of held.keys()) lease.until = now + (length ?? lease.duration);
   return leases.filter((lease) => !held.has(lease));
 }
 
@@ -147,10 +179,14 @@ export const renewLeases = atOnce(restartLeases);
 
 export const renew = atOnce(function* (
   store: Context,
-  deliveries: Delivery | Iterable<Delivery>,
-  options: WriteOptions,
+  deliveries: Deliveries,
+  options: RenewOptions,
 ): Steps<void> {
-  const { leases } = leasesOf(deliveries, store.key, checkFields(options, 'The options', ['connection']));
-  const lost = yield* restartLeases(store, leases, options);
+  const { leases } = leasesOf(
+    deliveries,
+    store,
+    checkFields(options, 'The options', ['lease', 'connection']),
+  );
+  const lost = yield* restartLeases(store, leases, options, optional(options.lease, 'lease', parseDuration));
   if (lost.length > 0) throw leaseLost(lost, 'Any others were renewed.');
 });

@@ -6,6 +6,7 @@ import type { Context } from '../store/context.js';
 import { isInOrderingQueue, wakeQueues } from '../store/ordering/queues.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
+import type { Receipt } from './receipt.js';
 import { claim, type Claimed } from './receive.js';
 import { countAttempts, renewLeases, settle } from './settle.js';
 import { beginWatch, endWatch } from './suspects.js';
@@ -103,7 +104,7 @@ export function storedSource(
         ),
       ),
     async renew(deliveries) {
-      const lost = new Set(
+      const lost = new Set<Receipt>(
         await renewLeases(
           store,
           deliveries.map((delivery) => delivery.lease),

@@ -1,13 +1,13 @@
 import { checkCount, checkFields, checkFlag, checkName, invalid, optional } from '../core/arguments.js';
 import { LONGEST_TIMER, SECOND } from '../core/time.js';
-import { parseDuration, type Duration } from '../core/units.js';
+import { type Duration, parseDuration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
 import { throwIfAborted } from '../db/handler-transactions.js';
 import type { Context } from '../store/context.js';
 import { acknowledge, markDone } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
-import { Poller } from './poller.js';
-import { storedSource, type Gate, type Source } from './source.js';
+import { DEFAULT_POLL_INTERVAL, Poller } from './poller.js';
+import { type Gate, type Source, storedSource } from './source.js';
 import { Worker, type WorkerPlan } from './worker.js';
 
 export interface WorkOptions {
@@ -45,7 +45,6 @@ interface Extras {
   readonly extend?: (stored: Source) => Source;
 }
 
-const DEFAULT_POLL_INTERVAL = 40;
 const MOST_CONCURRENCY = 10_000;
 
 type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;

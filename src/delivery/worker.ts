@@ -11,6 +11,7 @@ import { Cancellation } from './cancellation.js';
 import type { Delivery, Ending } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
 import { Lookahead } from './lookahead.js';
+import { pauseAfter } from './poller.js';
 import { failureOf, retryDelay } from './settle.js';
 import type { Source } from './source.js';
 import { LEASE_RAN_OUT } from './suspend.js';
@@ -40,7 +41,6 @@ interface Attempt {
 
 /** How long an acknowledgement waits for others, in milliseconds. */
 const SETTLE_DELAY = 5;
-const LONGEST_PAUSE = 250;
 const SEE_SUSPENDED = 'See `spoolgc suspended list`.';
 /** How long `stop` waits for the database, once the handlers have finished. */
 const SETTLE_GRACE = 4 * SECOND;
@@ -160,15 +160,13 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
     this.#ended.set(delivery, ending);
   }
 
-  /** Work that is there but cannot be taken, since another has locked it, is looked at less and less often. */
   async #idle(emptyLooks: number): Promise<void> {
     if (this.#wakeSignal.hasRung) return;
-    const pause = emptyLooks > 1 ? backoff(emptyLooks - 1, 10, LONGEST_PAUSE) : 0;
     const wake = (failure?: unknown) => {
       if (failure) this.#report(failure);
       this.#wake();
     };
-    const cancel = this.#freeHandlers > 0 ? this.#plan.awaitWork(pause, wake) : undefined;
+    const cancel = this.#freeHandlers > 0 ? this.#plan.awaitWork(pauseAfter(emptyLooks), wake) : undefined;
     const wait = Math.min(this.#settleAt, this.#ahead.lookAt) - performance.now();
     // The timer keeps the process alive. Between messages in memory it would cost too much.
     await (this.#wasInMemory && wait === Infinity

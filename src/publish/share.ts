@@ -1,3 +1,4 @@
+import { isSynchronousConnection } from '../core/arguments.js';
 import { chunked } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
@@ -35,7 +36,7 @@ export interface Destination {
 }
 
 export function destinationOf({ key }: Context, { connection }: WriteOptions): Destination {
-  return { storeKey: key, cannotWait: 'inTransaction' in Object(connection) };
+  return { storeKey: key, cannotWait: isSynchronousConnection(connection) };
 }
 
 export function isShareable(part: Part, to: Destination | undefined): boolean {

@@ -83,6 +83,22 @@ describe('receive', () => {
     await waitFor(async () => (await bodiesFor(store, 'a')).includes('one'));
   });
 
+  test('receipts acknowledge, fail and renew from other processes', async () => {
+    const { store, cli } = await storeWithCli();
+    await store.publishMany('t', [{ body: 'one' }, { body: 'two' }]);
+    const [one, two] = JSON.parse(
+      (await cli(['receive', 'a', '--max', '2', '--wait', '1s', '--json'])).stdout,
+    );
+    expect((await cli(['renew', one.receipt, two.receipt, '--lease', '1h'])).stdout).toBe(
+      'Renewed 2 leases.\n',
+    );
+    expect((await cli(['ack', one.receipt])).stdout).toBe('Acknowledged 1 delivery.\n');
+    expect((await cli(['nack', two.receipt, '--error', 'No.', '--delay', '0s'])).stdout).toBe(
+      'Failed 1 attempt.\n',
+    );
+    expect(await bodiesFor(store, 'a')).toEqual(['two']);
+  });
+
   test("--out keeps a file in its folder, whatever the publisher's name for it", async () => {
     const { store, cli } = await storeWithCli();
     await store.publish('t', { body: 'x', properties: { filename: '/../../up' } });
@@ -108,7 +124,7 @@ test('receive says that a subscription is paused, and how to resume it', async (
   const { store, cli } = await storeWithCli(['a b', 'c']);
   await store.broker.pause('a b');
   expect(succeeded(await cli(['receive', 'a b'])).stderr).toMatch(
-    /is paused.* Next: spoolgc broker resume 'a b'/,
+    /is paused.* Next: spoolgc resume 'a b'/,
   );
   expect(succeeded(await cli(['receive', 'c'])).stderr).toBe('No message is ready for "c".\n');
 });

@@ -50,6 +50,7 @@ function sampleCalls({ id, delivery }) {
       ack: [delivery, {}],
       nack: [delivery, {}, {}],
       renew: [delivery, {}],
+      giveBack: [delivery],
       work: ['a', () => {}, {}],
       suspended: [{}],
       resume: [{ all: true }, {}],

@@ -220,7 +220,9 @@ test.each([mysql, postgres])(
   async (engine) => {
     const { store, db, first } = await hub(engine);
     const callers = [await db.begin(), await db.begin({ isolation: 'REPEATABLE READ' })];
-    for (const { connection } of callers) await store.publish('a', forward(first), { connection });
+    // On Galera a forward changes its source's row, so a second one does wait.
+    for (const { connection } of callers.slice(Number(store.context.db.isCluster)))
+      await store.publish('a', forward(first), { connection });
     await store.ack(first);
     await store.runJob('rollup');
     await store.runJob('purge');
@@ -283,8 +285,10 @@ test.each([mysql, postgres])(
 
     const forwarding = await db.begin();
     await store.publish('a', forward(first), { connection: forwarding.connection });
-    await expectScan(await store.get((await store.publish('a', forward(first))).id));
+    const beside = store.publish('a', forward(first));
+    if (!store.context.db.isCluster) await beside;
     await forwarding.commit();
+    await expectScan(await store.get((await beside).id));
     await expectDrained(store, db);
   },
 );

@@ -21,6 +21,7 @@ import { replay } from './replay.js';
 import { report } from './report.js';
 import { run } from './run.js';
 import { settings } from './settings.js';
+import { ack, nack, renew } from './settle.js';
 import { subscribe } from './subscribe.js';
 import { subscriptions } from './subscriptions.js';
 import { suspended } from './suspended.js';
@@ -32,7 +33,7 @@ import { why } from './why.js';
 /** In the order of `--help`. */
 export const COMMANDS = {
   'Set up': [init, subscribe, unsubscribe, topic, settings],
-  'Send and receive': [publish, receive, get],
+  'Send and receive': [publish, receive, ack, nack, renew, get],
   'Put things right': [suspended, replay, cancel, pause, resume],
   'Keep and delete': [hold, release, drop, archive, purge, daemon, run],
   Inspect: [report, subscriptions, list, why, trace, refcounts, check],

@@ -9,6 +9,8 @@ import { messageAsJson, printPart } from '../message-output.js';
 import { flag, text, wholeNumber, word } from '../options.js';
 import { note, printLines, write } from '../terminal.js';
 
+const RECEIPTS_SHOWN = 10;
+
 async function printBody(delivery: Delivery, asLine: boolean): Promise<void> {
   const { isTTY } = process.stdout;
   if (isTTY)
@@ -31,21 +33,25 @@ export const receive = command({
       max: text('The most messages to receive (default: 1). With more than one, each body ends in a newline'),
       ack: flag('Acknowledge them once the output is written'),
       lease: text('How long until they are delivered again, unless acknowledged, such as 2m'),
+      wait: text('If nothing is ready, wait this long for the first message, such as 30s'),
       out: text('Save the messages as files in this folder, and print the paths'),
     }),
-  async run({ name, ack, lease, out, ...args }, invocation) {
+  async run({ name, ack, lease, wait, out, ...args }, invocation) {
     const max = wholeNumber(args.max, '--max') ?? 1;
     const store = await invocation.store();
     if (out !== undefined) await prepareFolder(out);
-    const deliveries = await store.receive(name, { max, lease });
+    const deliveries = await store.receive(name, { max, lease, wait });
 
     const json = new JsonArray();
     for (const delivery of deliveries) {
+      const receipt = ack ? undefined : delivery.receipt;
       if (out !== undefined) {
         const files = await saveMessage(delivery, out);
-        await (invocation.wantsJson ? json.add([Object.assign({}, delivery, { files })]) : printLines(files));
+        await (invocation.wantsJson
+          ? json.add([Object.assign({}, delivery, { files, receipt })])
+          : printLines(files));
       } else if (invocation.wantsJson) {
-        await json.add([await messageAsJson(delivery)]);
+        await json.add([{ ...(await messageAsJson(delivery)), receipt }]);
       } else {
         await printBody(delivery, max > 1);
       }
@@ -56,13 +62,15 @@ export const receive = command({
     if (invocation.wantsJson) return;
     const count = counted(deliveries.length, 'message');
     if (deliveries.length === 0 && (await store.broker.status()).paused.includes(name))
-      note(`Subscription ${quoted(name)} is paused. ${invocation.next(`broker resume ${shellWord(name)}`)}`);
+      note(`Subscription ${quoted(name)} is paused. ${invocation.next(`resume ${shellWord(name)}`)}`);
     else if (deliveries.length === 0) note(`No message is ready for ${quoted(name)}.`);
-    else
-      note(
-        ack
-          ? `Received and acknowledged ${count}.`
-          : `Received ${count} without --ack, so ${deliveries.length === 1 ? 'it' : 'they'} will be delivered again.`,
-      );
+    else if (ack) note(`Received and acknowledged ${count}.`);
+    else {
+      const them = deliveries.length === 1 ? 'it' : 'they';
+      note(`Received ${count} without --ack, so ${them} will be delivered again unless acknowledged.`);
+      if (deliveries.length > RECEIPTS_SHOWN)
+        note('With --json, each comes with its receipt for `spoolgc ack`.');
+      else note(invocation.next(`ack ${deliveries.map(({ receipt }) => receipt).join(' ')}`));
+    }
   },
 });
