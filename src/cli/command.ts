@@ -15,6 +15,12 @@ export interface Command {
 /** Commands by the heading that they have in the help. */
 export type Sections = Record<string, Command[]>;
 
+/** The words before the first `--`, and those after it, which are never options. */
+export function splitAtDashes(words: readonly string[]): [own: string[], after: string[]] {
+  const at = words.includes('--') ? words.indexOf('--') : words.length;
+  return [words.slice(0, at), words.slice(at + 1)];
+}
+
 /** yargs also takes a positional argument as an option, and then drops one of the two values. */
 function refusePositionalsAsOptions(usage: string, words: readonly string[]): void {
   const options = words.map((word) => word.split('=')[0]);
@@ -24,20 +30,26 @@ function refusePositionalsAsOptions(usage: string, words: readonly string[]): vo
 
 export function command<Args extends GlobalArgs>(spec: {
   usage: string;
+  /** How the help writes the words that it takes after `--`. Without this, any are refused. */
+  afterDashes?: string;
   describe: string;
   examples: string[];
   options?: (parser: Argv<GlobalArgs>) => Argv<Args>;
   run: (args: Args, invocation: Invocation) => Promise<void>;
 }): Command {
-  const { usage, describe } = spec;
+  const { usage, afterDashes, describe } = spec;
+  const fullUsage = afterDashes === undefined ? usage : `${usage} -- ${afterDashes}`;
   const withHelp = (parser: Argv<GlobalArgs>, path: string) =>
     (spec.options?.(parser) ?? parser)
-      .usage(`${path} ${usage}\n\n${describe}.`)
+      .middleware((args) => {
+        if (afterDashes !== undefined) delete args['--'];
+      }, true)
+      .usage(`${path} ${fullUsage}\n\n${describe}.`)
       .wrap(helpWidth())
       .strictCommands(false)
       .fail((message: string | null) => {
         if (message?.startsWith('Not enough non-option arguments'))
-          throw usageError('An argument is missing.', `The usage is: ${path} ${usage}.`);
+          throw usageError('An argument is missing.', `The usage is: ${path} ${fullUsage}.`);
       })
       // Naming the group lists it before the common options.
       .group([], 'Options:')
@@ -48,8 +60,9 @@ export function command<Args extends GlobalArgs>(spec: {
       false,
       (own) => withHelp(own, path),
       async (args) => {
-        refusePositionalsAsOptions(usage, words);
-        const invocation = new Invocation(args);
+        const [own, after] = splitAtDashes(words);
+        refusePositionalsAsOptions(usage, own);
+        const invocation = new Invocation(args, after);
         try {
           await spec.run(args as unknown as Args, invocation);
         } finally {

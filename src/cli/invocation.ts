@@ -12,7 +12,11 @@ export interface GlobalArgs {
 export class Invocation {
   private opened: Store | undefined;
 
-  constructor(private readonly args: GlobalArgs) {}
+  constructor(
+    private readonly args: GlobalArgs,
+    /** The words after `--`, exactly as they were given. */
+    readonly afterDashes: readonly string[] = [],
+  ) {}
 
   get wantsJson(): boolean {
     return this.args.json ?? false;

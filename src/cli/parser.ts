@@ -1,7 +1,7 @@
 import yargs, { type Argv } from 'yargs';
 import { messageOf, quoted } from '../core/errors.js';
 import { VERSION } from '../core/package.js';
-import { NO_COMMAND, offerCommands } from './command.js';
+import { NO_COMMAND, offerCommands, splitAtDashes } from './command.js';
 import { COMMANDS } from './commands/index.js';
 import { usageError } from './errors.js';
 import { STORE_NOTE } from './help.js';
@@ -61,7 +61,7 @@ function reworded(complaint: string): string {
 
 /** Parses the words after `spoolgc`, and runs the command that they name. */
 export async function runCommandLine(words: string[]): Promise<void> {
-  refuseShortOptions(words);
+  refuseShortOptions(splitAtDashes(words)[0]);
   const cli = (yargs(words.map(mask)) as Yargs)
     .usageConfiguration({ 'hide-types': true })
     .scriptName('spoolgc')
