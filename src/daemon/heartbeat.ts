@@ -11,6 +11,8 @@ const DURING_A_PASS = 5 * SECOND;
 export class Heartbeat {
   /** When the tick after next is due, in milliseconds from now. */
   untilSecondTick = () => 0;
+  /** The same for the next purge, if that has a schedule of its own. */
+  untilPurge: (() => number) | undefined;
   /** Why collecting is paused, if it is. */
   paused: string | undefined;
   private readonly failing = new Set<Job>();
@@ -41,7 +43,8 @@ export class Heartbeat {
   private async beat(): Promise<void> {
     if (this.failing.size > 0) return;
     this.last = performance.now();
-    const value = { allowance: Math.round(this.untilSecondTick()) + SLACK, paused: this.paused };
+    const allowance = Math.round(this.untilSecondTick()) + SLACK;
+    const value = { allowance, paused: this.paused, untilPurge: this.untilPurge?.() };
     // If it cannot be written, its absence says the right thing.
     await this.db
       .transaction((tx) => HEARTBEAT.write(tx, value), { patience: SECOND })

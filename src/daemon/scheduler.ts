@@ -61,6 +61,8 @@ export class Scheduler {
       term.addEventListener('abort', () => void task.destroy());
       if (job === rollup)
         this.heartbeat.untilSecondTick = () => Number(task.getNextRuns(2)[1] ?? Date.now()) - Date.now();
+      if (job === purge)
+        this.heartbeat.untilPurge = () => Number(task.getNextRuns(1)[0] ?? Date.now()) - Date.now();
       if (job.runsAtStart) this.request(job);
     }
   }
