@@ -77,5 +77,15 @@ export default defineConfig(
       ],
     },
   },
+  {
+    // The API calls the store as an application would, and the store starts the daemon that serves it.
+    files: ['src/daemon/**/*.ts', 'src/http/**/*.ts'],
+    rules: {
+      'spoolgc/import-order': [
+        'error',
+        { root: import.meta.dirname, layers, typesOf: ['src/open-store.ts'] },
+      ],
+    },
+  },
   { files: source, ignores: ['src/engines/**'], rules: { 'spoolgc/no-engine-name': 'error' } },
 );

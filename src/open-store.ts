@@ -375,7 +375,7 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Runs the daemon's jobs in this process, until it is stopped or the store is closed. */
   startCollector(options: CollectorOptions = {}): Daemon {
     this.#neglect.postpone();
-    return this.#context.adopt(() => new Daemon(this.#context, options));
+    return this.#context.adopt(() => new Daemon(this.#context, this, options));
   }
 
   /** Runs one of the daemon's jobs, once. */

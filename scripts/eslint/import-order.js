@@ -7,7 +7,12 @@ export default {
     schema: [
       {
         type: 'object',
-        properties: { root: { type: 'string' }, layers: { type: 'array', items: { type: 'string' } } },
+        properties: {
+          root: { type: 'string' },
+          layers: { type: 'array', items: { type: 'string' } },
+          // Files whose types, but not their code, a lower layer may import.
+          typesOf: { type: 'array', items: { type: 'string' } },
+        },
         required: ['root', 'layers'],
       },
     ],
@@ -18,7 +23,7 @@ export default {
   },
 
   create(context) {
-    const [{ root, layers }] = context.options;
+    const [{ root, layers, typesOf = [] }] = context.options;
     const fromRoot = (file) => path.relative(root, file).replaceAll(path.sep, '/');
     const depthOf = (file) =>
       layers.findIndex((layer) => (layer.endsWith('/') ? file.startsWith(layer) : file === layer));
@@ -30,9 +35,10 @@ export default {
       return { Program: () => context.report({ loc, messageId: 'unplaced', data: { file: importer } }) };
     }
 
-    function check({ source: node }) {
+    function check({ source: node, importKind }) {
       if (typeof node?.value !== 'string' || !node.value.startsWith('.')) return;
       const file = fromRoot(path.resolve(path.dirname(context.filename), node.value)).replace(/\.js$/, '.ts');
+      if (importKind === 'type' && typesOf.includes(file)) return;
       const depth = depthOf(file);
       if (depth === -1) {
         context.report({ node, messageId: 'unplaced', data: { file } });

@@ -1,13 +1,15 @@
 import { hostname } from 'node:os';
 import { destination, pino } from 'pino';
+import type { Role } from '../admin/daemon-role.js';
 import { checkVolume, type VolumeOptions } from '../admin/volume.js';
 import { PACING_FIELDS, pacingOf, type Pacing, type PacingOptions } from '../batch/pacing.js';
 import { checkFields, checkKey, checkName, optional } from '../core/arguments.js';
 import { SECOND, settlesWithin } from '../core/time.js';
-import { parseEndpoint } from '../http/access.js';
+import { parseEndpoint, type ApiToken } from '../http/access.js';
 import { Metrics } from '../http/metrics.js';
 import { routesFor } from '../http/routes.js';
-import { serve, type HttpServer } from '../http/server.js';
+import { serve, type HttpServer, type Site } from '../http/server.js';
+import type { Store } from '../open-store.js';
 import type { Context } from '../store/context.js';
 import { BrokerLoop } from './broker-loop.js';
 import { checkLogger, type Logger } from './logger.js';
@@ -28,13 +30,21 @@ export interface CollectorOptions extends PacingOptions {
   logger?: Logger;
 }
 
+export interface ListenOptions {
+  /** The read-only token, for the dashboard and the metrics. It is needed beyond loopback. */
+  token?: string | undefined;
+  /** Without one, the HTTP API is off. */
+  apiTokens?: readonly ApiToken[] | undefined;
+}
+
 /** How long `stop` waits for the current batch. */
 const STOP_GRACE = 8 * SECOND;
 
 /** The scheduled jobs, running in this process for as long as it holds the lease. */
 export class Daemon {
   private readonly stopping = new AbortController();
-  private readonly metrics = new Metrics();
+  /** @internal */
+  readonly metrics = new Metrics();
   private readonly servers: HttpServer[] = [];
   private readonly logger: Logger;
   private readonly pacing: Pacing;
@@ -42,11 +52,13 @@ export class Daemon {
   private readonly ownership: Ownership;
   private readonly competing: Promise<void>;
   private readonly brokering: Promise<void>;
+  #site: Site | undefined;
   private stopped: Promise<void> | undefined;
 
   /** @internal */
   constructor(
     private readonly store: Context,
+    private readonly publicStore: Store,
     options: CollectorOptions,
   ) {
     checkFields(options, 'The options', [
@@ -87,13 +99,27 @@ export class Daemon {
     this.brokering = new BrokerLoop(store, logger).run(this.stopping.signal);
   }
 
-  /** Serves the dashboard, the metrics and the probes at `PORT` or `HOST:PORT`, and returns the URL. */
-  async listen(address: string | number, options: { token?: string | undefined } = {}): Promise<string> {
-    const token = optional(checkFields(options, 'The options', ['token']).token, 'The token', checkKey);
-    const routes = routesFor(this.store, () => this.ownership.role, this.metrics);
-    const server = await serve(parseEndpoint(String(address), token), token, routes);
+  /** @internal */
+  get role(): Role {
+    return this.ownership.role;
+  }
+
+  /** @internal */
+  get site(): Site {
+    return (this.#site ??= {
+      routes: routesFor(this.store, () => this.role, this.metrics),
+      store: () => this.publicStore,
+    });
+  }
+
+  /** Serves the dashboard, the metrics, the probes and the API at `PORT` or `HOST:PORT`, and returns the URL. */
+  async listen(address: string | number, options: ListenOptions = {}): Promise<string> {
+    const { apiTokens } = checkFields(options, 'The options', ['token', 'apiTokens']);
+    const token = optional(options.token, 'The token', checkKey);
+    const endpoint = parseEndpoint(String(address), token);
+    const server = await serve(endpoint, { token, apiTokens, logger: this.logger, root: this.site });
     this.servers.push(server);
-    if (this.stopping.signal.aborted) server.close();
+    if (this.stopping.signal.aborted) await server.close();
     return server.url;
   }
 
@@ -104,7 +130,7 @@ export class Daemon {
 
   async #windDown(): Promise<void> {
     this.stopping.abort();
-    for (const server of this.servers) server.close();
+    const served = Promise.all(this.servers.map((server) => server.close()));
     const finished = Promise.all([this.competing, this.scheduler.idle()]).then(() => this.ownership.resign());
     if (!(await settlesWithin(Promise.allSettled([finished, this.brokering]), STOP_GRACE))) {
       this.logger.warn(
@@ -112,6 +138,7 @@ export class Daemon {
         `the database did not answer within ${STOP_GRACE / SECOND} s; stopping without it`,
       );
     }
+    await served;
     await this.pacing.throttle.close();
     this.store.forget(this);
   }

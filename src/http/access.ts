@@ -1,7 +1,8 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
-import { invalid } from '../core/arguments.js';
+import { checkFields, invalid, isPlainObject } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
+import { readSecretText } from '../core/secret-file.js';
 
 export interface Endpoint {
   readonly host: string;
@@ -21,7 +22,7 @@ export function parseEndpoint(listen: string, token: string | undefined): Endpoi
   if (!isLoopback(host) && token === undefined) {
     throw new SpoolgcError(
       'INVALID_ARGUMENT',
-      `Listening on ${quoted(host)}, beyond loopback, needs a token.`,
+      `Listening on ${quoted(host)}, beyond loopback, needs a token for the dashboard and the metrics.`,
       'Set SPOOLGC_TOKEN, or pass --token-file.',
     );
   }
@@ -40,6 +41,8 @@ function tokenIn(authorization = ''): string | undefined {
     : undefined;
 }
 
+const digest = (text: string) => createHash('sha256').update(text).digest();
+
 /** The status and text with which to refuse the request, if it is to be refused. */
 export function refusalOf(request: IncomingMessage, token: string | undefined): [number, string] | undefined {
   if (token === undefined) {
@@ -47,9 +50,75 @@ export function refusalOf(request: IncomingMessage, token: string | undefined): 
     const host = (request.headers.host ?? '').replace(/:\d+$/, '');
     return isLoopback(host) ? undefined : [403, 'Without a token, the Host header must name loopback.'];
   }
-  const digest = (text: string) => createHash('sha256').update(text).digest();
   const given = tokenIn(request.headers.authorization);
   return given !== undefined && timingSafeEqual(digest(given), digest(token))
     ? undefined
     : [401, 'Send the token as a Bearer token, or as the password with any user name.'];
+}
+
+export const RIGHTS = ['publish', 'consume', 'operate'] as const;
+
+export type Right = (typeof RIGHTS)[number];
+
+export interface ApiToken {
+  /** From 16 to 512 visible ASCII characters. */
+  token: string;
+  /** All three by default. */
+  rights?: readonly Right[] | undefined;
+}
+
+/** No error here quotes what it was given, which may be a token. */
+function badToken(message: string, hint = 'Make one with: openssl rand -hex 32'): SpoolgcError {
+  return new SpoolgcError('INVALID_ARGUMENT', message, hint);
+}
+
+function checkApiToken(given: unknown, what: string): ApiToken {
+  if (!isPlainObject(given)) throw badToken(`${what} is not an object.`, 'Pass { token, rights }.');
+  const { token, rights = RIGHTS } = checkFields(given, 'An API token', ['token', 'rights']);
+  if (typeof token !== 'string' || !/^[!-~]{16,512}$/.test(token))
+    throw badToken(`${what} must be from 16 to 512 visible ASCII characters.`);
+  const isRight = (right: unknown): right is Right => RIGHTS.includes(right as Right);
+  if (!Array.isArray(rights) || rights.length === 0 || !rights.every(isRight))
+    throw badToken(`${what} has rights that are not known.`, `List any of: ${RIGHTS.join(', ')}.`);
+  return { token, rights };
+}
+
+export function checkApiTokens(given: unknown, readOnlyToken?: string): ApiToken[] {
+  if (given === undefined) return [];
+  if (!Array.isArray(given)) throw badToken('apiTokens is not an array.', 'Pass [{ token, rights }].');
+  const tokens = given.map((one, index) => checkApiToken(one, `API token ${index + 1}`));
+  if (tokens.some(({ token }) => token === readOnlyToken))
+    throw badToken('An API token is the same as the read-only token, whose holders would gain its rights.');
+  if (new Set(tokens.map(({ token }) => token)).size < tokens.length)
+    throw badToken('An API token is given twice.', 'Give it once, with all its rights.');
+  return tokens;
+}
+
+/** Each line has a token, and may go on with its rights. */
+export function readApiTokens(path: string): ApiToken[] {
+  const lines = readSecretText(path, 'API token').split(/\r?\n/);
+  const tokens = lines.flatMap((line, index) => {
+    const [token = '', rights] = line.trim().split(/\s+(.*)/s);
+    if (token === '' || token.startsWith('#')) return [];
+    // Otherwise `TOKEN,publish` would be a token with all rights.
+    if (token.includes(','))
+      throw badToken(
+        `Line ${index + 1} of ${quoted(path)} has a comma in its token.`,
+        'Put a space before the rights.',
+      );
+    const what = `The token on line ${index + 1} of ${quoted(path)}`;
+    return checkApiToken({ token, rights: rights?.split(/[\s,]+/) }, what);
+  });
+  if (tokens.length === 0) throw badToken(`The API token file ${quoted(path)} has no token.`);
+  return tokens;
+}
+
+/** Looks up the rights of an Authorization header. Basic does not count, since a browser sends it unasked. */
+export function rightsLookup(tokens: readonly ApiToken[]): (authorization?: string) => Right[] {
+  const known = tokens.map(({ token, rights = RIGHTS }) => ({ digest: digest(token), rights }));
+  return (authorization = '') => {
+    const given = digest(/^bearer +(.+)$/i.exec(authorization)?.[1] ?? '');
+    const matches = known.filter((token) => timingSafeEqual(token.digest, given));
+    return RIGHTS.filter((right) => matches.some(({ rights }) => rights.includes(right)));
+  };
 }
