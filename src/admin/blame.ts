@@ -138,7 +138,9 @@ export function* readBlame(
     sums.retention.bytes = inTheEnd - sums.nobody.bytes;
   }
 
-  const rivals = holders.filter((holder) => holder !== blamed && holder.kind !== 'retention');
+  const rivals = holders.filter(
+    ({ name, kind }) => kind !== 'retention' && (name !== blamed.name || kind !== blamed.kind),
+  );
   const alone = (figure: keyof Amount) => {
     const found = sums.nobody[figure] + sums.retention[figure];
     // Whatever exceeds all that the others keep is its own as well, unless a part counts in it many times.

@@ -1,4 +1,4 @@
-import { isoTime } from '../core/time.js';
+import { isoTime, SECOND } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
@@ -13,13 +13,22 @@ export interface CollectorHealth {
   paused?: string | undefined;
   /** Set if that is too long ago for the daemon's schedule. */
   problem?: string | undefined;
+  /** Set if the purge has a schedule of its own, and so does not follow each pass. */
+  nextPurgeAt?: string | undefined;
 }
+
+/** Schedules fire on whole seconds, and the rest is the time that the heartbeat took to be written. */
+const toSecond = (ms: number) => isoTime(Math.round(ms / SECOND) * SECOND);
 
 export function* readCollectorHealth(tx: Transaction): Steps<CollectorHealth> {
   const heartbeat = yield* HEARTBEAT.read(tx);
   const lastPassAt = heartbeat && isoTime(heartbeat.at);
-  if (heartbeat && heartbeat.age <= heartbeat.value.allowance)
-    return { lastPassAt, paused: heartbeat.value.paused };
+  if (heartbeat && heartbeat.age <= heartbeat.value.allowance) {
+    const { paused, untilPurge }: { paused?: string | undefined; untilPurge?: number | undefined } =
+      heartbeat.value;
+    const nextPurgeAt = untilPurge === undefined ? undefined : toSecond(heartbeat.at + untilPurge);
+    return { lastPassAt, paused, nextPurgeAt };
+  }
 
   const runs = [
     ...(yield* readRuns(tx, sql`r.job = 'rollup'`, 1)),

@@ -6,6 +6,7 @@ import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { isAlternatives, isNegation } from '../store/filter.js';
 import { readSubscriptions } from '../store/holder-lists.js';
+import type { Holder } from '../store/holders.js';
 import type { Filter, Tests, Threshold } from '../store/settings.js';
 import { topicOptionOf } from '../store/topic-patterns.js';
 import { readUsage } from '../store/usage.js';
@@ -40,9 +41,11 @@ function asWritten(filter: Filter): Filter {
   return Object.fromEntries(entries) as Filter;
 }
 
-function* readInfos(tx: Transaction): Steps<{ time: string; subscriptions: SubscriptionInfo[] }> {
+export function* describeSubscriptions(
+  tx: Transaction,
+  holders: readonly Holder[],
+): Steps<{ time: string; subscriptions: SubscriptionInfo[] }> {
   const now = yield* readClock(tx);
-  const holders = yield* readSubscriptions(tx);
   const { usage } = yield* readUsage(
     tx,
     holders.map(({ id }) => id),
@@ -71,7 +74,9 @@ function* readInfos(tx: Transaction): Steps<{ time: string; subscriptions: Subsc
 /** With the database's time, against which their ages are measured. */
 export async function surveySubscriptions({ db, bookkeeping }: Context) {
   await bookkeeping.tryCatchUp();
-  return db.snapshot(readInfos);
+  return db.snapshot(function* (tx) {
+    return yield* describeSubscriptions(tx, yield* readSubscriptions(tx));
+  });
 }
 
 /** By name. */

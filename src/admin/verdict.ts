@@ -56,7 +56,7 @@ function holdingInWords(facts: Facts, holder: HolderReport): string {
   return `${name} holds ${formatSize(bytes)} ${extent}${age}.${paused ? ' It is paused.' : ''}`;
 }
 
-function sharingInWords({ kind, alone, retained, isPartial }: Blame): string {
+export function sharingInWords({ kind, alone, retained, isPartial }: Blame): string {
   if (alone.messages === 0) {
     return isPartial
       ? 'Others hold its oldest messages too, and the rest were not counted.'

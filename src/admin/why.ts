@@ -21,7 +21,7 @@ import { PARTS, wholeSize } from '../store/spool.js';
 import { readMovedTo } from '../store/status.js';
 import { readStories } from '../store/tracking/stories.js';
 import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
-import { readCollectorHealth } from './health.js';
+import { readCollectorHealth, type CollectorHealth } from './health.js';
 import { readSharedParts, type SharedPart } from './sharing.js';
 
 export interface Holding {
@@ -183,10 +183,11 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   const isStuck = !(isCountRight && isKnown) && !(count.nominated && holders.length === 0);
   const sharedParts = yield* readSharedParts(tx, { id, parts: message.parts });
   const movedTo = yield* readMovedTo(tx);
-  const problem =
+  const { problem, nextPurgeAt }: CollectorHealth =
     movedTo === undefined
-      ? (yield* readCollectorHealth(tx)).problem
-      : `None can here: the store is sealed by its move to ${movedTo}.`;
+      ? yield* readCollectorHealth(tx)
+      : { problem: `None can here: the store is sealed by its move to ${movedTo}.` };
+  const purge = nextPurgeAt ? `scheduled purge, next at ${nextPurgeAt}` : 'next pass';
   const names = holders
     .slice(0, 3)
     .map(({ name }) => name)
@@ -205,7 +206,7 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
     steps: [
       ...holders.map(({ name, until }) => `${name} ${until}.`),
       ...(isStuck ? ['Its count is wrong or missing: run check --repair.'] : []),
-      problem ? `A purge must run. ${problem}` : "The daemon's next pass, or a manual purge, deletes it.",
+      problem ? `A purge must run. ${problem}` : `The daemon's ${purge}, or a manual purge, deletes it.`,
     ],
   };
 }

@@ -20,12 +20,16 @@ export function cached<T>(read: () => Promise<T>, keepFor: number, patience: num
         () => keep(keepFor),
       );
     }
-    const reading = latest;
-    if (await settlesWithin(reading, patience)) return reading;
-    throw new SpoolgcError(
-      'UNREACHABLE',
-      `The database has not answered in ${formatDuration(patience)}.`,
-      'Check it.',
-    );
+    return answeredWithin(latest, patience);
   };
+}
+
+/** The read goes on after `patience`, since a statement cannot be taken back. */
+export async function answeredWithin<T>(reading: Promise<T>, patience: number): Promise<T> {
+  if (await settlesWithin(reading, patience)) return reading;
+  throw new SpoolgcError(
+    'UNREACHABLE',
+    `The database has not answered in ${formatDuration(patience)}.`,
+    'The daemon is running. Check the database, its locks and the network between the two.',
+  );
 }

@@ -1,18 +1,13 @@
-import { readFile } from 'node:fs/promises';
 import type { Role } from '../admin/daemon-role.js';
 import { readCollectorHealth } from '../admin/health.js';
-import { readHistory } from '../admin/history.js';
-import { readRuns } from '../admin/job-runs.js';
-import { report, type Report } from '../admin/report.js';
-import { why } from '../admin/why.js';
-import { hasCode, messageOf } from '../core/errors.js';
-import { packageFile } from '../core/package.js';
+import { report } from '../admin/report.js';
+import { hasCode, messageOf, SpoolgcError } from '../core/errors.js';
 import { SECOND } from '../core/time.js';
-import { sql } from '../db/sql.js';
-import { listSuspended } from '../delivery/suspended.js';
 import type { Context } from '../store/context.js';
 import { readMovedTo } from '../store/status.js';
 import { cached } from './cached.js';
+import { DASHBOARD_FILES } from './dashboard/files.js';
+import { dashboardReads } from './dashboard/reads.js';
 import type { Metrics } from './metrics.js';
 
 export interface Reply {
@@ -31,6 +26,11 @@ export function plain(status: number, text: string): Reply {
   return { status, type: 'text/plain; charset=utf-8', body: `${text}\n` };
 }
 
+function statusOf(error: unknown): number {
+  if (hasCode(error, 'INVALID_ARGUMENT', 'LIMIT_EXCEEDED')) return 400;
+  return hasCode(error, 'UNKNOWN_HOLDER', 'UNKNOWN_SUBSCRIPTION') ? 404 : 503;
+}
+
 async function json(read: () => Promise<unknown>): Promise<Reply> {
   const reply = (status: number, value: unknown) => ({
     status,
@@ -40,30 +40,9 @@ async function json(read: () => Promise<unknown>): Promise<Reply> {
   try {
     return reply(200, await read());
   } catch (error) {
-    return reply(hasCode(error, 'INVALID_ARGUMENT') ? 400 : 503, { error: messageOf(error) });
+    const hint = error instanceof SpoolgcError ? error.hint : undefined;
+    return reply(statusOf(error), { error: messageOf(error), hint });
   }
-}
-
-function file(name: string, type: string): HttpRoute {
-  return {
-    answer: async () => ({
-      status: 200,
-      type: `${type}; charset=utf-8`,
-      body: await readFile(packageFile(`dashboard/${name}`)),
-    }),
-  };
-}
-
-const HOLDERS_ON_DASHBOARD = 12;
-
-/** Each open page asks every other second, and a store can have any number of holders and topics. */
-function forDashboard({ holders, ...rest }: Report) {
-  return {
-    ...rest,
-    holders: holders.slice(0, HOLDERS_ON_DASHBOARD),
-    holderCount: holders.length,
-    topics: undefined,
-  };
 }
 
 export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, HttpRoute> {
@@ -76,18 +55,6 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
       }),
     SECOND / 4,
     2 * SECOND,
-  );
-  const latestStatus = cached(
-    async () => ({
-      store: db.name,
-      role: role(),
-      report: forDashboard(await latestReport()),
-      history: await db.read(readHistory),
-      suspended: await listSuspended(store, { limit: 5 }),
-      runs: await db.read((tx) => readRuns(tx, sql`r.job IN ('rollup', 'purge') OR r.error IS NOT NULL`, 8)),
-    }),
-    SECOND,
-    5 * SECOND,
   );
 
   // Anyone may ask, so the answer names no address and quotes no error.
@@ -114,13 +81,10 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
     ['/livez', { isProbe: true, answer: () => plain(200, 'ok') }],
     ['/healthz', { isProbe: true, answer: health }],
     ['/metrics', { answer: scrape }],
-    ['/api/status', { answer: () => json(latestStatus) }],
-    ['/api/why', { answer: (query) => json(() => why(store, query.get('id')?.trim() ?? '')) }],
-    ['/', file('index.html', 'text/html')],
-    ['/style.css', file('style.css', 'text/css')],
-    ...['app', 'chart', 'dom', 'format', 'sections'].map((name): [string, HttpRoute] => [
-      `/${name}.js`,
-      file(`${name}.js`, 'text/javascript'),
+    ...[...dashboardReads(store, role, latestReport)].map(([name, read]): [string, HttpRoute] => [
+      `/api/${name}`,
+      { answer: (query) => json(() => read(query)) },
     ]),
+    ...DASHBOARD_FILES,
   ]);
 }
