@@ -7,7 +7,7 @@ export const HTTP_LIMITS = {
   /** Receives that wait. The other connections stay free for probes and acknowledgements. */
   polls: 2_000,
   /** Bodies past `smallBytes` on their way in or out. Each takes a few megabytes of memory. */
-  transfers: 64,
+  transfers: 128,
   smallBytes: 64 * KiB,
   /** The request's line and its headers. */
   headerBytes: 64 * KiB,

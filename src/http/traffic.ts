@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import { SECOND, settlesWithin } from '../core/time.js';
 import { formatCount } from '../core/units.js';
 import { ApiError } from './api/errors.js';
@@ -9,6 +10,7 @@ import type { HttpLimits } from './limits.js';
 export class Traffic {
   readonly #stopping = new AbortController();
   readonly #running = new Set<Promise<unknown>>();
+  readonly #queued = new WeakMap<Socket, Set<ServerResponse>>();
   readonly #taken = { polls: 0, transfers: 0 };
 
   constructor(readonly limits: HttpLimits) {
@@ -21,6 +23,7 @@ export class Traffic {
 
   watch(request: IncomingMessage, response: ServerResponse): void {
     void this.track(new Promise((resolve) => response.once('close', resolve)));
+    if (!response.socket) this.#watchQueued(request.socket, response);
     response.on('timeout', () => {
       // A socket is quiet too while a poll waits or the database works.
       const isClientsTurn =
@@ -28,6 +31,19 @@ export class Traffic {
       if (isClientsTurn) response.destroy();
       else response.setTimeout(this.limits.silence);
     });
+  }
+
+  /** A pipelined response waits for its turn on the socket. Node never closes one whose turn does not come. */
+  #watchQueued(socket: Socket, response: ServerResponse): void {
+    const queued = this.#queued.get(socket) ?? new Set();
+    if (!this.#queued.has(socket)) {
+      this.#queued.set(socket, queued);
+      socket.once('close', () => {
+        for (const one of queued) one.destroy().emit('close');
+      });
+    }
+    queued.add(response);
+    response.once('socket', () => queued.delete(response));
   }
 
   /** For work that can outlive its connection, and needs the store open. */

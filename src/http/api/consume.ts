@@ -72,6 +72,8 @@ export function addConsuming(api: Api, traffic: Traffic): void {
   api.post(
     '/subscriptions/:name/receive',
     {
+      // So that a poll never counts as a large transfer while it waits.
+      bodyLimit: limits.smallBytes,
       schema: {
         operationId: 'receive',
         summary: 'Lease deliveries, waiting for the first',

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { type FileHandle, open, unlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { MIMEType } from 'node:util';
 import type { FastifyRequest } from 'fastify';
 import { pastLimit } from '../../core/arguments.js';
 import { messageOf, quoted, SpoolgcError } from '../../core/errors.js';
@@ -75,6 +76,24 @@ class Scratch {
   }
 }
 
+/** Counts the parts that pass, since the parser skips without a word any that it finds no name for. */
+function countParts({ raw, headers }: FastifyRequest): () => number {
+  const delimiter = Buffer.from(
+    `\r\n--${new MIMEType(headers['content-type'] ?? '').params.get('boundary') ?? ''}`,
+  );
+  let [tail, delimiters] = [Buffer.from('\r\n'), 0];
+  const countIn = (bytes: Buffer) => {
+    for (let at = bytes.indexOf(delimiter); at >= 0; at = bytes.indexOf(delimiter, at + 1)) delimiters++;
+  };
+  const overlap = delimiter.length - 1;
+  raw.on('data', (chunk: Buffer) => {
+    countIn(Buffer.concat([tail, chunk.subarray(0, overlap)]));
+    countIn(chunk);
+    tail = Buffer.concat([tail, chunk.subarray(-overlap)]).subarray(-overlap);
+  });
+  return () => delimiters - 1;
+}
+
 async function readParts(request: FastifyRequest, scratch: Scratch, limit: number): Promise<NewPart[]> {
   const found = [];
   try {
@@ -83,6 +102,7 @@ async function readParts(request: FastifyRequest, scratch: Scratch, limit: numbe
       isPartAFile: () => true,
       limits: { fileSize: Infinity, parts: 4 * LIMITS.partsPerMessage },
     };
+    const partsSent = countParts(request);
     for await (const part of request.files(options)) {
       if (found.length > LIMITS.partsPerMessage)
         throw pastLimit(
@@ -104,6 +124,11 @@ async function readParts(request: FastifyRequest, scratch: Scratch, limit: numbe
       }
       found.push({ name: part.fieldname, contentType: part.mimetype, start, end: scratch.size });
     }
+    if (found.length < partsSent())
+      throw badRequest(
+        'A part of the form has no name.',
+        'Give each a header Content-Disposition: form-data; name="NAME".',
+      );
   } catch (error) {
     if (error instanceof SpoolgcError) throw error;
     throw badRequest(`The form cannot be read: ${quoted(messageOf(error))}.`, 'Nothing was published.');

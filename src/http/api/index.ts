@@ -82,7 +82,8 @@ function addGuard(app: FastifyInstance, sites: Sites, traffic: Traffic, shared: 
     if (traffic.isStopping)
       throw new ApiError('BUSY', 'The daemon is stopping.', 'Nothing was done. Try again.');
     checkEncoding(request);
-    if (headers['transfer-encoding'] || Number(headers['content-length']) > traffic.limits.smallBytes)
+    const size = headers['transfer-encoding'] ? Infinity : Number(headers['content-length']);
+    if (Math.min(size, request.routeOptions.bodyLimit) > traffic.limits.smallBytes)
       traffic.admit('transfers', reply.raw);
   });
   app.addHook('onSend', (_request, reply, payload, done) => {
