@@ -46,9 +46,20 @@ export default defineConfig(
     },
   },
   {
-    files: ['dashboard/*.js'],
+    files: ['dashboard/**/*.js'],
     languageOptions: {
-      globals: { addEventListener: 'readonly', document: 'readonly', location: 'readonly' },
+      globals: Object.fromEntries(
+        [
+          'addEventListener',
+          'document',
+          'getComputedStyle',
+          'location',
+          'navigator',
+          'ResizeObserver',
+          'scrollTo',
+          'sessionStorage',
+        ].map((name) => [name, 'readonly']),
+      ),
     },
   },
   {

@@ -95,22 +95,22 @@ export function checkApiTokens(given: unknown, readOnlyToken?: string): ApiToken
 }
 
 /** Each line has a token, and may go on with its rights. */
-export function readApiTokens(path: string): ApiToken[] {
-  const lines = readSecretText(path, 'API token').split(/\r?\n/);
+export function parseApiTokens(text: string, source: string): ApiToken[] {
+  const lines = text.split(/\r?\n/);
   const tokens = lines.flatMap((line, index) => {
     const [token = '', rights] = line.trim().split(/\s+(.*)/s);
     if (token === '' || token.startsWith('#')) return [];
+    const what = `The token ${lines.length > 1 ? `on line ${index + 1} of` : 'in'} ${source}`;
     // Otherwise `TOKEN,publish` would be a token with all rights.
-    if (token.includes(','))
-      throw badToken(
-        `Line ${index + 1} of ${quoted(path)} has a comma in its token.`,
-        'Put a space before the rights.',
-      );
-    const what = `The token on line ${index + 1} of ${quoted(path)}`;
+    if (token.includes(',')) throw badToken(`${what} has a comma.`, 'Put a space before the rights.');
     return checkApiToken({ token, rights: rights?.split(/[\s,]+/) }, what);
   });
-  if (tokens.length === 0) throw badToken(`The API token file ${quoted(path)} has no token.`);
+  if (tokens.length === 0) throw badToken(`There is no API token in ${source}.`);
   return tokens;
+}
+
+export function readApiTokens(path: string): ApiToken[] {
+  return parseApiTokens(readSecretText(path, 'API token'), quoted(path));
 }
 
 /** Looks up the rights of an Authorization header. Basic does not count, since a browser sends it unasked. */

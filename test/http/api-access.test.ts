@@ -95,7 +95,7 @@ test('a file lists tokens with their rights, and a mistake names its line but no
     'secret-secret-secret,publish',
   ])
     expect(() => read(`# one\n${line}`)).toThrow(/^(?!.*secret).*line 2/i);
-  expect(() => read('# none')).toThrow(/has no token/);
+  expect(() => read('# none')).toThrow(/no API token/);
 });
 
 test("one server keeps its stores apart, and a store's own token opens no other", async () => {
