@@ -24,7 +24,12 @@ export class StatusEntry<T> {
 }
 
 /** Written after each pass that succeeded, and during a long one. The next is due within `allowance` ms. */
-export const HEARTBEAT = new StatusEntry<{ allowance: number; paused?: string | undefined }>('heartbeat');
+export const HEARTBEAT = new StatusEntry<{
+  allowance: number;
+  paused?: string | undefined;
+  /** Milliseconds until the next purge, if that has a schedule of its own. */
+  untilPurge?: number | undefined;
+}>('heartbeat');
 
 /** Names the new address while the store is sealed. */
 export const MOVED = new StatusEntry<{ to?: string }>('moved');

@@ -29,11 +29,12 @@ import { topic } from './topic.js';
 import { trace } from './trace.js';
 import { unsubscribe } from './unsubscribe.js';
 import { why } from './why.js';
+import { work } from './work.js';
 
 /** In the order of `--help`. */
 export const COMMANDS = {
   'Set up': [init, subscribe, unsubscribe, topic, settings],
-  'Send and receive': [publish, receive, ack, nack, renew, get],
+  'Send and receive': [publish, receive, work, ack, nack, renew, get],
   'Put things right': [suspended, replay, cancel, pause, resume],
   'Keep and delete': [hold, release, drop, archive, purge, daemon, run],
   Inspect: [report, subscriptions, list, why, trace, refcounts, check],
