@@ -231,3 +231,42 @@ tests:
           - exp_labels: { job: shop, severity: critical, archive: audit }
             exp_annotations:
               summary: The archive audit has damaged or missing segments. Run spoolgc archive verify.
+
+  - name: of the stores of one daemon, only those in trouble are named, and a healthy one hides none
+    interval: 1m
+    input_series:
+      - { series: 'spoolgc_database_up{job="all",instance="a",store="well"}', values: 1x30 }
+      - { series: 'spoolgc_database_up{job="all",instance="a",store="down"}', values: 0x30 }
+      - { series: 'spoolgc_database_up{job="all",instance="b",store="down"}', values: 0x30 }
+      - { series: 'spoolgc_database_up{job="all",instance="a",store="blind"}', values: 1x30 }
+      - { series: 'spoolgc_database_up{job="all",instance="a",store="gone"}', values: 1x5 stale }
+      - { series: 'spoolgc_report_up{job="all",instance="a",store="well"}', values: 1x30 }
+      - { series: 'spoolgc_report_up{job="all",instance="a",store="down"}', values: 0x30 }
+      - { series: 'spoolgc_report_up{job="all",instance="a",store="blind"}', values: 0x30 }
+      - { series: 'spoolgc_subscription_stopped{job="all",store="well",holder="billing"}', values: 0x30 }
+      - { series: 'spoolgc_subscription_stopped{job="all",store="idle",holder="billing"}', values: 1x30 }
+    alert_rule_test:
+      - alertname: SpoolgcCollectorStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: all, store: down, severity: critical }
+            exp_annotations:
+              summary: 'Store down: No pass of the collector is succeeding, so nothing is deleted. Run spoolgc report.'
+      - alertname: SpoolgcReportFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: all, store: blind, severity: critical }
+            exp_annotations:
+              summary: "Store blind: The database answers, but the store's figures cannot be read, so the other alerts are blind. Run spoolgc report."
+      - alertname: SpoolgcDaemonAbsent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: all, store: gone, severity: critical }
+            exp_annotations:
+              summary: 'Store gone: No daemon of this store answers. Start spoolgc daemon.'
+      - alertname: SpoolgcSubscriptionStopped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: all, store: idle, holder: billing, severity: critical }
+            exp_annotations:
+              summary: 'Store idle: The subscription billing has work and has stopped taking it. Run spoolgc subscriptions.'

@@ -8,22 +8,29 @@ const MOST_HOLDERS = 200;
 
 type Series = [labels: Record<string, string>, value: number | undefined][];
 
+type Metric = [name: string, help: string, series: Series];
+
 const seconds = (time: string | undefined) => (time === undefined ? undefined : Date.parse(time) / 1000);
 
-/** Name, help, and the series from a report. A name that ends in _total is a counter. */
-function storeMetrics(report: Report): [string, string, Series][] {
+/** A name that ends in _total is a counter. */
+function storeMetrics(report: Report): Metric[] {
   const { messages, bytes, purged, pipeline, collector, lastCheck, deadRows } = report;
   const blocker = deadRows?.keptBy;
   const isBlocked = report.alarms.some(({ kind }) => kind === 'dead-rows');
   const one = (value: number | undefined): Series => [[{}, value]];
-  const holders = report.holders.slice(0, MOST_HOLDERS);
+  // Any number of retentions can be larger than the holder that the verdict names.
+  const isBlamed = ({ name, kind }: Report['holders'][number]) =>
+    name === report.blame?.holder && kind === report.blame.kind;
+  const isShown = (holder: Report['holders'][number], rank: number) =>
+    rank < MOST_HOLDERS || isBlamed(holder);
+  const holders = report.holders.filter(isShown);
   const byHolder = (valueOf: (holder: Report['holders'][number]) => number | undefined): Series =>
     holders.map((holder) => [{ holder: holder.name, kind: holder.kind }, valueOf(holder)]);
   // Those that have stopped come first, however little they keep.
   const subscriptions = report.holders
     .filter(({ kind }) => kind === 'subscription')
     .sort((a, b) => Number(b.stoppedSince !== undefined) - Number(a.stoppedSince !== undefined))
-    .slice(0, MOST_HOLDERS);
+    .filter(isShown);
   const bySubscription: typeof byHolder = (valueOf) =>
     subscriptions.map((holder) => [{ holder: holder.name }, valueOf(holder)]);
   const byArchive = (valueOf: (archive: Report['archives'][number]) => number | undefined): Series =>
@@ -173,8 +180,41 @@ function storeMetrics(report: Report): [string, string, Series][] {
 
 const OUTCOMES = ['succeeded', 'failed'] as const;
 
+export const METRICS_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
+
+/** The metrics of any number of stores as one page, each store's with its own labels. */
+export async function renderMetrics(stores: [labels: Record<string, string>, Metric[]][]): Promise<string> {
+  // Loaded only now, since it would add a tenth to the start of every program.
+  const { Counter, Gauge, Registry } = await import('prom-client');
+  const registry = new Registry();
+  const made = new Map<string, { inc(labels: Record<string, string>, value: number): void }>();
+  for (const [common, metrics] of stores) {
+    for (const [suffix, help, series] of metrics) {
+      for (const [own, value] of series) {
+        if (value === undefined) continue;
+        const labels = { ...common, ...own };
+        let metric = made.get(suffix);
+        if (!metric) {
+          const settings = {
+            name: `spoolgc_${suffix}`,
+            help,
+            labelNames: Object.keys(labels),
+            registers: [registry],
+          };
+          made.set(
+            suffix,
+            (metric = suffix.endsWith('_total') ? new Counter(settings) : new Gauge(settings)),
+          );
+        }
+        metric.inc(labels, Math.max(0, value));
+      }
+    }
+  }
+  return registry.metrics();
+}
+
 export class Metrics {
-  readonly contentType = 'text/plain; version=0.0.4; charset=utf-8';
+  readonly contentType = METRICS_TYPE;
   private readonly jobs = new Map<string, { succeeded: number; failed: number; seconds: number }>();
 
   countRun(name: string, result: { durationMs: number } | undefined): void {
@@ -184,17 +224,14 @@ export class Metrics {
     this.jobs.set(name, job);
   }
 
+  render(role: Role, report: Report | undefined, databaseAnswers = report !== undefined): Promise<string> {
+    return renderMetrics([[{}, this.collect(role, report, databaseAnswers)]]);
+  }
+
   /** Without a report the store's series are left out, so that none looks like a healthy zero. */
-  async render(
-    role: Role,
-    report: Report | undefined,
-    databaseAnswers = report !== undefined,
-  ): Promise<string> {
-    // Loaded only now, since it would add a tenth to the start of every program.
-    const { Counter, Gauge, Registry } = await import('prom-client');
-    const registry = new Registry();
-    const [registers, jobs] = [[registry], [...this.jobs]];
-    const metrics: [string, string, Series][] = [
+  collect(role: Role, report: Report | undefined, databaseAnswers: boolean): Metric[] {
+    const jobs = [...this.jobs];
+    return [
       // Not labelled "job", which Prometheus uses for the scrape's own.
       [
         'job_runs_total',
@@ -217,13 +254,5 @@ export class Metrics {
       ['owner', '1 if this daemon runs the jobs.', [[{}, Number(role === 'owner')]]],
       ...(report ? storeMetrics(report) : []),
     ];
-    for (const [suffix, help, series] of metrics) {
-      const known = series.filter(([, value]) => value !== undefined);
-      if (!known[0]) continue;
-      const settings = { name: `spoolgc_${suffix}`, help, labelNames: Object.keys(known[0][0]), registers };
-      const metric = suffix.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
-      for (const [labels, value = 0] of known) metric.inc(labels, Math.max(0, value));
-    }
-    return registry.metrics();
   }
 }
