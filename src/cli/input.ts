@@ -87,9 +87,13 @@ export async function readWhole(file: string, mostBytes: number): Promise<Buffer
   return Buffer.concat(chunks);
 }
 
-export async function readJsonFile(file: string): Promise<unknown> {
+export async function readText(file: string, mostBytes: number): Promise<string> {
   const decode = utf8Decoder(file);
-  const text = decode(await readWhole(file, LARGEST_JSON_FILE)) + decode();
+  return decode(await readWhole(file, mostBytes)) + decode();
+}
+
+export async function readJsonFile(file: string): Promise<unknown> {
+  const text = await readText(file, LARGEST_JSON_FILE);
   try {
     return JSON.parse(text);
   } catch (error) {

@@ -2,6 +2,7 @@ import { destination, pino, stdTimeFunctions, type Logger } from 'pino';
 import { logLine } from './terminal.js';
 
 export const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const;
+export type LogLevel = (typeof LOG_LEVELS)[number];
 
 function writeReadably(line: string): void {
   const { time, level, msg, ...fields } = JSON.parse(line) as Record<string, unknown>;
@@ -14,7 +15,7 @@ function writeEscaped(line: string): void {
 }
 
 /** JSON lines on stderr, or plain lines on a terminal. Written at once, so that a signal loses none. */
-export function createLogger(level: (typeof LOG_LEVELS)[number], alwaysJson: boolean): Logger {
+export function createLogger(level: LogLevel, alwaysJson: boolean): Logger {
   const options = {
     level,
     timestamp: stdTimeFunctions.isoTime,

@@ -21,7 +21,7 @@ function everFires(cron: string): boolean {
   }
 }
 
-function checkCron(expression: unknown, job: string): string {
+export function checkCron(expression: unknown, job: string): string {
   const refuse = (
     problem: string,
     hint = "Write five fields, or six with the seconds first, such as '*/10 * * * * *' or '30 2 * * *' (UTC).",

@@ -62,6 +62,8 @@ export interface Address {
   readonly name: string;
   /** Whether the text that was parsed must be kept secret. */
   readonly holdsPassword?: boolean;
+  /** The limit that the address sets, if any. */
+  readonly connections?: number | undefined;
   /** Makes a script of the migrations create the store where the address says, if that takes more than connecting. */
   readonly placeScript?: (script: string) => string;
   /** `mayCreate` allows it to make the database, but not its tables. */
