@@ -1,5 +1,8 @@
+import { STORE_NAME } from './router.js';
+
 /** The daemon gives up on the database after 5 s and says so. Longer silence is the daemon's own. */
 const READ_TIMEOUT = 8_000;
+const PROBE_TIMEOUT = 2_000;
 
 const BY_STATUS = {
   401: 'The daemon no longer accepts the password of this page. Reload the page, and enter its token as the password.',
@@ -18,9 +21,19 @@ async function failureOf(response) {
   return Object.assign(new Error(text || fallback), { status, code: error?.code });
 }
 
-async function send(path, options, ifSilent) {
-  const response = await fetch(urlOf(path), options).catch(() => {
-    throw new Error(ifSilent);
+/** A request also hangs while the browser asks for a password, and the probe needs none. */
+async function whyNoAnswer() {
+  const probe = await fetch(urlOf(STORE_NAME ? '../../livez' : 'livez'), {
+    signal: AbortSignal.timeout(PROBE_TIMEOUT),
+  }).catch(() => undefined);
+  return probe?.ok
+    ? 'The daemon is running, but this request got no answer. The browser may be waiting for the password.'
+    : 'The daemon does not answer.';
+}
+
+async function send(path, options, explainSilence = whyNoAnswer) {
+  const response = await fetch(urlOf(path), options).catch(async () => {
+    throw new Error(await explainSilence());
   });
   if (!response.ok) throw await failureOf(response);
   return response;
@@ -29,17 +42,16 @@ async function send(path, options, ifSilent) {
 /** Reads what the read-only token may see. */
 export async function read(path) {
   const options = { signal: AbortSignal.timeout(READ_TIMEOUT) };
-  return (await send(path, options, 'The daemon does not answer.')).json();
+  return (await send(path, options)).json();
 }
 
 const bearing = (token) => ({ Authorization: `Bearer ${token}` });
 
-export const getAsOperator = (token, path) =>
-  send(`v1/${path}`, { headers: bearing(token) }, 'The daemon does not answer.');
+export const getAsOperator = (token, path) => send(`v1/${path}`, { headers: bearing(token) });
 
 export async function postAsOperator(token, path, body) {
   const headers = { ...bearing(token), 'Content-Type': 'application/json' };
-  const ifSilent = 'The daemon did not answer, so this may or may not have been done.';
+  const ifSilent = () => 'The daemon did not answer, so this may or may not have been done.';
   return (await send(`v1/${path}`, { method: 'POST', headers, body: JSON.stringify(body) }, ifSilent)).json();
 }
 

@@ -5,7 +5,7 @@ import { useEffect, useRef, useState } from './lib/hooks.js';
 import { render } from './lib/preact.js';
 import { TokenButton, useToken } from './operator.js';
 import { isSelecting, REFRESH_EVERY, usePolled } from './polling.js';
-import { go, to, useRoute } from './router.js';
+import { go, STORE_NAME, to, useRoute } from './router.js';
 import { Archives } from './views/archives.js';
 import { Counts } from './views/counts.js';
 import { Holder } from './views/holder.js';
@@ -13,7 +13,7 @@ import { Holders } from './views/holders.js';
 import { Message } from './views/message.js';
 import { Messages } from './views/messages.js';
 import { Overview } from './views/overview.js';
-import { STORE_NAME, Stores, StoreSwitcher } from './views/stores.js';
+import { Stores, StoreSwitcher } from './views/stores.js';
 import { Suspended } from './views/suspended.js';
 import { Trace } from './views/trace.js';
 import { Form } from './widgets.js';
@@ -21,15 +21,15 @@ import { Form } from './widgets.js';
 /** Figures older than this are marked even if no request has failed yet, as after the machine slept. */
 const STALE_AFTER = 10_000;
 
-/** By address. Those with a `parent` have no tab of their own. */
+/** By address. Those with a `parent` have no tab of their own, and a lookup works also while the report fails. */
 const VIEWS = new Map([
   ['', { title: 'Overview', View: Overview }],
   ['holders', { title: 'Holders', View: Holders }],
   ['holder', { title: 'Holder', View: Holder, parent: 'holders' }],
   ['suspended', { title: 'Suspended', View: Suspended }],
-  ['messages', { title: 'Messages', View: Messages }],
-  ['message', { title: 'Message', View: Message, parent: 'messages' }],
-  ['trace', { title: 'Trace', View: Trace }],
+  ['messages', { title: 'Messages', View: Messages, isLookup: true }],
+  ['message', { title: 'Message', View: Message, parent: 'messages', isLookup: true }],
+  ['trace', { title: 'Trace', View: Trace, isLookup: true }],
   ['counts', { title: 'Counts', View: Counts }],
   ['archives', { title: 'Archives', View: Archives }],
 ]);
@@ -42,7 +42,7 @@ const NOT_FOUND = {
 };
 
 /** The frame of every page: its header, and the mark on figures that are old. */
-function Frame({ polled: { at, heardAt, error }, title, hasAlarm, header, children }) {
+function Frame({ polled: { at, heardAt, error }, title, hasAlarm, header, isLookup, children }) {
   const [, tick] = useState();
   useEffect(() => {
     const timer = setInterval(() => tick(Date.now()), 1_000);
@@ -69,7 +69,7 @@ function Frame({ polled: { at, heardAt, error }, title, hasAlarm, header, childr
         >
       </p>`
     }
-    <main tabindex="-1" class=${isStale && 'old'}>${children}</main>`;
+    <main tabindex="-1" class=${isStale && !isLookup && 'old'}>${children}</main>`;
 }
 
 function Navigation({ current }) {
@@ -92,14 +92,14 @@ function Navigation({ current }) {
     <//>`;
 }
 
-function Store() {
+function Store({ onMissing }) {
   const { view, params } = useRoute();
   const [token, setToken] = useToken();
   const [action, act] = useState();
   const [changes, setChanges] = useState(0);
   const polled = usePolled('api/status', REFRESH_EVERY, changes);
   const status = polled.data;
-  const { title, View, parent = view } = VIEWS.get(view) ?? NOT_FOUND;
+  const { title, View, parent = view, isLookup } = VIEWS.get(view) ?? NOT_FOUND;
   const subject = `${view} ${params.name ?? params.id}`;
 
   const shown = useRef(subject);
@@ -111,8 +111,10 @@ function Store() {
     scrollTo(0, 0);
   }, [subject]);
 
-  // A daemon that serves many stores has none at its root.
-  if (polled.error?.status === 404 && !STORE_NAME) return html`<${AllStores} />`;
+  const isMissing = polled.error?.status === 404 && !STORE_NAME;
+  useEffect(() => void (isMissing && onMissing()), [isMissing]);
+  if (isMissing) return undefined;
+
   const { store, role, report } = status ?? {};
   const place = [
     store,
@@ -129,8 +131,9 @@ function Store() {
       title=${params.name ?? title}
       hasAlarm=${report?.alarms.length > 0}
       header=${header}
+      isLookup=${isLookup}
     >
-      ${status && html`<${View} key=${subject} params=${params} />`}
+      ${(status || (isLookup && polled.error)) && html`<${View} key=${subject} params=${params} />`}
     <//>
     ${
       action &&
@@ -155,4 +158,10 @@ function AllStores() {
   <//>`;
 }
 
-render(html`<${Store} />`, document.getElementById('app'));
+/** A daemon that serves many stores has none at its root. */
+function App() {
+  const [hasMany, setMany] = useState(false);
+  return hasMany ? html`<${AllStores} />` : html`<${Store} onMissing=${() => setMany(true)} />`;
+}
+
+render(html`<${App} />`, document.getElementById('app'));

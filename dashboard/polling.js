@@ -34,6 +34,8 @@ export function usePolled(path, every, trigger) {
         path,
         heardAt: Date.now(),
       }));
+      // The browser would ask for the password again each time.
+      if (next.error?.status === 401) return;
       // A read that is slow for the database is asked for less often.
       if (every) timer = setTimeout(poll, next.error ? every : Math.max(every, 3 * (Date.now() - began)));
     }

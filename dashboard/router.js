@@ -2,6 +2,9 @@ import { useEffect, useState } from './lib/hooks.js';
 
 // A view's address is the fragment, such as #/holder?name=billing, so the page works under any path.
 
+/** Set if this page is that of one store among many. */
+export const STORE_NAME = /\/stores\/([^/]+)\/$/.exec(location.pathname)?.[1];
+
 export function queryOf(params = {}) {
   const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value || value === 0));
   return query.size > 0 ? `?${query}` : '';

@@ -30,19 +30,20 @@ export const MessageLink = ({ id }) => html`<a class="id" href=${to('message', {
 
 export const Badge = ({ tone = '', children }) => html` <span class="badge ${tone}">${children}</span>`;
 
-/** An error's cause often comes last, so its first line is whole, and the rest unfolds. */
+/** An error's cause can be on any line, so only indented lines, which are those of a stack, are folded away. */
 export function ErrorText({ text = '' }) {
-  const [first, ...rest] = text.trim().split('\n');
-  if (rest.length === 0) return html`<span class="error">${first}</span>`;
+  const lines = text.trim().split('\n');
+  const gist = lines.filter((line) => !/^\s/.test(line) || /^\s*\[?cause/i.test(line));
+  if (gist.length === lines.length) return html`<span class="error">${text.trim()}</span>`;
   return html`<details class="error">
-    <summary>${first}</summary>
-    <pre>${rest.join('\n')}</pre>
+    <summary>${gist.join('\n')}</summary>
+    <pre>${text}</pre>
   </details>`;
 }
 
 /** `rest` is the words after `spoolgc`. */
 export function Command({ rest }) {
-  const line = commandLine(rest, useContext(Page).status.store);
+  const line = commandLine(rest, useContext(Page).status?.store ?? 'ADDRESS');
   const [copied, setCopied] = useState();
   const code = useRef();
   // The clipboard is closed to a page that came over plain HTTP from another host.

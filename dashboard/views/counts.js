@@ -63,8 +63,9 @@ export function Pipeline() {
 const changes = ({ added, released }) => `+${count(added)} −${count(released)}`;
 
 function holdersOf({ holders, references }) {
-  const others = references > holders.length && `and ${counted(references - holders.length, 'other')}`;
-  return html`${holders.map((name) => html`<div><${HolderLink} name=${name} /></div>`)}${others}`;
+  const named = holders.slice(0, 3);
+  const others = references > named.length && `and ${counted(references - named.length, 'other')}`;
+  return html`${named.map((name) => html`<div><${HolderLink} name=${name} /></div>`)}${others}`;
 }
 
 const COLUMNS = [

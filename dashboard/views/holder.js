@@ -72,7 +72,6 @@ function Details({ details, params }) {
       ${!archive && html`<${Act} action=${drop(name)}>Drop<//>`}
     </p>
     ${subscription && html`<div class="tiles">${STATES.map(tile)}</div>`}
-    ${holder.suspended > 0 && html`<${SuspendedList} subscription=${name} total=${holder.suspended} />`}
     ${
       archive
         ? html`<${Archive} archive=${archive} />`
@@ -80,6 +79,7 @@ function Details({ details, params }) {
             ><${Facts} facts=${settingsOf(report, details)}
           /><//>`
     }
+    ${holder.suspended > 0 && html`<${SuspendedList} subscription=${name} total=${holder.suspended} />`}
     <${Section}
       id="messages"
       title="Its messages, the oldest first"

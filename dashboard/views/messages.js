@@ -37,8 +37,7 @@ export function MessageList({ view, params, query }) {
       ${
         stoppedBy &&
         html`<p>
-          The search is not over. It looked through ${counted(scanned, 'message')}, as far as
-          ${moment(scannedTo)}.
+          ${`The search is not over. It looked through ${counted(scanned, 'message')}, as far as ${moment(scannedTo)}.`}
         </p>`
       }
       ${

@@ -1,6 +1,6 @@
 import { pauseOrResume, purge } from '../actions.js';
 import { Chart } from '../chart.js';
-import { age, capital, count, counted, moment, short, size } from '../format.js';
+import { age, capital, count, counted, duration, short, size } from '../format.js';
 import { html, Page } from '../html.js';
 import { useContext, useMemo } from '../lib/hooks.js';
 import { to } from '../router.js';
@@ -22,7 +22,8 @@ const ALARM_VIEWS = {
 function Verdict({ report }) {
   const { finding, command, blame, holders } = report;
   const blamed = command !== 'purge' && blame?.kind !== 'upload' && blame && holders[0];
-  return html`<h1 id="verdict">${finding}</h1>
+  const [, headline, more] = /^(.*?(?:\. |$))(.*)$/s.exec(finding);
+  return html`<h1 id="verdict">${headline}<span class="more">${more}</span></h1>
     ${
       command &&
       html`<p id="next" class="next">
@@ -76,7 +77,9 @@ function Tiles({ report, collectorState }) {
     : 'no pass yet';
   const tone = { running: 'good', starting: '' }[collectorState] ?? 'bad';
   const isPartial = report.lowerBounds.includes('collectable');
-  const nextPurge = collector.nextPurgeAt ? `, purge at ${moment(collector.nextPurgeAt)}` : '';
+  const nextPurge = collector.nextPurgeAt
+    ? `, purge in ${duration(Date.parse(collector.nextPurgeAt) - Date.parse(report.time))}`
+    : '';
   return html`<div id="tiles" class="tiles">
     <${Figure} label="Collector" value=${capital(collectorState)} detail=${lastPass} tone=${tone} />
     <${Figure}

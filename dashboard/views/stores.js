@@ -1,14 +1,12 @@
 import { count, counted, size } from '../format.js';
 import { html } from '../html.js';
 import { usePolled } from '../polling.js';
+import { STORE_NAME } from '../router.js';
 import { Badge, Name, Section, Table } from '../widgets.js';
 
 const SWITCHER_REFRESH = 15_000;
 const WORST_FIRST = ['down', 'alarm', 'slow', 'starting', 'ok'];
 const TONES = { ok: 'good', starting: '' };
-
-/** Set if this page is that of one store among many. */
-export const STORE_NAME = /\/stores\/([^/]+)\/$/.exec(location.pathname)?.[1];
 
 export function StoreSwitcher() {
   const stores = usePolled('../../api/stores', SWITCHER_REFRESH).data?.stores ?? [];

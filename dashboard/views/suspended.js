@@ -67,7 +67,7 @@ export function SuspendedList({ subscription, total }) {
             total > oldest.length &&
             html`<p>
               These are the oldest ${count(oldest.length)} of ${deliveries(total)}.
-              <a href=${all}>List them all</a>
+              <a class="after" href=${all}>List them all</a>
             </p>`
           }
           <${Table}

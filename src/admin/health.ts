@@ -24,8 +24,7 @@ export function* readCollectorHealth(tx: Transaction): Steps<CollectorHealth> {
   const heartbeat = yield* HEARTBEAT.read(tx);
   const lastPassAt = heartbeat && isoTime(heartbeat.at);
   if (heartbeat && heartbeat.age <= heartbeat.value.allowance) {
-    const { paused, untilPurge }: { paused?: string | undefined; untilPurge?: number | undefined } =
-      heartbeat.value;
+    const { paused, untilPurge } = heartbeat.value;
     const nextPurgeAt = untilPurge === undefined ? undefined : toSecond(heartbeat.at + untilPurge);
     return { lastPassAt, paused, nextPurgeAt };
   }

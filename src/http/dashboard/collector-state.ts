@@ -34,7 +34,8 @@ function stateOf({ collector, movedTo, owner, time }: Report, role: Role): Colle
   if (movedTo !== undefined) return 'sealed';
   if (role === 'cut off') return 'cut off';
   const hasRun = collector.lastPassAt !== undefined;
-  if (!owner && !hasRun) return 'starting';
+  // The report can be a moment older than the role.
+  if (!owner && (!hasRun || role === 'owner')) return 'starting';
   if (!owner || Date.parse(owner.expiresAt) - Date.parse(time) < LEASE_RUNNING_OUT) return 'late';
   if (collector.problem === undefined) return collector.paused ? 'paused' : 'running';
   return hasRun ? 'stalled' : 'starting';

@@ -1,4 +1,4 @@
-import { listMessages, type ListOptions } from '../../admin/list.js';
+import { listMessages } from '../../admin/list.js';
 import { trace } from '../../admin/trace.js';
 import { why } from '../../admin/why.js';
 import { parseExactObject } from '../../core/json.js';
@@ -28,7 +28,7 @@ export async function searchMessages(store: Context, { filter, ...given }: Parti
     scanBytes: SCAN_BYTES,
     // The largest are known only at the end of a scan, which its other limits bound.
     signal: given.order === 'largest' ? undefined : AbortSignal.timeout(SCAN_TIME),
-  } as ListOptions);
+  });
   return {
     ...listing,
     messages: messages.map(({ properties, ...message }) => {

@@ -2,7 +2,7 @@ import type { Role } from '../../admin/daemon-role.js';
 import { readHolderDetails } from '../../admin/holder-details.js';
 import { refcounts, type RefcountsOptions } from '../../admin/refcounts.js';
 import type { Report } from '../../admin/report.js';
-import { trace, type TraceQuery } from '../../admin/trace.js';
+import { trace } from '../../admin/trace.js';
 import { why } from '../../admin/why.js';
 import { checkFields } from '../../core/arguments.js';
 import { SpoolgcError } from '../../core/errors.js';
@@ -18,6 +18,7 @@ import { summariseSuspended } from './suspended.js';
 
 const PATIENCE = 5 * SECOND;
 const SUSPENDING_SHOWN = 50;
+const SUSPENDED_SHOWN = 10;
 
 type Given = Partial<Record<string, string>>;
 export type Read = (query: URLSearchParams) => Promise<unknown>;
@@ -54,7 +55,7 @@ export function dashboardReads(
     message: lookup(['id'], (given) => describeMessage(store, idIn(given))),
     why: lookup(['id'], (given) => why(store, idIn(given))),
     trace: lookup(['filter', 'after'], ({ filter, after }) =>
-      trace(store, { filter: filterIn(filter), after, limit: PAGE } as TraceQuery),
+      trace(store, { filter: filterIn(filter), after, limit: PAGE }),
     ),
     refcounts: lookup(['stage', 'count', 'after'], ({ stage, count, after }) => {
       // With neither, the library would sum up the whole store.
@@ -66,7 +67,7 @@ export function dashboardReads(
     suspended: lookup(['subscription'], async ({ subscription }) =>
       subscription === undefined
         ? summariseSuspended(store, await latestReport(), SUSPENDING_SHOWN)
-        : { oldest: await listSuspended(store, { subscription, limit: PAGE }) },
+        : { oldest: await listSuspended(store, { subscription, limit: SUSPENDED_SHOWN }) },
     ),
   };
   return new Map(Object.entries(reads));
