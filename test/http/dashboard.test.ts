@@ -5,12 +5,13 @@ import { words } from '../../dashboard/commands.js';
 import { counted, size } from '../../dashboard/format.js';
 import { DASHBOARD_FILES } from '../../src/http/dashboard/files.js';
 import { openStore } from '../../src/index.js';
-import { storeWithCli, succeeded } from '../cli/support.js';
-import { runCli } from '../support/cli.js';
+import { fileWith, storeWithCli, succeeded } from '../cli/support.js';
+import { runCli, startCli } from '../support/cli.js';
 import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { startListeningDaemon } from '../support/http.js';
 import { startProxy } from '../support/proxy.js';
 import { tempDir } from '../support/temp-dir.js';
+import { waitFor } from '../support/wait.js';
 import { CONSUMER, openPage, OPERATOR, PHONE, serveDashboard } from './dashboard-support.js';
 
 const PREFIX = 'acme.production.eu-west-1.order-service.consumer.';
@@ -366,7 +367,75 @@ describe('the actions', () => {
   });
 });
 
+test('many stores are listed with the worst first, and each has its own views, token and actions', async () => {
+  const [calm, busy] = [await storeWithCli([]), await storeWithCli([])];
+  await busy.store.subscribe('a', { topic: 't', retry: { attempts: 1 } });
+  await busy.store.publish('t', { body: 'hello' });
+  await busy.store.nack(await busy.store.receive('a'), { error: 'broken' });
+  const stores = {
+    calm: calm.db.address,
+    busy: { address: busy.db.address, 'api-token': `${OPERATOR} operate` },
+    lost: `${tempDir()}/missing.db`,
+  };
+  const daemon = startCli([
+    'daemon',
+    '--config',
+    fileWith(JSON.stringify({ listen: 0, stores }), 'spoolgc.json'),
+  ]);
+  const url = await waitFor(() => /"url":"([^"]+)"/.exec(daemon.stderr)?.[1]);
+  const { page, sees, textOf, follow, press, width } = await openPage(url, PHONE);
+  await sees('#stores', /lost\s*down[^]*busy\s*alarm[^]*1 delivery is suspended[^]*calm\s*ok/);
+  expect([await textOf('#verdict'), await width()]).toEqual(['2 of 3 stores need attention.', 360]);
+
+  await follow('busy');
+  await follow('Suspended', 'header');
+  await press('Resume all…');
+  expect(await textOf('dialog code')).toContain(`--store ${busy.db.address}`);
+  await page.getByLabel("Operator's token").fill(OPERATOR);
+  await page.keyboard.press('Enter');
+  await page.click('#confirm');
+  await sees('#outcome', 'Resumed 1 delivery.');
+  await page.keyboard.press('Escape');
+
+  await page.click('#switcher summary');
+  await page.getByRole('link', { name: 'lost' }).click();
+  await sees('#stale', /^There are no figures\. .*missing\.db/);
+  expect(page.url()).toBe(`${url}stores/lost/#/suspended`);
+  expect(await textOf('header')).toContain('Enter token');
+});
+
 describe('trouble', () => {
+  test('a lease that is not renewed and passes that fail are told apart, with no daemon advised', async () => {
+    const { store, db } = await storeWithCli([]);
+    await serveDashboard(store, { engineId: 'gone' }).then(async ({ collector }) => {
+      await expect.poll(async () => (await store.report()).collector.lastPassAt).toBeDefined();
+      await collector.stop();
+    });
+    const leaseEnds = (time) =>
+      db.query("UPDATE spoolgc_store_owner SET engine_id = 'gone', incarnation_id = ?, expires_at = ?", [
+        Buffer.alloc(16),
+        time,
+      ]);
+    await leaseEnds(Date.now() + 60_000);
+    const { url } = await serveDashboard(store, { engineId: 'heir' });
+    const status = async () => (await fetch(`${url}api/status`)).json();
+    await expect
+      .poll(() => leaseEnds(Date.now() + 6_000).then(status))
+      .toMatchObject({ collectorState: 'late', report: { alarms: [{ kind: 'late' }] } });
+
+    await db.query(
+      "CREATE TRIGGER refuse BEFORE INSERT ON spoolgc_notes WHEN NEW.name = 'heartbeat' BEGIN SELECT RAISE(FAIL, 'no'); END",
+    );
+    await db.query('UPDATE spoolgc_notes SET written_at = written_at - 60000');
+    await leaseEnds(0);
+    await expect.poll(async () => (await status()).collectorState).toBe('stalled');
+    const [alarm] = (await status()).report.alarms;
+    expect(alarm).toEqual({
+      kind: 'stalled',
+      message: expect.stringMatching(/^No pass .* See the log of the daemon heir\.$/),
+    });
+  });
+
   test('postgres: a read-only database is named at once, and no daemon is advised', async () => {
     const { store, db } = await storeWithCli(['a'], postgres);
     await store.publish('t', { body: 'hello' });
