@@ -1,6 +1,6 @@
 // Clients that hang up, stall or come in crowds, and a daemon that stops under them.
 import { once } from 'node:events';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { leftoverRows } from '../support/leftovers.js';
 import { waitFor } from '../support/wait.js';
 import { head, POLL, rawClient, servedStore } from './api-support.js';
@@ -115,4 +115,30 @@ test('stopping cuts off an upload that does not finish, and leaves nothing of it
   await server.close();
   expect(await stalled.closed).toBe('');
   await expect.poll(() => store.purge().then(() => leftoverRows(db))).toEqual({});
+});
+
+test('a client that hung up while the daemon was busy costs no attempt', async () => {
+  const { store, url, post } = await servedStore();
+  await post('topics/t/messages', 'a');
+  const { socket, heard } = await rawClient(url, head('GET', 'token'));
+  await expect.poll(heard).toMatch(/^HTTP\/1.1 200/);
+  const giveBack = vi.spyOn(store, 'giveBack');
+  // The request and the hang-up both wait to be read.
+  socket.write(POLL);
+  socket.destroy();
+  await waitFor(() => giveBack.mock.settledResults[0]?.type === 'fulfilled');
+  expect(await store.receive('s')).toMatchObject([{ attempt: 1 }]);
+});
+
+test('a client that reads nothing until it has sent all hears why a slow upload was refused', async () => {
+  const { url } = await servedStore();
+  const { socket, heard } = await rawClient(
+    url,
+    head('POST', 'topics/t/messages?ttl=soon', 'Content-Length: 20000000'),
+    'x',
+  );
+  await waitFor(() => heard().endsWith('}}'));
+  expect(heard()).toMatch(/^HTTP\/1.1 400[^]*application\/json[^]*ttl/);
+  expect(await new Promise((resolve) => socket.write(Buffer.alloc(19_999_999), resolve))).toBeFalsy();
+  await expect.poll(() => socket.destroyed).toBe(true);
 });

@@ -283,3 +283,23 @@ test("the operator's calls give their figures, act only when forced, and reply a
     'multipart/form-data',
   );
 });
+
+test('the OpenAPI document asks for a body only where one is needed, and names what a publish returns', async () => {
+  const { get, post, refusal } = await servedStore();
+  const { paths } = await get('openapi.json');
+  const needed = Object.values(paths)
+    .flatMap(Object.values)
+    .filter(({ requestBody }) => requestBody?.required);
+  expect(needed.map(({ operationId }) => operationId).sort()).toEqual([
+    'ack',
+    'nack',
+    'publishMany',
+    'renew',
+    'subscribe',
+  ]);
+  const { schema } = paths['/v1/topics/{topic}/messages'].post.responses[200].content['application/json'];
+  expect(Object.keys(await post('topics/t/messages?reliability=best-effort'))).toEqual(
+    Object.keys(schema.properties),
+  );
+  expect(await refusal('POST', 'subscriptions/s/receive', { lease: null })).toMatch(/string or number/);
+});

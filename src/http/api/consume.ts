@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import type { ServerResponse } from 'node:http';
+import { setImmediate } from 'node:timers/promises';
 import { Type } from 'typebox';
 import { invalid } from '../../core/arguments.js';
 import { parseDuration, spellDuration } from '../../core/units.js';
@@ -56,6 +57,13 @@ async function describeDeliveries(deliveries: Delivery[], inline: boolean, limit
   return described;
 }
 
+/** SQLite answers without a look at the sockets, and a write to a client that has gone seems to succeed. */
+async function noticeHangUps(): Promise<void> {
+  // The first may come before the event loop has polled again.
+  await setImmediate();
+  await setImmediate();
+}
+
 /** Resolves when the response is over. If it was not all written, no client can have read it. */
 function wasWritten(response: ServerResponse): Promise<boolean> {
   return new Promise((resolve) => {
@@ -105,6 +113,7 @@ export function addConsuming(api: Api, traffic: Traffic): void {
       };
       const deliveries = await describeDeliveries(leased, inline, limits);
       await giveBack(leased.splice(deliveries.length));
+      if (leased.length > 0) await noticeHangUps();
       const written = wasWritten(reply.raw);
       void reply.send({ deliveries });
       if (!(await written)) await giveBack(leased);

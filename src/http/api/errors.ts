@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
 import { type ErrorCode, messageOf, SpoolgcError } from '../../core/errors.js';
@@ -109,6 +110,20 @@ async function skipBody(request: IncomingMessage): Promise<void> {
   await settlesWithin(finished(request), 2 * SECOND);
 }
 
+/** A request that fails before its token is read has no rights at all. */
+function isKnownClient({ rights }: Partial<FastifyRequest>): boolean {
+  return Boolean(rights?.length);
+}
+
+/** How long the rest of an upload is skipped once its refusal is sent. docs/http.md states it. */
+const LINGER = 60 * SECOND;
+
+/** The whole reply goes out at once, but its end, which closes the connection, waits for a slow upload. */
+async function* lingering(bytes: Buffer, request: IncomingMessage): AsyncGenerator<Buffer> {
+  yield bytes;
+  await settlesWithin(finished(request), LINGER);
+}
+
 export async function sendError(
   error: unknown,
   request: FastifyRequest,
@@ -118,7 +133,8 @@ export async function sendError(
   const known = explained(error, request);
   if (!known) {
     const text = error instanceof Error ? error.stack : messageOf(error);
-    logger?.error({ route: request.routeOptions.url, error: text }, 'a request failed');
+    const store = /^\/stores\/([^/]+)\//.exec(request.originalUrl)?.[1];
+    logger?.error({ store, route: request.routeOptions.url, error: text }, 'a request failed');
   }
   const { code, message, hint } =
     known ?? new ApiError('INTERNAL', 'The request failed.', "See the daemon's log.");
@@ -127,5 +143,12 @@ export async function sendError(
   if (!request.raw.complete) reply.header('Connection', 'close');
   if (status === 401) reply.header('WWW-Authenticate', 'Bearer realm="spoolgc"');
   if (status === 429 || status === 503) reply.header('Retry-After', '1');
-  await reply.code(status).send({ error: { code, message, hint } });
+  const bytes = Buffer.from(JSON.stringify({ error: { code, message, hint } }));
+  // A client without a token gets no more of the daemon's time.
+  const lingers = !request.raw.complete && !request.raw.destroyed && isKnownClient(request);
+  await reply
+    .code(status)
+    .type('application/json; charset=utf-8')
+    .header('Content-Length', bytes.length)
+    .send(lingers ? Readable.from(lingering(bytes, request.raw)) : bytes);
 }

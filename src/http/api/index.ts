@@ -92,6 +92,18 @@ function addGuard(app: FastifyInstance, sites: Sites, traffic: Traffic, shared: 
   });
 }
 
+interface Operation {
+  requestBody?: { required: boolean; content: Record<string, { schema: { required?: string[] } }> };
+}
+
+/** The plugin calls every body required, but a call that needs no fields needs no body. */
+function withOptionalBodies<T extends { paths?: object }>(document: T): T {
+  const paths = Object.values(document.paths ?? {}) as Record<string, Operation>[];
+  for (const { requestBody: body } of paths.flatMap((methods) => Object.values(methods)))
+    if (body) body.required = Boolean(body.content['application/json']?.schema.required?.length);
+  return document;
+}
+
 /** Everything under /v1. */
 export async function addApi(
   app: FastifyInstance,
@@ -143,7 +155,7 @@ export async function addApi(
     );
     // The server is relative to the document, so that it holds under /stores/NAME and behind a proxy.
     api.get('/openapi.json', { schema: { hide: true } }, () => ({
-      ...app.swagger(),
+      ...withOptionalBodies(app.swagger()),
       servers: [{ url: '..' }],
     }));
   });

@@ -51,6 +51,9 @@ const RESULT = {
   stored: flag('False if nobody wanted it, or it is a duplicate.'),
   duplicate: flag('True if the idempotency key had been used. The id is then that of the first message.'),
   subscriptions: Type.Array(Type.String()),
+  discarded: Type.Optional(
+    Type.Array(Type.String(), { description: 'The subscriptions that miss a best-effort message.' }),
+  ),
 };
 
 const ENTRY = anyOf({

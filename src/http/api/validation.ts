@@ -8,13 +8,15 @@ import { badRequest } from './errors.js';
 function refusal(error: ErrorObject, place: string): SpoolgcError {
   const path = error.instancePath.slice(1).replaceAll('/', '.');
   const what = path === '' ? `the ${place}` : `${quoted(path)} in the ${place}`;
-  const { additionalProperty, allowedValues } = error.params as Record<string, unknown>;
+  const { additionalProperty, allowedValues, type } = error.params as Record<string, unknown>;
   if (error.keyword === 'additionalProperties') {
     const fields = Object.keys((error.parentSchema as { properties: object }).properties);
     const hint = fields.length > 0 ? `The fields are: ${fields.join(', ')}.` : 'It takes none.';
     return badRequest(`Unknown field ${quoted(additionalProperty)} in ${what}.`, hint);
   }
-  const rule = Array.isArray(allowedValues) ? `must be one of ${allowedValues.join(', ')}` : error.message;
+  let rule = error.message;
+  if (Array.isArray(allowedValues)) rule = `must be one of ${allowedValues.join(', ')}`;
+  if (Array.isArray(type)) rule = `must be ${type.join(' or ')}`;
   return badRequest(`${what.replace(/^t/, 'T')} ${rule ?? 'is not valid'}.`);
 }
 
