@@ -25,6 +25,22 @@ export function isLease(lease: Receipt): lease is Lease {
   return 'reference' in lease;
 }
 
+/** The receipts given out lately, in two generations. Most come back to this process, whose lease saves a read. */
+let issued = [new Map<string, Lease>(), new Map<string, Lease>()] as const;
+const RECEIPTS_PER_GENERATION = 2_000;
+
+function issue(lease: Lease): string {
+  if (issued[0].size >= RECEIPTS_PER_GENERATION) issued = [new Map(), issued[0]];
+  const receipt = receiptOf(lease.storeId, lease);
+  issued[0].set(receipt, lease);
+  return receipt;
+}
+
+function redeem(store: { readonly id: Id; readonly key: Id }, receipt: string): Receipt {
+  const lease = issued[0].get(receipt) ?? issued[1].get(receipt);
+  return lease?.storeKey === store.key ? lease : parseReceipt(store.id, receipt);
+}
+
 /** How an attempt ended. One that was never begun does not count. */
 export type Ending = { kind: 'done' } | { kind: 'not begun' } | Failure;
 
@@ -61,7 +77,7 @@ export class Delivery extends Message {
 
   /** With this, any process can `ack`, `nack` or `renew` it. A worker's delivery from memory has none. */
   get receipt(): string | undefined {
-    return this.inMemory ? undefined : receiptOf(this.lease.storeId, this.lease);
+    return this.inMemory ? undefined : issue(this.lease);
   }
 
   /** @internal Only for one that is not `inMemory`. */
@@ -98,9 +114,7 @@ export function leasesOf(
         return delivery;
       throw invalid('A delivery', delivery, 'one that receive returned from this store, or its receipt');
     });
-  const receipts = distinct
-    .filter((one) => typeof one === 'string')
-    .map((one) => parseReceipt(store.id, one));
+  const receipts = distinct.filter((one) => typeof one === 'string').map((one) => redeem(store, one));
   const inMemory = all.flatMap((delivery) => delivery.inMemory ?? []);
   if (inMemory.length > 0 && connection !== undefined) {
     throw new SpoolgcError(

@@ -1,4 +1,4 @@
-import { hash } from 'node:crypto';
+import { crc32 } from 'node:zlib';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { type Id, idBytes } from '../core/ids.js';
 // A receipt names one lease, so that any process can end it. Only its token gives it power, and that is in the database.
@@ -27,8 +27,8 @@ const FORM = /^r1[\w-]{64}$/;
 const AT = { store: 0, message: 4, holder: 20, token: 24, until: 30, duration: 36, checksum: 42, end: 48 };
 const LARGEST_NUMBER = 2 ** 48 - 1;
 
-function checksumOf(bytes: Buffer): Buffer {
-  return hash('sha256', bytes.subarray(0, AT.checksum), 'buffer').subarray(0, AT.end - AT.checksum);
+function checksumOf(bytes: Buffer): number {
+  return crc32(bytes.subarray(0, AT.checksum));
 }
 
 /** Folded, since the engines make their ids in ways that vary different bytes. */
@@ -45,7 +45,7 @@ export function receiptOf(storeId: Id, { messageId, holderId, token, until, dura
   bytes.writeUIntBE(token, AT.token, 6);
   bytes.writeUIntBE(Math.min(until, LARGEST_NUMBER), AT.until, 6);
   bytes.writeUIntBE(Math.min(duration, LARGEST_NUMBER), AT.duration, 6);
-  checksumOf(bytes).copy(bytes, AT.checksum);
+  bytes.writeUIntBE(checksumOf(bytes), AT.checksum, 6);
   return PREFIX + bytes.toString('base64url');
 }
 
@@ -58,7 +58,7 @@ export function parseReceipt(storeId: Id, receipt: string): Receipt {
   const bytes = Buffer.from(text.slice(PREFIX.length), 'base64url');
   const [holderId, token] = [bytes.readInt32BE(AT.holder), bytes.readUIntBE(AT.token, 6)];
   // A token of 0 is that of every delivery that is not leased.
-  if (!checksumOf(bytes).equals(bytes.subarray(AT.checksum)) || token === 0 || holderId <= 0)
+  if (checksumOf(bytes) !== bytes.readUIntBE(AT.checksum, 6) || token === 0 || holderId <= 0)
     throw refuse('is a damaged receipt', 'Copy it again.');
   if (bytes.readInt32BE(AT.store) !== markOf(storeId))
     throw refuse('is a receipt of another store', 'Use it on the store that delivered the message.');

@@ -4,6 +4,9 @@ import { parseReceipt } from '../../src/delivery/receipt.js';
 import { engines, freshStore, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 
+/** With a line's end, as from a file. This process then does not recognise it, and reads it as any other would. */
+const elsewhere = ({ receipt }) => `${receipt}\n`;
+
 async function shop(engine, count = 0) {
   const { store, db } = await freshStore(engine);
   await store.subscribe('billing', { topic: 'orders', retry: { attempts: 2, delay: 0 } });
@@ -19,21 +22,21 @@ describe.each(engines)('$name', (engine) => {
     const { store, db, other } = await shop(engine, 3);
     const [done, failed, unbegun] = await store.receive('billing', { max: 3 });
     expect(await other.ack([done.receipt, `${done.receipt}\r\n`, done])).toEqual({ acknowledged: 1 });
-    expect(await other.ack(done.receipt)).toEqual({ acknowledged: 0 });
-    await other.nack(failed.receipt, { error: 'first' });
-    await other.giveBack(unbegun.receipt);
+    expect(await other.ack(elsewhere(done))).toEqual({ acknowledged: 0 });
+    await other.nack(elsewhere(failed), { error: 'first' });
+    await other.giveBack(elsewhere(unbegun));
 
     const again = new Map((await store.receive('billing', { max: 3 })).map((one) => [one.id, one]));
     expect([again.get(failed.id).attempt, again.get(unbegun.id).attempt]).toEqual([2, 1]);
     for (const call of ['ack', 'renew'])
-      await expect(other[call](failed.receipt)).rejects.toMatchObject({ code: 'LEASE_LOST' });
-    await other.nack(again.get(failed.id).receipt, { error: 'second' });
+      await expect(other[call](elsewhere(failed))).rejects.toMatchObject({ code: 'LEASE_LOST' });
+    await other.nack(elsewhere(again.get(failed.id)), { error: 'second' });
     expect(await store.suspended()).toMatchObject([{ id: failed.id, attempts: 2 }]);
 
-    await other.renew(again.get(unbegun.id).receipt, { lease: 1 });
+    await other.renew(elsewhere(again.get(unbegun.id)), { lease: 1 });
     const [last] = await store.receive('billing', { wait: '20s' });
     const { connection, commit } = await db.begin();
-    await other.ack(last.receipt, { connection });
+    await other.ack(elsewhere(last), { connection });
     await commit();
     await store.discard({ all: true });
     await store.purge();
