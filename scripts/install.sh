@@ -34,7 +34,7 @@ need() {
 # Some tests start a server of their own, even if SPOOLGC_TEST_MYSQL names one.
 need_test_programs() {
   need mariadbd=mariadb-server-core mariadb=mariadb-client-core mariadb-dump=mariadb-client \
-    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux jq=jq python3=python3
+    chromium=chromium promtool=prometheus openssl=openssl prlimit=util-linux jq=jq curl=curl python3=python3
   need_postgres
   need_pgbouncer
 }
