@@ -5,6 +5,7 @@ import { broker } from './scenarios/broker.js';
 import { dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
+import { httpBatches, httpLarge, httpPolls } from './scenarios/http.js';
 import { idleWorkers } from './scenarios/idle-workers.js';
 import { inspect } from './scenarios/inspect.js';
 import { distantOutbox, outbox } from './scenarios/outbox.js';
@@ -62,6 +63,9 @@ const SCENARIOS: Record<string, Scenario> = {
   ...onEachEngine('archive', archive),
   ...onEachEngine('archive-large', archiveLarge),
   'archive-find': archiveFind,
+  ...onEachEngine('http-batches', httpBatches),
+  ...onEachEngine('http-large', httpLarge),
+  'http-polls': httpPolls,
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),

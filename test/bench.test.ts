@@ -13,5 +13,8 @@ test('every scenario of the benchmark runs, at a tiny scale', { timeout: 300_000
   expect(stdout).toMatch(/SQLite: a part of 3 MB.*\n +peak memory, MB +\d/);
   expect(stdout.match(/stored bytes that each forward added +1,024 /g)).toHaveLength(3);
   expect(stdout).toMatch(/most segments opened +1 /);
+  expect(stdout).toMatch(/rate over HTTP, times the library's +\d/);
+  expect(stdout).toMatch(/the daemon's peak memory, MB +\d/);
+  expect(stdout).toMatch(/with 5 waiting +\d/);
   expect(stdout).not.toMatch(/NaN|undefined/);
 });

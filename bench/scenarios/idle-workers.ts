@@ -3,27 +3,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { waitFor } from '../../test/support/wait.js';
-import { createBed, using, withStore, type Bed, type Engine } from '../support/beds.js';
+import { createBed, withStore, type Engine } from '../support/beds.js';
 import { namesOf } from '../support/fill.js';
-import { heading, median, percentile, ratio, timed } from '../support/measure.js';
+import { heading, median, percentile, ratio } from '../support/measure.js';
 import type { Scenario } from '../support/scenario.js';
 import { expectCount, verifyEmpty } from '../support/shop.js';
+import { statementsPerSecond } from '../support/statements.js';
 
 const PUBLISH_ALONE = fileURLToPath(new URL('../support/publish-alone.mjs', import.meta.url));
 
 /** In ms, on a clock that all processes share. */
 const now = () => Number(process.hrtime.bigint()) / 1e6;
-
-function statementsPerSecond(bed: Bed, duration: number): Promise<number> {
-  return using(bed.connect(), async (client) => {
-    const questions = async () =>
-      Number((await client.query("SHOW GLOBAL STATUS LIKE 'Questions'"))[0].Value);
-    const before = await questions();
-    const ms = await timed(() => sleep(duration));
-    // The second SHOW counts itself.
-    return ((await questions()) - before - 1) / (ms / 1_000);
-  });
-}
 
 export const idleWorkers =
   (engine: Engine): Scenario =>
