@@ -1,34 +1,27 @@
-// One process of the fault run. It writes what it was promised, and what it saw, to a ledger outside the store.
-// Arguments: ROLE ADDRESS LEDGER SEED [SUBSCRIPTION [KIND OF WORKER]]
+// A process of the fault run that uses the library.
 import { randomUUID } from 'node:crypto';
-import { appendFileSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { openStore } from 'spoolgc';
+import {
+  address,
+  anySize,
+  anyTopic,
+  EXPECTED,
+  forever,
+  isInAHurry,
+  kind,
+  noteFailure,
+  random,
+  record,
+  role,
+  subscription,
+} from './acting.mjs';
 import { digestOf, isIntact } from './digest.mjs';
 import { ownTransactions } from './own-transactions.mjs';
-import { seeded } from './random.mjs';
 
-const [role, address, ledger, seed, subscription, kind = 'wide'] = process.argv.slice(2);
-const random = seeded(Number(seed));
-const record = (...words) => appendFileSync(ledger, `${words.join(' ')}\n`);
-
-/** What a fault may cause. Any other error is the product's. */
-const EXPECTED = ['UNREACHABLE', 'COMMIT_UNKNOWN', 'DISK_FULL', 'LOCK_TIMEOUT', 'LEASE_LOST', 'MESSAGE_GONE'];
 if (role === 'sender' || role === 'receiver') EXPECTED.push('OWN_STATEMENT', 'RETRY_TRANSACTION');
 if (role === 'purger') EXPECTED.push('ARCHIVE_FAILED');
-
-function noteFailure(error) {
-  const isExpected = EXPECTED.includes(error.code);
-  record(isExpected ? 'failure' : 'surprise', error.code, isExpected ? '' : JSON.stringify(error.stack));
-}
-
-async function forever(action, pause) {
-  for (;;) {
-    await action().catch(noteFailure);
-    await sleep(random.below(pause));
-  }
-}
 
 async function noteDelivery(delivery) {
   record((await isIntact(delivery)) ? 'delivered' : 'damaged', delivery.id, subscription);
@@ -36,9 +29,6 @@ async function noteDelivery(delivery) {
   if (!delivery.lease.isCounted) record('ahead');
 }
 
-const anySize = () =>
-  random.below(400) === 0 ? 3_000_000 : random.below(random.below(20) === 0 ? 300_000 : 2_000);
-const anyTopic = () => (random.below(3) === 0 ? 'single' : 'shared');
 const anyEnd = () => (random.below(6) === 0 ? 'ROLLBACK' : 'COMMIT');
 
 function newMessage(size = anySize(), mark = undefined) {
@@ -61,12 +51,12 @@ const MOST_HOPS = 2;
 const isWorthForwarding = (message) =>
   message.part('body').size >= SMALLEST_SHARED && (message.properties.hops ?? 0) < MOST_HOPS;
 
-/** It shares the body, and copies the other part. */
+/** It shares the body, and copies any other part. */
 function forwardOf(message, mark = undefined) {
   const { digest, hops = 0 } = message.properties;
   return {
     body: message.part('body'),
-    parts: [{ name: 'extra', data: message.part('extra') }],
+    parts: message.parts.slice(1).map((part) => ({ name: part.name, data: part })),
     properties: { digest, hops: hops + 1, ...(mark && { mark }) },
   };
 }
@@ -131,6 +121,12 @@ const ROLES = {
   receiver(store) {
     const transact = ownTransactions(address, random);
     return forever(async () => {
+      // Each rollback costs a whole lease, which would drag out the end of the run.
+      if (isInAHurry()) {
+        const deliveries = await store.receive(subscription, { max: 50 });
+        for (const delivery of deliveries) await noteDelivery(delivery);
+        return store.ack(deliveries);
+      }
       for (const delivery of await store.receive(subscription, { max: 5 })) {
         const end = anyEnd();
         // After a rollback it must come again, or it counts as undelivered.

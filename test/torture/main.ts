@@ -16,7 +16,7 @@ const seed = Number(values.seed ?? randomInt(2 ** 31));
 console.log(`Seed ${seed}`);
 for (const engine of positionals.length > 0 ? positionals : Object.keys(FAULTS)) {
   const start = performance.now();
-  const result = await torture(engine, Number(values.faults ?? FAULTS[engine]), seed);
+  const result = await torture(engine, seed, Number(values.faults ?? FAULTS[engine]));
   const isRight = Object.keys(result.wrongs).length === 0;
   console.log(
     `\n${engine}: ${isRight ? 'passed' : 'FAILED'} in ${Math.round((performance.now() - start) / 1000)} s`,

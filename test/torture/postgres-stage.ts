@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import pg from 'pg';
 import type { Query } from '../support/driver.js';
 import { queryOnPostgres } from '../support/postgres-driver.js';
@@ -15,8 +16,8 @@ const SETTINGS = {
 const RECOVERY = { timeout: 120_000 };
 
 /** A primary with a synchronous replica, which a failover promotes and gives a replica of its own. */
-export async function postgresStage(): Promise<Stage> {
-  let primary = await startPostgres(SETTINGS);
+export async function postgresStage(dir: string): Promise<Stage> {
+  let primary = await startPostgres(SETTINGS, dirname(dir));
   let replica: Postgres = await primary.startReplica();
   const proxies = await Promise.all([0, 1, 2, 3].map(() => startProxy(`${primary.address}/torture`)));
   const [forHarness, ...forActors] = proxies;

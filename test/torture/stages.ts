@@ -49,7 +49,8 @@ async function sqliteStage(dir: string): Promise<Stage> {
     async query(statement) {
       const db = new Sqlite(address);
       try {
-        return db.prepare(statement).all();
+        const prepared = db.prepare(statement);
+        return prepared.reader ? prepared.all() : (prepared.run(), []);
       } finally {
         db.close();
       }
@@ -109,11 +110,12 @@ async function serverStage(
 }
 
 /** The server's files may not grow past a cap, which ballast then uses up. */
-async function mariaDbStage(): Promise<Stage> {
-  let megabytes = 200;
+async function mariaDbStage(dir: string, isShort: boolean): Promise<Stage> {
+  let megabytes = isShort ? 100 : 200;
   const cap = () => `--innodb-data-file-path=ibdata1:12M:autoextend:max:${megabytes}M`;
   const server = await startMariaDb({
     args: ['--innodb-file-per-table=0', cap(), '--innodb-autoextend-increment=8'],
+    parent: dir,
   });
   const query = queryOn(server);
   const restart = () => server.kill().then(() => server.start([cap()]));

@@ -2,15 +2,11 @@ import { expect, test } from 'vitest';
 import { seed } from '../support/seed.js';
 import { torture } from './torture.js';
 
-test.each([
-  ['sqlite', 14],
-  ['mariadb', 24],
-  ['postgres', 22],
-])(
-  `%s: through %d faults of every kind nothing is lost or left (seed ${seed})`,
+test.each(['sqlite', 'mariadb', 'postgres'])(
+  `%s: through faults of every kind nothing is lost or left (seed ${seed})`,
   { timeout: 240_000 },
-  async (engine, count) => {
-    const { faults, figures, wrongs } = await torture(engine, count, seed);
+  async (engine) => {
+    const { faults, figures, wrongs } = await torture(engine, seed);
     expect(wrongs, JSON.stringify(figures)).toEqual({});
     expect(Object.values(faults)).not.toContain(0);
     expect(figures.confirmed).toBeGreaterThan(20);
@@ -20,6 +16,9 @@ test.each([
       'callsCutShort',
       'leasedAhead',
       'forwarded',
+      'publishedOverHttp',
+      'uploadsHungUp',
+      'settledOnAnotherDaemon',
     ])
       expect(figures[figure], figure).toBeGreaterThan(0);
   },

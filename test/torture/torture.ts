@@ -4,16 +4,22 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { openStore, type Store } from 'spoolgc';
 import { leftoverRows } from '../support/leftovers.js';
+import { scratchFolder } from '../support/scratch.js';
 import { waitFor } from '../support/wait.js';
+import { HURRY_FILE, SUBSCRIPTIONS } from './constants.mjs';
 import { isIntact } from './digest.mjs';
 import { seeded } from './random.mjs';
 import { STAGES, type Fault, type Stage } from './stages.js';
-import { startTroupe, SUBSCRIPTIONS, type Actor } from './troupe.js';
+import { startTroupe, type Actor } from './troupe.js';
 
-const ROLES = ['publisher', 'sender', 'worker', 'receiver', 'daemon', 'purger'];
+const PUBLISHERS = ['publisher', 'sender', 'http-publisher'];
+const ROLES = [...PUBLISHERS, 'worker', 'receiver', 'http-consumer', 'daemon', 'purger'];
 const ARCHIVE = 'vault';
-/** An upload whose publisher was killed is kept for a minute. */
-const DRAIN = { timeout: 120_000, interval: 250 };
+/** How long an upload whose publisher was killed is kept. */
+const UPLOAD_HOLD = 60_000;
+const DRAIN = { timeout: 2 * UPLOAD_HOLD, interval: 250 };
+/** The ledger has each of these once every process is at work. */
+const SIGNS_OF_LIFE = ['delivered', 'sent', 'settled', 'forwarding', 'posted', 'relayed', 'hung-up'];
 
 function processFaults(): Record<string, Fault> {
   const pick = (random, actors: Actor[], role: string): Actor =>
@@ -26,10 +32,7 @@ function processFaults(): Record<string, Fault> {
   };
   return Object.fromEntries(
     ROLES.flatMap((role) => [
-      [
-        `${role} killed`,
-        { weight: role === 'daemon' ? 2 : 5, cause: (random, actors) => pick(random, actors, role).kill() },
-      ],
+      [`${role} killed`, { weight: 5, cause: (random, actors) => pick(random, actors, role).kill() }],
       [
         `${role} frozen`,
         { weight: 6, cause: (random, actors) => freeze(random, pick(random, actors, role)) },
@@ -38,14 +41,14 @@ function processFaults(): Record<string, Fault> {
   );
 }
 
-/** Each kind once, and then by weight. Returns how many there were of each. */
-async function causeFaults(stage: Stage, actors: Actor[], count: number, seed: number) {
+/** Each kind once, and then by weight up to `count`. Returns how many there were of each. */
+async function causeFaults(stage: Stage, actors: Actor[], count: number | undefined, seed: number) {
   const random = seeded(seed);
   const faults = { ...processFaults(), ...stage.faults };
   const kinds = Object.keys(faults);
   const byWeight = kinds.flatMap((kind) => Array(faults[kind].weight).fill(kind));
   const caused = Object.fromEntries(kinds.map((kind) => [kind, 0]));
-  for (let done = 0; done < count;) {
+  for (let done = 0; done < (count ?? kinds.length);) {
     const kind = kinds[done] ?? random.oneOf(byWeight);
     await sleep(random.below(200));
     if ((await faults[kind].cause(random, actors)) === false) continue;
@@ -74,11 +77,22 @@ async function auditArchive(store: Store) {
   return { whole, damaged, marks, segments, problems };
 }
 
+/** Moves the holds of abandoned uploads into the past. Nobody may be uploading. */
+async function ageUploads({ query }: Stage) {
+  for (const table of ['spoolgc_refs', 'spoolgc_deadlines'])
+    await query(`UPDATE ${table} SET expires_at = expires_at - ${UPLOAD_HOLD} WHERE holder_id = 1`);
+}
+
 /** With the faults over and the publishers gone, lets the others finish, and compares the store with the ledger. */
-async function audit(store: Store, stage: Stage, dir: string) {
+async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) {
   const backlog = async () =>
     (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
-  await waitFor(async () => (await backlog()).length === 0, DRAIN).catch(() => {});
+  // After a surprise the run has failed, and a backlog may never go.
+  const isSurprised = () => readLedger(dir)('surprise').length > 0;
+  const drain = (counts: (holder) => boolean) =>
+    waitFor(async () => isSurprised() || !(await backlog()).some(counts), DRAIN).catch(() => {});
+  if (isShort) await drain(({ kind }) => kind === 'subscription').then(() => ageUploads(stage));
+  await drain(() => true);
   const entries = readLedger(dir);
   const delivered = new Set(entries('delivered').map(String));
   const released = new Set([...entries('releasing'), ...entries('lost')].map(String));
@@ -96,7 +110,8 @@ async function audit(store: Store, stage: Stage, dir: string) {
 
   const archive = await auditArchive(store);
   const seen = new Set(entries('seen').map(String));
-  const settled = entries('settled').map(String).sort();
+  const settled = [...entries('settled'), ...entries('relayed')].map(String).sort();
+  const idsByMark = new Map(entries('posted').map(([mark, id]) => [mark, id]));
   const failures = {};
   for (const [code] of entries('failure')) failures[code] = (failures[code] ?? 0) + 1;
   const owed = entries('confirmed').flatMap(([id, ...subscriptions]) =>
@@ -109,7 +124,10 @@ async function audit(store: Store, stage: Stage, dir: string) {
       repeats: entries('delivered').length - delivered.size,
       holds: entries('held').length,
       sentInTransactions: entries('sent').length,
-      settledInTransactions: settled.length,
+      settledInTransactions: entries('settled').length,
+      publishedOverHttp: idsByMark.size,
+      uploadsHungUp: entries('hung-up').length,
+      settledOnAnotherDaemon: entries('relayed').length,
       callsCutShort: entries('cut').length,
       leasedAhead: entries('ahead').length,
       forwarded: new Set(entries('forwarding').map(String)).size,
@@ -126,6 +144,7 @@ async function audit(store: Store, stage: Stage, dir: string) {
       archivedThoughUndone: entries('undone').filter(([mark]) => archive.marks.has(mark)),
       deliveredThoughUndone: entries('undone').filter(([mark]) => seen.has(mark)),
       settledTwice: settled.filter((delivery, index) => delivery === settled[index - 1]),
+      publishedTwice: entries('fetched').filter(([mark, id]) => (idsByMark.get(mark) ?? id) !== id),
       lostHolds,
       stuck,
       findings: [...findings, ...(await store.check()).findings],
@@ -135,10 +154,15 @@ async function audit(store: Store, stage: Stage, dir: string) {
   };
 }
 
-/** The seed fixes the faults and their order, but not where in a process each one lands. */
-export async function torture(engine: keyof typeof STAGES, faultCount: number, seed: number) {
-  const dir = mkdtempSync(join(tmpdir(), 'spoolgc-torture-'));
-  const stage = await STAGES[engine](dir);
+/**
+ * The seed fixes the faults and their order, but not where in a process each one lands. Without `faultCount` the
+ * run is short: it has each kind of fault once and a small disk, and does not wait for uploads to expire.
+ */
+export async function torture(engine: keyof typeof STAGES, seed: number, faultCount?: number) {
+  const isShort = faultCount === undefined;
+  // What the kernel has accepted survives a kill, so a folder in memory hides nothing.
+  const dir = mkdtempSync(join(isShort ? scratchFolder() : tmpdir(), 'spoolgc-torture-'));
+  const stage = await STAGES[engine](dir, isShort);
   const store = await openStore(stage.address, { migrate: true });
   const crashes: string[] = [];
   let actors: Actor[] = [];
@@ -152,13 +176,16 @@ export async function torture(engine: keyof typeof STAGES, faultCount: number, s
     }
     await store.archive.create(ARCHIVE, { topic: '*', to: join(dir, 'archive') });
     writeFileSync(join(dir, 'ledger'), '');
-    actors = startTroupe(stage.addresses, join(dir, 'ledger'), seed, (crash) => crashes.push(crash));
-    await waitFor(() => readLedger(dir)('delivered').length > 20, DRAIN);
+    actors = startTroupe(stage.addresses, dir, seed, (crash) => crashes.push(crash));
+    await waitFor(() => {
+      const entries = readLedger(dir);
+      if (crashes.length > 0) throw new Error(crashes[0]);
+      return SIGNS_OF_LIFE.every((word) => entries(word).length > 0);
+    }, DRAIN);
     const faults = await causeFaults(stage, actors, faultCount, seed);
-    await Promise.all(
-      actors.filter(({ role }) => role === 'publisher' || role === 'sender').map((actor) => actor.end()),
-    );
-    const { figures, wrongs } = await audit(store, stage, dir);
+    await Promise.all(actors.filter(({ role }) => PUBLISHERS.includes(role)).map((actor) => actor.end()));
+    if (isShort) writeFileSync(join(dir, HURRY_FILE), '');
+    const { figures, wrongs } = await audit(store, stage, dir, isShort);
     return {
       faults,
       figures,
