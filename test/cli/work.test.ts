@@ -94,7 +94,6 @@ test("the store's password reaches a program only if it is asked for", ({ onTest
     SPOOLGC_STORE: store.address,
     PGPASSWORD: 'secret',
   });
-  expect(inheritedEnvironment({ address: 'a.db', name: 'a.db' }, []).PGPASSWORD).toBe('secret');
   expect(() => inheritedEnvironment(store, ['TYPO'])).toThrow('"TYPO", which is not set');
 });
 

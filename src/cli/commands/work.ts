@@ -93,7 +93,7 @@ export const work = command({
     // A handler always ends once it is overdue, so the worker never has to abandon one.
     const worker = store.work(name, handle, { concurrency, lease, stopTimeout: LONGEST_TIMER });
     worker.on('error', (error, delivery) => {
-      if (hasCode(error, 'UNKNOWN_SUBSCRIPTION')) giveUp(error as Error);
+      if (hasCode(error, 'UNKNOWN_SUBSCRIPTION')) giveUp(error);
       else if (!(fatal && (error instanceof CannotStart || hasCode(error, 'LEASE_LOST'))))
         logger.warn(
           { id: delivery?.id, attempt: delivery?.attempt },

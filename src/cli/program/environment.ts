@@ -12,8 +12,7 @@ export function inheritedEnvironment(
   const own: NodeJS.ProcessEnv = { ...process.env, SPOOLGC_STORE: store.address };
   const unset = passed.find((name) => own[name] === undefined);
   if (unset !== undefined) throw usageError(`--pass-env names ${quoted(unset)}, which is not set.`);
-  const isPostgres = /^postgres(ql)?:/i.test(store.address);
-  const isSecret = (name: string) => name.startsWith('SPOOLGC_') || (isPostgres && name === 'PGPASSWORD');
+  const isSecret = (name: string) => name.startsWith('SPOOLGC_') || name === 'PGPASSWORD';
   const kept = Object.entries(own).filter(([name]) => !isSecret(name) || passed.includes(name));
   // With no address at all, a `spoolgc` that the program runs would turn to ./spoolgc.db.
   return { SPOOLGC_STORE: store.name, ...Object.fromEntries(kept) };
