@@ -70,3 +70,12 @@ export type { Message, Part } from './store/message.js';
 export type { Reliability } from './store/reliability.js';
 export type { Condition, Filter } from './store/settings.js';
 export type { EffectiveSettings, StoreChanges } from './store/store-settings.js';
+export type {
+  Declarations,
+  DeliveryOf,
+  NewMessageOf,
+  SubscriptionName,
+  TopicName,
+} from './types/declarations.js';
+export type { DriverConnection } from './types/driver-connection.js';
+export type { HandlerOf, TransactionalHandlerOf } from './types/handlers.js';

@@ -24,13 +24,13 @@ import { runJobOnce, type SingleRun } from './daemon/run-job.js';
 import { type Connection, joined, type WriteOptions } from './db/connection.js';
 import { acknowledge } from './delivery/acknowledge.js';
 import { cancel, type CancelOptions, type CancelResult } from './delivery/cancel.js';
-import type { Deliveries, Delivery } from './delivery/delivery.js';
+import type { Deliveries } from './delivery/delivery.js';
 import { drop, type DropOptions, type DropResult } from './delivery/drop.js';
 import { type ReceiveOptions, receiveOrWait } from './delivery/long-poll.js';
 import { setPaused } from './delivery/pause.js';
 import { type ReplayOptions, type ReplayResult, replayStored } from './delivery/replay.js';
 import { giveBack, nack, type NackOptions, renew, type RenewOptions } from './delivery/settle.js';
-import { subscribe, type SubscribeOptions, type SubscribeResult } from './delivery/subscribe.js';
+import { subscribe, type SubscribeResult } from './delivery/subscribe.js';
 import {
   discard,
   listSuspended,
@@ -41,7 +41,7 @@ import {
 } from './delivery/suspended.js';
 import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
-import { type Handler, type TransactionalHandler, work, type WorkOptions } from './delivery/work.js';
+import { type Handler, work, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
 import { parseAddress, type StoreAddress } from './engines/open.js';
 import {
@@ -68,6 +68,17 @@ import {
   type EffectiveSettings,
   type StoreChanges,
 } from './store/store-settings.js';
+import type {
+  ConnectionOf,
+  Declarations,
+  DeliveryOf,
+  NewMessageOf,
+  SubscribeOptionsOf,
+  SubscriptionName,
+  TopicName,
+  Undeclared,
+} from './types/declarations.js';
+import type { HandlerOf, TransactionalHandlerOf } from './types/handlers.js';
 
 export type { Store };
 
@@ -80,7 +91,10 @@ export interface OpenOptions {
   buffers?: BufferOptions;
 }
 
-async function open(address: StoreAddress, options: OpenOptions = {}): Promise<Store> {
+async function open<D extends Declarations<D> = Undeclared>(
+  address: StoreAddress,
+  options: OpenOptions = {},
+): Promise<Store<D>> {
   checkFields(options, 'The options', ['migrate', 'connections', 'buffers']);
   const limits = bufferLimits(options.buffers);
   const migrate = checkFlag(options.migrate, 'migrate');
@@ -88,7 +102,7 @@ async function open(address: StoreAddress, options: OpenOptions = {}): Promise<S
   if (connections && typeof address === 'string' && parseAddress(address).engine.hasOneWriter)
     throw withoutEffect('connections', 'on a SQLite file', 'Pass it only for PostgreSQL or MySQL.');
   const context = await Context.open(address, { migrate, connections });
-  return new Store(context, limits);
+  return new Store<D>(context, limits);
 }
 
 /** `address` is a `postgres://` or `mysql://` URL, the path of a SQLite file, or a pool of pg or mysql2. */
@@ -107,7 +121,7 @@ function only(results: PublishResult[]): PublishResult {
 }
 
 /** Emits `error` when a write in the background fails. */
-class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
+class Store<D = Undeclared> extends EventEmitter<{ error: [error: SpoolgcError] }> {
   /** Procedures that run asynchronously, message types, and conversations. */
   readonly broker: Broker;
   /** Folders that messages are written to before they are purged. */
@@ -146,7 +160,11 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Repeating it changes nothing. With other settings it fails, unless it asks to `update`. */
-  subscribe(name: string, options: SubscribeOptions, write?: WriteOptions): Promise<SubscribeResult> {
+  subscribe<Name extends SubscriptionName<D>>(
+    name: Name,
+    options: SubscribeOptionsOf<D, Name>,
+    write?: WriteOptions,
+  ): Promise<SubscribeResult> {
     return subscribe(this.#context, name, joined(options, write));
   }
 
@@ -160,18 +178,22 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
     return this.#levels.writeOut(name).then((inMemory) => unsubscribe(this.#context, name, all, inMemory));
   }
 
-  publish(topic: string, message: NewMessage, options: WriteOptions = {}): Promise<PublishResult> {
-    const results = this.#publish(topic, [message], options);
+  publish<Name extends TopicName<D>>(
+    topic: Name,
+    message: NewMessageOf<D, Name>,
+    options: WriteOptions = {},
+  ): Promise<PublishResult> {
+    const results = this.#publish(topic, [message as NewMessage], options);
     return results instanceof Promise ? results.then(only) : Promise.resolve(only(results));
   }
 
   /** All or none, in one transaction. */
-  publishMany(
-    topic: string,
-    messages: Iterable<NewMessage>,
+  publishMany<Name extends TopicName<D>>(
+    topic: Name,
+    messages: Iterable<NewMessageOf<D, Name>>,
     options: WriteOptions = {},
   ): Promise<PublishResult[]> {
-    return Promise.resolve(this.#publish(topic, messages, options));
+    return Promise.resolve(this.#publish(topic, messages as Iterable<NewMessage>, options));
   }
 
   #publish(
@@ -197,14 +219,24 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** For better-sqlite3's `db.transaction(() => ...)`: the result itself, in place of a promise. */
-  publishSync(topic: string, message: NewMessage, options: Required<WriteOptions>): PublishResult {
+  publishSync<Name extends TopicName<D>>(
+    topic: Name,
+    message: NewMessageOf<D, Name>,
+    options: Required<WriteOptions>,
+  ): PublishResult {
     this.#neglect.published();
-    return only(publishSync(this.#context, this.#publisher.routings, topic, message, options));
+    return only(publishSync(this.#context, this.#publisher.routings, topic, message as NewMessage, options));
   }
 
   /** Leases what is due, or with `wait` what next is. A delivery that is not acknowledged in time is delivered again. */
-  receive(subscription: string, options: ReceiveOptions = {}, write?: WriteOptions): Promise<Delivery[]> {
-    return receiveOrWait(this.#context, subscription, joined(options, write));
+  receive<Name extends SubscriptionName<D>>(
+    subscription: Name,
+    options: ReceiveOptions = {},
+    write?: WriteOptions,
+  ): Promise<DeliveryOf<D, Name>[]> {
+    return receiveOrWait(this.#context, subscription, joined(options, write)) as Promise<
+      DeliveryOf<D, Name>[]
+    >;
   }
 
   /** Repeating it is harmless. It fails with LEASE_LOST if a delivery has since gone to another consumer. */
@@ -228,14 +260,18 @@ class Store extends EventEmitter<{ error: [error: SpoolgcError] }> {
   }
 
   /** Runs `handler` for each delivery, until the worker is stopped or the store is closed. */
-  work(subscription: string, handler: Handler, options?: WorkOptions & { transactional?: false }): Worker;
-  work<C extends Connection = Connection>(
-    subscription: string,
-    handler: TransactionalHandler<C>,
+  work<Name extends SubscriptionName<D>>(
+    subscription: Name,
+    handler: HandlerOf<D, Name>,
+    options?: WorkOptions & { transactional?: false },
+  ): Worker;
+  work<C extends Connection = ConnectionOf<D>, Name extends SubscriptionName<D> = SubscriptionName<D>>(
+    subscription: Name,
+    handler: TransactionalHandlerOf<D, Name, C>,
     options: WorkOptions & { transactional: true },
   ): Worker;
-  work(subscription: string, handler: Handler | TransactionalHandler, options: WorkOptions = {}): Worker {
-    return work(this.#context, subscription, handler, options, {
+  work(subscription: string, handler: unknown, options: WorkOptions = {}): Worker {
+    return work(this.#context, subscription, handler as Handler, options, {
       extend: (stored) => this.#levels.withMemory(subscription, stored),
     });
   }
