@@ -8,8 +8,10 @@ import noFloatingSteps from './scripts/eslint/no-floating-steps.js';
 // Each layer imports only from itself and from the layers below it.
 const layers = [
   'src/cli/',
+  'src/testing/',
   'src/index.ts',
   'src/open-store.ts',
+  'src/types/',
   'src/daemon/',
   'src/http/',
   'jobs/',
@@ -29,7 +31,7 @@ const layers = [
   'schema/',
 ];
 
-const source = ['src/**/*.ts', 'jobs/**/*.ts'];
+const source = ['src/**/*.{ts,cts}', 'jobs/**/*.ts'];
 
 export default defineConfig(
   globalIgnores(['dist/', 'coverage/']),
@@ -98,5 +100,6 @@ export default defineConfig(
       ],
     },
   },
+  { files: ['**/*.{cts,cjs}'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
   { files: source, ignores: ['src/engines/**'], rules: { 'spoolgc/no-engine-name': 'error' } },
 );

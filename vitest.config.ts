@@ -9,6 +9,8 @@ const engine = process.env.SPOOLGC_TEST_ENGINE;
 const others = ['sqlite', 'mysql', 'mariadb', 'postgres'].filter((name) => engine && name !== engine);
 
 export default defineConfig({
+  // Vite leaves .cts files alone unless it is told.
+  oxc: { include: /\.[cm]?ts$/ },
   test: {
     include: ['test/**/*.test.ts'],
     exclude: [...(isGalera ? [] : ['test/galera/**']), ...others.map((name) => `test/engines/${name}/**`)],

@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { isError, shareAcrossCopies } from './realms.js';
 
 /** Every code is stable. docs/library.md says what to do about each. */
 export type ErrorCode =
@@ -70,13 +71,15 @@ export class SpoolgcError extends Error {
   }
 }
 
+shareAcrossCopies(SpoolgcError, 'SpoolgcError');
+
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is SpoolgcError {
   return error instanceof SpoolgcError && codes.includes(error.code);
 }
 
 /** Anything at all can be thrown, also what has no `toString`. */
 export function messageOf(error: unknown): string {
-  const text = error instanceof Error ? error.message : error;
+  const text = isError(error) ? error.message : error;
   return typeof text === 'string' ? text : inspect(text);
 }
 

@@ -1,14 +1,12 @@
-import { createRequire } from 'node:module';
 import type { JSONVisitor } from 'jsonc-parser';
 import { compareNumber, isInteger } from 'lossless-json';
 import { isPlainObject } from './arguments.js';
 import { quoted, SpoolgcError } from './errors.js';
+import libraries from './libraries.cjs';
 import { LIMITS } from './limits.js';
 
-const require = createRequire(import.meta.url);
-
 function visit(text: string, visitor: JSONVisitor): void {
-  (require('jsonc-parser') as typeof import('jsonc-parser')).visit(text, visitor, { disallowComments: true });
+  libraries.jsonc().visit(text, visitor, { disallowComments: true });
 }
 
 /** Looks before anything is built: each level costs a parser far more than the one byte that opens it. */

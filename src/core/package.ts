@@ -1,11 +1,8 @@
-import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+// The build replaces this module with the values that it exports.
+import { readFileSync } from 'node:fs';
+import { packageFile } from './package-file.js';
 
-const require = createRequire(import.meta.url);
+export const VERSION = (JSON.parse(readFileSync(packageFile('package.json'), 'utf8')) as { version: string })
+  .version;
 
-export const VERSION = (require('#package.json') as { version: string }).version;
-
-/** The path of a file that ships in the package, the same from the sources and from the build. */
-export function packageFile(path: string): string {
-  return join(dirname(require.resolve('#package.json')), path);
-}
+export { packageFile };

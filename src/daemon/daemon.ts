@@ -1,5 +1,4 @@
 import { hostname } from 'node:os';
-import { destination, pino } from 'pino';
 import type { Role } from '../admin/daemon-role.js';
 import { checkVolume, type VolumeOptions } from '../admin/volume.js';
 import { PACING_FIELDS, pacingOf, type Pacing, type PacingOptions } from '../batch/pacing.js';
@@ -12,7 +11,7 @@ import { serve, type HttpServer, type Site } from '../http/server.js';
 import type { Store } from '../open-store.js';
 import type { Context } from '../store/context.js';
 import { BrokerLoop } from './broker-loop.js';
-import { checkLogger, type Logger } from './logger.js';
+import { checkLogger, defaultLogger, type Logger } from './logger.js';
 import { Ownership } from './ownership.js';
 import { Scheduler } from './scheduler.js';
 import { resolveSchedules } from './schedules.js';
@@ -71,9 +70,7 @@ export class Daemon {
     ]);
     const schedules = resolveSchedules(options.schedule, options.schedules);
     const engineId = checkName(options.engineId ?? hostname(), 'engineId');
-    const logger = checkLogger(
-      options.logger ?? pino({ name: 'spoolgc', level: 'warn' }, destination({ dest: 2, sync: true })),
-    );
+    const logger = checkLogger(options.logger ?? defaultLogger());
     const volume = optional(options.volume, 'volume', checkVolume);
     this.logger = logger;
     this.pacing = pacingOf(store.db, options);

@@ -1,5 +1,7 @@
 import { invalid } from '../core/arguments.js';
 import { messageOf, SpoolgcError } from '../core/errors.js';
+import libraries from '../core/libraries.cjs';
+import { isError } from '../core/realms.js';
 
 type Log = (fields: object, message: string) => void;
 
@@ -9,6 +11,11 @@ export interface Logger {
   info: Log;
   warn: Log;
   error: Log;
+}
+
+export function defaultLogger(): Logger {
+  const pino = libraries.pino();
+  return pino({ name: 'spoolgc', level: 'warn' }, pino.destination({ dest: 2, sync: true }));
 }
 
 /** A missing method would otherwise throw in the background, and end the process. */
@@ -22,5 +29,5 @@ export function checkLogger(logger: Logger): Logger {
 export function errorFields(error: unknown): { code?: string; error: string; hint?: string } {
   return error instanceof SpoolgcError
     ? { code: error.code, error: error.message, hint: error.hint }
-    : { error: error instanceof Error ? (error.stack ?? error.message) : messageOf(error) };
+    : { error: isError(error) ? (error.stack ?? error.message) : messageOf(error) };
 }

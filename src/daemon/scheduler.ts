@@ -1,9 +1,9 @@
-import { schedule as onSchedule } from 'node-cron';
 import type { Job, JobSettings } from '../../jobs/job.js';
 import { purge } from '../../jobs/purge.js';
 import { rollup } from '../../jobs/rollup.js';
 import type { Pacing } from '../batch/pacing.js';
 import { Run } from '../batch/run.js';
+import libraries from '../core/libraries.cjs';
 import { SECOND, sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
 import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
@@ -56,7 +56,7 @@ export class Scheduler {
     const logger = { info: ignore, warn: ignore, error: ignore, debug: ignore };
     for (const [job, cron] of this.options.schedules) {
       if (cron === undefined) continue;
-      const task = onSchedule(cron, () => this.request(job), { timezone: 'UTC', logger });
+      const task = libraries.cron().schedule(cron, () => this.request(job), { timezone: 'UTC', logger });
       task.on('execution:missed', () => this.request(job));
       term.addEventListener('abort', () => void task.destroy());
       if (job === rollup)

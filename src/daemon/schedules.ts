@@ -1,7 +1,7 @@
-import { createTask, validateDetailed } from 'node-cron';
 import { JOBS } from '../../jobs/index.js';
 import type { Job } from '../../jobs/job.js';
 import { checkChoice, invalid, isPlainObject, withoutEffect } from '../core/arguments.js';
+import libraries from '../core/libraries.cjs';
 
 export const JOB_NAMES = JOBS.map(({ name }) => name);
 
@@ -11,7 +11,7 @@ export function jobNamed(name: unknown): Job {
 
 /** The library accepts days such as `L-30` of February, and throws when it comes to look for one. */
 function everFires(cron: string): boolean {
-  const task = createTask(cron, () => undefined, { timezone: 'UTC' });
+  const task = libraries.cron().createTask(cron, () => undefined, { timezone: 'UTC' });
   try {
     return task.getNextRuns(1).length > 0;
   } catch {
@@ -28,7 +28,7 @@ export function checkCron(expression: unknown, job: string): string {
   ) => invalid(`The schedule of ${job}`, expression, `a cron expression (${problem})`, hint);
   if (typeof expression !== 'string') throw refuse('text');
   const cron = expression.trim().replace(/\s+/g, ' ');
-  const { valid, errors } = validateDetailed(cron);
+  const { valid, errors } = libraries.cron().validateDetailed(cron);
   if (!valid) throw refuse(errors[0]?.message ?? 'it does not parse');
   // */90 seconds is accepted by cron, and would fire every 60.
   const fields = cron.split(' ');

@@ -1,8 +1,7 @@
-import { readdirSync, readFileSync } from 'node:fs';
 import { SpoolgcError } from '../core/errors.js';
-import { packageFile } from '../core/package.js';
 import * as column from './columns.js';
 import type { Address, Database } from './database.js';
+import { MIGRATIONS } from './schema-files.js';
 import { list, sql } from './sql.js';
 import type { Steps } from './steps.js';
 import type { Transaction } from './transaction.js';
@@ -14,13 +13,7 @@ export interface Migration {
 }
 
 export function knownMigrations(engine: string): Migration[] {
-  return readdirSync(packageFile(`schema/${engine}`))
-    .filter((file) => file.endsWith('.sql'))
-    .sort()
-    .map((file) => ({
-      version: parseInt(file, 10),
-      text: readFileSync(packageFile(`schema/${engine}/${file}`), 'utf8'),
-    }));
+  return [...(MIGRATIONS[engine] ?? [])];
 }
 
 /** All migrations as one script, for a team's own migration tool. */

@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { isPromise } from '../core/realms.js';
 
 /**
  * An operation on the database: a generator, read like an async function with `yield*` for `await`.
@@ -9,7 +10,7 @@ import { setImmediate } from 'node:timers/promises';
 export type Steps<T> = Generator<Promise<unknown>, T, unknown>;
 
 export function* awaited<T>(value: T | Promise<T>): Steps<T> {
-  return value instanceof Promise ? ((yield value) as T) : value;
+  return isPromise(value) ? ((yield value) as T) : value;
 }
 
 /** Runs `work`. The result is a promise only if the work had to pause. */

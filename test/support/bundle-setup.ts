@@ -1,7 +1,7 @@
 // Most of a short process's time goes into finding and reading some 400 modules, and the tests start many.
 // So they start bundles of the built code. The tests of the README, the getting-started walk, torture and bench
 // run dist/ as it ships.
-import { existsSync, mkdtempSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
@@ -33,8 +33,8 @@ const stayInPlace: Plugin = {
       const code = await readFile(path, 'utf8');
       return { contents: code.replaceAll('import.meta.url', JSON.stringify(pathToFileURL(path))) };
     });
-    // One has a compiled binding, and the other would lose its named exports.
-    onResolve({ filter: /^(better-sqlite3|prom-client)$/ }, ({ path }) => ({
+    // It would lose its named exports.
+    onResolve({ filter: /^prom-client$/ }, ({ path }) => ({
       path: pathToFileURL(createRequire(import.meta.url).resolve(path)).href,
       external: true,
     }));
@@ -47,6 +47,8 @@ export default async function setup(project: TestProject) {
   project.provide('bundleFolder', folder);
   // Most tests need no build.
   if (!existsSync(PROGRAMS.spoolgc)) return;
+  // SQLite's binding is looked for beside the bundle.
+  symlinkSync(pathOf('../../node_modules'), join(folder, 'node_modules'));
   await build({
     entryPoints: PROGRAMS,
     outdir: folder,

@@ -3,6 +3,7 @@ import { isInteger } from 'lossless-json';
 import { invalid } from '../../core/arguments.js';
 import { messageOf, quoted, SpoolgcError } from '../../core/errors.js';
 import { PermanentFailure } from '../../core/permanent-failure.js';
+import { isError } from '../../core/realms.js';
 import type { Connection } from '../../db/connection.js';
 import type { Database } from '../../db/database.js';
 import type { Call, CallTarget, PreparedTarget, Procedures } from '../../db/procedures.js';
@@ -57,7 +58,7 @@ function runStatement(handle: Handle, statement: string, call: Call): void {
       return { bound: handle.prepare(statement).bind(positional, named), unused };
     } catch (error) {
       // The driver's complaint that a parameter has no value.
-      throw error instanceof RangeError
+      throw isError(error) && error.name === 'RangeError'
         ? new PermanentFailure(`The arguments do not fit the statement: ${error.message}.`)
         : error;
     }
