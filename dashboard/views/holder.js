@@ -27,7 +27,7 @@ function limitsInWords({ messages, bytes, age: longest } = {}) {
 }
 
 function settingsOf(report, { holder, subscription, retention }) {
-  const { filter, lease, retry, highThreshold, inSequence, starting } = subscription ?? {};
+  const { filter, lease, retry, highThreshold, limits, inSequence, starting } = subscription ?? {};
   return {
     Kind: holder.kind,
     Topic: listed(subscription?.topic ?? holder.topic),
@@ -37,6 +37,8 @@ function settingsOf(report, { holder, subscription, retention }) {
       retry &&
       `${counted(retry.attempts, 'attempt')}, waiting from ${exactDuration(retry.delay)} to ${exactDuration(retry.maxDelay)}`,
     'High threshold': limitsInWords(highThreshold),
+    ...(limits?.concurrency && { 'Most at once': String(limits.concurrency) }),
+    ...(limits?.rate && { 'Rate limit': `${limits.rate.deliveries} in ${exactDuration(limits.rate.per)}` }),
     'Retains for': limitsInWords(retention),
     Delivers: inSequence && 'one message at a time',
     Starting: starting && 'it is being given the retained messages',

@@ -103,6 +103,23 @@ CREATE TABLE IF NOT EXISTS spoolgc_segments (
   KEY spoolgc_segments_by_id (highest_id, lowest_id)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
 
+-- A delivery that has a priority: an index of refs that costs the others nothing.
+CREATE TABLE IF NOT EXISTS spoolgc_priorities (
+  message_id BINARY(16) NOT NULL, -- the message
+  holder_id INT NOT NULL,         -- the subscription
+  priority TINYINT NOT NULL,      -- from 1 to 9, the most urgent
+  due_at BIGINT NOT NULL,         -- when a claim next looks at it
+  PRIMARY KEY (message_id, holder_id),
+  KEY spoolgc_priorities_by_due (holder_id, priority, due_at, message_id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
+-- What a subscription with a rate limit has delivered lately.
+CREATE TABLE IF NOT EXISTS spoolgc_rates (
+  holder_id INT NOT NULL,     -- the subscription
+  grants MEDIUMBLOB NOT NULL, -- JSON: [when they stop counting, deliveries] for each hundredth of the period
+  PRIMARY KEY (holder_id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = ascii;
+
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (
   holder_id INT NOT NULL,          -- the subscription
@@ -118,7 +135,8 @@ FROM spoolgc_holders WHERE kind = 'subscription' LIMIT 1;
 -- In spoolgc_spool.parts, the body's entry may end in the message's delay, position and cancellations.
 -- A shared part's entry in spoolgc_spool.parts ends in its origin and its place there, and spoolgc_spool.size leaves it out.
 -- A row of spoolgc_refs whose holder_id is negative is a pin: it keeps a plain purge from a message that is involved in sharing.
--- In spoolgc_refs, 2 is added to is_local if the message is tracked.
+-- In spoolgc_refs, 2 is added to is_local if the message is tracked, and 4 times its priority.
+-- spoolgc_reader_slots also serves a subscription with a limit of concurrency, under its name.
 -- From here on a row of spoolgc_refs or spoolgc_spool can wait for the books, in two ways:
 -- a size of -2 says that it was added and is in no usage figure yet;
 -- a lease_token of -2, with the state held, says that its holder has let go of it.

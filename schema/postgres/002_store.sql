@@ -82,7 +82,7 @@ CREATE TABLE IF NOT EXISTS spoolgc_refs (
   holder_id integer NOT NULL,            -- the holder
   state text COLLATE "C" NOT NULL,       -- queued, parked (behind its ordering key), suspended or held
   available_at bigint NOT NULL,          -- queued, parked: when it may be delivered; otherwise since when it is so
-  is_local smallint NOT NULL,            -- 1 if the logs do not count it, so that its release nominates the message; 2 more if it is tracked
+  is_local smallint NOT NULL,            -- 1 if the logs do not count it, so that its release nominates the message; 2 more if it is tracked, and 4 times its priority
   size bigint NOT NULL,                  -- the message's size, so that a release need not read the spool; -2 until a usage figure counts it
   created_at bigint NOT NULL,            -- when the holder got it
   attempts integer NOT NULL DEFAULT 0,   -- how often it has been delivered
@@ -316,9 +316,9 @@ CREATE TABLE IF NOT EXISTS spoolgc_catalogue (
   PRIMARY KEY (kind, name)
 );
 
--- Room for one call of an activation at a time.
+-- Room for one delivery at a time, of an activation or a subscription with a limit.
 CREATE TABLE IF NOT EXISTS spoolgc_reader_slots (
-  activation text COLLATE "C" NOT NULL, -- its name
+  activation text COLLATE "C" NOT NULL, -- the subscription's name
   slot integer NOT NULL,                -- from 0
   message_id bytea,                     -- the delivery that last had it
   holder_id integer,                    -- that delivery's subscription
@@ -470,6 +470,25 @@ CREATE TABLE IF NOT EXISTS spoolgc_segments (
 );
 CREATE INDEX IF NOT EXISTS spoolgc_segments_by_state ON spoolgc_segments (state);
 CREATE INDEX IF NOT EXISTS spoolgc_segments_by_id ON spoolgc_segments (highest_id, lowest_id);
+
+-- A delivery that has a priority: an index of refs that costs the others nothing.
+CREATE TABLE IF NOT EXISTS spoolgc_priorities (
+  message_id bytea NOT NULL,  -- the message
+  holder_id integer NOT NULL, -- the subscription
+  priority smallint NOT NULL, -- from 1 to 9, the most urgent
+  due_at bigint NOT NULL,     -- when a claim next looks at it
+  PRIMARY KEY (message_id, holder_id)
+) WITH (
+  autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_delay = 0
+);
+CREATE INDEX IF NOT EXISTS spoolgc_priorities_by_due ON spoolgc_priorities ((holder_id + 0), priority, due_at, message_id);
+
+-- What a subscription with a rate limit has delivered lately.
+CREATE TABLE IF NOT EXISTS spoolgc_rates (
+  holder_id integer NOT NULL, -- the subscription
+  grants text NOT NULL,       -- JSON: [when they stop counting, deliveries] for each hundredth of the period
+  PRIMARY KEY (holder_id)
+);
 
 -- What a subscription last did.
 CREATE TABLE IF NOT EXISTS spoolgc_activity (

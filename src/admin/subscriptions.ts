@@ -8,9 +8,10 @@ import { isAlternatives, isNegation } from '../store/filter.js';
 import { readSubscriptions } from '../store/holder-lists.js';
 import type { Holder } from '../store/holders.js';
 import type { Filter, Tests, Threshold } from '../store/settings.js';
+import type { Limits } from '../store/settings.js';
 import { topicOptionOf } from '../store/topic-patterns.js';
 import { readUsage } from '../store/usage.js';
-import { readActivity, type Activity } from './activity.js';
+import { type Activity, readActivity } from './activity.js';
 
 /** The settings are those in force, defaults included, as `subscribe` takes them: in milliseconds and bytes. */
 export interface SubscriptionInfo extends Activity {
@@ -20,6 +21,7 @@ export interface SubscriptionInfo extends Activity {
   lease: number;
   retry: { attempts: number; delay: number; maxDelay: number };
   highThreshold?: Threshold | undefined;
+  limits?: Limits | undefined;
   paused: boolean;
   /** True if it delivers one message at a time, for an activation with one reader. */
   inSequence: boolean;
@@ -60,6 +62,7 @@ export function* describeSubscriptions(
       lease: settings.lease ?? DEFAULT_LEASE,
       retry: retryPolicy(settings),
       highThreshold: settings.highThreshold,
+      limits: settings.limits,
       paused,
       inSequence: holder.in_sequence,
       starting: holder.replaying,

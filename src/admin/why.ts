@@ -1,6 +1,6 @@
-import { locate, placesInWords, type ArchivedIn } from '../archive/locate.js';
+import { type ArchivedIn, locate, placesInWords } from '../archive/locate.js';
 import { sumOf } from '../core/collections.js';
-import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { formatId, type Id, idBytes, parseId } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import { counted, formatSize, spellDuration } from '../core/units.js';
 import * as column from '../db/columns.js';
@@ -10,7 +10,7 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
-import { kindOf, type HolderKind } from '../store/holders.js';
+import { type HolderKind, kindOf } from '../store/holders.js';
 import { LOG_NUMBERS, logTable } from '../store/ledger/logs.js';
 import { PACKED_ROW, packedColumns, unpack } from '../store/ledger/packed.js';
 import { isReleased, REFERENCE } from '../store/references.js';
@@ -20,8 +20,8 @@ import { readDetachedParts } from '../store/sharing/shares.js';
 import { PARTS, wholeSize } from '../store/spool.js';
 import { readMovedTo } from '../store/status.js';
 import { readStories } from '../store/tracking/stories.js';
-import { deliveryStateAt, type DeliveryState } from './delivery-state.js';
-import { readCollectorHealth, type CollectorHealth } from './health.js';
+import { type DeliveryState, deliveryStateAt } from './delivery-state.js';
+import { type CollectorHealth, readCollectorHealth } from './health.js';
 import { readSharedParts, type SharedPart } from './sharing.js';
 
 export interface Holding {
@@ -113,7 +113,7 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
   );
   const references = yield* tx.rows(
     HOLDING,
-    sql`SELECT r.*, r.is_local AS is_tracked, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, ${kindOf('h')} AS kind, h.live_name IS NULL AS removed, h.paused
+    sql`SELECT r.*, r.is_local AS is_tracked, r.is_local AS priority, ${deliveryStateAt(yield* readClock(tx))} AS delivery_state, h.name, ${kindOf('h')} AS kind, h.live_name IS NULL AS removed, h.paused
         FROM ${onPrimaryKey('spoolgc_refs', 'r')} LEFT JOIN spoolgc_holders h ON h.id = r.holder_id
         WHERE r.message_id = ${key} AND NOT ${isPin('r')} ORDER BY r.holder_id`,
   );

@@ -65,6 +65,7 @@ export function referenceOf(holderId: number, waiting: Waiting): Reference {
     is_local: is_local(waiting.is_local),
     is_tracked: is_tracked(waiting.is_local),
     size: waiting.size,
+    priority: 0,
     attempts: 0,
     lease_token: 0,
     expires_at: undefined,

@@ -67,7 +67,8 @@ export function* abandonUpload(tx: Transaction, id: Id): Steps<void> {
 function draftOf({ id, created_at, header, properties, data }: Row<'message'>): Draft {
   const { parts, orderingKey, delay = 0, deliverAt, ttl, idempotencyKey } = header;
   const content = Content.of(parts, data);
-  const accepted = { reliability: undefined, isChecked: true, arrivedAt: created_at };
+  const { priority, traceContext } = header;
+  const accepted = { priority, traceContext, reliability: undefined, isChecked: true, arrivedAt: created_at };
   return { id, properties, content, orderingKey, delay, deliverAt, ttl, idempotencyKey, ...accepted };
 }
 

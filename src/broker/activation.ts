@@ -2,13 +2,11 @@ import { checkCount, checkFields, checkName } from '../core/arguments.js';
 import { SECOND } from '../core/time.js';
 import type { Duration } from '../core/units.js';
 import type { Database } from '../db/database.js';
-import { onConflictKeep } from '../db/dialect.js';
-import { sql } from '../db/sql.js';
-import { findSubscription, subscribe, type RetryOptions } from '../delivery/subscribe.js';
+import { findSubscription, type RetryOptions, subscribe } from '../delivery/subscribe.js';
 import type { Context } from '../store/context.js';
 import { literalTopic } from '../store/topic-patterns.js';
 import { CALL_TOPIC } from './calls.js';
-import { define, findDefinition, readCatalogue, undefine, type Definitions } from './catalogue.js';
+import { define, type Definitions, findDefinition, readCatalogue, undefine } from './catalogue.js';
 import { serviceTopic } from './dialog.js';
 import { setSequence } from './sequence.js';
 
@@ -81,17 +79,7 @@ export async function activate(
     await prepared.undo();
     throw error;
   }
-  await db.transaction(function* (tx) {
-    const slots = Array.from({ length: definition.maxReaders }, (_, slot) => [name, slot]);
-    const present = yield* tx.rows({}, sql`SELECT 1 FROM spoolgc_reader_slots WHERE activation = ${name}`);
-    // Those that exist are left alone, since a running call has its own locked.
-    yield* tx.insert(
-      'spoolgc_reader_slots (activation, slot)',
-      slots.slice(present.length),
-      onConflictKeep('spoolgc_reader_slots', 'slot'),
-    );
-    yield* define(tx, 'activation', name, definition);
-  });
+  await db.transaction((tx) => define(tx, 'activation', name, definition));
   await prepared.dropEarlier();
   delete definition.wrapper;
   return { name, topic, ...definition };

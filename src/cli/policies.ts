@@ -1,4 +1,5 @@
-import { withChanges } from '../store/settings.js';
+import { spellDuration } from '../core/units.js';
+import { type Limits, withChanges } from '../store/settings.js';
 
 // Policies on the command line: a value sets one, "off" removes it, and leaving it out keeps it.
 
@@ -33,4 +34,8 @@ export function limitsInWords(...limits: (string | undefined)[]): string {
 
 export function ifSet(value: number | undefined, format: (value: number) => string): string | undefined {
   return value === undefined ? undefined : format(value);
+}
+
+export function rateInWords(rate: Limits['rate']): string {
+  return rate ? `${rate.deliveries}/${spellDuration(rate.per)}` : 'off';
 }

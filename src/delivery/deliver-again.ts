@@ -5,7 +5,7 @@ import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import { isCancelledFor, writeTerms } from '../store/delivery-terms.js';
-import { findHolders, unknownSubscription, type Holder } from '../store/holders.js';
+import { findHolders, type Holder, unknownSubscription } from '../store/holders.js';
 import { readActiveLog } from '../store/ledger/logs.js';
 import { BLOCKED, SEQUENCE } from '../store/ordering/queues.js';
 import { takeBackTurns } from '../store/ordering/turns.js';
@@ -14,12 +14,12 @@ import {
   addReferences,
   isReleased,
   messageIds,
+  type NewReference,
   REFERENCE,
+  type Reference,
   REFERENCE_COLUMNS,
   referencesOf,
   releaseReferences,
-  type NewReference,
-  type Reference,
 } from '../store/references.js';
 import { throughGate } from '../store/routing-gate.js';
 import { readSchedule, type Scheduled } from '../store/schedule.js';
@@ -102,7 +102,7 @@ export function* deliverAgain(tx: Transaction, batch: Batch): Steps<Plan> {
   const plan = yield* planFor(tx, batch, free, now);
 
   const tracked = free.length > 0 ? yield* trackedAmong(tx, free) : new Set();
-  const added = plan.given.map(({ id, size, ordering_key: ownKey, position, dueAt }): NewReference => {
+  const added = plan.given.map(({ id, size, ordering_key: ownKey, position, dueAt, terms }): NewReference => {
     const ordering_key = subscription.in_sequence ? SEQUENCE : ownKey;
     return {
       message_id: id,
@@ -112,6 +112,7 @@ export function* deliverAgain(tx: Transaction, batch: Batch): Steps<Plan> {
       // Right beside a reference that is not counted, too: each release nominates in its own way, and refs decides.
       is_local: false,
       is_tracked: tracked.has(id),
+      priority: terms.priority,
       size,
       ordering_key,
       line_position: position,

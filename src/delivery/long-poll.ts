@@ -7,6 +7,7 @@ import { Delivery } from './delivery.js';
 import { DEFAULT_POLL_INTERVAL, pauseAfter, Poller } from './poller.js';
 import { type ClaimOptions, receive, requestOf } from './receive.js';
 import { giveBack } from './settle.js';
+import { inReceiveSpan } from './spans.js';
 
 export interface ReceiveOptions extends ClaimOptions {
   /** If nothing is ready, wait this long for the first delivery. */
@@ -159,8 +160,7 @@ async function awaitDeliveries(
   return deliveries;
 }
 
-/** `receive`, which may wait. */
-export function receiveOrWait(
+function receiveNowOrLater(
   store: Context,
   subscription: string,
   options: ReceiveOptions,
@@ -179,4 +179,13 @@ export function receiveOrWait(
       throw invalid('signal', signal, 'an AbortSignal');
     return awaitDeliveries(store, subscription, rest, parseDuration(wait, 'wait', 0), signal);
   })();
+}
+
+/** `receive`, which may wait. */
+export function receiveOrWait(
+  store: Context,
+  subscription: string,
+  options: ReceiveOptions,
+): Promise<Delivery[]> {
+  return inReceiveSpan(() => receiveNowOrLater(store, subscription, options));
 }

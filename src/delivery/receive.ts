@@ -26,6 +26,7 @@ import {
   unknownSubscription,
 } from '../store/holders.js';
 import { advanceHeads, HAS_WAKES } from '../store/ordering/heads.js';
+import { rescheduleUrgent } from '../store/priorities.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import {
   messageIds,
@@ -38,11 +39,13 @@ import {
 import { spoolOf } from '../store/spool.js';
 import { recordEvents } from '../store/tracking/events.js';
 import { Delivery } from './delivery.js';
+import { askPermit, refuseIfLimited } from './limits/limits.js';
 import { mayWait, SHORTEST_LEASE_AHEAD } from './lookahead.js';
 import { DEFAULT_LEASE, retryPolicy } from './policy.js';
 import { LOOK_BACK, QueueScans } from './queue-scans.js';
 import { isSuspect } from './suspects.js';
 import { LEASE_RAN_OUT, suspend } from './suspend.js';
+import { HAS_URGENT, lockUrgent } from './urgent.js';
 
 export interface ClaimOptions extends WriteOptions {
   /** The most deliveries to return. 1 by default. */
@@ -61,6 +64,10 @@ export interface Request {
   readonly ahead?: number;
   /** True if it is to do nothing while there are arrivals. */
   readonly mustYield?: boolean;
+  /** Of an activation: the most of its deliveries that may be under way. */
+  readonly maxReaders?: number | undefined;
+  /** True in a caller's transaction. */
+  readonly isCallers?: boolean;
   /** True if it is to lease nothing. */
   readonly onlyTends?: boolean;
 }
@@ -80,7 +87,12 @@ const CLEARED_PER_BATCH = 1_000;
 /** The most bytes of properties and lists of parts in one batch. */
 const ROW_BYTES_PER_BATCH = 16 * MiB;
 
-const NEEDS = { has_arrivals: column.flag, has_wakes: column.flag, is_held_up: column.flag };
+const NEEDS = {
+  has_arrivals: column.flag,
+  has_wakes: column.flag,
+  is_held_up: column.flag,
+  has_urgent: column.flag,
+};
 
 /** The subscription, the time, and what needs a look before a delivery is taken, in one statement where it can be. */
 function* readQueue(
@@ -91,7 +103,7 @@ function* readQueue(
   const queue = yield* tx.row(
     { ...HOLDER, ...NEEDS, now: column.int },
     sql`SELECT ${HOLDER_COLUMNS}, ${NOW} AS now, ${anyArrival(tx)} AS has_arrivals, ${HAS_WAKES} AS has_wakes,
-          ${HAS_BLOCKED_QUEUE} AS is_held_up
+          ${HAS_BLOCKED_QUEUE} AS is_held_up, ${HAS_URGENT} AS has_urgent
         FROM spoolgc_holders h WHERE h.live_name = ${name} AND h.kind = 'subscription'`,
   );
   if (!queue) throw unknownSubscription(name);
@@ -169,19 +181,36 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
   const askedAt = performance.now();
   const queue = yield* readQueue(tx, request.subscription);
   const { id: holderId, now, settings, has_arrivals: hasArrivals } = queue;
+  if (request.isCallers) refuseIfLimited(queue);
   // A new message must not overtake a retained one that is still to come.
   if (queue.replaying || queue.paused || (request.mustYield && hasArrivals))
     return { deliveries: [], more: false, hasArrivals, isReplaying: queue.replaying };
   let more = queue.is_held_up === true && (yield* unblockQueues(tx, holderId));
   if ((queue.has_wakes === true || queue.is_held_up) && (yield* advanceHeads(tx, holderId))) more = true;
 
-  const { admits, max } = request;
+  const permit = yield* askPermit(tx, queue, request.max, request.maxReaders);
+  const { admits } = request;
+  const max = permit?.deliveries ?? request.max;
+  if (max === 0) return { deliveries: [], more: false, hasArrivals };
   const duration = request.lease ?? settings.lease ?? DEFAULT_LEASE;
-  const most = max + (duration >= SHORTEST_LEASE_AHEAD ? (request.ahead ?? 0) : 0);
+  const most = max + (duration >= SHORTEST_LEASE_AHEAD && !permit ? (request.ahead ?? 0) : 0);
   const mayBegin = (reference: Reference) =>
     !admits || !isSuspect(reference, retryPolicy(settings).attempts) || admits(reference);
   const wornOut: Id[] = [];
   let taken: Reference[] = [];
+  /** Returns how many it has left. */
+  function* consider(due: Reference[]): Steps<number> {
+    const deliverable = yield* clearUndeliverable(tx, queue, due, now, wornOut);
+    const before = taken.length;
+    for (const reference of deliverable)
+      if (taken.length < max ? mayBegin(reference) : taken.length < most) taken.push(reference);
+    // A release can pass an ordering key on.
+    more ||= deliverable.length < due.length && !tx.isInterruptible;
+    return due.length - (taken.length - before);
+  }
+  const urgent = queue.has_urgent === false ? [] : yield* lockUrgent(tx, holderId, now, most);
+  yield* consider(urgent);
+  const [seen, firstPlain] = [new Set(messageIds(urgent)), taken.length];
   const scans = QueueScans.of(store, holderId);
   // The new head of an ordering queue has been due since it was published.
   const skipsFront = scans.maySkipFront && !queue.has_wakes && !queue.is_held_up;
@@ -189,19 +218,13 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
     ? { available_at: scans.lastFound - LOOK_BACK, message_id: LOWEST_ID }
     : undefined;
   for (let cleared = 0; taken.length < max;) {
-    const limit = most - taken.length + cleared;
+    const limit = most - taken.length + cleared + seen.size;
     const due = yield* lockDue(tx, holderId, now, limit, after, scans);
-    const deliverable = yield* clearUndeliverable(tx, queue, due, now, wornOut);
-    const before = taken.length;
-    for (const reference of deliverable)
-      if (taken.length < max ? mayBegin(reference) : taken.length < most) taken.push(reference);
-    cleared += due.length - (taken.length - before);
-    // A release can pass an ordering key on.
-    more ||= deliverable.length < due.length && !tx.isInterruptible;
+    cleared += yield* consider(seen.size > 0 ? due.filter(({ message_id }) => !seen.has(message_id)) : due);
     if (due.length < limit || cleared >= CLEARED_PER_BATCH) break;
     after = due.at(-1);
   }
-  scans.lastFound = taken[0]?.available_at ?? scans.lastFound;
+  scans.lastFound = taken[firstPlain]?.available_at ?? scans.lastFound;
   // A worker asks again by itself, but whoever receives nothing may conclude that nothing is due.
   if (skipsFront && taken.length === 0 && !admits) {
     scans.rewind();
@@ -219,6 +242,8 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
   const leased = sql`available_at = ${until}, lease_token = ${token}`;
   yield* updateReferences(tx, holderId, ids.slice(0, max), sql`${leased}, attempts = attempts + 1`);
   yield* updateReferences(tx, holderId, ids.slice(max), leased);
+  yield* rescheduleUrgent(tx, taken, until);
+  if (permit) yield* permit.use(taken, token);
   yield* recordEvents(tx, 'delivered', taken);
   const shared = new Set(messageIds(taken.filter(({ is_local }) => !is_local)));
   const messages = yield* tx.fresh((own) => store.cache.find(own, holderId, ids, shared));
@@ -294,7 +319,11 @@ export const receive = atOnce(function* (
   for (let mustYield = options.connection === undefined; ; mustYield = false) {
     // Handed out only once the claim has committed: on Galera another node may have claimed the same rows.
     const { deliveries, more, hasArrivals, isReplaying } = yield* awaited(
-      store.write(options, (tx) => claim(store, tx, { ...request, mustYield }), plan),
+      store.write(
+        options,
+        (tx) => claim(store, tx, { ...request, mustYield, isCallers: options.connection !== undefined }),
+        plan,
+      ),
     );
     if (!mustYield || !hasArrivals) {
       if (deliveries.length > 0 || !more) return deliveries;

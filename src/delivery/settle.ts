@@ -12,6 +12,7 @@ import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { readHolders } from '../store/holders.js';
+import { NOT_DUE, rescheduleUrgent } from '../store/priorities.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import { messageIds, type Reference, releaseReferences, updateReferences } from '../store/references.js';
 import type { SubscriptionSettings } from '../store/settings.js';
@@ -52,6 +53,7 @@ function* fail(tx: Transaction, lease: Receipt, reference: Reference, failure: F
   if (attempts > reference.attempts)
     yield* updateReferences(tx, holderId, [messageId], sql`attempts = ${attempts}`);
   const wait = retryDelay(settings, attempts, failure);
+  yield* rescheduleUrgent(tx, [reference], wait === undefined ? NOT_DUE : sql`${NOW} + ${wait}`);
   if (wait !== undefined) yield* recordEvents(tx, 'failed', [reference], failure.error);
   yield* wait === undefined
     ? suspend(tx, holderId, [reference], failure.error)
@@ -78,6 +80,7 @@ export function* settle(tx: Transaction, endings: ReadonlyMap<Receipt, Ending>):
     const untouched = sql`available_at = created_at, lease_token = 0, attempts = ${attempts}`;
     yield* updateReferences(tx, holder_id, messageIds(alike), untouched);
   }
+  yield* rescheduleUrgent(tx, notBegun);
   yield* recordEvents(tx, 'returned', notBegun);
   yield* releaseReferences(tx, done, 'acknowledged');
   return locked;

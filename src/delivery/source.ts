@@ -1,13 +1,11 @@
 import { hasCode } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
-import type { Steps } from '../db/steps.js';
-import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
 import { isInOrderingQueue, wakeQueues } from '../store/ordering/queues.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
 import type { Receipt } from './receipt.js';
-import { claim, type Claimed } from './receive.js';
+import { claim } from './receive.js';
 import { countAttempts, renewLeases, settle } from './settle.js';
 import { beginWatch, endWatch } from './suspects.js';
 
@@ -39,14 +37,11 @@ export interface Source {
   close?(): Promise<void>;
 }
 
-/** Decides, in the transaction that claims, how many of the `wanted` deliveries to `take`. */
-export type Gate = (tx: Transaction, wanted: number, take: (max: number) => Steps<Claimed>) => Steps<Claimed>;
-
 export function storedSource(
   store: Context,
   subscription: string,
   lease: number | undefined,
-  gate?: Gate,
+  maxReaders?: number,
 ): Source {
   /** Taken by transactions whose commit went unanswered. No handler saw them, so they are given back. */
   let unseen: readonly Delivery[] = [];
@@ -64,10 +59,8 @@ export function storedSource(
           const { held, passed } = yield* settle(tx, endings);
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
-          const take = (max: number) => claim(store, tx, { subscription, max, ahead, lease, admits });
-          const { deliveries, more, wornOut, hasArrivals } = yield* gate
-            ? gate(tx, wanted, take)
-            : take(wanted);
+          const request = { subscription, max: wanted, ahead, lease, admits, maxReaders };
+          const { deliveries, more, wornOut, hasArrivals } = yield* claim(store, tx, request);
           // The claim has used up the wakes that settling left, before others could see these queues as free.
           yield* wakeQueues(tx, [...held.values()].filter(isInOrderingQueue));
           taken = deliveries;

@@ -7,7 +7,7 @@ import {
   withoutEffect,
 } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
-import { parseDuration, spellDuration, type Duration } from '../core/units.js';
+import { type Duration, parseDuration, spellDuration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
 import { onPrimaryKey } from '../db/dialect.js';
@@ -20,12 +20,12 @@ import { retentionsFor } from '../store/holder-lists.js';
 import {
   checkHolderName,
   ensureHolder,
+  type Holder,
   holdersNamed,
   KEEPS_MESSAGES,
   readHolders,
   refuseIfArchive,
   updateHolder,
-  type Holder,
 } from '../store/holders.js';
 import type { Filter, SubscriptionSettings } from '../store/settings.js';
 import { asStored, toStored } from '../store/stored-settings.js';
@@ -33,6 +33,7 @@ import { checkThreshold, type ThresholdOptions } from '../store/thresholds.js';
 import { isTicketed } from '../store/ticket.js';
 import { checkTopics, literalTopic, storedTopics, topicOptionOf, topicsOf } from '../store/topic-patterns.js';
 import { replay, replayLater, replayWithin } from './catch-up-retained.js';
+import { checkLimits, type LimitOptions } from './limits/limits.js';
 
 export interface RetryOptions {
   /** Attempts in all, after which a delivery is suspended. */
@@ -53,6 +54,8 @@ export interface SubscribeOptions extends WriteOptions {
   retry?: RetryOptions;
   /** A publish that would take the subscription's backlog past this is refused. */
   highThreshold?: ThresholdOptions;
+  /** For a consumer that must not overload someone else's service. */
+  limits?: LimitOptions;
   /** Replace the topic and the settings of a subscription that exists. Its backlog stays. */
   update?: boolean;
 }
@@ -92,6 +95,7 @@ function settingsOf(options: SubscribeOptions): SubscriptionSettings {
     lease: optional(options.lease, 'lease', parseDuration),
     retry: optional(options.retry, 'retry', checkRetry),
     highThreshold: optional(options.highThreshold, 'highThreshold', checkThreshold),
+    limits: optional(options.limits, 'limits', checkLimits),
   };
 }
 
@@ -174,6 +178,7 @@ export const subscribe = atOnce(function* (
     'lease',
     'retry',
     'highThreshold',
+    'limits',
     'update',
     'connection',
   ]);

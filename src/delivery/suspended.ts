@@ -1,6 +1,6 @@
 import { checkCount, checkFields, checkName, checkOneOrAll, optional } from '../core/arguments.js';
 import { sumOf } from '../core/collections.js';
-import { formatId, idBytes, parseId, type Id } from '../core/ids.js';
+import { formatId, type Id, idBytes, parseId } from '../core/ids.js';
 import { isoTime } from '../core/time.js';
 import { atOnce } from '../db/at-once.js';
 import * as column from '../db/columns.js';
@@ -13,19 +13,20 @@ import { backlogQuery, type Stretch } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
 import { HAS_SUSPENDED, readSubscriptions } from '../store/holder-lists.js';
-import { findHolders, subscriptionNamed, type Holder } from '../store/holders.js';
+import { findHolders, type Holder, subscriptionNamed } from '../store/holders.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { changeQueues } from '../store/ordering/requeue.js';
+import { rescheduleUrgent } from '../store/priorities.js';
 import { lockReferences } from '../store/reference-locks.js';
 import {
   bookLater,
   messageIds,
   REFERENCE,
+  type Reference,
   REFERENCE_COLUMNS,
+  type ReferenceState,
   releaseReferences,
   updateReferences,
-  type Reference,
-  type ReferenceState,
 } from '../store/references.js';
 import { isTicketed } from '../store/ticket.js';
 import { recordEvents } from '../store/tracking/events.js';
@@ -162,6 +163,7 @@ function* requeue(tx: Transaction, suspended: Reference[], holderId: number): St
       sql`state = ${state}, available_at = ${NOW}, attempts = 0`,
     );
   yield* recordEvents(tx, 'resumed', suspended);
+  yield* rescheduleUrgent(tx, suspended);
   if (!isTicketed(tx)) {
     yield* restart(suspended, 'queued');
     yield* returnToQueues(tx, holderId, suspended);

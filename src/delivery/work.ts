@@ -7,7 +7,8 @@ import type { Context } from '../store/context.js';
 import { acknowledge, markDone } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
 import { DEFAULT_POLL_INTERVAL, Poller } from './poller.js';
-import { type Gate, type Source, storedSource } from './source.js';
+import { type Source, storedSource } from './source.js';
+import { inProcessSpan } from './spans.js';
 import { Worker, type WorkerPlan } from './worker.js';
 
 export interface WorkOptions {
@@ -37,17 +38,22 @@ export type TransactionalHandler<C extends Connection = Connection> = (
   context: HandlerContext & { connection: C },
 ) => unknown;
 
-interface Extras {
-  readonly gate?: Gate;
+export interface Extras {
+  /** Of an activation. */
+  readonly maxReaders?: number;
   /** For a transactional worker: each handler gets a session as good as new. */
   readonly needsCleanSession?: boolean;
   /** Adds to what the database has. Not for a transactional worker. */
   readonly extend?: (stored: Source) => Source;
+  /** Stands between any kind of worker and its source. */
+  readonly wrap?: (source: Source) => Source;
 }
 
-const MOST_CONCURRENCY = 10_000;
+export const MOST_CONCURRENCY = 10_000;
 
-type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases'>;
+export type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases' | 'hurry'>;
+
+export const WORK_FIELDS = ['concurrency', 'transactional', 'lease', 'pollInterval', 'stopTimeout'] as const;
 
 function plainAttempts(handler: Handler, concurrency: number): Attempts {
   return {
@@ -55,7 +61,7 @@ function plainAttempts(handler: Handler, concurrency: number): Attempts {
     renewsLeases: true,
     async attempt(delivery, cancellation, begun) {
       begun();
-      await cancellation.runHandler((context) => handler(delivery, context));
+      await cancellation.runHandler((context) => inProcessSpan([delivery], () => handler(delivery, context)));
       return false;
     },
     cleanUp: () => Promise.resolve(),
@@ -82,7 +88,7 @@ function transactionalAttempts(
           throwIfAborted(cancellation);
           begun();
           await cancellation.runHandler((context) =>
-            handler(delivery, Object.assign(context, { connection })),
+            inProcessSpan([delivery], () => handler(delivery, Object.assign(context, { connection }))),
           );
         },
         conclusion: markDone(delivery.lease),
@@ -100,20 +106,41 @@ export function work(
   name: string,
   handler: Handler | TransactionalHandler,
   options: WorkOptions,
-  { gate, extend, needsCleanSession = false }: Extras = {},
+  extras: Extras = {},
+): Worker {
+  checkHandler(handler);
+  return startWorker(
+    store,
+    name,
+    checkFields(options, 'The options', WORK_FIELDS),
+    extras,
+    (concurrency, isTransactional) =>
+      isTransactional
+        ? transactionalAttempts(store, handler, concurrency, extras.needsCleanSession ?? false)
+        : plainAttempts(handler as Handler, concurrency),
+  );
+}
+
+export function checkHandler(handler: unknown): void {
+  if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
+}
+
+export function startWorker(
+  store: Context,
+  name: string,
+  options: WorkOptions,
+  { maxReaders, extend, wrap = (source) => source }: Extras,
+  attemptsFor: (concurrency: number, isTransactional: boolean) => Attempts,
 ): Worker {
   const subscription = checkName(name, "The subscription's name");
-  if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
-  checkFields(options, 'The options', [
-    'concurrency',
-    'transactional',
-    'lease',
-    'pollInterval',
-    'stopTimeout',
-  ]);
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
   const isTransactional = checkFlag(options.transactional, 'transactional');
-  const stored = storedSource(store, subscription, optional(options.lease, 'lease', parseDuration), gate);
+  const stored = storedSource(
+    store,
+    subscription,
+    optional(options.lease, 'lease', parseDuration),
+    maxReaders,
+  );
   const pollInterval = Math.min(
     LONGEST_TIMER,
     parseDuration(options.pollInterval ?? DEFAULT_POLL_INTERVAL, 'pollInterval'),
@@ -124,9 +151,7 @@ export function work(
   );
 
   return store.adopt(() => {
-    const attempts = isTransactional
-      ? transactionalAttempts(store, handler, concurrency, needsCleanSession)
-      : plainAttempts(handler as Handler, concurrency);
+    const attempts = attemptsFor(concurrency, isTransactional);
     const cleanUp = () =>
       attempts.cleanUp().finally(() => {
         store.forget(worker);
@@ -134,8 +159,8 @@ export function work(
     const worker: Worker = new Worker({
       ...attempts,
       subscription,
-      source: extend && !isTransactional ? extend(stored) : stored,
-      looksAhead: !gate,
+      source: wrap(extend && !isTransactional ? extend(stored) : stored),
+      looksAhead: !attempts.hurry,
       awaitWork: (after, wake) =>
         Poller.of(store).awaitWork({ subscription, interval: pollInterval, after, wake }),
       stopTimeout,

@@ -30,6 +30,8 @@ export interface WorkerPlan {
   readonly renewsLeases: boolean;
   /** Runs the handler, and calls `begun` just before. Says whether it has acknowledged the delivery itself. */
   attempt(delivery: Delivery, cancellation: Cancellation, begun: () => void): Promise<boolean>;
+  /** Set if attempts wait for one another to make a batch. It is called when no more will come. */
+  readonly hurry?: () => void;
   cleanUp(): Promise<void>;
 }
 
@@ -82,6 +84,7 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
   async #windDown(): Promise<void> {
     const { stopTimeout } = this.#plan;
     this.#state = 'stopping';
+    this.#plan.hurry?.();
     this.#wake();
     if (!(await settlesWithin(Promise.all(this.#running.keys()), stopTimeout))) {
       const abandoned = new SpoolgcError(

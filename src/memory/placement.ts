@@ -30,7 +30,9 @@ function needOfDatabase(
   if (routing.topicSettings.tracking) return "the topic's tracking";
   if (draft.orderingKey !== undefined) return 'an ordering key';
   if (delayOf(draft, routing.now) > 0) return 'a delay';
+  if (draft.priority) return 'a priority';
   if (draft.idempotencyKey !== undefined) return 'an idempotency key';
+  if (recipients.some(({ settings }) => settings.limits)) return "a subscription's limits";
   if (recipients.some(({ kind }) => kind === 'archive')) return 'an archive';
   return recipients.some(({ kind }) => kind === 'retention') ? "the topic's retention" : undefined;
 }

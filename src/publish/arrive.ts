@@ -31,6 +31,8 @@ export function arrivalOf(draft: Draft, topic: string): Arrival<'message'> {
     deliverAt,
     ttl,
     idempotencyKey,
+    priority: draft.priority,
+    traceContext: draft.traceContext,
   };
   const data = fitsInRow(draft) ? Buffer.concat(content.buffered.map((piece) => piece.data)) : undefined;
   return { id, kind: 'message', topic, header, properties, data };

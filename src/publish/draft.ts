@@ -11,12 +11,14 @@ import { parseTime, type Time } from '../core/dates.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { type Id, newId } from '../core/ids.js';
 import { LIMITS } from '../core/limits.js';
+import { checkTraceContext, type TraceContext } from '../core/telemetry.js';
 import { type Duration, parseDuration } from '../core/units.js';
 import { BODY, Part } from '../store/message.js';
+import { HIGHEST_PRIORITY } from '../store/priorities.js';
 import { checkReliability, type Reliability } from '../store/reliability.js';
 import { Content, copyOf, type Data, isStream, type PartSource, shareOf } from './content.js';
-import { type Destination, isShareable } from './share.js';
 import type { Recipient } from './known-holders.js';
+import { type Destination, isShareable } from './share.js';
 
 export interface NewPart {
   name: string;
@@ -29,6 +31,8 @@ export interface NewPart {
 export interface NewMessage {
   /** Text is stored as UTF-8. Left out, the body is empty. */
   body?: Data;
+  /** In place of `body`: a value that is stored as JSON, by default with the content type application/json. */
+  json?: unknown;
   contentType?: string;
   /** JSON data, which subscriptions can filter on. */
   properties?: Record<string, unknown>;
@@ -42,6 +46,10 @@ export interface NewMessage {
   deliverAt?: Time;
   /** Dropped if it is still undelivered this long after it was published. */
   ttl?: Duration;
+  /** From 0, the default, to 9. A subscription gets what is ready in the order of this, but an ordering key keeps its order. */
+  priority?: number;
+  /** The trace that it continues, as W3C headers. By default the active span's, if OpenTelemetry is set up. */
+  traceContext?: TraceContext;
   /** A second publish with this key, to the same topic, stores nothing and returns the first id. */
   idempotencyKey?: string;
   /** The least that is promised. By default the topic's level, or `assured`. */
@@ -59,6 +67,8 @@ export interface Draft {
   /** In place of a delay. Use `delayOf`, which knows both. */
   readonly deliverAt?: number | undefined;
   readonly ttl: number | undefined;
+  readonly priority?: number | undefined;
+  traceContext?: TraceContext | undefined;
   readonly idempotencyKey: string | undefined;
   readonly reliability: Reliability | undefined;
   /** True if its caller has been told that it is accepted, so that no newer limit or type may refuse it. */
@@ -73,6 +83,7 @@ export interface Draft {
 
 const FIELDS = [
   'body',
+  'json',
   'contentType',
   'properties',
   'parts',
@@ -80,21 +91,41 @@ const FIELDS = [
   'delay',
   'deliverAt',
   'ttl',
+  'priority',
+  'traceContext',
   'idempotencyKey',
   'reliability',
 ] as const;
 
+/** How much more a walk through JSON data may take, and the error for data that takes more. */
+interface JsonBudget {
+  values: number;
+  readonly depth: number;
+  readonly exceeded: (isTooDeep: boolean) => SpoolgcError;
+}
+
+/** Deep enough for any document, and shallow enough for the stack. */
+const JSON_BODY_DEPTH = 1_000;
+
+function propertiesExceeded(isTooDeep: boolean): SpoolgcError {
+  const problem = isTooDeep ? `nest deeper than ${LIMITS.propertiesDepth} levels` : 'have too many values';
+  return new SpoolgcError(
+    'LIMIT_EXCEEDED',
+    `The properties ${problem}.`,
+    'Put such data in the body or a part.',
+  );
+}
+
+function jsonExceeded(isTooDeep: boolean): SpoolgcError {
+  const problem = isTooDeep
+    ? `contains itself, or nests deeper than ${JSON_BODY_DEPTH} levels`
+    : 'has too many values';
+  return new SpoolgcError('LIMIT_EXCEEDED', `json ${problem}.`, 'Encode it yourself, and pass it as body.');
+}
+
 /** Refuses what JSON would change without a word, such as NaN, a Date or a Map. */
-function checkJson(value: unknown, path: string, budget: { values: number }, depth: number): void {
-  if (depth > LIMITS.propertiesDepth || --budget.values < 0) {
-    const problem =
-      budget.values < 0 ? 'have too many values' : `nest deeper than ${LIMITS.propertiesDepth} levels`;
-    throw new SpoolgcError(
-      'LIMIT_EXCEEDED',
-      `The properties ${problem}.`,
-      'Put such data in the body or a part.',
-    );
-  }
+function checkJson(value: unknown, path: string, budget: JsonBudget, depth: number): void {
+  if (depth > budget.depth || --budget.values < 0) throw budget.exceeded(budget.values >= 0);
   if (Array.isArray(value)) {
     for (const [index, item] of value.entries()) checkJson(item, `${path}[${index}]`, budget, depth + 1);
   } else if (isPlainObject(value)) {
@@ -119,7 +150,12 @@ function checkJson(value: unknown, path: string, budget: { values: number }, dep
 function propertiesJson(properties: unknown): string {
   if (properties === undefined) return '{}';
   if (!isPlainObject(properties)) throw invalid('properties', properties, 'a plain object');
-  checkJson(properties, 'properties', { values: LIMITS.propertiesBytes }, 0);
+  const budget = {
+    values: LIMITS.propertiesBytes,
+    depth: LIMITS.propertiesDepth,
+    exceeded: propertiesExceeded,
+  };
+  checkJson(properties, 'properties', budget, 0);
   const json = JSON.stringify(properties);
   const bytes = Buffer.byteLength(json);
   if (bytes <= LIMITS.propertiesBytes) return json;
@@ -141,7 +177,12 @@ function bytesOf(data: unknown, what: string): PartSource['data'] {
   if (ArrayBuffer.isView(data)) return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   if (data instanceof ArrayBuffer) return new Uint8Array(data);
   if (isStream(data)) return data;
-  throw invalid(what, data, 'a string, bytes or a stream', 'For JSON, pass JSON.stringify(value).');
+  throw invalid(
+    what,
+    data,
+    'a string, bytes or a stream',
+    'For JSON, pass JSON.stringify(value), or give a body as `json`.',
+  );
 }
 
 function sourceOf(
@@ -161,6 +202,17 @@ function sourceOf(
     contentType: contentType ?? data.contentType,
     ...(isShareable(data, to) ? shareOf : copyOf)(data),
   };
+}
+
+/** The message with its `json` as the body. */
+function withJsonBody(message: NewMessage): NewMessage {
+  const { json, body, contentType = 'application/json' } = message;
+  if (body !== undefined) {
+    const hint = 'Nothing was published. Leave one of them out.';
+    throw new SpoolgcError('INVALID_ARGUMENT', 'A message cannot have both body and json.', hint);
+  }
+  checkJson(json, 'json', { values: 50_000_000, depth: JSON_BODY_DEPTH, exceeded: jsonExceeded }, 0);
+  return { ...message, body: JSON.stringify(json), contentType };
 }
 
 function partSources(
@@ -202,6 +254,17 @@ function parseDueTime(value: unknown, what: string): number {
   throw invalid(what, value, 'a date', 'To deliver it after a length of time, use delay.');
 }
 
+function checkPriority(value: unknown, what: string): number {
+  if (typeof value === 'number' && Number.isInteger(value) && value >= 0 && value <= HIGHEST_PRIORITY)
+    return value;
+  throw invalid(what, value, `a whole number from 0 to ${HIGHEST_PRIORITY}, the most urgent`);
+}
+
+/** As typed in a command or a header. */
+export function parsePriority(text: string): number {
+  return checkPriority(/^\s*\d+\s*$/.test(text) ? Number(text) : text, 'priority');
+}
+
 /** How long after its publish a message is due. */
 export function delayOf({ delay, deliverAt }: Draft, publishedAt: number): number {
   return deliverAt === undefined ? delay : Math.max(0, deliverAt - publishedAt);
@@ -224,8 +287,10 @@ export function draftOf(message: NewMessage, to?: Destination): Draft {
     delay: parseDuration(message.delay ?? 0, 'delay', 0),
     deliverAt: optional(message.deliverAt, 'deliverAt', parseDueTime),
     ttl: optional(message.ttl, 'ttl', parseDuration),
+    priority: optional(message.priority, 'priority', checkPriority) || undefined,
+    traceContext: optional(message.traceContext, 'traceContext', checkTraceContext),
     idempotencyKey: optional(message.idempotencyKey, 'idempotencyKey', checkKey),
     reliability: optional(message.reliability, 'reliability', checkReliability),
-    content: new Content(partSources(message, to)),
+    content: new Content(partSources('json' in message ? withJsonBody(message) : message, to)),
   };
 }

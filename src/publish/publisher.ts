@@ -10,6 +10,7 @@ import { GROUP, isOutage, Writer } from './group-writer.js';
 import { publishAlone } from './publish.js';
 import { type CachedRouting, RoutingCache } from './routing-cache.js';
 import { countReferences, levelOf, type Routing } from './routing.js';
+import { inSendSpan } from './span.js';
 import { BYTES_PER_STEP } from './upload.js';
 import type { PublishResult } from './write.js';
 
@@ -44,7 +45,11 @@ export class Publisher {
     this.routings = new RoutingCache(store.db);
   }
 
-  async publish(topic: string, drafts: Draft[], lower: LowerLevels): Promise<PublishResult[]> {
+  publish(topic: string, drafts: Draft[], lower: LowerLevels): Promise<PublishResult[]> {
+    return inSendSpan(topic, drafts, () => this.send(topic, drafts, lower));
+  }
+
+  private async send(topic: string, drafts: Draft[], lower: LowerLevels): Promise<PublishResult[]> {
     try {
       // Not through `track`, whose two more promises cost a publish to memory a twentieth of its speed.
       this.calls.enter();

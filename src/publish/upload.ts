@@ -1,6 +1,6 @@
 import { sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
-import { idBytes, type Id } from '../core/ids.js';
+import { type Id, idBytes } from '../core/ids.js';
 import { MiB } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import type { Database, Operation } from '../db/database.js';
@@ -8,8 +8,9 @@ import { sql, type Sql } from '../db/sql.js';
 import { perform, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readClock } from '../store/clock.js';
+import { withTerms } from '../store/delivery-terms.js';
 import { UPLOADS } from '../store/holders.js';
-import { insertFragments, type Fragment } from '../store/parts.js';
+import { type Fragment, insertFragments } from '../store/parts.js';
 import { lockReferences } from '../store/reference-locks.js';
 import { addReferences, releaseReferences, setExpiry, updateReferences } from '../store/references.js';
 import { insertSpoolRows, type SpoolRow } from '../store/spool.js';
@@ -23,7 +24,7 @@ export const BYTES_PER_STEP = 2 * MiB;
 const HOLD_DURATION = 60 * SECOND;
 
 export function spoolRowOf(draft: Draft, topic: string, now: number): SpoolRow {
-  const { id, properties, orderingKey, content } = draft;
+  const { id, properties, orderingKey, content, traceContext } = draft;
   return {
     id,
     state: 'stored',
@@ -32,7 +33,7 @@ export function spoolRowOf(draft: Draft, topic: string, now: number): SpoolRow {
     createdAt: now,
     orderingKey,
     properties,
-    parts: content.entries,
+    parts: traceContext ? withTerms(content.entries, { traceContext }) : content.entries,
   };
 }
 

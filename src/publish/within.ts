@@ -22,6 +22,7 @@ import { wakeRecipients } from './publish.js';
 import { type CachedRouting, type RoutingCache, timeBy } from './routing-cache.js';
 import { hasThreshold, isOrdered, readRouting, recipientsOf, type Routing } from './routing.js';
 import { destinationOf, takeShares } from './share.js';
+import { inSendSpan } from './span.js';
 import { BYTES_PER_STEP } from './upload.js';
 import { type PublishResult, resultOf, writeMessages } from './write.js';
 
@@ -282,7 +283,7 @@ export function publishWithin(
       for (const { content } of drafts) if (!content.isRead) content.discard();
     }
   }
-  return perform(publish());
+  return inSendSpan(topic, drafts, () => perform(publish()));
 }
 
 export function publishSync(

@@ -78,6 +78,7 @@ function referencesFor(
       // With one holder there is nothing to count.
       is_local: recipients.length === 1,
       is_tracked: routing.topicSettings.tracking !== undefined,
+      priority: draft.priority,
       size,
       expires_at: isDelivery && ttl !== undefined ? publishedAt + ttl : undefined,
       ordering_key: orderingKey,
@@ -102,6 +103,8 @@ function termsOf({ draft, recipients }: Routed, now: number, position: number | 
   return {
     delay: delayOf(draft, draft.arrivedAt ?? now) || undefined,
     position: isInQueue ? position : undefined,
+    priority: draft.priority,
+    traceContext: draft.traceContext,
   };
 }
 

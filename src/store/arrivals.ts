@@ -1,4 +1,4 @@
-import { idBytes, newId, type Id } from '../core/ids.js';
+import { type Id, idBytes, newId } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { NOW, onConflictUpdate, onlyIf, onPrimaryKey } from '../db/dialect.js';
 import { byIds, type KeyList } from '../db/key-list.js';
@@ -13,7 +13,7 @@ import type { DeliveryTerms, PartEntry } from './spool.js';
 export type Cancellation = Pick<DeliveryTerms, 'cancelledFor' | 'isCancelled'>;
 
 /** Of a message. `isInPlace` says that its bytes are in spoolgc_parts, under an upload that is in no usage figure. */
-export interface MessageHeader extends Cancellation {
+export interface MessageHeader extends Cancellation, Pick<DeliveryTerms, 'priority' | 'traceContext'> {
   readonly parts: readonly PartEntry[];
   readonly isInPlace?: true | undefined;
   readonly orderingKey?: string | undefined;

@@ -1,5 +1,6 @@
 import { SpoolgcError } from '../core/errors.js';
 import type { Id } from '../core/ids.js';
+import { loadTelemetry } from '../core/telemetry.js';
 import * as column from '../db/columns.js';
 import type { Connection, WriteOptions } from '../db/connection.js';
 import type { Database, Operation } from '../db/database.js';
@@ -88,6 +89,7 @@ export class Context {
     address: StoreAddress,
     options: { migrate: boolean; connections?: number },
   ): Promise<Context> {
+    await loadTelemetry();
     const db = await openDatabase(address, options);
     try {
       const id = await db.read(readStoredId);

@@ -8,7 +8,7 @@ import { BODY } from './message.js';
 import { type DeliveryTerms, type PartEntry, PARTS, spoolOf, wholeSize } from './spool.js';
 
 // A message's terms stand in the spool's list of parts, at the end of the body's entry. So they are written, copied
-// and purged with it, and a message without a delay, an ordering key or a cancellation has none.
+// and purged with it, and a plain message has none.
 
 export function withTerms(parts: readonly PartEntry[], terms: DeliveryTerms): readonly PartEntry[] {
   const [[size, contentType = null, , earlier, origin], ...others] = parts as [PartEntry, ...PartEntry[]];

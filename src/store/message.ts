@@ -1,9 +1,9 @@
 import { Readable } from 'node:stream';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { formatId, type Id } from '../core/ids.js';
+import type { TraceContext } from '../core/telemetry.js';
 import type { Database } from '../db/database.js';
-import type { SpoolRow } from './spool.js';
-import type { Origin } from './spool.js';
+import type { Origin, SpoolRow } from './spool.js';
 
 export const BODY = 'body';
 
@@ -59,7 +59,7 @@ export class Part {
     return (await this.bytes()).toString();
   }
 
-  async json<T = unknown>(): Promise<T> {
+  async json<T>(): Promise<T> {
     return JSON.parse(new TextDecoder().decode(await this.bytes())) as T;
   }
 
@@ -80,6 +80,10 @@ export class Message {
   /** Bytes of all parts. */
   readonly size: number;
   readonly publishedAt: Date;
+  /** Undefined for the usual message, whose priority is 0. */
+  declare readonly priority?: number;
+  /** The headers of the trace that it was published in, such as `traceparent`. */
+  declare readonly traceContext?: TraceContext;
   /** All parts. The first is the body. */
   readonly parts: readonly Part[];
 
@@ -91,6 +95,9 @@ export class Message {
     this.orderingKey = row.orderingKey;
     this.size = row.size;
     this.publishedAt = new Date(row.createdAt);
+    const { priority, traceContext } = row.parts[0]?.[3] ?? {};
+    if (priority) this.priority = priority;
+    if (traceContext) this.traceContext = traceContext;
     this.parts = row.parts.map(([size, contentType, name = BODY, , origin], partNo) => {
       const stored = db && { db, source: row.id, origin: origin ?? ([row.id, partNo] as const) };
       return new Part(name, contentType ?? undefined, size, () => read(partNo, size), stored);
@@ -121,7 +128,7 @@ export class Message {
     return this.part(BODY).text();
   }
 
-  json<T = unknown>(): Promise<T> {
+  json<T>(): Promise<T> {
     return this.part(BODY).json<T>();
   }
 

@@ -10,6 +10,7 @@ import { addDeadlines, removeDeadlines } from './deadlines.js';
 import type { LogNumber } from './ledger/ledger.js';
 import { ACTIVE_LOG, appendToLog, logNumber, nominate, readActiveLog } from './ledger/logs.js';
 import { BLOCKED, isInOrderingQueue, joinQueues, leaveQueues, RELEASED } from './ordering/queues.js';
+import { addPriorities, removePriorities } from './priorities.js';
 import { isTicketed, type TicketedTransaction } from './ticket.js';
 import { recordEvents, type Release } from './tracking/events.js';
 import { recordUsage, UsageSums } from './usage.js';
@@ -21,14 +22,18 @@ export type ReferenceState = (typeof REFERENCE_STATES)[number];
 /** What is added to the stored `is_local` of a reference whose message is tracked. */
 export const TRACKED = 2;
 
+/** And this for each step of its priority. */
+const PRIORITY = 4;
+
 export const REFERENCE = {
   message_id: column.id,
   holder_id: column.int,
   state: column.oneOf<ReferenceState>(),
   available_at: column.int,
-  // The stored is_local has both facts.
+  // The stored is_local has all three facts.
   is_local: (value: unknown) => column.int(value) % TRACKED !== 0,
-  is_tracked: (value: unknown) => column.int(value) >= TRACKED,
+  is_tracked: (value: unknown) => column.int(value) % PRIORITY >= TRACKED,
+  priority: (value: unknown) => Math.floor(column.int(value) / PRIORITY),
   size: column.int,
   attempts: column.int,
   lease_token: column.int,
@@ -38,7 +43,7 @@ export const REFERENCE = {
 };
 
 export const REFERENCE_COLUMNS = sql`t.message_id, t.holder_id, t.state, t.available_at, t.is_local, t.size,
-  t.is_local AS is_tracked, t.attempts, t.lease_token, t.expires_at, t.ordering_key, t.line_position`;
+  t.is_local AS is_tracked, t.is_local AS priority, t.attempts, t.lease_token, t.expires_at, t.ordering_key, t.line_position`;
 
 export type Reference = column.Row<typeof REFERENCE>;
 
@@ -46,7 +51,7 @@ export type NewReference = Pick<
   Reference,
   'message_id' | 'holder_id' | 'state' | 'available_at' | 'is_local' | 'size'
 > &
-  Partial<Pick<Reference, 'is_tracked' | 'expires_at' | 'ordering_key' | 'line_position'>> & {
+  Partial<Pick<Reference, 'is_tracked' | 'priority' | 'expires_at' | 'ordering_key' | 'line_position'>> & {
     readonly created_at?: number;
   };
 
@@ -88,7 +93,7 @@ export function insertReferences(
       added.holder_id,
       added.state,
       added.available_at,
-      Number(added.is_local) + (added.is_tracked ? TRACKED : 0),
+      Number(added.is_local) + (added.is_tracked ? TRACKED : 0) + PRIORITY * (added.priority ?? 0),
       added.size,
       added.created_at ?? now,
       added.expires_at ?? null,
@@ -122,6 +127,7 @@ export function* addReferences(
     );
   }
   yield* addDeadlines(tx, references);
+  yield* addPriorities(tx, references);
   yield* joinQueues(tx, references);
   yield* recordUsage(tx, usage);
 }
@@ -281,6 +287,7 @@ function* accountForRelease(
     );
   yield* nominate(tx, messageIds(references.filter((reference) => reference.is_local)));
   yield* removeDeadlines(tx, references);
+  yield* removePriorities(tx, references);
   yield* leaveQueues(tx, references);
   yield* recordEvents(tx, 'acknowledged', references.filter(isAcknowledged));
   yield* recordEvents(

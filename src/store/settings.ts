@@ -40,6 +40,12 @@ export interface SubscriptionSettings {
   lease?: number;
   retry?: { attempts?: number; delay?: number; maxDelay?: number };
   highThreshold?: Threshold;
+  limits?: Limits;
+}
+
+export interface Limits {
+  concurrency?: number | undefined;
+  rate?: { deliveries: number; per: number } | undefined;
 }
 
 export interface Tracking {

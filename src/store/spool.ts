@@ -1,6 +1,7 @@
 import { chunked, sumOf } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { formatId, type Id, idBytes } from '../core/ids.js';
+import type { TraceContext } from '../core/telemetry.js';
 import * as column from '../db/columns.js';
 import { FOR_UPDATE } from '../db/dialect.js';
 import { refuseIfHidden } from '../db/hidden-rows.js';
@@ -15,6 +16,8 @@ export interface DeliveryTerms {
   readonly delay?: number | undefined;
   /** Its place in the ordering queues that it joined. */
   readonly position?: number | undefined;
+  readonly priority?: number | undefined;
+  readonly traceContext?: TraceContext | undefined;
   /** The subscriptions from which it was withdrawn. */
   readonly cancelledFor?: readonly number[] | undefined;
   /** Set if it was cancelled for all, which includes those that are made later. */

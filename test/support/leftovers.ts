@@ -3,7 +3,16 @@ import type { Query } from './driver.js';
 /** The tables that are empty once every message has been consumed and purged. */
 const TRANSIENT_TABLES = [
   ...['spool', 'parts', 'refs', 'refcount_log_1', 'refcount_log_2', 'refcount_totals', 'zero_sum'],
-  ...['arrivals', 'usage_log', 'deadlines', 'order_lines', 'order_turns', 'shares', 'detached_parts'],
+  ...[
+    'arrivals',
+    'usage_log',
+    'deadlines',
+    'order_lines',
+    'order_turns',
+    'shares',
+    'priorities',
+    'detached_parts',
+  ],
 ];
 
 /** The number of rows in each of those that has any: `{}` for a drained store. */

@@ -5,6 +5,7 @@ import { quoted, SpoolgcError } from '../../core/errors.js';
 import { MiB } from '../../core/limits.js';
 import { counted } from '../../core/units.js';
 import type { NewMessage, PublishResult, Store } from '../../index.js';
+import { parsePriority } from '../../publish/draft.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
@@ -116,6 +117,7 @@ export const publish = command({
         ),
         delay: text('Deliver only after this long, such as 10m'),
         'deliver-at': text('Deliver only from this time on, such as "tomorrow 09:00" or 2027-01-04T09:00Z'),
+        priority: text('From 0 (the default) to 9. A higher one passes the backlog'),
         ttl: text('Let it expire if it is still undelivered after this long, such as 24h'),
         'idempotency-key': text('Repeating the publish with this key stores nothing new'),
         reliability: oneOf(
@@ -142,6 +144,7 @@ export const publish = command({
       delay: args.delay,
       deliverAt: args['deliver-at'] === undefined ? undefined : deliveryDate(args['deliver-at'], Date.now()),
       ttl: args.ttl,
+      priority: args.priority === undefined ? undefined : parsePriority(args.priority),
       idempotencyKey: args['idempotency-key'],
       // This process has no worker and is about to end, so every other level comes to the same.
       reliability: 'assured' as const,

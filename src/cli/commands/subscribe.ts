@@ -1,22 +1,31 @@
-import { checkCount } from '../../core/arguments.js';
+import { checkCount, invalid } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
 import { shellWord } from '../../core/shell.js';
 import { counted, formatCount, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import { DEFAULT_LEASE, retryPolicy } from '../../delivery/policy.js';
-import { findSubscription, topicsInWords, type Subscription } from '../../delivery/subscribe.js';
+import { findSubscription, type Subscription, topicsInWords } from '../../delivery/subscribe.js';
 import type { Filter, SubscribeResult } from '../../index.js';
-import { withChanges, type SubscriptionSettings } from '../../store/settings.js';
+import { type Limits, type SubscriptionSettings, withChanges } from '../../store/settings.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
 import { flag, jsonObject, oneOf, repeatable, text, wholeNumber, word } from '../options.js';
-import { changedLimits, ifSet, policy } from '../policies.js';
+import { changedLimits, ifSet, policy, rateInWords } from '../policies.js';
 
 const parseCount = (value: string, option: string) => checkCount(wholeNumber(value, option), option);
 const parseWait = (value: string, option: string) => parseDuration(value, option, 0);
 
+function parseRate(value: string, option: string): Limits['rate'] {
+  const [, count, length, unit] = /^([^/]+)\/\s*([\d.]*)(.+)$/.exec(value) ?? [];
+  if (count === undefined) throw invalid(option, value, 'deliveries and a period, such as 100/1m');
+  return {
+    deliveries: parseCount(count.trim(), option),
+    per: parseDuration(`${length || 1}${unit ?? ''}`, option),
+  };
+}
+
 /** What is in force, by the option that sets it. */
 function byOption({ topic, settings }: Subscription): Record<string, string> {
-  const { filter, lease = DEFAULT_LEASE, highThreshold } = settings;
+  const { filter, lease = DEFAULT_LEASE, highThreshold, limits } = settings;
   const { attempts, delay, maxDelay } = retryPolicy(settings);
   return {
     topic: [topic]
@@ -30,6 +39,8 @@ function byOption({ topic, settings }: Subscription): Record<string, string> {
     'max-retry-delay': spellDuration(maxDelay),
     'max-messages': ifSet(highThreshold?.messages, formatCount) ?? 'off',
     'max-size': ifSet(highThreshold?.bytes, (bytes) => counted(bytes, 'byte')) ?? 'off',
+    concurrency: ifSet(limits?.concurrency, formatCount) ?? 'off',
+    rate: rateInWords(limits?.rate),
   };
 }
 
@@ -67,6 +78,8 @@ export const subscribe = command({
       'max-retry-delay': text('The longest wait between retries (default: 15m)'),
       'max-messages': text('Refuse a publish that takes its backlog past this many messages'),
       'max-size': text('Refuse a publish that takes its backlog past this size, such as 10GB'),
+      concurrency: text('The most deliveries that are leased at once, across all processes'),
+      rate: text('The most deliveries in a period, across all processes, such as 100/1m'),
       update: flag('Change the named settings of a subscription that exists; off removes one'),
     }),
   async run({ name, from, update, ...args }, invocation) {
@@ -83,6 +96,10 @@ export const subscribe = command({
     const threshold = {
       messages: policy(args['max-messages'], '--max-messages', parseCount),
       bytes: policy(args['max-size'], '--max-size', parseSize),
+    };
+    const limits = {
+      concurrency: policy(args.concurrency, '--concurrency', parseCount),
+      rate: policy(args.rate, '--rate', parseRate),
     };
 
     const store = await invocation.store();
@@ -101,6 +118,7 @@ export const subscribe = command({
       ...named,
       retry: changedLimits(current.retry, retry),
       highThreshold: changedLimits(current.highThreshold, threshold),
+      limits: withChanges(current.limits ?? {}, limits),
     });
     const result = await store.subscribe(name, { ...settings, topic, from, update });
 

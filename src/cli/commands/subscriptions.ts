@@ -5,7 +5,7 @@ import type { SubscriptionInfo } from '../../index.js';
 import { unknownSubscription } from '../../store/holders.js';
 import { command } from '../command.js';
 import type { Invocation } from '../invocation.js';
-import { ifSet, limitsInWords } from '../policies.js';
+import { ifSet, limitsInWords, rateInWords } from '../policies.js';
 import { headedTable, table } from '../table.js';
 
 type AgeOf = (when: string) => string;
@@ -76,6 +76,8 @@ function shown(one: SubscriptionInfo, ageOf: AgeOf, invocation: Invocation): str
       ['--max-retry-delay', spellDuration(retry.maxDelay)],
       ['--max-messages', ifSet(highThreshold?.messages, formatCount) ?? 'off'],
       ['--max-size', ifSet(highThreshold?.bytes, formatSize) ?? 'off'],
+      ['--concurrency', ifSet(one.limits?.concurrency, formatCount) ?? 'off'],
+      ['--rate', rateInWords(one.limits?.rate)],
     ]),
     ...(stoppedSince === undefined ? [] : [advice]),
     ...(paused || messages > 0

@@ -34,6 +34,7 @@ function asVariable(text: string | undefined): string | undefined {
 
 async function describe(delivery: Delivery, folder: string, signal: AbortSignal): Promise<NodeJS.ProcessEnv> {
   const { id, topic, subscription, attempt, publishedAt, contentType, orderingKey, properties } = delivery;
+  const { traceContext } = delivery;
   const parts = [];
   for (const [index, part] of delivery.parts.slice(1).entries()) {
     // The publisher chose the name, so it has no place in a path.
@@ -65,6 +66,10 @@ async function describe(delivery: Delivery, folder: string, signal: AbortSignal)
     SPOOLGC_PROPERTIES: JSON.stringify(properties),
     SPOOLGC_PARTS: JSON.stringify(parts),
     SPOOLGC_MESSAGE_FILE: file,
+    ...(traceContext?.traceparent && {
+      TRACEPARENT: traceContext.traceparent,
+      TRACESTATE: traceContext.tracestate,
+    }),
   };
   return Object.fromEntries(Object.entries(variables).map(([name, text]) => [name, asVariable(text)]));
 }

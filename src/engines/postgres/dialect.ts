@@ -24,6 +24,7 @@ const LOCKS = {
 const THROUGH_INDEX: Record<string, string> = {
   spoolgc_refs_by_holder: `message_id, holder_id + 0 AS holder_id, state, available_at, is_local, size, created_at,
     attempts, lease_token, expires_at, ordering_key, line_position, last_error`,
+  spoolgc_priorities_by_due: 'message_id, holder_id + 0 AS holder_id, priority, due_at',
   spoolgc_totals_by_total: `message_id || ''::bytea AS message_id, total, last_log`,
   spoolgc_conversations_by_due: `handle || ''::bytea AS handle, due_at`,
 };

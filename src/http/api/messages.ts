@@ -14,17 +14,26 @@ export const MESSAGE = {
   topic: Type.String(),
   properties: PROPERTIES,
   orderingKey: Type.Optional(Type.String()),
+  priority: Type.Optional(Type.Integer()),
+  traceContext: Type.Optional(
+    Type.Record(Type.String(), Type.String(), {
+      description: 'The headers of its trace, such as traceparent.',
+    }),
+  ),
   size: Type.Integer({ description: 'Bytes of all parts.' }),
   publishedAt: Type.String({ format: 'date-time' }),
   parts: Type.Array(Type.Object(PART), { description: 'The first is the body.' }),
 };
 
-export function describeMessage({ id, topic, properties, orderingKey, size, publishedAt, parts }: Message) {
+export function describeMessage(message: Message) {
+  const { id, topic, properties, orderingKey, priority, traceContext, size, publishedAt, parts } = message;
   return {
     id,
     topic,
     properties,
     orderingKey,
+    priority,
+    traceContext,
     size,
     publishedAt: publishedAt.toISOString(),
     parts: parts.map(({ name, contentType, size }) => ({ name, contentType, size })),

@@ -1,10 +1,12 @@
-import { isUtf8 } from 'node:buffer';
 import multipart from '@fastify/multipart';
 import type { FastifyRequest } from 'fastify';
+import { isUtf8 } from 'node:buffer';
 import { type Static, Type } from 'typebox';
 import { quoted } from '../../core/errors.js';
 import { parseExactObject } from '../../core/json.js';
-import type { NewMessage } from '../../publish/draft.js';
+import { traceContextIn } from '../../core/telemetry.js';
+import { type NewMessage, parsePriority } from '../../publish/draft.js';
+import { HIGHEST_PRIORITY } from '../../store/priorities.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import { HTTP_LIMITS } from '../limits.js';
 import type { Traffic } from '../traffic.js';
@@ -31,6 +33,7 @@ const SETTINGS = {
   delay: text('Not delivered before this has passed, as "30s".'),
   deliverAt: text('Not delivered before this date, in ISO 8601.'),
   ttl: text('Dropped if it is undelivered after this long, as "7d".'),
+  priority: text('From 0, the default, to 9. A higher one passes the backlog.'),
   reliability: choice(RELIABILITY_LEVELS),
 };
 
@@ -43,6 +46,7 @@ const HEADERS = new Map<string, Setting>([
   ['spoolgc-delay', 'delay'],
   ['spoolgc-deliver-at', 'deliverAt'],
   ['spoolgc-ttl', 'ttl'],
+  ['spoolgc-priority', 'priority'],
   ['spoolgc-reliability', 'reliability'],
 ]);
 
@@ -64,6 +68,10 @@ const ENTRY = anyOf({
   properties: PROPERTIES,
   delay: duration('Not delivered before this has passed'),
   ttl: duration('Dropped if it is undelivered after this long'),
+  priority: Type.Integer({ minimum: 0, maximum: HIGHEST_PRIORITY }),
+  traceContext: Type.Record(Type.String(), Type.String(), {
+    description: "In place of the request's traceparent and tracestate.",
+  }),
   parts: Type.Array(
     fields({
       name: Type.String(),
@@ -98,9 +106,11 @@ function settingsOf(request: FastifyRequest): NewMessage {
     if (more.length > 0 || setting in given) throw badRequest(`${setting} is given twice.`, 'Give it once.');
     given[setting] = fromHeader(name, value);
   }
-  const { properties } = given;
+  const { properties, priority } = given;
   return {
     ...given,
+    priority: priority === undefined ? undefined : parsePriority(priority),
+    traceContext: traceContextIn(request.headers),
     properties: properties === undefined ? undefined : parseExactObject(properties, 'properties'),
   } as NewMessage;
 }
@@ -213,9 +223,12 @@ export async function addPublishing(api: Api, traffic: Traffic): Promise<void> {
           `The header ${quoted(header)} has no effect on a batch.`,
           'Give each message its own fields.',
         );
-      return {
-        results: await request.store.publishMany(request.params.topic, request.body.messages.map(messageOf)),
-      };
+      const traceContext = traceContextIn(request.headers);
+      const messages = request.body.messages.map((entry, index) => ({
+        traceContext,
+        ...messageOf(entry, index),
+      }));
+      return { results: await request.store.publishMany(request.params.topic, messages) };
     },
   );
 }

@@ -46,6 +46,12 @@ const SUBSCRIPTION = fields({
     }),
   ),
   highThreshold: Type.Optional(anyOf({ messages: Type.Integer({ minimum: 1 }), bytes: SIZE })),
+  limits: Type.Optional(
+    anyOf({
+      concurrency: Type.Integer({ minimum: 1 }),
+      rate: fields({ deliveries: Type.Integer({ minimum: 1 }), per: duration('The period') }),
+    }),
+  ),
   update: Type.Optional(flag('Replace the settings of a subscription that exists.')),
 });
 

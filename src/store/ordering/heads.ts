@@ -1,6 +1,6 @@
 import type { Run } from '../../batch/run.js';
 import { chunked, takeWithin } from '../../core/collections.js';
-import { idBytes, type Id } from '../../core/ids.js';
+import { type Id, idBytes } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { FOR_UPDATE_SKIP_LOCKED, onPrimaryKey } from '../../db/dialect.js';
 import { byKeys } from '../../db/key-list.js';
@@ -8,6 +8,7 @@ import { list, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { readTopicHolders } from '../holder-lists.js';
+import { rescheduleUrgent } from '../priorities.js';
 import { lockFreeReferences } from '../reference-locks.js';
 import { messageIds, updateReferences } from '../references.js';
 import { BLOCKED, QUEUES_PER_READ, wakeQueues, wakesOf } from './queues.js';
@@ -83,6 +84,7 @@ export function* advanceHeads(tx: Transaction, holderId: number): Steps<boolean>
     next.map(({ ordering_key = '', message_id }) => [holderId, ordering_key, idBytes(message_id)]),
   );
   yield* updateReferences(tx, holderId, messageIds(next), sql`state = 'queued'`);
+  yield* rescheduleUrgent(tx, next);
 
   // Whoever has the others locked may yet roll back, so those queues are looked at again.
   for (const { message_id } of next) firsts.delete(message_id);

@@ -3,6 +3,7 @@ import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
+import { rescheduleUrgent } from '../priorities.js';
 import { messageIds, type Reference } from '../references.js';
 import { spoolOf } from '../spool.js';
 import { BLOCKED, joinQueues, leaveQueues, SEQUENCE } from './queues.js';
@@ -40,4 +41,5 @@ export function* changeQueues(
     );
   }
   yield* joinQueues(tx, placed);
+  yield* rescheduleUrgent(tx, placed);
 }

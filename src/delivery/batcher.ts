@@ -1,0 +1,129 @@
+import { PermanentFailure } from '../core/permanent-failure.js';
+import { Cancellation } from './cancellation.js';
+import { Delivery } from './delivery.js';
+import { retryPolicy } from './policy.js';
+import { isSuspect } from './suspects.js';
+
+/** One delivery's attempt, while it waits for its batch and runs in it. */
+export interface Entry {
+  readonly delivery: Delivery;
+  readonly cancellation: Cancellation;
+  begun(): void;
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** Runs the handler, and calls `begun` just before. */
+export type RunBatch = (
+  deliveries: Delivery[],
+  cancellation: Cancellation,
+  begun: () => void,
+) => Promise<void>;
+
+export interface Batching {
+  readonly size: number;
+  /** Milliseconds. */
+  readonly wait: number;
+  readonly concurrency: number;
+}
+
+/** When so many of a batch have failed alone and none has succeeded, the fault is hardly theirs. */
+const FAILURES_OF_AN_OUTAGE = 8;
+
+const attemptsOf = ({ delivery }: Entry) => retryPolicy(delivery.settings).attempts;
+const isLastAttempt = (entry: Entry) => entry.delivery.attempt >= attemptsOf(entry);
+
+/** It may be what killed a process, and must not take a batch with it again. */
+function runsAlone(entry: Entry): boolean {
+  return !entry.delivery.inMemory && isSuspect(entry.delivery.lease.reference, attemptsOf(entry));
+}
+
+/** Gathers a worker's attempts into batches. A batch that fails is halved, until each bad message has failed alone. */
+export class Batcher {
+  private readonly waiting: (Entry & { readonly since: number })[] = [];
+  private running = 0;
+  private isHurried = false;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly batching: Batching,
+    private readonly runBatch: RunBatch,
+  ) {}
+
+  add(entry: Entry): void {
+    this.waiting.push({ ...entry, since: performance.now() });
+    if (this.waiting.length === 1 || this.waiting.length >= this.batching.size) this.schedule();
+  }
+
+  hurry(): void {
+    this.isHurried = true;
+    this.schedule();
+  }
+
+  /** Never at once, so that the deliveries of one claim are all there. */
+  private schedule(): void {
+    const { size, wait, concurrency } = this.batching;
+    const [first] = this.waiting;
+    clearTimeout(this.timer);
+    if (!first || this.running >= concurrency) return;
+    const isDue = this.isHurried || this.waiting.length >= size || runsAlone(first);
+    this.timer = setTimeout(() => void this.begin(), isDue ? 0 : first.since + wait - performance.now());
+  }
+
+  private async begin(): Promise<void> {
+    const suspect = this.waiting.findIndex(runsAlone);
+    const batch = suspect >= 0 ? this.waiting.splice(suspect, 1) : this.waiting.splice(0, this.batching.size);
+    this.running++;
+    this.schedule();
+    await this.runAll(batch);
+    this.running--;
+    this.schedule();
+  }
+
+  private async runAll(batch: Entry[]): Promise<void> {
+    const pieces = [batch];
+    let [loneFailures, hasSucceeded, error] = [0, false, undefined as unknown];
+    for (let piece = pieces.pop(); piece; piece = pieces.pop()) {
+      const isOutage = !hasSucceeded && loneFailures >= FAILURES_OF_AN_OUTAGE;
+      // None is suspended for what others did, so a last attempt is always made.
+      const isSpared = (entry: Entry) => entry.cancellation.reason ?? (isOutage && !isLastAttempt(entry));
+      for (const entry of piece.filter(isSpared)) entry.reject(entry.cancellation.reason ?? error);
+      const entries = piece.filter((entry) => !isSpared(entry));
+      if (entries.length === 0) continue;
+      const outcome = await this.runOnce(entries);
+      if (!outcome) {
+        hasSucceeded = true;
+        for (const entry of entries) entry.resolve();
+      } else if (entries.length > 1 && outcome.hasBegun) {
+        const half = Math.ceil(entries.length / 2);
+        pieces.push(entries.slice(half), entries.slice(0, half));
+      } else {
+        for (const entry of entries) entry.reject(outcome.error);
+        if (!(outcome.error instanceof PermanentFailure))
+          [loneFailures, error] = [loneFailures + 1, outcome.error];
+      }
+    }
+  }
+
+  /** Undefined if it succeeded. */
+  private async runOnce(
+    entries: readonly Entry[],
+  ): Promise<{ error: unknown; hasBegun: boolean } | undefined> {
+    const cancellation = new Cancellation();
+    for (const entry of entries) entry.cancellation.onAbort = (reason) => cancellation.abort(reason);
+    let hasBegun = false;
+    try {
+      await this.runBatch(
+        entries.map(({ delivery }) => delivery),
+        cancellation,
+        () => {
+          hasBegun = true;
+          for (const entry of entries) entry.begun();
+        },
+      );
+      return undefined;
+    } catch (error) {
+      return { error, hasBegun };
+    }
+  }
+}

@@ -1,0 +1,107 @@
+import { checkCount, checkFields } from '../core/arguments.js';
+import { LIMITS } from '../core/limits.js';
+import { LONGEST_TIMER } from '../core/time.js';
+import { type Duration, parseDuration } from '../core/units.js';
+import type { Connection } from '../db/connection.js';
+import { type HandlerTransactions, throwIfAborted } from '../db/handler-transactions.js';
+import { sql } from '../db/sql.js';
+import { Context } from '../store/context.js';
+import { acknowledge } from './acknowledge.js';
+import { Batcher, type RunBatch } from './batcher.js';
+import { Delivery } from './delivery.js';
+import { inProcessSpan } from './spans.js';
+import {
+  checkHandler,
+  type Extras,
+  type HandlerContext,
+  MOST_CONCURRENCY,
+  startWorker,
+  WORK_FIELDS,
+  type WorkOptions,
+} from './work.js';
+import { Worker } from './worker.js';
+
+export interface WorkBatchOptions extends WorkOptions {
+  /** The most deliveries in a batch. 100 by default. */
+  size?: number;
+  /** How long a batch that is not full waits for more. By default it takes what is ready, and does not wait. */
+  wait?: Duration;
+}
+
+/** Returning acknowledges all the deliveries. If it throws, it is called again with each half of them. */
+export type BatchHandler = (deliveries: Delivery[], context: HandlerContext) => unknown;
+
+export type TransactionalBatchHandler<C extends Connection = Connection> = (
+  deliveries: Delivery[],
+  context: HandlerContext & { connection: C },
+) => unknown;
+
+const DEFAULT_SIZE = 100;
+
+/** A batch is acknowledged all or none, which takes more than the one statement of a lone delivery. */
+const NO_CONCLUSION = sql`UPDATE spoolgc_refs SET attempts = 0 WHERE 1 = 0`;
+
+function plainBatches(handler: BatchHandler): RunBatch {
+  return (deliveries, cancellation, begun) => {
+    begun();
+    return cancellation.runHandler((context) =>
+      inProcessSpan(deliveries, () => handler([...deliveries], context)),
+    );
+  };
+}
+
+function transactionalBatches(
+  store: Context,
+  handler: TransactionalBatchHandler,
+  transactions: HandlerTransactions,
+): RunBatch {
+  return (deliveries, cancellation, begun) =>
+    transactions.run({
+      abandon: cancellation,
+      use(connection) {
+        throwIfAborted(cancellation);
+        const inTransaction = plainBatches((some, context) =>
+          handler(some, Object.assign(context, { connection })),
+        );
+        return inTransaction(deliveries, cancellation, begun);
+      },
+      conclusion: NO_CONCLUSION,
+      finish: (connection) => acknowledge(store, deliveries, { connection }),
+    });
+}
+
+export function workBatch(
+  store: Context,
+  name: string,
+  handler: BatchHandler | TransactionalBatchHandler,
+  options: WorkBatchOptions,
+  extras: Extras = {},
+): Worker {
+  checkHandler(handler);
+  checkFields(options, 'The options', ['size', 'wait', ...WORK_FIELDS]);
+  const size = checkCount(options.size ?? DEFAULT_SIZE, 'size', MOST_CONCURRENCY);
+  const wait = Math.min(LONGEST_TIMER, parseDuration(options.wait ?? 0, 'wait', 0));
+  return startWorker(store, name, options, extras, (wanted, isTransactional) => {
+    // On SQLite a transactional handler has the only write lock, so nobody else can run, renew or take anything.
+    const isAlone = isTransactional && store.db.engine.hasOneWriter;
+    const concurrency = isAlone ? 1 : wanted;
+    checkCount(size * concurrency, 'size times concurrency', LIMITS.deliveriesPerReceive);
+    const transactions = isTransactional ? store.db.handlerTransactions(concurrency) : undefined;
+    const batcher = new Batcher(
+      { size, wait, concurrency },
+      transactions
+        ? transactionalBatches(store, handler, transactions)
+        : plainBatches(handler as BatchHandler),
+    );
+    return {
+      concurrency: size * concurrency,
+      renewsLeases: !isAlone,
+      attempt: (delivery, cancellation, begun) =>
+        new Promise((resolve, reject) => {
+          batcher.add({ delivery, cancellation, begun, resolve: () => resolve(isTransactional), reject });
+        }),
+      hurry: () => batcher.hurry(),
+      cleanUp: async () => transactions?.close(),
+    };
+  });
+}
