@@ -41,6 +41,7 @@ export type { PurgeOptions, PurgeResult } from './collector/manual-purge.js';
 export type { PacingOptions } from './batch/pacing.js';
 export type { Time } from './core/dates.js';
 export type { ErrorCode } from './core/errors.js';
+export type { TraceContext } from './core/telemetry.js';
 export type { Duration, Size } from './core/units.js';
 export type { CollectorOptions, Daemon as Collector, ListenOptions } from './daemon/daemon.js';
 export type { Logger } from './daemon/logger.js';
@@ -50,6 +51,7 @@ export type { CompactPlan, DeadRows, VacuumBlocker } from './db/maintenance.js';
 export type { CancelOptions, CancelResult } from './delivery/cancel.js';
 export type { Deliveries, Delivery } from './delivery/delivery.js';
 export type { DropOptions, DropResult } from './delivery/drop.js';
+export type { LimitOptions } from './delivery/limits/limits.js';
 export type { ReceiveOptions } from './delivery/long-poll.js';
 export type { ReplayOptions, ReplayResult } from './delivery/replay.js';
 export type { NackOptions, RenewOptions } from './delivery/settle.js';
@@ -57,6 +59,7 @@ export type { SubscribeOptions, SubscribeResult } from './delivery/subscribe.js'
 export type { SuspendedDelivery, SuspendedQuery, SuspendedSelection } from './delivery/suspended.js';
 export type { Topic, TopicChanges } from './delivery/topics.js';
 export type { UnsubscribeOptions, UnsubscribeResult } from './delivery/unsubscribe.js';
+export type { BatchHandler, TransactionalBatchHandler, WorkBatchOptions } from './delivery/work-batch.js';
 export type { Handler, HandlerContext, TransactionalHandler, WorkOptions } from './delivery/work.js';
 export type { Worker } from './delivery/worker.js';
 export type { ApiToken } from './http/access.js';
@@ -78,4 +81,9 @@ export type {
   TopicName,
 } from './types/declarations.js';
 export type { DriverConnection } from './types/driver-connection.js';
-export type { HandlerOf, TransactionalHandlerOf } from './types/handlers.js';
+export type {
+  BatchHandlerOf,
+  HandlerOf,
+  TransactionalBatchHandlerOf,
+  TransactionalHandlerOf,
+} from './types/handlers.js';

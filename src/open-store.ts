@@ -41,6 +41,7 @@ import {
 } from './delivery/suspended.js';
 import { declareTopic, listTopics, type Topic, type TopicChanges } from './delivery/topics.js';
 import { unsubscribe, type UnsubscribeOptions, type UnsubscribeResult } from './delivery/unsubscribe.js';
+import { type BatchHandler, workBatch, type WorkBatchOptions } from './delivery/work-batch.js';
 import { type Handler, work, type WorkOptions } from './delivery/work.js';
 import { Worker } from './delivery/worker.js';
 import { parseAddress, type StoreAddress } from './engines/open.js';
@@ -78,7 +79,12 @@ import type {
   TopicName,
   Undeclared,
 } from './types/declarations.js';
-import type { HandlerOf, TransactionalHandlerOf } from './types/handlers.js';
+import type {
+  BatchHandlerOf,
+  HandlerOf,
+  TransactionalBatchHandlerOf,
+  TransactionalHandlerOf,
+} from './types/handlers.js';
 
 export type { Store };
 
@@ -276,6 +282,23 @@ class Store<D = Undeclared> extends EventEmitter<{ error: [error: SpoolgcError] 
     });
   }
 
+  /** Like `work`, with many deliveries in each call. One that makes its batch fail ends up failing alone. */
+  workBatch<Name extends SubscriptionName<D>>(
+    subscription: Name,
+    handler: BatchHandlerOf<D, Name>,
+    options?: WorkBatchOptions & { transactional?: false },
+  ): Worker;
+  workBatch<C extends Connection = ConnectionOf<D>, Name extends SubscriptionName<D> = SubscriptionName<D>>(
+    subscription: Name,
+    handler: TransactionalBatchHandlerOf<D, Name, C>,
+    options: WorkBatchOptions & { transactional: true },
+  ): Worker;
+  workBatch(subscription: string, handler: unknown, options: WorkBatchOptions = {}): Worker {
+    return workBatch(this.#context, subscription, handler as BatchHandler, options, {
+      extend: (stored) => this.#levels.withMemory(subscription, stored),
+    });
+  }
+
   /** The deliveries that ran out of attempts, oldest first. */
   suspended(query: SuspendedQuery = {}): Promise<SuspendedDelivery[]> {
     return listSuspended(this.#context, query);
@@ -445,6 +468,7 @@ guardMethods(Store, {
   renew: 2,
   giveBack: 1,
   work: { sync: 3 },
+  workBatch: { sync: 3 },
   suspended: 1,
   pause: 2,
   replay: 2,

@@ -7,19 +7,27 @@ import { QueueScans } from '../delivery/queue-scans.js';
 import { retryDelay } from '../delivery/settle.js';
 import type { Exchanged, Source } from '../delivery/source.js';
 import { LEASE_RAN_OUT } from '../delivery/suspend.js';
+import { type BatchHandler, workBatch, type WorkBatchOptions } from '../delivery/work-batch.js';
 import { type Handler, work } from '../delivery/work.js';
 import type { Worker } from '../delivery/worker.js';
 import type { Store } from '../open-store.js';
 import { Context } from '../store/context.js';
 import { subscriptionNamed } from '../store/holders.js';
 import type { ConnectionOf, DeliveryOf, SubscriptionName } from '../types/declarations.js';
-import type { HandlerOf, TransactionalHandlerOf } from '../types/handlers.js';
-import { readWaiting, skipToNextDue } from './skip-time.js';
+import type {
+  BatchHandlerOf,
+  HandlerOf,
+  TransactionalBatchHandlerOf,
+  TransactionalHandlerOf,
+} from '../types/handlers.js';
+import { readWaiting, skipWait } from './skip-time.js';
 
 export interface DrainOptions {
   /** The most attempts to make. By default 1,000 more than the messages that wait at the start may take. */
   limit?: number;
 }
+
+export type DrainBatchesOptions = DrainOptions & Pick<WorkBatchOptions, 'size'>;
 
 export interface DrainResult<T = Delivery> {
   /** In the order in which that happened. */
@@ -109,8 +117,10 @@ class Drain {
       this.noteWornOut(wornOut);
       if (taken.length > 0) return taken;
       if (more) continue;
-      if (!(await context.db.transaction((tx) => skipToNextDue(tx, this.subscription)))) break;
-      emptyLooks++;
+      const isSecondLook = emptyLooks > 0;
+      const outcome = await context.db.transaction((tx) => skipWait(tx, this.subscription, isSecondLook));
+      if (outcome === 'nothing to wait for') break;
+      emptyLooks = outcome === 'skipped' ? 0 : emptyLooks + 1;
     }
     return [];
   }
@@ -186,6 +196,31 @@ export async function drain(
 ): Promise<DrainResult> {
   const { limit, ...rest } = checkFields(options, 'The options', ['limit', 'transactional']);
   return drainWith(store, subscription, limit, (wrap) =>
-    work(store.context, subscription, handler as Handler, rest, { extend: wrap }),
+    work(store.context, subscription, handler as Handler, rest, { wrap }),
+  );
+}
+
+/** The same for a handler of `store.workBatch`, one batch at a time. */
+export function drainBatches<D, Name extends SubscriptionName<D>>(
+  store: Store<D>,
+  subscription: Name,
+  handler: BatchHandlerOf<D, Name>,
+  options?: DrainBatchesOptions & { transactional?: false },
+): Promise<DrainResult<DeliveryOf<D, Name>>>;
+export function drainBatches<D, Name extends SubscriptionName<D>, C extends Connection = ConnectionOf<D>>(
+  store: Store<D>,
+  subscription: Name,
+  handler: TransactionalBatchHandlerOf<D, Name, C>,
+  options: DrainBatchesOptions & { transactional: true },
+): Promise<DrainResult<DeliveryOf<D, Name>>>;
+export async function drainBatches(
+  store: Store,
+  subscription: string,
+  handler: unknown,
+  options: DrainBatchesOptions & { transactional?: boolean } = {},
+): Promise<DrainResult> {
+  const { limit, ...rest } = checkFields(options, 'The options', ['limit', 'size', 'transactional']);
+  return drainWith(store, subscription, limit, (wrap) =>
+    workBatch(store.context, subscription, handler as BatchHandler, rest, { wrap }),
   );
 }

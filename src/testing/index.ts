@@ -11,9 +11,12 @@ export const createTestStore = guarded('createTestStore', stores.createTestStore
 /** A delivery of a message, to call a handler with. It needs no store. */
 export const createDelivery = guarded('createDelivery', deliveries.createDelivery, 3);
 
-/** Runs a handler until the subscription is empty, without waiting for delays, backoff or leases. */
+/** Runs a handler until the subscription is empty, without waiting for delays, backoff, leases or limits. */
 export const drain = guarded('drain', draining.drain, 4);
 
+/** The same for a handler of `workBatch`. */
+export const drainBatches = guarded('drainBatches', draining.drainBatches, 4);
+
 export type { DeliveryOptions } from './delivery.js';
-export type { DrainOptions, DrainResult } from './drain.js';
+export type { DrainBatchesOptions, DrainOptions, DrainResult } from './drain.js';
 export type { TestStore, TestStoreOptions } from './test-store.js';

@@ -4,7 +4,7 @@
 import { spawn } from 'node:child_process';
 import type { Socket } from 'node:net';
 import { messageOf } from '../core/errors.js';
-import { packageFile } from '../core/package.js';
+import { packageFile } from '../core/package-file.js';
 import type { Throwaway } from '../engines/throwaway.js';
 
 const existing = new Set<Throwaway>();

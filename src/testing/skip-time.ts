@@ -1,3 +1,4 @@
+import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -5,6 +6,7 @@ import { readBacklog, visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { subscriptionNamed } from '../store/holders.js';
 import { BLOCKED } from '../store/ordering/queues.js';
+import { rescheduleUrgent } from '../store/priorities.js';
 import { messageIds, type Reference, updateReferences } from '../store/references.js';
 
 /** What waits for a subscription, less what is suspended. */
@@ -17,18 +19,44 @@ export function* readWaiting(tx: Transaction, holderId: number): Steps<Reference
   return waiting;
 }
 
+type Grant = [endsAt: number, deliveries: number];
+
+function* readGrants(tx: Transaction, holderId: number): Steps<Grant[]> {
+  const statement = sql`SELECT grants FROM spoolgc_rates WHERE holder_id = ${holderId}`;
+  return (yield* tx.row({ grants: column.json<Grant[]>() }, statement))?.grants ?? [];
+}
+
+/** The clock is the database's, so time passes for a subscription by moving all its times back, which keeps their order. */
+function* moveBack(tx: Transaction, holderId: number, grants: readonly Grant[], gap: number): Steps<void> {
+  const waiting = yield* readWaiting(tx, holderId);
+  yield* updateReferences(tx, holderId, messageIds(waiting), sql`available_at = available_at - ${gap}`);
+  const queued = waiting.filter(({ state }) => state === 'queued');
+  yield* rescheduleUrgent(tx, queued, sql`due_at - ${gap}`);
+  if (grants.length === 0) return;
+  const moved = JSON.stringify(grants.map(([endsAt, deliveries]) => [endsAt - gap, deliveries]));
+  yield* tx.defer(sql`UPDATE spoolgc_rates SET grants = ${moved} WHERE holder_id = ${holderId}`);
+}
+
 /**
- * The clock is the database's, so time passes for a subscription by moving all its times back. They move by the same
- * amount, which keeps their order. Says whether any delivery is due afterwards.
+ * After a look that brought nothing: skips to the next end of a delay, a backoff, a lease or a rate's grant.
+ * A delivery that is due may have become so since that look, and so counts as held back only after a second one.
  */
-export function* skipToNextDue(tx: Transaction, subscription: string): Steps<boolean> {
+export function* skipWait(
+  tx: Transaction,
+  subscription: string,
+  isSecondLook: boolean,
+): Steps<'skipped' | 'look again' | 'nothing to wait for'> {
   const { id: holderId, paused } = yield* subscriptionNamed(tx, subscription);
-  const [next] = yield* readBacklog(tx, { holderId, state: 'queued', limit: 1 });
-  if (paused || !next) return false;
-  const gap = next.available_at - (yield* readClock(tx));
-  if (gap > 0) {
-    const ids = messageIds(yield* readWaiting(tx, holderId));
-    yield* updateReferences(tx, holderId, ids, sql`available_at = available_at - ${gap}`);
-  }
-  return true;
+  const queue = { holderId, state: 'queued', limit: 1 } as const;
+  const [first] = yield* readBacklog(tx, queue);
+  if (paused || !first) return 'nothing to wait for';
+  const now = yield* readClock(tx);
+  if (first.available_at <= now && !isSecondLook) return 'look again';
+  const [next] = yield* readBacklog(tx, { ...queue, only: sql`t.available_at > ${now}` });
+  const grants = yield* readGrants(tx, holderId);
+  const grantEnds = grants.map(([endsAt]) => endsAt).filter((endsAt) => endsAt > now);
+  const until = Math.min(next?.available_at ?? Infinity, ...grantEnds);
+  if (until === Infinity) return 'look again';
+  yield* moveBack(tx, holderId, grants, until - now);
+  return 'skipped';
 }

@@ -13,3 +13,14 @@ export type TransactionalHandlerOf<
   Name extends SubscriptionName<D>,
   C extends Connection = ConnectionOf<D>,
 > = (delivery: DeliveryOf<D, Name>, context: HandlerContext & { connection: C }) => unknown;
+
+export type BatchHandlerOf<D, Name extends SubscriptionName<D>> = (
+  deliveries: DeliveryOf<D, Name>[],
+  context: HandlerContext,
+) => unknown;
+
+export type TransactionalBatchHandlerOf<
+  D,
+  Name extends SubscriptionName<D>,
+  C extends Connection = ConnectionOf<D>,
+> = (deliveries: DeliveryOf<D, Name>[], context: HandlerContext & { connection: C }) => unknown;

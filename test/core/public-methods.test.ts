@@ -52,6 +52,7 @@ function sampleCalls({ id, delivery }) {
       renew: [delivery, {}],
       giveBack: [delivery],
       work: ['a', () => {}, {}],
+      workBatch: ['a', () => {}, {}],
       suspended: [{}],
       resume: [{ all: true }, {}],
       discard: [{ all: true }, {}],
