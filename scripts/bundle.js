@@ -15,6 +15,7 @@ const PROGRAMS = ['src/cli/main', 'src/testing/reaper'];
 const EMBEDDED = ['src/core/package', 'src/db/schema-files', 'src/http/dashboard/texts'];
 /** Jest cannot load these from node_modules, so the CommonJS build contains them. */
 const INLINED = ['jsonc-parser', 'pretty-bytes', 'typebox', 'uuid'];
+const TELEMETRY = '@opentelemetry/api';
 const IN_DASHBOARD = ['htm', 'preact', 'uplot'];
 
 const embed = {
@@ -41,11 +42,13 @@ const embed = {
   },
 };
 
-/** Inside an ES module its requires would no longer be plain ones. */
-const keepLibrariesApart = {
-  name: 'keep-libraries-apart',
+/** These go through the "imports" of package.json. */
+const redirect = {
+  name: 'redirect',
   setup({ onResolve }) {
+    // Inside an ES module its requires would no longer be plain ones.
     onResolve({ filter: /\/libraries\.cjs$/ }, () => ({ path: '#libraries', external: true }));
+    onResolve({ filter: /^@opentelemetry\/api$/ }, () => ({ path: '#opentelemetry', external: true }));
   },
 };
 
@@ -72,9 +75,22 @@ async function buildModules() {
     packages: 'external',
     splitting: true,
     chunkNames: 'chunks/[name]-[hash]',
-    plugins: [embed, keepLibrariesApart],
+    plugins: [embed, redirect],
   });
   write('chunks/libraries.cjs', readFileSync(join(compiled, 'src/core/libraries.cjs')));
+}
+
+/**
+ * webpack warns of an optional peer that is absent, so it gets a copy. All copies of this API find the application's
+ * SDK in one global, and do nothing without it.
+ */
+function buildTelemetryForWebpack() {
+  return build({
+    ...shared,
+    stdin: { contents: `export * from '${TELEMETRY}';`, resolveDir: root },
+    outfile: join(out, 'chunks/opentelemetry.js'),
+    format: 'esm',
+  });
 }
 
 /** One file holds every entry, so that they share their classes. */
@@ -110,7 +126,7 @@ function placeTypes() {
 }
 
 function writeNotices() {
-  const notices = [...INLINED, ...IN_DASHBOARD].map((name) => {
+  const notices = [...INLINED, ...IN_DASHBOARD, TELEMETRY].map((name) => {
     const folder = join(root, 'node_modules', name);
     const file = readdirSync(folder).find((file) => /^licen[cs]e/i.test(file));
     return `## ${name}\n\n${readFileSync(join(folder, file), 'utf8').trim()}\n`;
@@ -119,6 +135,6 @@ function writeNotices() {
 }
 
 for (const folder of ['chunks', 'cjs', 'types']) rmSync(join(out, folder), { recursive: true, force: true });
-await Promise.all([buildModules(), buildCommonJs()]);
+await Promise.all([buildModules(), buildCommonJs(), buildTelemetryForWebpack()]);
 placeTypes();
 writeNotices();
