@@ -4,5 +4,3 @@ import { packageFile } from './package-file.js';
 
 export const VERSION = (JSON.parse(readFileSync(packageFile('package.json'), 'utf8')) as { version: string })
   .version;
-
-export { packageFile };
