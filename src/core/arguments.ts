@@ -18,7 +18,13 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
 }
 
 export function isSynchronousConnection(value: unknown): boolean {
-  return typeof value === 'object' && value !== null && 'inTransaction' in value && 'prepare' in value;
+  if (typeof value !== 'object' || value === null) return false;
+  // The last is Drizzle's own object. It is refused, and that must undo its transaction too.
+  return (
+    ('inTransaction' in value && 'prepare' in value) ||
+    'driverAtOnce' in value ||
+    ('resultKind' in value && value.resultKind === 'sync')
+  );
 }
 
 /** Checks the fields that mean the same in every call. */

@@ -11,6 +11,8 @@ export interface ConnectionAdapter {
   change(text: string, values: Value[]): Promise<number>;
   /** @internal The driver's own connection, if the builder hands it over. */
   readonly driver?: (() => Promise<unknown>) | undefined;
+  /** @internal The same, of a builder whose transactions are synchronous. */
+  readonly driverAtOnce?: () => object;
   /** @internal The engine that the builder is set up for, if it tells. */
   readonly engine?: string | undefined;
   /** @internal True if it runs no statement once its transaction has ended. */

@@ -28,6 +28,9 @@ const ADAPTER_BY_MEMBER = {
   '@instanceof': 'fromTypeOrm',
   isTransactionActive: 'fromTypeOrm',
   $queryRawUnsafe: 'fromPrisma',
+  $with: 'fromDrizzle',
+  afterCommit: 'fromSequelize',
+  getQueryInterface: 'fromSequelize',
 };
 
 type Recognised =
@@ -41,8 +44,10 @@ function recognise(given: object): Recognised {
   if ('inTransaction' in given && 'prepare' in given) return { kind: 'sqlite', given };
   if ('beginTransaction' in given && 'unprepare' in given) return { kind: 'mysql', given };
   if ('escapeIdentifier' in given && 'query' in given) return { kind: 'postgres', given };
-  if ('transaction' in given && 'select' in given && 'change' in given)
-    return { kind: 'adapter', given: given as ConnectionAdapter };
+  if ('transaction' in given && 'select' in given && 'change' in given) {
+    const adapter = given as ConnectionAdapter;
+    return adapter.driverAtOnce ? recognise(adapter.driverAtOnce()) : { kind: 'adapter', given: adapter };
+  }
   const adapter = Object.entries(ADAPTER_BY_MEMBER).find(([member]) => member in given)?.[1];
   if (adapter)
     throw refused("is a query builder's own object", `Wrap the transaction: ${adapter}(transaction).`);

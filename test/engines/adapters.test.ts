@@ -7,6 +7,7 @@ import { contentsOf } from '../support/contents.js';
 import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { digest, noise, UNKNOWN_ID } from '../support/samples.js';
+import { buildersOn, drizzleOnPostgresJs, serverBuilders } from '../support/server-builders.js';
 
 const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 const REFUSED = { code: 'INVALID_CONNECTION' };
@@ -27,7 +28,7 @@ async function setUp(engine, builder, driverOptions?) {
 }
 
 describe.each(engines)('on $name', (engine) => {
-  describe.each(builders)('$name', (builder) => {
+  describe.each(buildersOn(engine))('$name', (builder) => {
     test("a message commits and rolls back with the application's row", async () => {
       const { store, db, app, within, orderIds } = await setUp(engine, builder);
       const order = async (id, joined, trx) => {
@@ -116,7 +117,8 @@ describe.each(engines)('on $name', (engine) => {
       const { store, db, app } = await setUp(engine, builder);
       const before = await contentsOf(db);
       const publishOn = (connection) => store.publish('orders', { body: 'stray' }, { connection });
-      const notOpen = { ...REFUSED, message: expect.stringContaining(`not an open ${builder.name}`) };
+      const [library] = builder.name.split(' ');
+      const notOpen = { ...REFUSED, message: expect.stringContaining(`not an open ${library}`) };
 
       for (const given of [...app.notTransactions, undefined, {}]) {
         await expect(publishOn(builder.adapt(given))).rejects.toMatchObject(notOpen);
@@ -149,9 +151,41 @@ describe.each(engines)('on $name', (engine) => {
   });
 });
 
+describe.each([mysql, postgres])('on $name', (engine) => {
+  test.each(serverBuilders[engine.name])('$name: nested, ended and foreign transactions', async (builder) => {
+    const { store, app, within } = await setUp(engine, builder);
+    const publish = (body, trx) => store.publish('orders', { body }, { connection: builder.adapt(trx) });
+
+    const { earlier } = await within(async (_, trx) => {
+      await app.nested(trx, (inner) => publish('released', inner));
+      let undone;
+      const undoing = app.nested(trx, async (inner) => {
+        await publish('undone', (undone = inner));
+        throw new Error('undo');
+      });
+      await expect(undoing).rejects.toThrow('undo');
+      await expect(publish('after its savepoint', undone)).rejects.toMatchObject(REFUSED);
+      await publish('outer', trx);
+      return { earlier: trx };
+    });
+    // The connection of `earlier` is now in this transaction.
+    await within(() => expect(publish('late', earlier)).rejects.toMatchObject(REFUSED));
+
+    for (const other of [engine, sqlite]) {
+      const { store: foreign } = await freshStore(other);
+      await foreign.subscribe('billing', { topic: 'orders' });
+      const stray = within((joined) => foreign.publish('orders', { body: 'stray' }, joined));
+      await expect(stray).rejects.toMatchObject(REFUSED);
+    }
+
+    expect((await consumeAll(store, 'billing')).sort()).toEqual(['outer', 'released']);
+    expect(app.logged.join()).not.toContain('spoolgc');
+  });
+});
+
 // On PostgreSQL, an error of the server's ends the transaction.
 describe.each([sqlite, mysql])('on $name', (engine) => {
-  describe.each(builders)('$name', (builder) => {
+  describe.each(buildersOn(engine))('$name', (builder) => {
     test('a failed call leaves nothing, quotes no body, and the transaction goes on', async () => {
       const { store, db, app, within, orderIds } = await setUp(engine, builder);
       await db.query(
@@ -208,7 +242,10 @@ test.each(builders)("$name's transaction on another engine is refused, and goes 
   }
 });
 
-describe.each(builders)('on postgres, under $name', (builder) => {
+// The spy is on pg.
+const onPg = buildersOn(postgres).filter((builder) => builder !== drizzleOnPostgresJs);
+
+describe.each(onPg)('on postgres, under $name', (builder) => {
   test('a publish is one statement, and a refusal leaves the transaction usable', async () => {
     const { store, app, within } = await setUp(postgres, builder);
     const query = vi.spyOn(pg.Client.prototype, 'query');
@@ -233,7 +270,9 @@ describe.each(builders)('on postgres, under $name', (builder) => {
 
     expect(await consumeAll(store, 'billing')).toContain('one');
   });
+});
 
+describe.each(buildersOn(postgres))('on postgres, under $name', (builder) => {
   test("the server's errors keep their meaning, and quote no body", async () => {
     const { store, db, within } = await setUp(postgres, builder);
     const secret = Buffer.from('top secret');
@@ -267,7 +306,7 @@ describe.each(builders)('on postgres, under $name', (builder) => {
 });
 
 describe('on mysql', () => {
-  test.each(builders)('a deadlock under $name asks for a retry', async (builder) => {
+  test.each(buildersOn(mysql))('a deadlock under $name asks for a retry', async (builder) => {
     const { store, db, within } = await setUp(mysql, builder);
     const [first, second] = await store.publishMany('orders', [{ body: 'a' }, { body: 'b' }]);
     const rival = await db.begin();
