@@ -87,7 +87,11 @@ async function fill(address: string, connection, query) {
     tracking: { for: AGES, properties: ['region'] },
     reliability: 'assured',
   });
-  await store.subscribe('billing', { topic: 'orders', retry: { attempts: 3 } });
+  await store.subscribe('billing', {
+    topic: 'orders',
+    retry: { attempts: 3 },
+    limits: { rate: { deliveries: 1_000, per: '1h' } },
+  });
   await store.subscribe('europe', { topic: 'orders', filter: { region: 'eu' } });
   await store.subscribe('alone', { topic: 'notes' });
 
@@ -97,6 +101,7 @@ async function fill(address: string, connection, query) {
     properties: { region: 'eu' },
     parts,
     idempotencyKey: 'once',
+    priority: 5,
     ttl: AGES,
   });
   await store.hold(id, 'audit');
