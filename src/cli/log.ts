@@ -1,4 +1,5 @@
-import { destination, pino, stdTimeFunctions, type Logger } from 'pino';
+import type { Logger } from 'pino';
+import libraries from '../core/libraries.cjs';
 import { logLine } from './terminal.js';
 
 export const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const;
@@ -16,12 +17,13 @@ function writeEscaped(line: string): void {
 
 /** JSON lines on stderr, or plain lines on a terminal. Written at once, so that a signal loses none. */
 export function createLogger(level: LogLevel, alwaysJson: boolean): Logger {
+  const pino = libraries.pino();
   const options = {
     level,
-    timestamp: stdTimeFunctions.isoTime,
+    timestamp: pino.stdTimeFunctions.isoTime,
     formatters: { level: (label: string) => ({ level: label }) },
   };
-  if (!process.stderr.isTTY) return pino(options, destination({ dest: 2, sync: true }));
+  if (!process.stderr.isTTY) return pino(options, pino.destination({ dest: 2, sync: true }));
   return alwaysJson
     ? pino(options, { write: writeEscaped })
     : pino({ ...options, base: null }, { write: writeReadably });

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { PermanentFailure } from '../core/permanent-failure.js';
 import { Cancellation } from './cancellation.js';
 import { Delivery } from './delivery.js';
@@ -43,6 +44,7 @@ export class Batcher {
   private readonly waiting: (Entry & { readonly since: number })[] = [];
   private running = 0;
   private isHurried = false;
+  private isAboutToBegin = false;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -65,12 +67,17 @@ export class Batcher {
     const { size, wait, concurrency } = this.batching;
     const [first] = this.waiting;
     clearTimeout(this.timer);
-    if (!first || this.running >= concurrency) return;
+    if (!first || this.isAboutToBegin || this.running >= concurrency) return;
     const isDue = this.isHurried || this.waiting.length >= size || runsAlone(first);
-    this.timer = setTimeout(() => void this.begin(), isDue ? 0 : first.since + wait - performance.now());
+    const left = isDue ? 0 : first.since + wait - performance.now();
+    this.isAboutToBegin = left <= 0;
+    // A timer would cost a millisecond a batch, and under a test's fake timers would never fire.
+    if (this.isAboutToBegin) void setImmediate().then(() => this.begin());
+    else this.timer = setTimeout(() => void this.begin(), left);
   }
 
   private async begin(): Promise<void> {
+    this.isAboutToBegin = false;
     const suspect = this.waiting.findIndex(runsAlone);
     const batch = suspect >= 0 ? this.waiting.splice(suspect, 1) : this.waiting.splice(0, this.batching.size);
     this.running++;

@@ -51,6 +51,7 @@ export interface Extras {
 
 export const MOST_CONCURRENCY = 10_000;
 
+/** @internal */
 export type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases' | 'hurry'>;
 
 export const WORK_FIELDS = ['concurrency', 'transactional', 'lease', 'pollInterval', 'stopTimeout'] as const;
@@ -125,6 +126,7 @@ export function checkHandler(handler: unknown): void {
   if (typeof handler !== 'function') throw invalid('The handler', handler, 'a function');
 }
 
+/** @internal */
 export function startWorker(
   store: Context,
   name: string,

@@ -1,9 +1,7 @@
 import { isAscii } from 'node:buffer';
-import { createRequire } from 'node:module';
 import { quoted } from '../core/errors.js';
+import libraries from '../core/libraries.cjs';
 import { LIMITS } from '../core/limits.js';
-
-const require = createRequire(import.meta.url);
 
 const DECLARATION = /^<\?xml\s+version\s*=\s*\S+\s+encoding\s*=\s*["']([\w.-]+)["']/;
 const DECLARATION_BYTES = 1024;
@@ -46,7 +44,7 @@ function decode(body: Uint8Array): string {
 
 /** Throws unless `body` is well-formed. */
 export function checkXml(body: Uint8Array): void {
-  const parser = new (require('saxes') as typeof import('saxes')).SaxesParser({ xmlns: true });
+  const parser = new (libraries.saxes().SaxesParser)({ xmlns: true });
   parser.on('doctype', () => {
     throw new Error('a DOCTYPE is not allowed, since its entities would not be expanded');
   });

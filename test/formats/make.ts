@@ -4,6 +4,7 @@ import { execFileSync } from 'node:child_process';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
@@ -122,7 +123,8 @@ async function fill(address: string, connection, query) {
   await db.autocommit((tx) => claimLease(tx, { engineId: 'killed', incarnationId: newId() }, 1));
   // It is committed when nobody is left to route it.
   await query('BEGIN');
-  await store.publish('notes', { body: 'not yet routed' }, { connection });
+  // As a stream, since SQLite would route anything else at once.
+  await store.publish('notes', { body: Readable.from(['not yet routed']) }, { connection });
   await store.close();
   await query('COMMIT');
   // These would name the machine.

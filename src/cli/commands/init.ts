@@ -1,5 +1,6 @@
 import { schemaScript } from '../../db/migrations.js';
 import { parseAddress } from '../../engines/open.js';
+import { schemaToolWarnings } from '../../engines/schema-tools.js';
 import { command } from '../command.js';
 import { printJson } from '../json-output.js';
 import { flag } from '../options.js';
@@ -20,9 +21,11 @@ export const init = command({
       const sql = schemaScript(parseAddress(invocation.address));
       return invocation.wantsJson ? printJson({ sql }) : write(sql);
     }
-    const { name } = await invocation.store({ migrate: true });
+    const { name, context } = await invocation.store({ migrate: true });
+    const warnings = invocation.wantsJson ? [] : await schemaToolWarnings(context.db, process.cwd());
     await invocation.print({ store: name }, () => [
       `The store at ${name} is ready.`,
+      ...warnings,
       invocation.next('subscribe NAME --topic TOPIC'),
     ]);
   },

@@ -1,13 +1,10 @@
-import { createRequire } from 'node:module';
 import type { Ajv, AnySchema, ValidateFunction } from 'ajv';
+import libraries from '../../core/libraries.cjs';
 import { KiB, LIMITS } from '../../core/limits.js';
 import { withinTime } from '../../core/time-limit.js';
 import { replaceKeywords } from './keywords.js';
 import { regExpOf } from './patterns.js';
 import { translate } from './translate.js';
-
-// The validator is loaded when it is first needed, since most programs never validate.
-const require = createRequire(import.meta.url);
 
 /** Throws what is wrong with a value, which was parsed from this many bytes. */
 export type Validator = (value: unknown, bytes: number) => void;
@@ -22,7 +19,7 @@ function firstError({ errors }: Pick<Ajv, 'errors'>): { instancePath: string; me
 }
 
 function build(json: string): { validate: ValidateFunction; mayRunAway: boolean } {
-  const ajv = new (require('ajv/dist/2020.js') as { default: typeof Ajv }).default({
+  const ajv = new (libraries.ajv().Ajv2020)({
     strict: false,
     validateSchema: false,
     validateFormats: false,

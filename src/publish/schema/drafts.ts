@@ -16,14 +16,14 @@ export function draftNamed(uri: unknown): Draft | undefined {
   return NUMBERED[/json-schema\.org\/draft[-/]0?(\d+)/.exec(uri)?.[1] ?? ''];
 }
 
-/** The file, among those that come with the validator, that holds the meta-schema at this address. */
-export function metaSchemaFile(uri: string): string | undefined {
+/** The name under which `libraries.metaSchema` has the meta-schema at this address. */
+export function metaSchemaName(uri: string): string | undefined {
   const [, number, year, part] =
     /^https?:\/\/json-schema\.org\/(?:draft-0([467])\/schema|draft\/(2019-09|2020-12)\/(schema|meta\/[a-z-]+))$/.exec(
       uri,
     ) ?? [];
-  if (year && part) return `ajv/dist/refs/json-schema-${year}/${part}.json`;
-  return number && `${number === '4' ? 'ajv-draft-04' : 'ajv'}/dist/refs/json-schema-draft-0${number}.json`;
+  if (year && part) return `${year}/${part}`;
+  return number && `draft-0${number}`;
 }
 
 const words = (text: string) => new Set(text.split(/\s+/));

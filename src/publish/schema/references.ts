@@ -1,9 +1,7 @@
-import { createRequire } from 'node:module';
 import { isPlainObject } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
-import { BY_NAME, draftNamed, metaSchemaFile, type Draft, type Schema } from './drafts.js';
-
-const require = createRequire(import.meta.url);
+import libraries from '../../core/libraries.cjs';
+import { BY_NAME, type Draft, draftNamed, metaSchemaName, type Schema } from './drafts.js';
 
 /** A schema with an address of its own, and all inside it that has none. */
 export interface Resource {
@@ -66,11 +64,9 @@ export class References {
   }
 
   private resourceAt(uri: string): Resource | undefined {
-    const file = this.byUri.has(uri) ? undefined : metaSchemaFile(uri);
-    if (file) {
-      const root = structuredClone(require(file) as unknown);
-      this.index(root, this.addResource(uri, draftNamed(uri) as Draft, root));
-    }
+    const name = this.byUri.has(uri) ? undefined : metaSchemaName(uri);
+    const root = name && structuredClone(libraries.metaSchema(name));
+    if (root) this.index(root, this.addResource(uri, draftNamed(uri) as Draft, root));
     return this.byUri.get(uri);
   }
 
