@@ -1,5 +1,6 @@
 // Writes a store of today's format, with a row in every table, for the engines that are named. Run it again whenever
-// an unreleased format changes, and never for a released one: node --import tsx test/formats/make.ts 2 postgres
+// an unreleased format changes, and never for a released one. After a build:
+// node --import tsx test/formats/make.ts 2 sqlite mysql postgres
 import { execFileSync } from 'node:child_process';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -9,12 +10,12 @@ import { fileURLToPath } from 'node:url';
 import Sqlite from 'better-sqlite3';
 import { createConnection } from 'mysql2/promise';
 import pg from 'pg';
-import { swapLogs } from '../../src/collector/passes.js';
-import { Run } from '../../src/batch/run.js';
-import { newId } from '../../src/core/ids.js';
-import { openStore } from '../../src/index.js';
-import { claimLease } from '../../src/daemon/lease.js';
-import { otherLog, readActiveLog } from '../../src/store/ledger/logs.js';
+import { swapLogs } from '../../dist/src/collector/passes.js';
+import { Run } from '../../dist/src/batch/run.js';
+import { newId } from '../../dist/src/core/ids.js';
+import { openStore } from '../../dist/src/index.js';
+import { claimLease } from '../../dist/src/daemon/lease.js';
+import { otherLog, readActiveLog } from '../../dist/src/store/ledger/logs.js';
 import { SILENT } from '../broker/support.js';
 import { startMariaDb } from '../support/mariadb.js';
 import { findPostgresProgram, startPostgres } from '../support/postgres.js';
