@@ -100,6 +100,10 @@ export default defineConfig(
       ],
     },
   },
-  { files: ['**/*.{cts,cjs}'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
+  {
+    files: ['**/*.{cts,cjs}', 'test/packaging/app/*.js'],
+    languageOptions: { sourceType: 'commonjs', globals: { __filename: 'readonly' } },
+    rules: { '@typescript-eslint/no-require-imports': 'off' },
+  },
   { files: source, ignores: ['src/engines/**'], rules: { 'spoolgc/no-engine-name': 'error' } },
 );

@@ -56,7 +56,7 @@ const META_SCHEMAS: Record<string, () => unknown> = {
 };
 
 export = {
-  ajv: () => require('ajv/dist/2020.js') as typeof import('ajv/dist/2020.js'),
+  ajv: () => require('ajv/dist/2020.js') as { Ajv2020: typeof import('ajv').Ajv },
   cron,
   // package.json gives bundlers its ES modules, since they cannot follow the requires of its UMD build.
   jsonc: () => require('#jsonc-parser') as typeof import('jsonc-parser'),
