@@ -18,10 +18,12 @@ const FIGURES = [
 ] as const;
 const SORTS = ['name', 'oldest', ...FIGURES] as const;
 
-const byName = new Intl.Collator('en', { numeric: true });
+let collator: Intl.Collator | undefined;
+/** Made late, since its tables would add to the memory of every program. */
+const byName = () => (collator ??= new Intl.Collator('en', { numeric: true }));
 
 function comparing(sort: (typeof SORTS)[number]): Compare {
-  if (sort === 'name') return (a, b) => byName.compare(a.name, b.name);
+  if (sort === 'name') return (a, b) => byName().compare(a.name, b.name);
   const oldest = ({ oldestAt }: HolderReport) => (oldestAt ? Date.parse(oldestAt) : Number.MAX_SAFE_INTEGER);
   if (sort === 'oldest') return (a, b) => oldest(a) - oldest(b);
   return (a, b) => (b[sort] ?? 0) - (a[sort] ?? 0);
