@@ -120,6 +120,8 @@ async function fill(address: string, connection, query) {
   await store.publish('orders', { body: 'in the other log' });
   await store.publish('notes', { body: 'garbage' });
   await store.ack(await store.receive('alone'));
+  // A report does the books of that acknowledgement.
+  await store.report();
   await query("INSERT INTO spoolgc_inbox (topic, body) VALUES ('notes', 'from SQL')");
   await db.autocommit((tx) => claimLease(tx, { engineId: 'killed', incarnationId: newId() }, 1));
   // It is committed when nobody is left to route it.
