@@ -1,3 +1,4 @@
+import { isIPv6 } from 'node:net';
 import { userInfo } from 'node:os';
 import type { Client, ClientConfig } from 'pg';
 import { SECOND } from '../../core/time.js';
@@ -39,6 +40,7 @@ export interface PostgresAddress {
 
 /** libpq's, and those of JDBC, SQLAlchemy and the PostGIS adapters. */
 const SCHEME = /^(jdbc:)?(postgres(ql)?|postgis)(\+(psycopg(2|2cffi|_async)?|asyncpg|pg8000))?:\/\//i;
+const HOST_OR_FOLDER = /^(\/|[\p{L}\p{M}\p{N}_.-]+$)/u;
 /** The server would cut a longer name short. */
 const NAME_BYTES = 63;
 
@@ -105,6 +107,11 @@ export function parsePostgresUrl(given: string, needsDatabase = false): Postgres
   if (!host)
     throw badAddress('names no host', "Name one, or the socket's folder, as in ?host=/var/run/postgresql.");
   if (host.includes(',')) throw severalHosts();
+  if (!HOST_OR_FOLDER.test(host) && !isIPv6(host))
+    throw badAddress(
+      'has a host that is not a name, an IP address or a folder',
+      'Check it, and give any port by itself.',
+    );
   const port =
     read(url.port ? options.written('port') : options.find('port'), portIn) ?? Number(url.port || 5432);
   const login = loginOf(url, {

@@ -4,7 +4,7 @@ import { badAddress, badValue, decode, findOption, readQuery } from '../address-
 
 const FILE_URL = /^(file|(?:jdbc:)?sqlite3?):([^?]*)(?:\?(.*))?$/is;
 /** A path that says that it is one. */
-const ANCHORED = /^(\.{1,2}[\\/]|\/(?!\/.*@)|[a-z]:[\\/]|\\\\)/i;
+const ANCHORED = /^(\.{1,2}[\\/]|\/(?!\/.*@)|[a-z]:[\\/]|\\\\)/is;
 /** Signs of a server, a list of settings, or a variable that was not filled in. */
 const NOT_A_NAME = /[:@$%{}<>[\]=;?*|"`\p{Cc}]|^[-~']|^(undefined|null)(?![\w-])/u;
 /** Without one of these, a single word is more likely a host, a database or the name of a variable. */
@@ -15,7 +15,8 @@ const OF_OTHER_DRIVERS = ['cache', 'connectionlimit', 'pool', 'timeout', 'socket
 
 function checked(path: string, looksLikeFile: boolean): string {
   if (path === '') throw badAddress('names no file');
-  if (/^\/?:memory:$/.test(path)) throw badAddress('cannot be :memory:', 'Use the path of a temporary file.');
+  if (path === ':memory:' || resolve(path) === resolve('/:memory:'))
+    throw badAddress('cannot be :memory:', 'Use the path of a temporary file.');
   // A mistyped URL must neither become a file nor have its password printed as a path.
   if (path.includes('://'))
     throw badAddress(
