@@ -29,7 +29,9 @@ export function checkCron(expression: unknown, job: string): string {
   if (typeof expression !== 'string') throw refuse('text');
   const cron = expression.trim().replace(/\s+/g, ' ');
   const { valid, errors } = libraries.cron().validateDetailed(cron);
-  if (!valid) throw refuse(errors[0]?.message ?? 'it does not parse');
+  // The library's message quotes the whole field.
+  if (!valid)
+    throw refuse(errors.find(({ message }) => message.length <= 200)?.message ?? 'it does not parse');
   // */90 seconds is accepted by cron, and would fire every 60.
   const fields = cron.split(' ');
   const sizes = [60, 60, 24, 31, 12, 7].slice(-fields.length);

@@ -33,7 +33,7 @@ function checkComparison(test: (typeof COMPARISONS)[number], value: unknown, pro
       ? [isScalar(value), 'text, a number, a boolean or null']
       : test === 'oneOf'
         ? [
-            Array.isArray(value) && value.length > 0 && Array.from(value).every(isScalar),
+            Array.isArray(value) && value.length > 0 && value.findIndex((one) => !isScalar(one)) < 0,
             'a list of one or more plain values',
           ]
         : test === 'exists'

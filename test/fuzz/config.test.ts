@@ -91,8 +91,11 @@ test('long and deep files end', async () => {
   const texts = ['a', ' ', ',', '\n', '1,', '1-'].map((unit) => `${SECRET} ${long(unit)}!`);
   expectToEnd((text) => parseApiTokens(text, 'the file'), texts);
   expectToEnd((text) => parseEndpoint(text, SECRET), ['a', ':', '1'].map(long));
-  expectToEnd((text) => checkCron(text, 'rollup'), [`${long('1,')}1 * * * *`, '1-999999999999 * * * *']);
+  expectToEnd(
+    (text) => checkCron(text, 'rollup'),
+    [`${long('1,')}1 * * * *`, `${long('1')} * * * *`, '1-999999999999 * * * *'],
+  );
   const read = configReader();
-  for (const text of ['['.repeat(5_000), `${long(' ')}a`, 'stores: &a { a: *a }'])
+  for (const text of ['['.repeat(5_000), `a: "${long('[')}`, `${long(' ')}a`, 'stores: &a { a: *a }'])
     expect(await read(text).catch(expectClear)).toBeUndefined();
 });

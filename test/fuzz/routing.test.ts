@@ -63,6 +63,6 @@ test('long, deep and circular filters and long patterns end', () => {
   expectToEnd((text) => checkFilter({ [text]: { gt: [] } }), texts);
   const circle = {};
   circle.not = circle;
-  for (const filter of [circle, { a: circle }, { anyOf: [circle] }])
+  for (const filter of [circle, { a: circle }, { anyOf: [circle] }, { a: { oneOf: Array(2 ** 32 - 1) } }])
     expectToEnd(() => checkFilter(filter), ['a filter without an end']);
 });

@@ -26,7 +26,7 @@ function syntaxProblem({ code }: YAMLError, line: string): [problem: string, hin
   if (line.startsWith('```')) return ['The line is a fence of Markdown', 'Remove the lines with ```.'];
   const special = /^\s*(?:[\w.-]+:|-)\s+([*@`%!&|>])/.exec(line)?.[1];
   if (special) return [`YAML does not read a value that starts with ${special} as text`, quote];
-  if (/[[{][^"']*\$\{/.test(line)) return ['A variable inside [ ] or { } needs quotes', "Write '${NAME}'."];
+  if (/[[{][^"'[{]*\$\{/.test(line)) return ['A variable inside [ ] or { } needs quotes', "Write '${NAME}'."];
   if (code === 'MISSING_CHAR')
     return ['A quote, a bracket, a comma or a colon is missing', 'Look at this line and the one before it.'];
   return [
