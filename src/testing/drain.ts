@@ -84,7 +84,7 @@ class Drain {
       }));
       worker.on('error', (error, delivery) => {
         if (delivery) this.errors.set(delivery, error);
-        else fail(error as Error);
+        else fail(error);
       });
     }).finally(() => worker?.stop());
   }

@@ -2,15 +2,16 @@
 // So another process, the reaper, is told which stores exist, for as long as any does.
 
 import { spawn } from 'node:child_process';
-import type { Socket } from 'node:net';
+import { Socket } from 'node:net';
+import type { Writable } from 'node:stream';
 import { messageOf } from '../core/errors.js';
 import { packageFile } from '../core/package-file.js';
 import type { Throwaway } from '../engines/throwaway.js';
 
 const existing = new Set<Throwaway>();
-let reaper: Socket | undefined;
+let reaper: Writable | undefined;
 
-function startReaper(): Socket {
+function startReaper(): Writable {
   const child = spawn(process.execPath, [packageFile('dist/src/testing/reaper.js')], {
     // Ctrl-C must not reach it, and it must not wait for a debugger.
     detached: true,
@@ -22,7 +23,8 @@ function startReaper(): Socket {
     process.emitWarning(`A test store that is not closed will not be removed: ${messageOf(error)}`);
   });
   child.unref();
-  return (child.stdin as Socket).on('error', () => undefined).unref();
+  if (child.stdin instanceof Socket) child.stdin.unref();
+  return child.stdin.on('error', () => undefined);
 }
 
 function tellReaper(): void {
