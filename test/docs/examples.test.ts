@@ -1,6 +1,6 @@
 // Compiles the manual's examples, and the programs in types/, against the built declarations.
 //
-// Each js or ts block is a module of its own. `store`, `connection` and the package's exports are in scope, and any
+// Each js or ts block is a module of its own. `store` and the package's exports are in scope, and any
 // other name that it leaves undeclared is `any`. A block that begins with `// name.ts` can be imported by its page.
 
 import { readdirSync, readFileSync } from 'node:fs';
@@ -35,7 +35,6 @@ const inScope = (exported: object, from: string) =>
 
 const SCOPE = [
   "declare const store: import('spoolgc').Store;",
-  "declare const connection: import('spoolgc').DriverConnection;",
   ...inScope(main, 'spoolgc'),
   ...inScope(testing, 'spoolgc/testing'),
 ].join('\n');
