@@ -84,7 +84,7 @@ class Drain {
       }));
       worker.on('error', (error, delivery) => {
         if (delivery) this.errors.set(delivery, error);
-        else fail(error);
+        else fail(error instanceof Error ? error : new Error(String(error)));
       });
     }).finally(() => worker?.stop());
   }
