@@ -26,6 +26,7 @@ export interface Batching {
   /** Milliseconds. */
   readonly wait: number;
   readonly concurrency: number;
+  readonly renewsLeases: boolean;
 }
 
 /** When so many of a batch have failed alone and none has succeeded, the fault is hardly theirs. */
@@ -64,12 +65,14 @@ export class Batcher {
 
   /** Never at once, so that the deliveries of one claim are all there. */
   private schedule(): void {
-    const { size, wait, concurrency } = this.batching;
+    const { size, wait, concurrency, renewsLeases } = this.batching;
     const [first] = this.waiting;
     clearTimeout(this.timer);
     if (!first || this.isAboutToBegin || this.running >= concurrency) return;
     const isDue = this.isHurried || this.waiting.length >= size || runsAlone(first);
-    const left = isDue ? 0 : first.since + wait - performance.now();
+    // A lease that ran out here would be claimed again, and use up attempts that no handler saw.
+    const longest = renewsLeases ? wait : Math.min(wait, first.delivery.lease.duration / 2);
+    const left = isDue ? 0 : first.since + longest - performance.now();
     this.isAboutToBegin = left <= 0;
     // A timer would cost a millisecond a batch, and under a test's fake timers would never fire.
     if (this.isAboutToBegin) void setImmediate().then(() => this.begin());

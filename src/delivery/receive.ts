@@ -208,9 +208,20 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
     more ||= deliverable.length < due.length && !tx.isInterruptible;
     return due.length - (taken.length - before);
   }
-  const urgent = queue.has_urgent === false ? [] : yield* lockUrgent(tx, holderId, now, most);
-  yield* consider(urgent);
-  const [seen, firstPlain] = [new Set(messageIds(urgent)), taken.length];
+  const seen = new Set<Id>();
+  if (queue.has_urgent !== false) {
+    let left = 0;
+    const stillWanted = () =>
+      taken.length < max && left < CLEARED_PER_BATCH ? most - taken.length + left : 0;
+    yield* lockUrgent(tx, holderId, now, stillWanted, function* (due) {
+      for (const { message_id } of due) seen.add(message_id);
+      left += yield* consider(due);
+    });
+    // Live ones may stand behind the many that it has cleared, and the backlog must not pass them.
+    if (left >= CLEARED_PER_BATCH && more && taken.length === 0)
+      return { deliveries: [], more, wornOut, hasArrivals };
+  }
+  const firstPlain = taken.length;
   const scans = QueueScans.of(store, holderId);
   // The new head of an ordering queue has been due since it was published.
   const skipsFront = scans.maySkipFront && !queue.has_wakes && !queue.is_held_up;

@@ -20,6 +20,7 @@ import { recordEvents } from '../store/tracking/events.js';
 import { leaseLost, type LockedLeases, lockLeases } from './acknowledge.js';
 import { type Deliveries, type Ending, type Failure, isLease, type Lease, leasesOf } from './delivery.js';
 import { errorText } from './error-text.js';
+import { displacedAmong } from './limits/limits.js';
 import { retryPolicy } from './policy.js';
 import type { Receipt } from './receipt.js';
 import { failedWith, suspend } from './suspend.js';
@@ -158,6 +159,10 @@ function* restartLeases(
       // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
       const locked = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
       const time = yield* readClock(tx);
+      const lapsed = [...locked.held].flatMap(([lease, { available_at }]) =>
+        available_at <= time ? lease : [],
+      );
+      for (const lease of yield* displacedAmong(tx, lapsed)) locked.held.delete(lease);
       for (const [holderId, own] of groupBy(locked.held.keys(), (lease) => lease.holderId)) {
         for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
           const [{ duration }] = alike as [Receipt];

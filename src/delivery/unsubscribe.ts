@@ -16,6 +16,7 @@ import { markRemoved, subscriptionNamed, type Holder } from '../store/holders.js
 import { BLOCKED } from '../store/ordering/queues.js';
 import { closeGate } from '../store/routing-gate.js';
 import { coversTopic, namedTopicsOf, topicsOf } from '../store/topic-patterns.js';
+import { forgetLimits } from './limits/limits.js';
 
 export interface UnsubscribeOptions extends WriteOptions {
   /** Drop its undelivered messages. Without this, a subscription that has any is left as it is. */
@@ -60,7 +61,7 @@ export const unsubscribe = atOnce(function* (
   const name = checkName(subscription, "The subscription's name");
   const force = checkFlag(checkFields(options, 'The options', ['force', 'connection']).force, 'force');
 
-  const { holderId, dropped } = yield* awaited(
+  const { removed, dropped } = yield* awaited(
     store.reroute(options, function* (tx) {
       if (!tx.isInterruptible) yield* closeGate(tx);
       const holder = yield* subscriptionNamed(tx, name);
@@ -88,10 +89,12 @@ export const unsubscribe = atOnce(function* (
         );
       }
       yield* markRemoved(tx, id, { setsAside: !force });
-      return { holderId: id, dropped: backlog };
+      return { removed: holder, dropped: backlog };
     }),
   );
   // Whatever this leaves, and all of it after a caller's transaction, the next pass releases.
-  if (options.connection === undefined) yield* awaited(releaseRemovedHolder(new Run(store.db), holderId));
+  if (options.connection === undefined) yield* awaited(releaseRemovedHolder(new Run(store.db), removed.id));
+  if (options.connection === undefined && removed.settings.limits)
+    yield* awaited(store.db.transaction((tx) => forgetLimits(tx, removed)));
   return { name, dropped };
 });

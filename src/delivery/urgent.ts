@@ -57,27 +57,29 @@ function* tidy(
   );
 }
 
-/** Locks up to `limit` due deliveries that have a priority, the most urgent first, skipping those that others have locked. */
+/**
+ * Locks due deliveries that have a priority, the most urgent first, skipping those that others have locked. It hands
+ * them to `consider`, for as long as any are `stillWanted`.
+ */
 export function* lockUrgent(
   tx: Transaction,
   holderId: number,
   now: number,
-  limit: number,
-): Steps<Reference[]> {
-  let due: Reference[] = [];
+  stillWanted: () => number,
+  consider: (due: Reference[]) => Steps<void>,
+): Steps<void> {
   for (const priority of yield* tx.fresh((own) => readDuePriorities(own, holderId, now))) {
-    for (let after = sql`1 = 1`; due.length < limit;) {
-      const wanted = Math.min(IDS_PER_LIST, limit - due.length);
+    for (let after = sql`1 = 1`; stillWanted() > 0;) {
+      const wanted = Math.min(IDS_PER_LIST, stillWanted());
       const statement = sql`SELECT p.message_id, p.due_at ${dueWith(holderId, priority, now)} AND ${after}
         ORDER BY p.due_at, p.message_id LIMIT ${wanted}`;
       const page = yield* tx.fresh((own) => own.rows(PLACE, statement));
       const locked = yield* lockFreeReferences(tx, holderId, messageIds(page));
       if (!tx.isInterruptible) yield* tidy(tx, holderId, messageIds(page), locked, now);
-      due = due.concat(locked.filter((reference) => dueTimeOf(reference) <= now));
+      yield* consider(locked.filter((reference) => dueTimeOf(reference) <= now));
       const last = page[wanted - 1];
       if (!last) break;
       after = sortsAfter({ 'p.due_at': last.due_at, 'p.message_id': idBytes(last.message_id) });
     }
   }
-  return due;
 }

@@ -6,7 +6,7 @@ import type { Connection } from '../db/connection.js';
 import { type HandlerTransactions, throwIfAborted } from '../db/handler-transactions.js';
 import { sql } from '../db/sql.js';
 import { Context } from '../store/context.js';
-import { acknowledge } from './acknowledge.js';
+import { acknowledge, leaseLost } from './acknowledge.js';
 import { Batcher, type RunBatch } from './batcher.js';
 import { Delivery } from './delivery.js';
 import { inProcessSpan } from './spans.js';
@@ -55,6 +55,17 @@ function transactionalBatches(
   handler: TransactionalBatchHandler,
   transactions: HandlerTransactions,
 ): RunBatch {
+  // A commit that seemed to fail may have happened. `acknowledge` would then take the halves for harmless repeats.
+  const mayBeCommitted = new WeakSet<Delivery>();
+  async function finish(deliveries: Delivery[], connection: Connection): Promise<void> {
+    const { acknowledged } = await acknowledge(store, deliveries, { connection });
+    if (acknowledged < deliveries.length && deliveries.some((delivery) => mayBeCommitted.has(delivery)))
+      throw leaseLost(
+        deliveries.map(({ lease }) => lease),
+        'An earlier call was committed, so this one is rolled back.',
+      );
+    for (const delivery of deliveries) mayBeCommitted.add(delivery);
+  }
   return (deliveries, cancellation, begun) =>
     transactions.run({
       abandon: cancellation,
@@ -66,7 +77,7 @@ function transactionalBatches(
         return inTransaction(deliveries, cancellation, begun);
       },
       conclusion: NO_CONCLUSION,
-      finish: (connection) => acknowledge(store, deliveries, { connection }),
+      finish: (connection) => finish(deliveries, connection),
     });
 }
 
@@ -88,7 +99,7 @@ export function workBatch(
     checkCount(size * concurrency, 'size times concurrency', LIMITS.deliveriesPerReceive);
     const transactions = isTransactional ? store.db.handlerTransactions(concurrency) : undefined;
     const batcher = new Batcher(
-      { size, wait, concurrency },
+      { size, wait, concurrency, renewsLeases: !isAlone },
       transactions
         ? transactionalBatches(store, handler, transactions)
         : plainBatches(handler as BatchHandler),

@@ -69,3 +69,21 @@ describe.each(engines)('$name', (engine) => {
     expect(Math.max(...leasedAt) - Math.min(...leasedAt)).toBeGreaterThanOrEqual(400);
   });
 });
+
+describe.each(engines)('$name', (engine) => {
+  test('a lease that has run out is renewed only while nobody has taken its place', async () => {
+    const { store, db } = await limited(engine, { concurrency: 1, rate: { deliveries: 9, per: '1h' } }, 3);
+    const [late] = await store.receive('api', { lease: 1 });
+    await sleep(5);
+    await store.renew(late, { lease: 1 });
+    await sleep(5);
+    expect(await store.receive('api')).toHaveLength(1);
+    for (const form of [late, late.receipt])
+      await expect(store.renew(form, { lease: '1h' })).rejects.toMatchObject({ code: 'LEASE_LOST' });
+
+    await store.unsubscribe('api', { force: true });
+    expect(await db.query('SELECT 1 FROM spoolgc_rates UNION SELECT 1 FROM spoolgc_reader_slots')).toEqual(
+      [],
+    );
+  });
+});

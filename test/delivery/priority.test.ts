@@ -82,3 +82,13 @@ test.each([-1, 10, 1.5, '9'])('the priority %j is refused', async (priority) => 
   const { store } = await freshStore(sqlite);
   await expect(store.publish('mail', { priority })).rejects.toThrow('from 0 to 9');
 });
+
+test('urgent messages that have expired do not let the backlog pass a live one', async () => {
+  const { store, next } = await backlog(sqlite);
+  await store.publishMany('mail', [
+    ...Array.from({ length: 1_100 }, () => ({ priority: 9, ttl: 1 })),
+    { body: 'urgent', priority: 5 },
+  ]);
+  await new Promise((resolve) => setTimeout(resolve, 5));
+  await next('urgent');
+});

@@ -1,6 +1,8 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { openStore } from '../../src/index.js';
 import { textsOf } from '../support/consume.js';
 import { engines, freshStore, sqlite } from '../support/engines.js';
+import { startProxy } from '../support/proxy.js';
 
 async function warehouse(engine, count, attempts = 3) {
   const { store, db } = await freshStore(engine);
@@ -33,6 +35,25 @@ describe.each(engines)('$name', (engine) => {
     const facts = (await db.query('SELECT n FROM facts ORDER BY n')).map(({ n }) => n);
     expect(facts).toEqual([...Array(120).keys()].filter((n) => n !== 77));
     expect([sizes[0], Math.max(...sizes), failed]).toEqual([50, 50, Array(3).fill(published[77].id)]);
+  });
+});
+
+describe.each(engines.filter((engine) => engine !== sqlite))('$name', (engine) => {
+  test('a batch whose commit went unanswered takes effect once', async () => {
+    const { db } = await warehouse(engine, 4);
+    await db.query('CREATE TABLE facts (n INT)');
+    const proxy = await startProxy(db.address);
+    onTestFinished(() => proxy.close());
+    const remote = await openStore(proxy.address);
+    let calls = 0;
+    async function handler(deliveries, { connection }) {
+      await connection.query(`INSERT INTO facts VALUES (${(await textsOf(deliveries)).join('), (')})`);
+      if (calls++ === 0) void proxy.dropNextCommitReply();
+    }
+    remote.workBatch('warehouse', handler, { transactional: true }).on('error', () => undefined);
+    await expect.poll(() => calls).toBeGreaterThan(0);
+    await remote.close();
+    expect((await db.query('SELECT n FROM facts ORDER BY n')).map(({ n }) => n)).toEqual([0, 1, 2, 3]);
   });
 });
 
@@ -75,4 +96,16 @@ test('an outage costs few calls, and suspends only what has failed alone', async
   await expect.poll(async () => (await store.suspended({ limit: 200 })).length).toBe(100);
   expect(calls[1]).toBeLessThan(25);
   expect(alone.size).toBe(100);
+});
+
+test('a batch whose leases are not renewed begins before they run out', async () => {
+  const { store, backlog } = await warehouse(sqlite, 2, 1);
+  const batches = [];
+  store.workBatch('warehouse', async (deliveries) => batches.push(await textsOf(deliveries)), {
+    transactional: true,
+    lease: '1s',
+    wait: '1h',
+  });
+  await expect.poll(backlog, { timeout: 4_000 }).toBe(0);
+  expect(batches).toEqual([['0', '1']]);
 });

@@ -1,13 +1,16 @@
 import { checkCount, checkFields, optional } from '../../core/arguments.js';
+import { groupBy } from '../../core/collections.js';
 import { quoted, SpoolgcError } from '../../core/errors.js';
 import { type Duration, parseDuration } from '../../core/units.js';
+import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { Holder } from '../../store/holders.js';
+import { type Holder, readHolders } from '../../store/holders.js';
 import type { Reference } from '../../store/references.js';
 import type { Limits } from '../../store/settings.js';
-import { lockAllowance, spendAllowance } from './rate.js';
-import { lockFreeSlots, MOST_SLOTS, takeSlots } from './slots.js';
+import type { Receipt } from '../receipt.js';
+import { forgetGrants, lockAllowance, spendAllowance } from './rate.js';
+import { forgetSlots, lockFreeSlots, lockOwnSlots, MOST_SLOTS, takeSlots } from './slots.js';
 
 export interface LimitOptions {
   /** The most deliveries that are leased at once, across all processes. */
@@ -58,6 +61,23 @@ export function* askPermit(
       if (rate) yield* spendAllowance(tx, id, rate, taken.length);
     },
   };
+}
+
+/** Those of the leases, which have run out, whose place under a limit of concurrency has gone to another. */
+export function* displacedAmong(tx: Transaction, lapsed: readonly Receipt[]): Steps<Receipt[]> {
+  let displaced: Receipt[] = [];
+  for (const [holderId, own] of groupBy(lapsed, (lease) => lease.holderId)) {
+    const [holder] = yield* readHolders(tx, sql`h.id = ${holderId}`);
+    if (holder?.settings.limits?.concurrency === undefined) continue;
+    const kept = new Set(yield* lockOwnSlots(tx, holder.name, own));
+    displaced = displaced.concat(own.filter((lease) => !kept.has(lease)));
+  }
+  return displaced;
+}
+
+export function* forgetLimits(tx: Transaction, { id, name }: Holder): Steps<void> {
+  yield* forgetGrants(tx, id);
+  yield* forgetSlots(tx, name, id);
 }
 
 /** A rollback would undo the counting, and until the commit every other consumer would wait. */

@@ -14,6 +14,7 @@ import { list, raw, sql, type Sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import type { Reference } from '../../store/references.js';
+import type { Receipt } from '../receipt.js';
 
 // A subscription has a row for each delivery that may be under way. A slot is taken while the delivery that it names is
 // leased, which holds across Galera nodes, and also while its row is locked: an activation's call locks it, so a call
@@ -73,6 +74,39 @@ export function* lockFreeSlots(
     free = free.concat(yield* readSlots(tx, stillFree));
   }
   return free;
+}
+
+/** Those of the leases that a slot still names. These slots are locked, so that no claim takes one meanwhile. */
+export function* lockOwnSlots(
+  tx: Transaction,
+  subscription: string,
+  leases: readonly Receipt[],
+): Steps<Receipt[]> {
+  const shape = {
+    slot: column.int,
+    message_id: column.nullable(column.id),
+    lease_token: column.nullable(column.int),
+  };
+  const select = sql`SELECT t.slot, t.message_id, t.lease_token FROM`;
+  const tokens = new Map(leases.map(({ messageId, token }) => [messageId, token]));
+  const isOwn = ({ message_id, lease_token }: column.Row<typeof shape>) =>
+    message_id !== undefined && tokens.has(message_id) && tokens.get(message_id) === lease_token;
+  const all = sql`${select} ${onPrimaryKey('spoolgc_reader_slots', 't')} WHERE t.activation = ${subscription}`;
+  const found = (yield* tx.fresh((own) => own.rows(shape, all))).filter(isOwn).map(({ slot }) => slot);
+  if (found.length === 0) return [];
+  const locked = yield* tx.rows(
+    shape,
+    sql`${select} ${slotsOf(subscription, found).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
+  );
+  const kept = new Set(locked.filter(isOwn).map(({ message_id }) => message_id));
+  return leases.filter(({ messageId }) => kept.has(messageId));
+}
+
+/** For a subscription that has been removed. One that has since taken its name keeps the slots that it uses. */
+export function forgetSlots(tx: Transaction, subscription: string, holderId: number): Steps<void> {
+  return tx.defer(
+    sql`DELETE FROM spoolgc_reader_slots WHERE activation = ${subscription} AND (holder_id IS NULL OR holder_id = ${holderId})`,
+  );
 }
 
 /** Gives locked slots to deliveries that were leased together. */
