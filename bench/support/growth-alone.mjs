@@ -1,8 +1,8 @@
 // Times operations on a small and a large store, in a process of its own whose heap is limited.
-import { openStore } from 'spoolgc';
 import { JOBS } from '../../dist/jobs/index.js';
 import { Run } from '../../dist/src/batch/run.js';
 import { Metrics } from '../../dist/src/http/metrics.js';
+import { openStore } from '../../dist/src/open-store.js';
 import { raw } from '../../dist/src/db/sql.js';
 import { peakMegabytes } from './peak-memory.mjs';
 
