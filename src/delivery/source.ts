@@ -37,6 +37,9 @@ export interface Source {
   close?(): Promise<void>;
 }
 
+/** Suspects are taken one at a time, so a claim that asks for more among them only reads more. */
+const MOST_AMONG_SUSPECTS = 1_000;
+
 export function storedSource(
   store: Context,
   subscription: string,
@@ -46,26 +49,31 @@ export function storedSource(
   /** Taken by transactions whose commit went unanswered. No handler saw them, so they are given back. */
   let unseen: readonly Delivery[] = [];
   let suspect: Delivery | undefined;
+  let hasMetSuspect = false;
   const source: Source = {
     async exchange(ended, wanted, ahead = 0) {
       const endings = new Map([...ended].map(([delivery, ending]) => [delivery.lease, ending]));
       for (const { lease } of unseen) endings.set(lease, { kind: 'not begun' });
       let taken: readonly Delivery[] = [];
       let admitted: Id | undefined;
-      const admits = ({ message_id }: Reference) =>
-        message_id === admitted || (beginWatch(source) && Boolean((admitted = message_id)));
+      const max = hasMetSuspect ? Math.min(wanted, MOST_AMONG_SUSPECTS) : wanted;
+      if (wanted > 0) hasMetSuspect = false;
+      const admits = ({ message_id }: Reference) => {
+        hasMetSuspect = true;
+        return message_id === admitted || (beginWatch(source) && Boolean((admitted = message_id)));
+      };
       try {
         const exchanged = await store.db.transaction(function* (tx) {
           const { held, passed } = yield* settle(tx, endings);
           const lost = [...ended.keys()].filter((delivery) => passed.includes(delivery.lease));
           if (wanted === 0) return { taken: [], more: false, lost };
-          const request = { subscription, max: wanted, ahead, lease, admits, maxReaders };
+          const request = { subscription, max, ahead: max < wanted ? 0 : ahead, lease, admits, maxReaders };
           const { deliveries, more, wornOut, hasArrivals } = yield* claim(store, tx, request);
           // The claim has used up the wakes that settling left, before others could see these queues as free.
           yield* wakeQueues(tx, [...held.values()].filter(isInOrderingQueue));
           taken = deliveries;
           if (hasArrivals) store.bookkeeping.expectArrivals();
-          return { taken, more: more || taken.length >= wanted, lost, wornOut };
+          return { taken, more: more || taken.length >= max, lost, wornOut };
         });
         unseen = [];
         if (endings.size > 0) store.bookkeeping.noteLogged();
