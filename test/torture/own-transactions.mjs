@@ -51,6 +51,7 @@ const asOwn = (cause) => Promise.reject(Object.assign(new Error(cause.message), 
 /**
  * Returns a function that makes a call in a transaction, and ends that with `end`: now and then between two of the
  * call's statements. It resolves to whether it did so, and to the call's result unless that made the call fail.
+ * The call's second argument runs a statement of the actor's own.
  */
 export function ownTransactions(address, random) {
   let open;
@@ -75,7 +76,7 @@ export function ownTransactions(address, random) {
     };
     const connection = cutAfter || random.below(2) === 0 ? adapter : driver.connection;
     try {
-      const result = await call({ connection });
+      const result = await call({ connection }, (text) => driver.change(text).catch(asOwn));
       if (endFailure) throw endFailure;
       if (!isCut) await driver.change(end).catch(asOwn);
       return { result, isCut };

@@ -19,6 +19,10 @@ test.each(['sqlite', 'mariadb', 'postgres'])(
       'publishedOverHttp',
       'uploadsHungUp',
       'settledOnAnotherDaemon',
+      'ordered',
+      'calls',
+      'batches',
+      'falseNominations',
     ])
       expect(figures[figure], figure).toBeGreaterThan(0);
   },

@@ -6,9 +6,11 @@ import { openStore, type Store } from 'spoolgc';
 import { leftoverRows } from '../support/leftovers.js';
 import { scratchFolder } from '../support/scratch.js';
 import { waitFor } from '../support/wait.js';
-import { HURRY_FILE, SUBSCRIPTIONS } from './constants.mjs';
+import { activate, isInboxEmpty, readEffects } from './activation.js';
+import { HURRY_FILE, RETENTION, SUBSCRIPTIONS } from './constants.mjs';
 import { isIntact } from './digest.mjs';
 import { seeded } from './random.mjs';
+import { neverReplayed, outOfOrder } from './sequence.js';
 import { STAGES, type Fault, type Stage } from './stages.js';
 import { startTroupe, type Actor } from './troupe.js';
 
@@ -19,7 +21,22 @@ const ARCHIVE = 'vault';
 const UPLOAD_HOLD = 60_000;
 const DRAIN = { timeout: 2 * UPLOAD_HOLD, interval: 250 };
 /** The ledger has each of these once every process is at work. */
-const SIGNS_OF_LIFE = ['delivered', 'sent', 'settled', 'forwarding', 'posted', 'relayed', 'hung-up'];
+const SIGNS_OF_LIFE = [
+  'delivered',
+  'sent',
+  'settled',
+  'forwarding',
+  'posted',
+  'relayed',
+  'hung-up',
+  'called',
+  'queued',
+  'batch',
+  'nominated',
+];
+/** After one of these the run has failed, and a backlog may never go. */
+const SIGNS_OF_FAILURE = ['surprise', 'lost', 'damaged', 'unretained'];
+const TERMS = { lease: '2s', retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' } } as const;
 
 function processFaults(): Record<string, Fault> {
   const pick = (random, actors: Actor[], role: string): Actor =>
@@ -58,12 +75,18 @@ async function causeFaults(stage: Stage, actors: Actor[], count: number | undefi
   return caused;
 }
 
-function readLedger(dir: string) {
-  const lines = readFileSync(join(dir, 'ledger'), 'utf8')
+function readLines(dir: string) {
+  return readFileSync(join(dir, 'ledger'), 'utf8')
     .split('\n')
     .map((line) => line.split(' '));
+}
+
+function readLedger(dir: string) {
+  const lines = readLines(dir);
   return (word: string) => lines.filter(([first]) => first === word).map((line) => line.slice(1));
 }
+
+const hasFailed = (dir: string) => readLines(dir).some(([word]) => SIGNS_OF_FAILURE.includes(word));
 
 /** Reads every message from the folder, and says which are there whole. */
 async function auditArchive(store: Store) {
@@ -87,13 +110,14 @@ async function ageUploads({ query }: Stage) {
 async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) {
   const backlog = async () =>
     (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
-  // After a surprise the run has failed, and a backlog may never go.
-  const isSurprised = () => readLedger(dir)('surprise').length > 0;
   const drain = (counts: (holder) => boolean) =>
-    waitFor(async () => isSurprised() || !(await backlog()).some(counts), DRAIN).catch(() => {});
+    waitFor(
+      async () => hasFailed(dir) || ((await isInboxEmpty(stage)) && !(await backlog()).some(counts)),
+      DRAIN,
+    ).catch(() => {});
   if (isShort) await drain(({ kind }) => kind === 'subscription').then(() => ageUploads(stage));
   await drain(() => true);
-  const entries = readLedger(dir);
+  const [lines, entries] = [readLines(dir), readLedger(dir)];
   const delivered = new Set(entries('delivered').map(String));
   const released = new Set([...entries('releasing'), ...entries('lost')].map(String));
   const lostHolds = entries('lost').map(String);
@@ -112,6 +136,8 @@ async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) 
   const seen = new Set(entries('seen').map(String));
   const settled = [...entries('settled'), ...entries('relayed')].map(String).sort();
   const idsByMark = new Map(entries('posted').map(([mark, id]) => [mark, id]));
+  const effects = await readEffects(stage);
+  const effective = new Set(effects);
   const failures = {};
   for (const [code] of entries('failure')) failures[code] = (failures[code] ?? 0) + 1;
   const owed = entries('confirmed').flatMap(([id, ...subscriptions]) =>
@@ -131,6 +157,12 @@ async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) 
       callsCutShort: entries('cut').length,
       leasedAhead: entries('ahead').length,
       forwarded: new Set(entries('forwarding').map(String)).size,
+      ordered: entries('queued').length,
+      foundRetained: entries('retained').length,
+      replays: entries('replayed').length,
+      calls: entries('called').length,
+      batches: entries('batch').length,
+      falseNominations: entries('nominated').reduce((sum, [count]) => sum + Number(count), 0),
       archived: archive.whole.size,
       segments: archive.segments,
       failures,
@@ -145,6 +177,13 @@ async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) 
       deliveredThoughUndone: entries('undone').filter(([mark]) => seen.has(mark)),
       settledTwice: settled.filter((delivery, index) => delivery === settled[index - 1]),
       publishedTwice: entries('fetched').filter(([mark, id]) => (idsByMark.get(mark) ?? id) !== id),
+      outOfOrder: outOfOrder(lines),
+      neverReplayed: neverReplayed(lines),
+      unretained: entries('unretained'),
+      neverLeftInbox: entries('called').filter(([mark]) => !seen.has(mark)),
+      callsWithoutEffect: entries('called').filter(([mark]) => !effective.has(mark)),
+      effectsTwice: effects.filter((mark, index) => mark === effects[index - 1]),
+      effectsThoughUndone: entries('undone').filter(([mark]) => effective.has(mark)),
       lostHolds,
       stuck,
       findings: [...findings, ...(await store.check()).findings],
@@ -162,29 +201,40 @@ export async function torture(engine: keyof typeof STAGES, seed: number, faultCo
   const isShort = faultCount === undefined;
   // What the kernel has accepted survives a kill, so a folder in memory hides nothing.
   const dir = mkdtempSync(join(isShort ? scratchFolder() : tmpdir(), 'spoolgc-torture-'));
-  const stage = await STAGES[engine](dir, isShort);
-  const store = await openStore(stage.address, { migrate: true });
+  let stage: Stage | undefined;
+  let store: Store | undefined;
   const crashes: string[] = [];
   let actors: Actor[] = [];
+  // A signal or an uncaught error skips `finally`. The servers have exit hooks of their own.
+  const exit = () => process.exit(1);
+  const abandon = () => {
+    for (const { child } of actors) child.kill('SIGKILL');
+  };
+  const removeFolder = () => rmSync(dir, { recursive: true, force: true, maxRetries: 3 });
+  process.on('SIGINT', exit).on('SIGTERM', exit).on('SIGHUP', exit).on('exit', abandon);
   try {
-    for (const [name, topic] of Object.entries(SUBSCRIPTIONS)) {
-      await store.subscribe(name, {
-        topic,
-        lease: '2s',
-        retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' },
-      });
-    }
+    stage = await STAGES[engine](dir, isShort);
+    // After the servers' hooks, since their files may be in it.
+    process.on('exit', removeFolder);
+    store = await openStore(stage.address, { migrate: true });
+    for (const [name, topic] of Object.entries(SUBSCRIPTIONS))
+      await store.subscribe(name, { topic, ...TERMS });
+    await store.topic(RETENTION.topic, { retention: { age: RETENTION.age } });
+    await activate(store, stage, engine, TERMS);
     await store.archive.create(ARCHIVE, { topic: '*', to: join(dir, 'archive') });
     writeFileSync(join(dir, 'ledger'), '');
     actors = startTroupe(stage.addresses, dir, seed, (crash) => crashes.push(crash));
     await waitFor(() => {
       const entries = readLedger(dir);
       if (crashes.length > 0) throw new Error(crashes[0]);
-      return SIGNS_OF_LIFE.every((word) => entries(word).length > 0);
+      return hasFailed(dir) || SIGNS_OF_LIFE.every((word) => entries(word).length > 0);
     }, DRAIN);
     const faults = await causeFaults(stage, actors, faultCount, seed);
     await Promise.all(actors.filter(({ role }) => PUBLISHERS.includes(role)).map((actor) => actor.end()));
-    if (isShort) writeFileSync(join(dir, HURRY_FILE), '');
+    if (isShort) {
+      writeFileSync(join(dir, HURRY_FILE), '');
+      await store.topic(RETENTION.topic, { retention: null });
+    }
     const { figures, wrongs } = await audit(store, stage, dir, isShort);
     return {
       faults,
@@ -195,8 +245,13 @@ export async function torture(engine: keyof typeof STAGES, seed: number, faultCo
     };
   } finally {
     await Promise.all(actors.map((actor) => actor.end()));
-    await store.close();
-    await stage.close();
-    rmSync(dir, { recursive: true, force: true });
+    try {
+      await store?.close();
+    } finally {
+      await stage?.close();
+      removeFolder();
+      process.off('SIGINT', exit).off('SIGTERM', exit).off('SIGHUP', exit);
+      process.off('exit', abandon).off('exit', removeFolder);
+    }
   }
 }

@@ -18,7 +18,7 @@ const CAST = [
   ['daemon'],
   ['daemon'],
   ['worker', 'billing', 'wide'],
-  ['worker', 'billing', 'quick'],
+  ['worker', 'billing', 'batch'],
   ['worker', 'shipping', 'quick'],
   ['worker', 'mailer', 'transactional'],
   ['receiver', 'archive'],
