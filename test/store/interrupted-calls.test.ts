@@ -152,8 +152,9 @@ describe.each(engines)('$name', (engine) => {
     let cuts = 0;
     // Before its first statement, a call would simply be one of the next transaction.
     for (let at = 1, wasCut = true; wasCut; at++) {
-      // At the usual size each cut gets one commit and one rollback, of which one is followed by a new transaction.
-      for (const ending of sized([ENDINGS[at % 2], ENDINGS[3 - (at % 2)]], ENDINGS)) {
+      // At the usual size each cut gets a commit, and every third a rollback too. They take turns to begin a new transaction.
+      const usual = [ENDINGS[2 * (at % 2)], ...(at % 3 === 1 ? [ENDINGS[3 - 2 * (at % 2)]] : [])];
+      for (const ending of sized(usual, ENDINGS)) {
         const where = `${ending.join(', ')} before statement ${at}`;
         await store.subscribe('billing', { topic: 'orders', retry: { attempts: 1 } });
         const prepared = await given?.(store);

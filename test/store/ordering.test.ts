@@ -1,6 +1,7 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { claim } from '../../src/delivery/receive.js';
+import { readClock } from '../../src/store/clock.js';
 import { storedSource } from '../../src/delivery/source.js';
 import { consumeAll, textsOf } from '../support/consume.js';
 import { engines, freshStore, mysql, postgres } from '../support/engines.js';
@@ -215,14 +216,20 @@ test.each([mysql, postgres])(
     await store.subscribe('s', { topic: 't' });
     await store.publishMany('t', keyed('a1'));
     const [first] = await store.receive('s');
-    const source = storedSource(store.context, 's', undefined, function* (_, wanted, take) {
-      const taken = yield* take(wanted);
-      yield store.publishMany('t', keyed('a2'));
-      // This one reads the publisher's wake, and finds the turn still taken.
-      expect(yield store.receive('s')).toEqual([]);
-      return taken;
-    });
-    await source.exchange(new Map([[first, { kind: 'done' }]]), 1);
+    const { db } = store.context;
+    const transaction = db.transaction.bind(db);
+    vi.spyOn(db, 'transaction').mockImplementationOnce((exchange) =>
+      transaction(function* (tx) {
+        const exchanged = yield* exchange(tx);
+        // Sends what was deferred, so that the acknowledgement is open on the server.
+        yield* readClock(tx);
+        yield store.publishMany('t', keyed('a2'));
+        // This one reads the publisher's wake, and finds the turn still taken.
+        expect(yield store.receive('s')).toEqual([]);
+        return exchanged;
+      }),
+    );
+    await storedSource(store.context, 's', undefined).exchange(new Map([[first, { kind: 'done' }]]), 1);
     expect(await consumeAll(store, 's')).toEqual(['a2']);
   },
 );

@@ -14,6 +14,8 @@ const LONG = [
   'test/daemon/daemon.test.ts',
   'test/daemon/failover.test.ts',
   'test/daemon/lost-owner.test.ts',
+  'test/http/dashboard.test.ts',
+  'test/packaging/packaging.test.ts',
   'test/docs/getting-started.test.ts',
 ];
 

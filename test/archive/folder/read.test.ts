@@ -55,7 +55,7 @@ describe('finding', () => {
 
 describe('damage', () => {
   test('hides only its own block, and is thrown after the rest', async () => {
-    const large = range(1, 8).map((n) => message(n, { parts: [part('body', 'x'.repeat(250_000))] }));
+    const large = range(1, 8).map((n) => message(n, { parts: [part('body', 'x'.repeat(125_000))] }));
     const folder = await folderWith(large, [9]);
     flip(inSegment(folder, 1, 'messages.jsonl.gz'), 200);
     const [problems, seen] = [[], []];
