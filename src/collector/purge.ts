@@ -107,7 +107,7 @@ export async function purgeNominated(
       share: (keys) => takeWithin(keys, fairShare(run, keys, limits().rows), (key) => key.id_count),
       work: (tx, keys) => purgeBatch(tx, things, keys, limits()),
       committed({ messages, bytes, nominates }) {
- if (nominates) nominatingBatches++;
+        if (nominates) nominatingBatches++;
         // The estimate fades, or one large message would leave the false nominations behind it a batch each.
         averageSize = Math.max(1, messages > 0 ? bytes / messages : averageSize / 2);
         if (messages === 0 && bytes === 0) return;

@@ -165,7 +165,9 @@ function receiveNowOrLater(
   subscription: string,
   options: ReceiveOptions,
 ): Promise<Delivery[]> {
-  if (!isPlainObject(options as unknown) || (options.wait ?? options.signal) === undefined)
+  // Options of the wrong kind are left for `receive` to refuse.
+  const areOptions: boolean = isPlainObject(options);
+  if (!areOptions || (options.wait ?? options.signal) === undefined)
     return receive(store, subscription, options);
   return (async () => {
     const { wait = 0, signal, ...rest } = options;

@@ -219,7 +219,8 @@ function partSources(
   { body = '', contentType, parts = [] }: NewMessage,
   to: Destination | undefined,
 ): PartSource[] {
-  if (!Array.isArray(parts as unknown)) throw invalid('parts', parts, 'an array');
+  const isList: boolean = Array.isArray(parts);
+  if (!isList) throw invalid('parts', parts, 'an array');
   if (parts.length > LIMITS.partsPerMessage) {
     throw pastLimit(
       'The message has too many parts',
@@ -291,6 +292,13 @@ export function draftOf(message: NewMessage, to?: Destination): Draft {
     traceContext: optional(message.traceContext, 'traceContext', checkTraceContext),
     idempotencyKey: optional(message.idempotencyKey, 'idempotencyKey', checkKey),
     reliability: optional(message.reliability, 'reliability', checkReliability),
-    content: new Content(partSources('json' in message ? withJsonBody(message) : message, to)),
+    content: new Content(
+      partSources(
+        'json' in message && (message.json !== undefined || message.body === undefined)
+          ? withJsonBody(message)
+          : message,
+        to,
+      ),
+    ),
   };
 }

@@ -123,8 +123,6 @@ test('a hold outlasts a forced unsubscribe, until it is released', async () => {
 test('receive says that a subscription is paused, and how to resume it', async () => {
   const { store, cli } = await storeWithCli(['a b', 'c']);
   await store.broker.pause('a b');
-  expect(succeeded(await cli(['receive', 'a b'])).stderr).toMatch(
-    /is paused.* Next: spoolgc resume 'a b'/,
-  );
+  expect(succeeded(await cli(['receive', 'a b'])).stderr).toMatch(/is paused.* Next: spoolgc resume 'a b'/);
   expect(succeeded(await cli(['receive', 'c'])).stderr).toBe('No message is ready for "c".\n');
 });
