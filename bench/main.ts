@@ -7,6 +7,7 @@ import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
 import { httpBatches, httpLarge, httpPolls } from './scenarios/http.js';
 import { idleWorkers } from './scenarios/idle-workers.js';
+import { manyStores } from './scenarios/many-stores.js';
 import { inspect } from './scenarios/inspect.js';
 import { distantOutbox, outbox } from './scenarios/outbox.js';
 import { postgresCycles } from './scenarios/postgres-cycle.js';
@@ -66,6 +67,7 @@ const SCENARIOS: Record<string, Scenario> = {
   ...onEachEngine('http-batches', httpBatches),
   ...onEachEngine('http-large', httpLarge),
   'http-polls': httpPolls,
+  'many-stores': manyStores,
   'dense-sqlite': dense('SQLite'),
   'scattered-sqlite': scattered('SQLite'),
   'inspect-sqlite': inspect('SQLite'),
@@ -103,7 +105,10 @@ const settings = {
   outsiders: !values['no-outsiders'],
   scaled: (full) => Math.max(1, Math.round(full * scale)),
 };
-for (const name of positionals.length > 0 ? positionals : Object.keys(SCENARIOS)) {
+// A rehearsal of everything takes each scenario on one engine.
+const isRepeat = (name: string) => /-(postgres|sqlite)$/.test(name) && name.replace(/-\w+$/, '') in SCENARIOS;
+const all = Object.keys(SCENARIOS).filter((name) => !isRehearsal || !isRepeat(name));
+for (const name of positionals.length > 0 ? positionals : all) {
   const ms = await timed(() => SCENARIOS[name](settings));
   console.log(`  (${name} took ${number(ms / 1000)} s)`);
 }

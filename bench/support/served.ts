@@ -10,7 +10,7 @@ import { waitFor } from '../../test/support/wait.js';
 import { newFolder, type Bed } from './beds.js';
 import { peakMegabytes } from './peak-memory.mjs';
 
-const CLI = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
+export const CLI = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 const TOKEN = 'the-token-of-the-benchmark';
 /** So that no job runs beside what is measured. */
 const HARDLY_EVER = '0 0 29 2 *';

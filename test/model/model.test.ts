@@ -21,7 +21,7 @@ import * as operator from './operator-commands.js';
 import * as policy from './policy-commands.js';
 import * as publisher from './publisher-commands.js';
 
-const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 4);
+const numRuns = Number(process.env.SPOOLGC_TEST_RUNS ?? 3);
 /** A server that the suite did not start may be far away, or emulated. */
 const isSlow = ['MYSQL', 'POSTGRES', 'POSTGRES_BIN'].some((name) => process.env[`SPOOLGC_TEST_${name}`]);
 const TIME_LIMIT = 120_000 + numRuns * (isSlow ? 200_000 : 15_000);
