@@ -49,7 +49,13 @@ function newMessage(size = anySize(), mark = undefined) {
 
 /** Says that the messages look free, whatever keeps them. Only the purge's guard makes that harmless. */
 async function nominate(transact, ids) {
-  const hex = ids.map((id) => id.replaceAll('-', '')).sort();
+  const real = ids.map((id) => id.replaceAll('-', ''));
+  // With enough neighbours that do not exist, a purge tries a range, which has a guard of its own.
+  const neighbours = Array.from(
+    { length: random.oneOf([0, 70]) },
+    () => real[0].slice(0, -8) + randomUUID().slice(0, 8),
+  );
+  const hex = [...real, ...neighbours].sort();
   const bytes = (digits) => (address.startsWith('postgres:') ? `decode('${digits}', 'hex')` : `x'${digits}'`);
   await transact('COMMIT', (_, run) =>
     run(`INSERT INTO spoolgc_zero_sum (lowest_id, nonce, highest_id, id_count, ids)
@@ -131,7 +137,7 @@ const ROLES = {
       for (const { id, subscriptions } of results) record('confirmed', id, ...subscriptions);
       keyed.forEach(({ orderingKey }, index) => record('queued', results[index].id, orderingKey));
       if (topic === RETENTION.topic) checkRetention(store, results.at(-1).id, began).catch(noteFailure);
-      if (results.length > 3 || random.below(6) === 0)
+      if (random.below(4) === 0)
         await nominate(
           transact,
           results.map(({ id }) => id),

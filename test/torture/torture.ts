@@ -231,10 +231,8 @@ export async function torture(engine: keyof typeof STAGES, seed: number, faultCo
     }, DRAIN);
     const faults = await causeFaults(stage, actors, faultCount, seed);
     await Promise.all(actors.filter(({ role }) => PUBLISHERS.includes(role)).map((actor) => actor.end()));
-    if (isShort) {
-      writeFileSync(join(dir, HURRY_FILE), '');
-      await store.topic(RETENTION.topic, { retention: null });
-    }
+    writeFileSync(join(dir, HURRY_FILE), '');
+    if (isShort) await store.topic(RETENTION.topic, { retention: null });
     const { figures, wrongs } = await audit(store, stage, dir, isShort);
     return {
       faults,
