@@ -6,7 +6,13 @@ import type { Transaction } from '../db/transaction.js';
 import { readBacklog } from '../store/backlog.js';
 import { readSubscriptions } from '../store/holder-lists.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
-import { BLOCKS_QUEUE, isReleased, messageIds, releaseReferences } from '../store/references.js';
+import {
+  BLOCKS_QUEUE,
+  isReleased,
+  messageIds,
+  type Reference,
+  releaseReferences,
+} from '../store/references.js';
 import { RELEASE_PAGE, releaseStretches } from './release.js';
 
 // An acknowledgement only marks its reference. Here the marked ones are deleted, many with one row in the log.
@@ -19,13 +25,14 @@ function hasMarked(only: Sql): Sql {
 /** A condition on a subscription `h`: a message waits behind one that has been acknowledged. */
 export const HAS_BLOCKED_QUEUE = hasMarked(sql`r.available_at = ${BLOCKS_QUEUE}`);
 
-/** Passes on the ordering keys of acknowledged deliveries. Whether there may be more. */
-export function* unblockQueues(tx: Transaction, holderId: number): Steps<boolean> {
+/** Passes on the ordering keys of acknowledged deliveries. Returns those deliveries, up to `RELEASE_PAGE`. */
+export function* unblockQueues(tx: Transaction, holderId: number): Steps<Reference[]> {
   const only = sql`t.available_at = ${BLOCKS_QUEUE}`;
   const marked = yield* readBacklog(tx, { holderId, state: 'held', only, limit: RELEASE_PAGE });
   const locked = yield* lockFreeReferences(tx, holderId, messageIds(marked));
-  yield* releaseReferences(tx, locked.filter(isReleased), 'acknowledged');
-  return locked.length === RELEASE_PAGE;
+  const released = locked.filter(isReleased);
+  yield* releaseReferences(tx, released, 'acknowledged');
+  return released;
 }
 
 /** The subscriptions that have marked references. */

@@ -1,5 +1,6 @@
 import { HAS_BLOCKED_QUEUE, unblockQueues } from '../collector/acknowledged.js';
 import { hasExpired } from '../collector/expiry.js';
+import { RELEASE_PAGE } from '../collector/release.js';
 import { checkCount, checkFields, checkName, optional } from '../core/arguments.js';
 import { chunked, takeWithin } from '../core/collections.js';
 import { hasCode } from '../core/errors.js';
@@ -26,6 +27,7 @@ import {
   unknownSubscription,
 } from '../store/holders.js';
 import { advanceHeads, HAS_WAKES } from '../store/ordering/heads.js';
+import { isInOrderingQueue, wakeQueues } from '../store/ordering/queues.js';
 import { rescheduleUrgent } from '../store/priorities.js';
 import { lockFreeReferences } from '../store/reference-locks.js';
 import {
@@ -185,8 +187,11 @@ export function* claim(store: Context, tx: Transaction, request: Request): Steps
   // A new message must not overtake a retained one that is still to come.
   if (queue.replaying || queue.paused || (request.mustYield && hasArrivals))
     return { deliveries: [], more: false, hasArrivals, isReplaying: queue.replaying };
-  let more = queue.is_held_up === true && (yield* unblockQueues(tx, holderId));
+  const unblocked = queue.is_held_up ? yield* unblockQueues(tx, holderId) : [];
+  let more = unblocked.length === RELEASE_PAGE;
   if ((queue.has_wakes === true || queue.is_held_up) && (yield* advanceHeads(tx, holderId))) more = true;
+  // That has used up their wakes, while others still see these queues as taken and drop the wakes of new messages.
+  yield* wakeQueues(tx, unblocked.filter(isInOrderingQueue));
 
   const permit = yield* askPermit(tx, queue, request.max, request.maxReaders);
   const { admits } = request;

@@ -1,6 +1,7 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test, vi } from 'vitest';
 import { claim } from '../../src/delivery/receive.js';
+import { markDone } from '../../src/delivery/acknowledge.js';
 import { readClock } from '../../src/store/clock.js';
 import { storedSource } from '../../src/delivery/source.js';
 import { consumeAll, textsOf } from '../support/consume.js';
@@ -231,6 +232,25 @@ test.each([mysql, postgres])(
     );
     await storedSource(store.context, 's', undefined).exchange(new Map([[first, { kind: 'done' }]]), 1);
     expect(await consumeAll(store, 's')).toEqual(['a2']);
+  },
+);
+
+test.each([mysql, postgres])(
+  '$name: so does one that comes while a claim is clearing away the acknowledged head of its key',
+  async (engine) => {
+    const { store, db } = await freshStore(engine);
+    await store.subscribe('s', { topic: 't' });
+    await store.publishMany('t', keyed('a1'));
+    const [first] = await store.receive('s');
+    // The mark alone, as a caller's commit leaves it before any bookkeeping.
+    await store.context.db.transaction((tx) => tx.defer(markDone(first.lease)));
+    await store.context.db.transaction(function* (tx) {
+      yield* claim(store.context, tx, { subscription: 's', max: 1, lease: undefined });
+      yield* readClock(tx);
+      yield store.publishMany('t', keyed('a2'));
+      expect(yield store.receive('s')).toEqual([]);
+    });
+    expect(await consumeAll(await db.open(), 's')).toEqual(['a2']);
   },
 );
 
