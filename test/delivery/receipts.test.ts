@@ -69,8 +69,11 @@ test('a call that joins others that wait sends no statement of its own', async (
   const transaction = vi.spyOn(store.context.db, 'transaction');
   await Promise.all(Array.from({ length: 200 }, () => store.receive('billing', { wait: 100 })));
   expect(transaction).not.toHaveBeenCalled();
-  await store.unsubscribe('billing');
-  await expect(first).rejects.toMatchObject({ code: 'UNKNOWN_SUBSCRIPTION' });
+  // The waiting call may fail before `unsubscribe` returns.
+  await Promise.all([
+    expect(first).rejects.toMatchObject({ code: 'UNKNOWN_SUBSCRIPTION' }),
+    store.unsubscribe('billing'),
+  ]);
 });
 
 test('an aborted receive costs no attempt, even if it had leased a message', async () => {
