@@ -169,7 +169,10 @@ describe.each(engines)('$name', (engine) => {
 
         const hasFailed = outcome instanceof Error;
         if (!wasCut) expect(outcome, where).not.toBeInstanceOf(Error);
-        if (hasFailed) expect(outcome, where).toMatchObject({ code: 'INVALID_CONNECTION' });
+        // SQLite refuses a write in a transaction that began with a read, if the store's bookkeeping wrote since.
+        const mayConflict = engine.name === 'sqlite' && ending.includes('BEGIN');
+        const codes = ['INVALID_CONNECTION', ...(mayConflict ? ['RETRY_TRANSACTION'] : [])];
+        if (hasFailed) expect(codes, where).toContain(outcome.code);
         expect((await store.check()).findings, where).toEqual([]);
         if (sizes) {
           const bodies = await consumeAll(store, 'billing');
