@@ -45,6 +45,40 @@ export interface Envelope {
 
 export const isEnding = (type: string) => type === END || type === ERROR;
 
+/** The properties with which the service of `endpoint` gets a message. */
+function propertiesAt(
+  { handle, far_service }: Pick<Endpoint, 'handle' | 'far_service'>,
+  { type, properties }: Said,
+): Record<string, unknown> {
+  return { ...properties, conversation: formatId(handle), messageType: type, from: far_service };
+}
+
+/** The properties with which a message from `endpoint` waits in a route's queue. */
+function propertiesEnRoute(
+  { handle, service, far_service, contract }: Endpoint,
+  number: number,
+  { type, properties }: Said,
+): Record<string, unknown> {
+  const envelope: Envelope = {
+    handle: farHandle(handle),
+    number,
+    from: service,
+    to: far_service,
+    contract,
+    type,
+  };
+  return { envelope, properties };
+}
+
+/** Refuses now what `transmit` would refuse later, when the conversation has added its own properties. */
+export function checkRoomInProperties(endpoint: Endpoint, said: Said): void {
+  draftOf({
+    properties: endpoint.is_remote
+      ? propertiesEnRoute(endpoint, Number.MAX_SAFE_INTEGER, said)
+      : propertiesAt({ handle: farHandle(endpoint.handle), far_service: endpoint.service }, said),
+  });
+}
+
 export function* enqueue(
   tx: Transaction,
   topic: string,
@@ -57,12 +91,8 @@ export function* enqueue(
 }
 
 /** Puts a message in the queue of the endpoint's own service. */
-export function* handOver(
-  tx: Transaction,
-  endpoint: Endpoint,
-  { type, body, contentType, properties, isChecked }: Said,
-): Steps<void> {
-  const conversation = formatId(endpoint.handle);
+export function* handOver(tx: Transaction, endpoint: Endpoint, said: Said): Steps<void> {
+  const { type, body, contentType, isChecked } = said;
   const write = () =>
     enqueue(
       tx,
@@ -70,8 +100,8 @@ export function* handOver(
       {
         body,
         contentType,
-        properties: { ...properties, conversation, messageType: type, from: endpoint.far_service },
-        orderingKey: conversation,
+        properties: propertiesAt(endpoint, said),
+        orderingKey: formatId(endpoint.handle),
         ttl: isEnding(type) ? NOTICE_TTL : undefined,
       },
       isChecked,
@@ -98,22 +128,13 @@ export function* transmit(tx: Transaction, endpoint: Endpoint, said: Said): Step
     if (far) yield* arrive(tx, far, number, said);
     return endpoint.far_service;
   }
-  const { type, body, contentType, properties } = said;
-  const envelope: Envelope = {
-    handle,
-    number,
-    from: endpoint.service,
-    to: endpoint.far_service,
-    contract: endpoint.contract,
-    type,
-  };
   yield* enqueue(
     tx,
     routeQueue(endpoint.far_service),
     {
-      body,
-      contentType,
-      properties: { envelope, properties },
+      body: said.body,
+      contentType: said.contentType,
+      properties: propertiesEnRoute(endpoint, number, said),
       orderingKey: handle,
     },
     said.isChecked,

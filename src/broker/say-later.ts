@@ -7,7 +7,7 @@ import { checkPublish } from '../publish/checks.js';
 import { draftOf } from '../publish/draft.js';
 import { readRouting, recipientsOf } from '../publish/routing.js';
 import type { TicketedTransaction } from '../store/ticket.js';
-import { isEnding, routeQueue, serviceTopic, type Said } from './dialog.js';
+import { checkRoomInProperties, isEnding, routeQueue, serviceTopic, type Said } from './dialog.js';
 import { farHandle, readEndpoints, type Endpoint } from './endpoints.js';
 
 // In a caller's transaction a side only leaves what it says as an arrival, and locks nothing.
@@ -38,6 +38,8 @@ export function* endpointOnceCommitted(tx: TicketedTransaction, handle: Id): Ste
 /** Returns the subscription that will have work. */
 export function* sayLater(tx: TicketedTransaction, endpoint: Endpoint, said: Said): Steps<string> {
   const [{ handle, far_service, is_remote }, { type, body, contentType, properties }] = [endpoint, said];
+  // After the commit nobody could be told of a refusal, and the arrival would never go.
+  checkRoomInProperties(endpoint, said);
   const draft = draftOf({ body, contentType, properties });
   yield* draft.content.buffer(Infinity);
   const route = yield* readRouting(tx, is_remote ? routeQueue(far_service) : serviceTopic(far_service));

@@ -1,12 +1,15 @@
+import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { startForwarder } from '../../src/broker/forwarding.js';
 import { moveInbox } from '../../src/broker/inbox.js';
+import { LIMITS } from '../../src/core/limits.js';
 import { linesOf, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
 import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startMariaDb } from '../support/mariadb.js';
 import { startProxy } from '../support/proxy.js';
+import { tempDir } from '../support/temp-dir.js';
 import { waitFor } from '../support/wait.js';
 import { startDaemonIn } from './support.js';
 
@@ -93,6 +96,21 @@ describe.each(engines)('$name', (engine) => {
     }
     expect(await heard('warehouse')).toMatchObject([{ body: 'commit' }]);
     expect(await broker.conversations()).toHaveLength(4);
+  });
+
+  test("a caller's send is refused if its properties leave no room for the conversation's own", async () => {
+    const { db, broker, heard } = await withServices(engine);
+    await broker.route('depot', join(tempDir(), 'depot.db'));
+    const [near, far] = [await broker.begin(ORDERING), await broker.begin({ ...ORDERING, to: 'depot' })];
+    const tooLarge = { type: 'Note', properties: { text: 'x'.repeat(LIMITS.propertiesBytes - 20) } };
+    const { connection, commit } = await db.begin();
+    for (const handle of [near, far]) {
+      const send = async () => broker.send(handle, tooLarge, { connection });
+      await expect(send()).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
+    }
+    await broker.send(near, { type: 'Note', body: 'next' }, { connection });
+    await commit();
+    expect(await heard('warehouse')).toMatchObject([{ body: 'next' }]);
   });
 
   test('fire and forget leaks nothing, though the target answers and never ends', async () => {
