@@ -192,11 +192,14 @@ export class BacklogReader {
   private async partsOf({ row, read }: Found): Promise<NewPart[] | undefined> {
     const parts: NewPart[] = [];
     for (const [partNo, entry] of row.parts.entries()) {
-      const [size, type, name = BODY, , origin = [row.id, partNo] as const] = entry;
+      const [size, type, name = BODY, , origin] = entry;
       const contentType = type ?? undefined;
       if (row.size > FRAGMENT_BYTES) {
         const data = () => this.watched(row.id, read(partNo, size));
-        parts.push({ name, contentType, size, key: originText(origin), data });
+        // A key gives the part a file. A large one gets that anyway, and later messages may share it.
+        const hasKey = origin !== undefined || size > FRAGMENT_BYTES;
+        const key = hasKey ? originText(origin ?? [row.id, partNo]) : undefined;
+        parts.push({ name, contentType, size, key, data });
         continue;
       }
       try {

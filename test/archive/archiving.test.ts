@@ -1,13 +1,22 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
+import { gunzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { openArchive } from '../../src/index.js';
 import { letTimePass } from '../support/aging.js';
 import { engines, freshStore, sqlite } from '../support/engines.js';
 import { UNKNOWN_ID } from '../support/samples.js';
 import { tempDir } from '../support/temp-dir.js';
-import { alarmsOf, archiveAndPurge, archivedIds, archivedStore, bodies, idsOf } from './support.js';
+import {
+  alarmsOf,
+  archiveAndPurge,
+  archivedIds,
+  archivedStore,
+  bodies,
+  idsOf,
+  segmentPath,
+} from './support.js';
 
 const failsWith = (promise, code) => expect(promise).rejects.toMatchObject({ code });
 
@@ -92,6 +101,20 @@ describe.each(engines)('$name', (engine) => {
     expect(await archivedIds(options.to)).toEqual(idsOf([...old, later]));
     expect((await store.check()).findings).toEqual([]);
   });
+});
+
+test('the small body of a large message stays in its line, where jq finds it', async () => {
+  const { store, folder } = await archivedStore(sqlite);
+  await store.publish('orders', {
+    body: 'order 1042',
+    parts: [{ name: 'scan', data: randomBytes(300_000) }],
+  });
+  await archiveAndPurge(store);
+  const lines = gunzipSync(readFileSync(join(await segmentPath(folder, 1), 'messages.jsonl.gz')));
+  expect(JSON.parse(lines.toString()).parts).toEqual([
+    { name: 'body', size: 10, text: 'order 1042' },
+    { name: 'scan', size: 300_000, file: expect.stringMatching(/^parts/) },
+  ]);
 });
 
 test('no expiry, cancellation, limit or lower level lets a message go unarchived', async () => {

@@ -11,7 +11,7 @@ export interface NewPart {
   readonly name: string;
   readonly contentType: string | undefined;
   readonly size: number;
-  /** Parts of one segment with the same key are read and stored once. Only for parts that are shared. */
+  /** Parts of one segment with the same key are read and stored once. A part with a key always gets a file. */
   readonly key?: string | undefined;
   readonly data: Buffer | (() => Bytes);
 }
