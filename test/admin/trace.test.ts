@@ -300,3 +300,23 @@ describe.each(engines)('$name', (engine) => {
     expect(await rowsOf(db)).toEqual([0, 0, 0]);
   });
 });
+
+test('a story keeps the first hundred attempts of a delivery, and how it ended', async () => {
+  const { store, db } = await trackedStore(sqlite, []);
+  await store.subscribe('billing', { topic: 'orders', retry: { attempts: 110, delay: 0 } });
+  const { id } = await store.publish('orders', {});
+  for (let attempt = 1; attempt <= 110; attempt++)
+    await store.nack(await store.receive('billing'), { error: `attempt ${attempt}` });
+  await store.resume({ id });
+  await consumeAll(store, 'billing');
+
+  expect((await storyOf(store, id)).events.slice(-6)).toMatchObject([
+    { kind: 'delivered' },
+    { kind: 'failed', error: 'attempt 100' },
+    { kind: 'suspended', error: 'attempt 110' },
+    { kind: 'resumed' },
+    { kind: 'delivered' },
+    { kind: 'acknowledged' },
+  ]);
+  expect(await db.count('story_events')).toBe(204);
+});

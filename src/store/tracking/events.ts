@@ -40,10 +40,20 @@ export function bucketOf(id: Id): IdRange {
   return { lowest: start.padEnd(2 * ID_BYTES, '0'), highest: start.padEnd(2 * ID_BYTES, 'f') };
 }
 
+/** Later attempts of a delivery leave no events, or one that is retried for ever would fill the store. */
+const ATTEMPTS_TOLD = 100;
+
 interface MaybeTracked {
   readonly message_id: Id;
   readonly holder_id: number;
   readonly is_tracked?: boolean | undefined;
+  readonly attempts?: number;
+}
+
+/** An attempt is counted after its `delivered` or `returned`, and before its `failed`. */
+function isTold(kind: StoredEventKind, { is_tracked = false, attempts = 0 }: MaybeTracked): boolean {
+  if (kind === 'delivered' || kind === 'returned') return is_tracked && attempts < ATTEMPTS_TOLD;
+  return is_tracked && (kind !== 'failed' || attempts <= ATTEMPTS_TOLD);
 }
 
 /** Adds to the stories of those that are tracked. One row serves a batch. */
@@ -53,7 +63,7 @@ export function* recordEvents(
   references: readonly MaybeTracked[],
   error?: string,
 ): Steps<void> {
-  const tracked = references.filter(({ is_tracked }) => is_tracked);
+  const tracked = references.filter((one) => isTold(kind, one));
   if (tracked.length === 0) return;
   const batches = groupBy(tracked, (one) => `${one.holder_id} ${one.message_id.slice(0, BUCKET_DIGITS)}`);
   for (const batch of batches.values()) {
@@ -69,7 +79,7 @@ export function* recordEvents(
   }
 }
 
-export const EVENT = {
+const EVENT = {
   id: column.id,
   kind: column.oneOf<StoredEventKind>(),
   holder_id: column.int,
