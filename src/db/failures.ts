@@ -52,6 +52,8 @@ export interface DriverError {
   errno?: number;
   code?: unknown;
   fatal?: boolean;
+  severity?: string;
+  routine?: string;
   syscall?: string;
   sql?: string;
 }

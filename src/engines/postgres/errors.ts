@@ -108,6 +108,17 @@ const KNOWN: readonly KnownFailure[] = [
 const LOST_CONNECTION =
   /^(Connection terminated|Client (has encountered|was closed)|timeout expired|no reply in)/;
 
+const CLOSED_DATABASE: FailureKind = {
+  code: 'UNREACHABLE',
+  what: 'The database allows no connections for now',
+  hint: 'Try again later, or run ALTER DATABASE ... ALLOW_CONNECTIONS true.',
+};
+
+/** Statements fail with this SQLSTATE too. The server translates the severity, and a pooler drops the routine. */
+function isClosedDatabase({ code, severity, routine }: DriverError): boolean {
+  return code === '55000' && (severity === 'FATAL' || routine === 'CheckMyDatabase');
+}
+
 export function postgresFailure(thrown: unknown, store: string): SpoolgcError {
   // These can quote a row, and so a message's body.
   if (thrown instanceof Error) for (const field of ['detail', 'where']) Reflect.deleteProperty(thrown, field);
@@ -116,6 +127,7 @@ export function postgresFailure(thrown: unknown, store: string): SpoolgcError {
       /^\d[\dA-Z]{4}$|^[PXHF][\dXV]\d{3}$/.test(String(error.code)) && error.code !== '08P01';
     const atLogin = isFromServer ? undefined : AT_LOGIN.find(([words]) => words.test(message));
     if (atLogin) return atLogin[1];
+    if (isClosedDatabase(error)) return CLOSED_DATABASE;
     const isLost =
       error.syscall !== undefined || /^E[A-Z]+$/.test(String(error.code)) || LOST_CONNECTION.test(message);
     return findBySigns(KNOWN, error) ?? (isLost ? UNREACHABLE : undefined);

@@ -100,6 +100,19 @@ test.each([
   });
 });
 
+test('a server that has all the connections it allows gives UNREACHABLE', async () => {
+  const { db } = await newStore(['a']);
+  const address = await addressForRowsOnly(db, 'secret');
+  await setGlobals(db, { max_connections: 10 });
+  const openEleven = async () => {
+    for (let opened = 0; opened <= 10; opened++) await openForTest(address);
+  };
+  await expect(openEleven()).rejects.toMatchObject({
+    code: 'UNREACHABLE',
+    message: expect.stringMatching(/takes no more.*Too many connections/),
+  });
+});
+
 test('a store works again once its expired password is renewed', async () => {
   const { db } = await newStore(['a']);
   const address = await addressForRowsOnly(db, 'secret');
