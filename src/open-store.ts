@@ -91,7 +91,7 @@ export type { Store };
 export interface OpenOptions {
   /** Create the store, or upgrade it. Without this, an address with no store is an error. */
   migrate?: boolean;
-  /** The most connections that the store opens to PostgreSQL or MySQL. 10 by default. */
+  /** The size of the store's pool on PostgreSQL or MySQL, 10 by default. Transactional handlers have their own. */
   connections?: number;
   /** The most memory for messages below `assured`, and for cached bodies. */
   buffers?: BufferOptions;

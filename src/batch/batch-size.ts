@@ -8,7 +8,7 @@ const SMALLEST_FOR_SLOWNESS = 1 / 32;
 /** Slow enough that a limit of the server is not hit again at once. */
 const REGROWTH = 1.05;
 
-export const DEFAULT_BATCH_TIME = 250;
+const DEFAULT_BATCH_TIME = 250;
 
 /** How much one batch may do. It shrinks when batches are slow or refused, and grows back when they are quick. */
 export class BatchSize {

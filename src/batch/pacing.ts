@@ -17,7 +17,7 @@ export const PACING_FIELDS = ['rate', 'batchTime', 'replicas', 'maxLag'] as cons
 export interface Pacing {
   readonly rate: number | undefined;
   readonly batchSize: BatchSize;
-  /** They must be closed. */
+  /** Whoever asked for the pacing must close it. */
   readonly throttle: Throttle;
 }
 

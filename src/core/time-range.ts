@@ -32,7 +32,7 @@ export function timeOfId(id: Id): number {
 }
 
 /** Above every id that was made before `ms`, and below all the others. */
-export function idBefore(ms: number): Id {
+function idBefore(ms: number): Id {
   if (ms <= 0) return LOWEST_ID;
   const time = Math.min(ms - 1, LAST_TIME).toString(16);
   return time.padStart(TIME_DIGITS, '0').padEnd(LOWEST_ID.length, 'f');

@@ -27,7 +27,7 @@ export interface TransactionOptions {
   readonly patience?: number;
 }
 
-/** Tells other processes which subscriptions may have work. A word may get lost, so they poll as well. */
+/** Tells other processes which subscriptions may have work. A notification may get lost, so they poll as well. */
 export interface Channel {
   send(subscriptions: readonly string[]): void;
   /** Returns the function that ends the listening. */
@@ -36,7 +36,7 @@ export interface Channel {
 
 /** What is the same for every store on one kind of database. */
 export interface Engine {
-  /** Also that of its folder in `schema/`. */
+  /** Also the name of its folder in `schema/`. */
   readonly name: string;
   readonly dialect: Dialect;
   /** True if a transaction that writes has the whole database to itself, so that there are no row locks. */
@@ -45,7 +45,7 @@ export interface Engine {
   readonly keepsDeadRows: boolean;
   /** True if a locking read of a range locks only the rows that it returns. */
   readonly locksOnlyResults: boolean;
-  /** The worst that a caller's transaction may have. */
+  /** What to allow for in a caller's transaction, whose isolation level is not known. */
   readonly callersIsolation: Isolation;
   /** Whether the broker keeps stored routines in the database, which a copy lacks. */
   readonly hasRoutines: boolean;
@@ -70,7 +70,7 @@ export interface Address {
   open(options: { mayCreate: boolean; connections?: number | undefined }): Promise<Database>;
 }
 
-/** A store's own connections. An engine implements this, and through it all else that it has to. */
+/** A store's own connections. Everything that an engine implements is reached from here. */
 export interface Database {
   readonly engine: Engine;
   /** True if several nodes take writes. They share no locks, so only two changes of a row conflict. */
@@ -87,7 +87,10 @@ export interface Database {
   readonly statementBytes: number;
   /** One READ COMMITTED transaction. It runs again after a deadlock, so it must keep no state outside. */
   transaction<T>(operation: Operation<T>, options?: TransactionOptions): Promise<T>;
-  /** Writes that commit one by one, so that a process frozen between two of them keeps no lock. */
+  /**
+   * Writes that commit one by one, so that a process frozen between two of them keeps no lock. They must be safe to
+   * repeat, since all run again after a conflict or a broken connection.
+   */
   autocommit<T>(operation: Operation<T>, options?: TransactionOptions): Promise<T>;
   /** Reads without locks, each of which sees what was committed when it began. */
   read<T>(operation: Operation<T>): Promise<T>;

@@ -15,7 +15,7 @@ export interface HandlerTransactions {
 
 export interface HandlerAttempt {
   use(connection: Connection): Promise<unknown>;
-  /** The last statement. Only if it changes no row is `finish` called. */
+  /** The acknowledgement as one statement. If it changes no row, `finish` is called to do it the long way. */
   readonly conclusion: Sql;
   finish(connection: Connection): Promise<unknown>;
   readonly abandon: Abandonment;
@@ -23,10 +23,10 @@ export interface HandlerAttempt {
   readonly needsCleanSession?: boolean | undefined;
 }
 
-/** It vanishes with the transaction, even if the borrower then begins another. */
+/** Shows whether a handler has ended its transaction: the savepoint is then gone, even if it has begun another. */
 export const MARK_TRANSACTION = sql`SAVEPOINT spoolgc_handler`;
 
-/** For the statement that releases the mark. */
+/** Runs the statement that releases the mark, which fails if the handler has ended its transaction. */
 export async function unlessEnded<T>(release: () => T | Promise<T>): Promise<T> {
   try {
     return await release();

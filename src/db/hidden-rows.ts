@@ -2,7 +2,7 @@ import { SpoolgcError } from '../core/errors.js';
 import type { Operation } from './database.js';
 import { FAILURES } from './failures.js';
 import type { Steps } from './steps.js';
-import { Transaction } from './transaction.js';
+import type { Transaction } from './transaction.js';
 
 /** For a transaction that `hidesNewerRows`. It fails if `read` finds a key that is committed, and that it cannot see. */
 export function* refuseIfHidden(

@@ -48,7 +48,7 @@ export function outsideTransaction(): SpoolgcError {
 
 const USE_OWN = "Use a connection to the store's own database.";
 
-/** For the failure of a first statement, which is how a database without the store's tables shows. */
+/** The refusal of a connection to another database, where a statement fails for lack of the tables. Other errors pass. */
 export function asElsewhere(db: { readonly name: string }, error?: unknown): unknown {
   if (error !== undefined && !hasCode(error, 'DATABASE_ERROR')) return error;
   return refused(`does not lead to the store at ${db.name}`, USE_OWN, error);

@@ -1,6 +1,6 @@
 import type { Operation } from './database.js';
 import type { Steps } from './steps.js';
-import { Transaction } from './transaction.js';
+import type { Transaction } from './transaction.js';
 
 export interface Disk {
   /** The SQLite file with its WAL, or the store's tables on a server. */

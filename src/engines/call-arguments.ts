@@ -25,25 +25,26 @@ export function factFor({ name }: Parameter, { facts }: Call): unknown {
   return Object.hasOwn(facts, name.toLowerCase()) ? facts[name.toLowerCase()] : undefined;
 }
 
+/** `open` are the parameters that no fact fills. A lone one takes the whole body, unless that was sent as a call. */
+function argumentsFor(
+  open: readonly Parameter[],
+  all: readonly Parameter[],
+  call: Call,
+): unknown[] | Record<string, unknown> {
+  if (!call.isExplicit && open.length <= 1) return open.map(() => call.body);
+  const names = all.map(({ name }) => name.toLowerCase());
+  return isNoticeFor(names, call) ? open.map(() => null) : argumentsIn(call.body);
+}
+
 /**
  * A value for each parameter: a fact of that name, else an argument by its place or its name.
  * It is undefined where the parameter's default is to apply.
  */
 export function valuesFor(parameters: readonly Parameter[], call: Call): unknown[] {
-  const { body, isExplicit } = call;
   const open = parameters.filter(
     (parameter) => factFor(parameter, call) === undefined && !parameter.isOutput,
   );
-  const isNotice = isNoticeFor(
-    parameters.map(({ name }) => name.toLowerCase()),
-    call,
-  );
-  const given =
-    !isExplicit && open.length <= 1
-      ? open.map(() => body)
-      : isNotice
-        ? open.map(() => null)
-        : argumentsIn(body);
+  const given = argumentsFor(open, parameters, call);
   const named = new Map(
     Array.isArray(given) ? [] : Object.entries(given).map(([name, value]) => [name.toLowerCase(), value]),
   );
@@ -55,7 +56,7 @@ export function valuesFor(parameters: readonly Parameter[], call: Call): unknown
   const stray = [...named.keys()].find(
     (name) => !open.some((parameter) => parameter.name.toLowerCase() === name),
   );
-  if (isExplicit && stray !== undefined)
+  if (call.isExplicit && stray !== undefined)
     throw new PermanentFailure(`${wanted}, and the message has ${quoted(stray)}.`);
   return parameters.map((parameter) => {
     if (!open.includes(parameter)) return parameter.isOutput ? null : factFor(parameter, call);

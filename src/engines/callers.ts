@@ -1,4 +1,4 @@
-import { SpoolgcError } from '../core/errors.js';
+import type { SpoolgcError } from '../core/errors.js';
 import { newId, type Id } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import type { Columns, Row } from '../db/columns.js';
@@ -7,7 +7,7 @@ import type { Engine, Executor } from '../db/database.js';
 import { asElsewhere, refused } from '../db/joining.js';
 import { sql, type Sql, type Value } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
-import { Transaction } from '../db/transaction.js';
+import type { Transaction } from '../db/transaction.js';
 
 // What joining a caller's transaction is like on every engine.
 

@@ -16,7 +16,7 @@ import { addressOfPostgresPool, isPostgresPool } from './postgres/pool-address.j
 import { parseFileAddress } from './sqlite/address.js';
 import { SQLITE, SqliteDatabase } from './sqlite/database.js';
 
-// The only list of the engines.
+// Picks the engine for an address.
 
 /** A mysql2 pool, of either the promise or the callback API. */
 export interface MysqlPool {

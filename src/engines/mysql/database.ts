@@ -3,10 +3,9 @@ import type { Pool, PoolConnection } from 'mysql2/promise';
 import { hasCode } from '../../core/errors.js';
 import type { Id } from '../../core/ids.js';
 import { KiB, MiB, SMALLEST_PACKET } from '../../core/limits.js';
-import { DAY, settlesWithin } from '../../core/time.js';
+import { settlesWithin } from '../../core/time.js';
 import {
   DEFAULT_PATIENCE,
-  IDLE_TIMEOUT,
   type Address,
   type Engine,
   type Operation,
@@ -21,7 +20,14 @@ import { retrying } from '../../db/retry.js';
 import { raw } from '../../db/sql.js';
 import { perform } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import { GOODBYE_TIMEOUT } from '../silence.js';
+import {
+  CONNECT_TIMEOUT,
+  DEFAULT_CONNECTIONS,
+  onLiveConnection,
+  POOL_IDLE_TIMEOUT,
+  type Connections,
+} from '../pool.js';
+import { GOODBYE_TIMEOUT, MAINTENANCE_SILENCE_LIMIT } from '../silence.js';
 import type { MysqlAddress } from './address.js';
 import { mysqlDialect } from './dialect.js';
 import { loadMysqlDriver, mysqlDriver } from './driver.js';
@@ -35,15 +41,17 @@ import { prepareSession, type Server, type ServerDatabase } from './server.js';
 import { MysqlSession } from './session.js';
 import { socketOf, withOwnSockets } from './socket.js';
 
-export const DEFAULT_CONNECTIONS = 10;
-const CONNECT_TIMEOUT = 10_000;
-
-const BEGIN = ['START TRANSACTION'];
-const MAINTAIN: string[] = [];
-const BEGIN_SNAPSHOT = [
-  'SET TRANSACTION ISOLATION LEVEL REPEATABLE READ',
-  'START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY',
-];
+/** What begins each kind of use. */
+const USES = {
+  single: [],
+  maintenance: [],
+  transaction: ['START TRANSACTION'],
+  snapshot: [
+    'SET TRANSACTION ISOLATION LEVEL REPEATABLE READ',
+    'START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY',
+  ],
+};
+type Use = keyof typeof USES;
 
 export const MYSQL: Engine = {
   name: 'mysql',
@@ -71,29 +79,35 @@ export class MysqlDatabase implements ServerDatabase {
     packetBytes: SMALLEST_PACKET,
   };
   private readonly pool: Pool;
+  private readonly connections: Connections<PoolConnection>;
   private readonly inFlight = new InFlight();
   private readonly sockets = new Set<Duplex>();
   private readonly prepared = new WeakMap<object, Server>();
 
   constructor(
     readonly address: MysqlAddress,
-    private readonly connections = DEFAULT_CONNECTIONS,
+    limit = DEFAULT_CONNECTIONS,
   ) {
     this.name = address.name;
     this.pool = mysqlDriver()
       .createPool({
         ...withOwnSockets(address.options, (socket) => this.track(socket)),
         connectTimeout: CONNECT_TIMEOUT,
-        connectionLimit: connections,
-        // The pool closes idle connections only if maxIdle is below its limit. It must, before the server does.
-        maxIdle: connections - 1,
+        connectionLimit: limit,
+        // The pool closes idle connections only if maxIdle is below its limit.
+        maxIdle: limit - 1,
         gracefulEnd: true,
-        idleTimeout: (IDLE_TIMEOUT - 4) * 1000,
+        idleTimeout: POOL_IDLE_TIMEOUT,
         multipleStatements: true,
         flags: ['-LOCAL_FILES'],
         trace: false,
       })
       .promise();
+    this.connections = {
+      limit,
+      take: () => this.take(),
+      isNew: ({ connection }) => !this.prepared.has(connection),
+    };
   }
 
   static async open(address: MysqlAddress, options: Parameters<Address['open']>[0]): Promise<MysqlDatabase> {
@@ -126,23 +140,23 @@ export class MysqlDatabase implements ServerDatabase {
   }
 
   transaction<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
-    return this.use(BEGIN, operation, options.patience);
+    return this.use('transaction', operation, options.patience);
   }
 
   autocommit<T>(operation: Operation<T>, options: TransactionOptions = {}): Promise<T> {
-    return this.use([], operation, options.patience);
+    return this.use('single', operation, options.patience);
   }
 
   maintain<T>(operation: Operation<T>): Promise<T> {
-    return this.inFlight.track(() => this.onLiveConnection(MAINTAIN, operation));
+    return this.use('maintenance', operation);
   }
 
   read<T>(operation: Operation<T>): Promise<T> {
-    return this.use([], operation);
+    return this.use('single', operation);
   }
 
   snapshot<T>(operation: Operation<T>): Promise<T> {
-    return this.use(BEGIN_SNAPSHOT, operation);
+    return this.use('snapshot', operation);
   }
 
   handlerTransactions(concurrency: number): HandlerTransactions {
@@ -183,31 +197,27 @@ export class MysqlDatabase implements ServerDatabase {
     this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
   }
 
-  private use<T>(begin: string[], operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
-    return this.inFlight.track(() => retrying(() => this.onLiveConnection(begin, operation), patience));
+  private use<T>(use: Use, operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
+    const once = () =>
+      onLiveConnection(this.connections, (connection) => this.attempt(connection, use, operation));
+    return this.inFlight.track(() => (use === 'maintenance' ? once() : retrying(once, patience)));
   }
 
-  /** A pooled connection may have died, or lead to a demoted server. Nothing was committed on it: take another. */
-  private async onLiveConnection<T>(begin: string[], operation: Operation<T>): Promise<T> {
-    const start = performance.now();
-    for (let tries = 0; ; tries++) {
+  private async take(): Promise<PoolConnection> {
+    this.inFlight.refuseIfCutOff();
+    return this.pool.getConnection().catch((error: unknown) => {
       this.inFlight.refuseIfCutOff();
-      const connection = await this.pool.getConnection().catch((error: unknown) => {
-        this.inFlight.refuseIfCutOff();
-        throw mysqlFailure(error, this.name);
-      });
-      const isNew = !this.prepared.has(connection.connection);
-      try {
-        return await this.attempt(connection, begin, operation);
-      } catch (error) {
-        const soon = performance.now() - start < CONNECT_TIMEOUT && tries < this.connections;
-        if (isNew || !soon || !hasCode(error, 'UNREACHABLE', 'READ_ONLY')) throw error;
-      }
-    }
+      throw mysqlFailure(error, this.name);
+    });
   }
 
-  private async attempt<T>(connection: PoolConnection, begin: string[], operation: Operation<T>): Promise<T> {
-    const session = new MysqlSession(connection, this.name, begin === MAINTAIN ? 20 * DAY : undefined);
+  private async attempt<T>(connection: PoolConnection, use: Use, operation: Operation<T>): Promise<T> {
+    const begin = USES[use];
+    const session = new MysqlSession(
+      connection,
+      this.name,
+      use === 'maintenance' ? MAINTENANCE_SILENCE_LIMIT : undefined,
+    );
     const socket = socketOf(connection);
     try {
       if (!this.prepared.has(connection.connection)) {
@@ -222,7 +232,7 @@ export class MysqlDatabase implements ServerDatabase {
       }
       for (const statement of begin) await session.queue(raw(statement));
       const result = await perform(operation(new Transaction(this, session)));
-      await (begin === BEGIN ? session.commit() : session.rollBack());
+      await (use === 'transaction' ? session.commit() : session.rollBack());
       return result;
     } catch (error) {
       // A session that was refused, as for an expired password, stays so after the cause is gone.
@@ -230,7 +240,7 @@ export class MysqlDatabase implements ServerDatabase {
       if (begin.length > 0) await session.rollBack();
       throw error;
     } finally {
-      if (session.broken || begin === MAINTAIN) {
+      if (session.broken || use === 'maintenance') {
         connection.destroy();
         socket.destroy();
       } else {

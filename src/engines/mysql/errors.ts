@@ -1,4 +1,4 @@
-import { SpoolgcError } from '../../core/errors.js';
+import type { SpoolgcError } from '../../core/errors.js';
 import {
   databaseFailure,
   FAILURES,
@@ -6,24 +6,10 @@ import {
   type DriverError,
   type KnownFailure,
 } from '../../db/failures.js';
-import { raw } from '../../db/sql.js';
-import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import { SERVER_FAILURES } from '../server-failures.js';
 
 /** Without TLS, MySQL 8 takes a password only under its public key, which an impostor could replace. */
 const KEY_RETRIEVAL = '?allowPublicKeyRetrieval=true';
-
-const UNREACHABLE: KnownFailure = {
-  code: 'UNREACHABLE',
-  signs: [
-    // Node without quorum, or not yet in its group; shutdown; offline mode.
-    ...[1047, 3796, 1053, 3168, 3032],
-    // Connection killed or timed out.
-    ...[1152, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3169, 4031, 'PROTOCOL_'],
-  ],
-  what: 'The server cannot be reached',
-  hint: 'Check the host and the port, and that the server is running.',
-};
 
 const KNOWN: readonly KnownFailure[] = [
   // Deadlock or Galera conflict; row newer than the snapshot; key inserted by a rival; table rebuilt;
@@ -52,12 +38,7 @@ const KNOWN: readonly KnownFailure[] = [
     what: "The account's way of logging in cannot be used",
     hint: 'Use an account with caching_sha2_password or mysql_native_password, or pass a mysql2 pool that can log in.',
   },
-  {
-    code: 'ACCESS_DENIED',
-    signs: [1142, 1143, 1227, 1370, 1419, 3879],
-    what: 'Access was denied',
-    hint: 'Grant the privilege that is named. The operations manual lists those that each command needs.',
-  },
+  { ...SERVER_FAILURES.NO_PRIVILEGE, signs: [1142, 1143, 1227, 1370, 1419, 3879] },
   {
     code: 'ACCESS_DENIED',
     signs: ['PUBLIC_KEY_RETRIEVAL_NOT_ALLOWED'],
@@ -88,46 +69,32 @@ const KNOWN: readonly KnownFailure[] = [
     what: "A setting of the connection's session forbids the statement",
     hint: 'Use a connection with sql_safe_updates off and sql_big_selects on.',
   },
-  {
-    code: 'STORE_NOT_FOUND',
-    signs: [1049],
-    what: 'There is no such database',
-    hint: 'Check the address, or create the store with `spoolgc init`.',
-  },
+  { ...SERVER_FAILURES.NO_DATABASE, signs: [1049] },
   { ...FAILURES.READ_ONLY, signs: [1290, 1792, 1836, 1874, 1036] },
   // Disk full; table full; a file that cannot be made longer.
   { ...FAILURES.NO_ROOM, signs: [1021, 1114, 14] },
-  UNREACHABLE,
+  // Node without quorum, or not yet in its group; shutdown; offline mode.
+  { ...SERVER_FAILURES.UNREACHABLE, signs: [1047, 3796, 1053, 3168, 3032] },
+  // Connection killed or timed out.
   {
-    code: 'UNREACHABLE',
-    // Connections of the server, of any user, of this account or its hourly quota; threads.
-    signs: [1040, 1203, 1226, 1135],
-    what: 'The server takes no more for now',
-    hint: "Try again later, lower `connections`, or raise the server's or the account's limit.",
+    ...SERVER_FAILURES.UNREACHABLE,
+    signs: [1152, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3169, 4031, 'PROTOCOL_'],
   },
+  // Connections of the server, of any user, of this account or its hourly quota; threads.
+  { ...SERVER_FAILURES.AT_CAPACITY, signs: [1040, 1203, 1226, 1135] },
 ];
 
 export function mysqlFailure(thrown: unknown, store: string): SpoolgcError {
   return databaseFailure(thrown, store, (error, message) => {
     // Galera reports its writeset limits under general error numbers.
     if (/writeset size|wsrep_max_ws_|size_exceeded/i.test(message)) return FAILURES.PAST_LIMIT;
-    return findBySigns(KNOWN, error) ?? (error.fatal || error.syscall ? UNREACHABLE : undefined);
+    return (
+      findBySigns(KNOWN, error) ?? (error.fatal || error.syscall ? SERVER_FAILURES.UNREACHABLE : undefined)
+    );
   });
 }
 
 /** The server's error number behind what `mysqlFailure` made. */
 export function errnoOf(failure: unknown): number | undefined {
   return (Object((failure as Error).cause) as DriverError).errno;
-}
-
-/** ER_SP_ALREADY_EXISTS and ER_TRG_ALREADY_EXISTS. */
-const ALREADY_EXISTS: readonly unknown[] = [1304, 1359];
-
-/** Creates a procedure or a trigger on MySQL, which has IF NOT EXISTS for them only from 8.0.29. */
-export function* createUnlessPresent(tx: Transaction, statement: string): Steps<void> {
-  try {
-    yield* tx.change(raw(statement));
-  } catch (error) {
-    if (!ALREADY_EXISTS.includes(errnoOf(error))) throw error;
-  }
 }

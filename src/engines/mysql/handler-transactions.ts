@@ -17,8 +17,10 @@ import { MysqlSession } from './session.js';
 import { socketOf, withOwnSockets } from './socket.js';
 
 const RELEASE_MARK = sql`RELEASE ${MARK_TRANSACTION}`;
-/** In milliseconds. */
+/** Milliseconds for which a mark that was set with the last commit serves the next attempt. */
 const MARK_LASTS = 50;
+
+type Concluded = 'committed' | 'changed' | 'no row changed';
 
 /** Rolls back, and fails the queries that are pending or still to come. */
 function cut(connection: Connection): void {
@@ -55,14 +57,14 @@ export class MysqlHandlerTransactions implements HandlerTransactions {
       throwIfAborted(attempt.abandon);
       await attempt.use(connection);
       throwIfAborted(attempt.abandon);
-      const isCommitted = await this.conclude(session, attempt);
-      if (isCommitted === undefined) await attempt.finish(connection);
-      return isCommitted;
+      const concluded = await this.conclude(session, attempt);
+      if (concluded === 'no row changed') await attempt.finish(connection);
+      return concluded;
     };
-    let isMarked;
+    let isCommitted;
     try {
-      isMarked = await unlessAborted(run(), attempt.abandon);
-      if (!isMarked) await session.commit();
+      isCommitted = (await unlessAborted(run(), attempt.abandon)) === 'committed';
+      if (!isCommitted) await session.commit();
     } catch (error) {
       // The rollback frees the locks before a retry. The cut stops stray queries, and leaves a demoted server.
       if (!attempt.abandon.reason) await session.rollBack();
@@ -70,7 +72,7 @@ export class MysqlHandlerTransactions implements HandlerTransactions {
       throw error;
     }
     if (this.open.has(connection) && this.idle.size < this.mostIdle)
-      this.idle.set(connection, isMarked ? performance.now() : -Infinity);
+      this.idle.set(connection, isCommitted ? performance.now() : -Infinity);
     else cut(connection);
   }
 
@@ -80,17 +82,15 @@ export class MysqlHandlerTransactions implements HandlerTransactions {
     for (const connection of this.open) cut(connection);
   }
 
-  /** Whether it has also committed, and marked the next transaction. Undefined if the conclusion changed no row. */
-  private async conclude(
-    session: MysqlSession,
-    { conclusion }: HandlerAttempt,
-  ): Promise<boolean | undefined> {
-    const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_TRANSACTION}; END IF; END`;
-    const first = await unlessEnded(() =>
-      this.takesBlocks ? session.commit(frequent(block)) : session.run(RELEASE_MARK),
-    );
-    const { affected } = this.takesBlocks ? first : await session.run(conclusion);
-    return affected > 0 ? this.takesBlocks : undefined;
+  /** A block also commits, and marks the next transaction, in the same round trip. */
+  private async conclude(session: MysqlSession, { conclusion }: HandlerAttempt): Promise<Concluded> {
+    if (this.takesBlocks) {
+      const block = sql`BEGIN NOT ATOMIC ${RELEASE_MARK}; ${conclusion}; IF ROW_COUNT() > 0 THEN COMMIT; ${MARK_TRANSACTION}; END IF; END`;
+      const { affected } = await unlessEnded(() => session.commit(frequent(block)));
+      return affected > 0 ? 'committed' : 'no row changed';
+    }
+    await unlessEnded(() => session.run(RELEASE_MARK));
+    return (await session.run(conclusion)).affected > 0 ? 'changed' : 'no row changed';
   }
 
   private connect(): Connection {

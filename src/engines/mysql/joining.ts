@@ -6,7 +6,7 @@ import type { Executor } from '../../db/database.js';
 import { asCopy, refused, type Borrowed, type Joining } from '../../db/joining.js';
 import { list, sql, type Sql } from '../../db/sql.js';
 import { awaited, type Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 import { adapterExecutor, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { mysqlFailure } from './errors.js';
 import { mysqlPacket, mysqlText, sendBorrowed } from './executor.js';

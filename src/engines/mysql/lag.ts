@@ -4,9 +4,9 @@ import { formatDuration } from '../../core/units.js';
 import * as column from '../../db/columns.js';
 import type { LagWatch, Pause } from '../../db/maintenance.js';
 import { sql } from '../../db/sql.js';
+import { REPLICA_PATIENCE } from '../silence.js';
 import type { ServerDatabase } from './server.js';
 
-const REPLICA_PATIENCE = 5 * SECOND;
 /** The share of the time that the cluster may have spent in flow control since the last look. */
 const MOST_FLOW_CONTROL = 0.1;
 

@@ -3,10 +3,10 @@ import { hasCode, SpoolgcError } from '../../core/errors.js';
 import type { CompactPlan, Contents, Disk, LagWatch, Maintenance, Trigger } from '../../db/maintenance.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 import { parseServerAddress, type MysqlAddress } from './address.js';
-import { createUnlessPresent } from './errors.js';
 import { MysqlLagWatch } from './lag.js';
+import { createUnlessPresent } from './routines.js';
 import type { ServerDatabase } from './server.js';
 import { readTableSizes } from './table-sizes.js';
 

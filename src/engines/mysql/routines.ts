@@ -7,7 +7,7 @@ import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { mysqlDriver } from './driver.js';
-import { createUnlessPresent, errnoOf } from './errors.js';
+import { errnoOf } from './errors.js';
 
 // MySQL's stored routines: the two that send, and those that call a registered procedure as another user.
 
@@ -20,6 +20,18 @@ const SENDING_ROUTINES = [
   `spoolgc_call(call_name ${TEXT}, json_arguments ${TEXT}) MODIFIES SQL DATA SQL SECURITY INVOKER
      INSERT INTO spoolgc_inbox (topic, body) VALUES (CONCAT('call:', call_name), json_arguments)`,
 ];
+
+/** ER_SP_ALREADY_EXISTS and ER_TRG_ALREADY_EXISTS. */
+const ALREADY_EXISTS: readonly unknown[] = [1304, 1359];
+
+/** Creates a procedure or a trigger on MySQL, which has IF NOT EXISTS for them only from 8.0.29. */
+export function* createUnlessPresent(tx: Transaction, statement: string): Steps<void> {
+  try {
+    yield* tx.change(raw(statement));
+  } catch (error) {
+    if (!ALREADY_EXISTS.includes(errnoOf(error))) throw error;
+  }
+}
 
 const digest = (text: string) => createHash('sha256').update(text).digest('hex').slice(0, 16);
 

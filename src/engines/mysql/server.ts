@@ -1,9 +1,10 @@
-import { hasCode, SpoolgcError } from '../../core/errors.js';
+import { hasCode } from '../../core/errors.js';
 import { SMALLEST_PACKET } from '../../core/limits.js';
 import { formatCount } from '../../core/units.js';
 import * as column from '../../db/columns.js';
 import { IDLE_TIMEOUT, type Database, type Executor, type Operation } from '../../db/database.js';
 import { raw, sql } from '../../db/sql.js';
+import { unsupported } from '../server-failures.js';
 
 /** For SET SESSION. In a transaction MariaDB goes by three other timeouts, unless they are 0. */
 export const END_WHEN_IDLE = `wait_timeout = ${IDLE_TIMEOUT}
@@ -18,10 +19,6 @@ export interface Server {
   readonly packetBytes: number;
   /** Whether it knows innodb_snapshot_isolation, which any session may have on. */
   readonly hasSnapshotIsolation?: boolean;
-}
-
-function unsupported(message: string, hint: string): SpoolgcError {
-  return new SpoolgcError('UNSUPPORTED_SERVER', message, hint);
 }
 
 /** They speak MySQL's protocol and give a MySQL version, but do not lock rows as InnoDB does. */

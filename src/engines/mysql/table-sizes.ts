@@ -4,7 +4,7 @@ import * as column from '../../db/columns.js';
 import type { Contents } from '../../db/maintenance.js';
 import { list, raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 
 export interface TableSize {
   readonly name: string;

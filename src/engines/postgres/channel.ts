@@ -6,17 +6,17 @@ import { newNonce, type Id } from '../../core/ids.js';
 import { SECOND } from '../../core/time.js';
 import type { Channel } from '../../db/database.js';
 import { sql } from '../../db/sql.js';
-import { isDirectTo, type PostgresStore } from './server.js';
+import { isDirectTo, type ServerDatabase } from './server.js';
 import { socketOf } from './session.js';
 import { arrayOf } from './values.js';
 
 /** NOTIFY takes a lock that all of the server's notifying commits share, so a process rests this long after each, in milliseconds. */
 const REST = 10;
 /** As many of the longest names as fit a notification, even if each character is escaped. */
-const NAMES_PER_WORD = 15;
+const NAMES_PER_PAYLOAD = 15;
 const RECONNECT_AFTER = SECOND;
 
-/** LISTEN and NOTIFY. A word is the sender and the names of subscriptions, as JSON. */
+/** LISTEN and NOTIFY. A payload is the sender and the names of subscriptions, as JSON. */
 export class PostgresChannel implements Channel {
   private readonly name: string;
   private readonly sender = newNonce();
@@ -24,7 +24,7 @@ export class PostgresChannel implements Channel {
   private isSending = false;
 
   constructor(
-    private readonly db: PostgresStore,
+    private readonly db: ServerDatabase,
     storedId: Id,
   ) {
     this.name = `spoolgc_${storedId}`;
@@ -43,12 +43,12 @@ export class PostgresChannel implements Channel {
 
   private async sendUnsent(): Promise<void> {
     this.isSending = true;
-    const words = chunked([...this.unsent], NAMES_PER_WORD).map((names) =>
+    const payloads = chunked([...this.unsent], NAMES_PER_PAYLOAD).map((names) =>
       JSON.stringify([this.sender, ...names]),
     );
     this.unsent.clear();
-    const statement = sql`SELECT set_config('synchronous_commit', 'off', true), pg_notify(${this.name}, word)
-      FROM unnest(${arrayOf('text', words)}) word`;
+    const statement = sql`SELECT set_config('synchronous_commit', 'off', true), pg_notify(${this.name}, payload)
+      FROM unnest(${arrayOf('text', payloads)}) payload`;
     await this.db.autocommit((tx) => tx.defer(statement), { patience: 0 }).catch(() => undefined);
     setTimeout(() => {
       this.isSending = false;
@@ -80,7 +80,7 @@ export class PostgresChannel implements Channel {
   ): Promise<void> {
     socketOf(client).unref();
     client.on('notification', ({ payload = '' }) => {
-      const [sender, ...names] = wordIn(payload);
+      const [sender, ...names] = readPayload(payload);
       if (sender !== this.sender) hear(names.filter((name) => typeof name === 'string'));
     });
     const listen = async () => {
@@ -98,7 +98,7 @@ export class PostgresChannel implements Channel {
 }
 
 /** Any user of the database may notify. */
-function wordIn(payload: string): unknown[] {
+function readPayload(payload: string): unknown[] {
   try {
     return [JSON.parse(payload)].flat();
   } catch {

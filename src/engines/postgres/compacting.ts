@@ -4,7 +4,7 @@ import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
 import { HAS_REINDEX_NAME, IS_OWN, IS_OWN_TABLE } from './catalogue.js';
 import { quoteName, verbatim } from './executor.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 
 /** Milliseconds that a rewrite waits for its lock, and that it may then keep it. Writers queue during both. */
 const [LOCK_WAIT, REWRITE_TIME] = [250, 1_750];
@@ -13,10 +13,10 @@ const LOCK_TRIES = 3;
 /** Lets the writers that have queued catch up. */
 const REST = SECOND / 2;
 
-const qualified = (db: PostgresStore, name: string) => `${quoteName(db.renderer.schema)}.${quoteName(name)}`;
+const qualified = (db: ServerDatabase, name: string) => `${quoteName(db.renderer.schema)}.${quoteName(name)}`;
 
 /** For statements that cannot be in a transaction. None of them blocks writers, so they may take their time. */
-function runAlone(db: PostgresStore, statements: readonly string[]): Promise<void> {
+function runAlone(db: ServerDatabase, statements: readonly string[]): Promise<void> {
   return db.maintain(function* (tx) {
     // Behind a pooler, a setting would stay for the connection's next user.
     if (db.server.isDirect) {
@@ -29,7 +29,7 @@ function runAlone(db: PostgresStore, statements: readonly string[]): Promise<voi
 }
 
 /** VACUUM only warns of a table that is somebody else's, and would seem to have worked. */
-async function readOwnedTables(db: PostgresStore) {
+async function readOwnedTables(db: ServerDatabase) {
   const tables = await db.read((tx) =>
     tx.rows(
       { name: column.text, key: column.text, owner: column.text, is_owned: column.flag },
@@ -48,7 +48,7 @@ async function readOwnedTables(db: PostgresStore) {
 }
 
 /** A REINDEX CONCURRENTLY that fails leaves an invalid index, which every write would keep up. */
-async function dropInvalidIndexes(db: PostgresStore): Promise<void> {
+async function dropInvalidIndexes(db: ServerDatabase): Promise<void> {
   const left = await db.read((tx) =>
     tx.rows(
       { name: column.text },
@@ -61,7 +61,7 @@ async function dropInvalidIndexes(db: PostgresStore): Promise<void> {
 }
 
 /** Not the whole table's: only a superuser could drop what a failure leaves of its TOAST index. */
-async function reindex(db: PostgresStore, index: string): Promise<void> {
+async function reindex(db: ServerDatabase, index: string): Promise<void> {
   try {
     await runAlone(db, [`REINDEX INDEX CONCURRENTLY ${qualified(db, index)}`]);
   } catch (error) {
@@ -76,7 +76,7 @@ async function reindex(db: PostgresStore, index: string): Promise<void> {
  * it runs in a transaction, where limits hold behind a pooler too, and it reads by the index, not the whole file.
  * All of this travels with the COMMIT, so a process that freezes keeps no lock.
  */
-function rewrite(db: PostgresStore, { name, key }: { name: string; key: string }): Promise<void> {
+function rewrite(db: ServerDatabase, { name, key }: { name: string; key: string }): Promise<void> {
   const table = qualified(db, name);
   const statements = [
     // This one lets writers pass, and may wait for long enough to make autovacuum yield.
@@ -96,7 +96,7 @@ function rewrite(db: PostgresStore, { name, key }: { name: string; key: string }
 }
 
 /** Returns the failure if it gave up for the writers' sake. */
-async function tryRewrite(db: PostgresStore, table: { name: string; key: string }): Promise<unknown> {
+async function tryRewrite(db: ServerDatabase, table: { name: string; key: string }): Promise<unknown> {
   for (let tries = 1; ; tries++) {
     try {
       await rewrite(db, table);
@@ -110,7 +110,7 @@ async function tryRewrite(db: PostgresStore, table: { name: string; key: string 
 }
 
 /** Vacuums every table, and then rebuilds the tables and indexes that are named. */
-export async function compactTables(db: PostgresStore, names: readonly string[]): Promise<void> {
+export async function compactTables(db: ServerDatabase, names: readonly string[]): Promise<void> {
   const tables = await readOwnedTables(db);
   await dropInvalidIndexes(db);
   await runAlone(

@@ -1,14 +1,13 @@
 import type { Client, Pool, PoolClient } from 'pg';
 import { messageOf } from '../../core/errors.js';
 import { SECOND } from '../../core/time.js';
-import { IDLE_TIMEOUT } from '../../db/database.js';
 import { storeClosed, type DriverError } from '../../db/failures.js';
+import { CONNECT_TIMEOUT, POOL_IDLE_TIMEOUT } from '../pool.js';
 import type { PostgresAddress } from './address.js';
 import { requireChannelBinding } from './channel-binding.js';
 import { NO_TLS } from './errors.js';
 import { socketOf } from './session.js';
 
-export const CONNECT_TIMEOUT = 10_000;
 /** Soon enough that no firewall forgets a connection that only listens. */
 const KEEP_ALIVE_AFTER = 30 * SECOND;
 const NO_HBA_ENTRY = '28000';
@@ -69,7 +68,7 @@ export class Connector {
     const pool = new this.driver.Pool({
       Client: this.Client,
       max,
-      idleTimeoutMillis: (IDLE_TIMEOUT - 4) * SECOND,
+      idleTimeoutMillis: POOL_IDLE_TIMEOUT,
     });
     pool.on('error', () => undefined);
     return { pool, take: () => this.negotiating(() => pool.connect()) };

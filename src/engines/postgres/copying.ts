@@ -4,6 +4,8 @@ import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
 import { quoteName, quoteText, verbatim } from './executor.js';
 
+// What `copy` needs: the triggers that seal a store that has moved, and the sequences of the target.
+//
 // Each trigger has a function of the same name. Dropping that drops both, which leaves nothing behind, and is open to
 // whoever made them. DROP TRIGGER would take the table's owner. TRUNCATE fires no trigger on DELETE, so it gets its own.
 

@@ -2,7 +2,7 @@ import type { Client, Pool, PoolClient } from 'pg';
 import { hasCode } from '../../core/errors.js';
 import type { Id } from '../../core/ids.js';
 import { MiB } from '../../core/limits.js';
-import { DAY, settlesWithin } from '../../core/time.js';
+import { settlesWithin } from '../../core/time.js';
 import {
   DEFAULT_PATIENCE,
   type Address,
@@ -20,10 +20,11 @@ import { retrying } from '../../db/retry.js';
 import { sql, type Sql } from '../../db/sql.js';
 import { perform } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import { GOODBYE_TIMEOUT } from '../silence.js';
+import { DEFAULT_CONNECTIONS, onLiveConnection, type Connections } from '../pool.js';
+import { GOODBYE_TIMEOUT, MAINTENANCE_SILENCE_LIMIT } from '../silence.js';
 import type { PostgresAddress } from './address.js';
 import { PostgresChannel } from './channel.js';
-import { CONNECT_TIMEOUT, Connector } from './connector.js';
+import { Connector } from './connector.js';
 import { postgresDialect } from './dialect.js';
 import { postgresFailure, sqlStateOf } from './errors.js';
 import { quoteName, Renderer, verbatim } from './executor.js';
@@ -34,13 +35,12 @@ import { PostgresMaintenance } from './maintenance.js';
 import { PreparedStatements } from './pipeline.js';
 import { withSearchPathOfHooks } from './pool-address.js';
 import { PostgresProcedures } from './procedures.js';
-import { readServer, type PostgresStore, type Server } from './server.js';
+import { readServer, type ServerDatabase, type Server } from './server.js';
 import { PostgresSession, SET_FOR_SESSION, SET_FOR_TRANSACTION, socketOf } from './session.js';
 
-const DEFAULT_POOL_SIZE = 10;
 const DATABASE_EXISTS: unknown[] = ['42P04', '23505'];
 
-/** What opens each kind of use, and how it ends. */
+/** What begins each kind of use. */
 const USES = {
   single: [],
   transaction: [sql`BEGIN ISOLATION LEVEL READ COMMITTED`],
@@ -65,7 +65,7 @@ export const POSTGRES: Engine = {
   withoutStore: 'STORE_NOT_FOUND',
 };
 
-export class PostgresDatabase implements PostgresStore {
+export class PostgresDatabase implements ServerDatabase {
   readonly engine = POSTGRES;
   readonly isCluster = false;
   readonly logsDeletedRows = false;
@@ -78,7 +78,7 @@ export class PostgresDatabase implements PostgresStore {
   server: Server = { version: 0, isDirect: false, defaultSchema: 'public' };
   renderer: Renderer;
   private readonly pool: Pool;
-  private readonly take: () => Promise<PoolClient>;
+  private readonly connections: Connections<PoolClient>;
   private readonly inFlight = new InFlight();
   private readonly liveArrivals = new LiveArrivals(this);
   /** The connections that have been looked at. One that is direct has its prepared statements. */
@@ -87,11 +87,20 @@ export class PostgresDatabase implements PostgresStore {
   private constructor(
     private readonly address: PostgresAddress,
     readonly connector: Connector,
-    private readonly connections = DEFAULT_POOL_SIZE,
+    limit = DEFAULT_CONNECTIONS,
   ) {
     this.name = address.name;
     this.renderer = new Renderer(address.schema ?? 'public');
-    ({ pool: this.pool, take: this.take } = connector.pool(connections));
+    const { pool, take } = connector.pool(limit);
+    this.pool = pool;
+    this.connections = {
+      limit,
+      take: async () => {
+        this.inFlight.refuseIfCutOff();
+        return take().catch((error: unknown) => this.refuse(error));
+      },
+      isNew: (client) => !this.known.has(client),
+    };
   }
 
   static async open(
@@ -155,7 +164,7 @@ export class PostgresDatabase implements PostgresStore {
       const session = new PostgresSession(client, {
         store: this.name,
         renderer: this.renderer,
-        silenceLimit: 20 * DAY,
+        silenceLimit: MAINTENANCE_SILENCE_LIMIT,
       });
       try {
         return await perform(
@@ -195,23 +204,8 @@ export class PostgresDatabase implements PostgresStore {
   }
 
   private use<T>(use: Use, operation: Operation<T>, patience = DEFAULT_PATIENCE): Promise<T> {
-    return this.inFlight.track(() => retrying(() => this.onLiveConnection(use, operation), patience));
-  }
-
-  /** A pooled connection may have died, or lead to a demoted server. Nothing was committed on it: take another. */
-  private async onLiveConnection<T>(use: Use, operation: Operation<T>): Promise<T> {
-    const start = performance.now();
-    for (let tries = 0; ; tries++) {
-      this.inFlight.refuseIfCutOff();
-      const client = await this.take().catch((error: unknown) => this.refuse(error));
-      const isNew = !this.known.has(client);
-      try {
-        return await this.attempt(client, use, operation);
-      } catch (error) {
-        const soon = performance.now() - start < CONNECT_TIMEOUT && tries < this.connections;
-        if (isNew || !soon || !hasCode(error, 'UNREACHABLE', 'READ_ONLY')) throw error;
-      }
-    }
+    const once = () => onLiveConnection(this.connections, (client) => this.attempt(client, use, operation));
+    return this.inFlight.track(() => retrying(once, patience));
   }
 
   private async prepare(client: Client): Promise<{ prepared: PreparedStatements | undefined }> {

@@ -1,4 +1,4 @@
-import { SpoolgcError } from '../../core/errors.js';
+import type { SpoolgcError } from '../../core/errors.js';
 import {
   databaseFailure,
   FAILURES,
@@ -7,20 +7,7 @@ import {
   type FailureKind,
   type KnownFailure,
 } from '../../db/failures.js';
-
-const UNREACHABLE: KnownFailure = {
-  code: 'UNREACHABLE',
-  // A broken connection; a shutdown, a crash or a start; a session that was idle for too long.
-  signs: ['08', '57P', '25P03', '25P04'],
-  what: 'The server cannot be reached',
-  hint: 'Check the host and the port, and that the server is running.',
-};
-
-const NO_DATABASE: FailureKind = {
-  code: 'STORE_NOT_FOUND',
-  what: 'There is no such database',
-  hint: 'Check the address, or create the store with `spoolgc init`.',
-};
+import { SERVER_FAILURES } from '../server-failures.js';
 
 function tlsFailure(hint: string): FailureKind {
   return { code: 'UNREACHABLE', what: 'A secure connection could not be made', hint };
@@ -59,7 +46,7 @@ const AT_LOGIN: readonly (readonly [RegExp, FailureKind])[] = [
     },
   ],
   [/^SASL|authentication failed|^no such user|^SSL required/, FAILURES.DENIED],
-  [/^no such database|^database ".*" does not exist/, NO_DATABASE],
+  [/^no such database|^database ".*" does not exist/, SERVER_FAILURES.NO_DATABASE],
   [
     /^unsupported startup parameter/,
     {
@@ -80,13 +67,8 @@ const KNOWN: readonly KnownFailure[] = [
   // A statement's time; memory; a size.
   { ...FAILURES.PAST_LIMIT, signs: ['57014', '53200', '53400', '54'] },
   { ...FAILURES.DENIED, signs: ['28'] },
-  {
-    code: 'ACCESS_DENIED',
-    signs: ['42501'],
-    what: 'Access was denied',
-    hint: 'Grant the privilege on what is named. The operations manual lists those that each command needs.',
-  },
-  { ...NO_DATABASE, signs: ['3D000'] },
+  { ...SERVER_FAILURES.NO_PRIVILEGE, signs: ['42501'] },
+  { ...SERVER_FAILURES.NO_DATABASE, signs: ['3D000'] },
   {
     code: 'INVALID_CONNECTION',
     signs: [IN_FAILED_TRANSACTION],
@@ -95,14 +77,14 @@ const KNOWN: readonly KnownFailure[] = [
   },
   { ...FAILURES.READ_ONLY, signs: ['25006'] },
   { ...FAILURES.NO_ROOM, signs: ['53100'] },
-  UNREACHABLE,
-  {
-    code: 'UNREACHABLE',
-    signs: ['53300'],
-    what: 'The server takes no more for now',
-    hint: "Try again later, lower `connections`, or raise the server's or the role's limit.",
-  },
+  // A broken connection; a shutdown, a crash or a start; a session that was idle for too long.
+  { ...SERVER_FAILURES.UNREACHABLE, signs: ['08', '57P', '25P03', '25P04'] },
+  { ...SERVER_FAILURES.AT_CAPACITY, signs: ['53300'] },
 ];
+
+/** As opposed to one of Node's codes, such as EPIPE. */
+const SQLSTATE = /^\d[\dA-Z]{4}$|^[PXHF][\dXV]\d{3}$/;
+const FROM_PGBOUNCER = '08P01';
 
 /** The driver gives these no code. */
 const LOST_CONNECTION =
@@ -123,14 +105,13 @@ export function postgresFailure(thrown: unknown, store: string): SpoolgcError {
   // These can quote a row, and so a message's body.
   if (thrown instanceof Error) for (const field of ['detail', 'where']) Reflect.deleteProperty(thrown, field);
   return databaseFailure(thrown, store, (error, message) => {
-    const isFromServer =
-      /^\d[\dA-Z]{4}$|^[PXHF][\dXV]\d{3}$/.test(String(error.code)) && error.code !== '08P01';
+    const isFromServer = SQLSTATE.test(String(error.code)) && error.code !== FROM_PGBOUNCER;
     const atLogin = isFromServer ? undefined : AT_LOGIN.find(([words]) => words.test(message));
     if (atLogin) return atLogin[1];
     if (isClosedDatabase(error)) return CLOSED_DATABASE;
     const isLost =
       error.syscall !== undefined || /^E[A-Z]+$/.test(String(error.code)) || LOST_CONNECTION.test(message);
-    return findBySigns(KNOWN, error) ?? (isLost ? UNREACHABLE : undefined);
+    return findBySigns(KNOWN, error) ?? (isLost ? SERVER_FAILURES.UNREACHABLE : undefined);
   });
 }
 

@@ -1,6 +1,6 @@
 import { bytes } from '../../db/columns.js';
 import type { Executor } from '../../db/database.js';
-import { raw, type Sql } from '../../db/sql.js';
+import { raw, type Sql, type Value } from '../../db/sql.js';
 import { postgresDialect } from './dialect.js';
 import { escapeText, typeOf, unescapeText } from './values.js';
 
@@ -17,6 +17,13 @@ export function quoteName(name: string): string {
 /** Means the same under any setting of standard_conforming_strings. */
 export function quoteText(text: string): string {
   return `E'${text.replace(/['\\]/g, '$&$&')}'`;
+}
+
+function asSent(value: NonNullable<Value>): string | Buffer {
+  if (typeof value === 'string') return escapeText(value);
+  if (typeof value !== 'number') return bytes(value);
+  if (!Number.isSafeInteger(value)) throw new TypeError(`${value} is not a whole number.`);
+  return String(value);
 }
 
 const VERBATIM = new WeakSet<Sql>();
@@ -45,15 +52,7 @@ export class Renderer {
     const values: Statement['values'] = [];
     const text = statement.render(postgresDialect, (value) => {
       if (value === null) return 'NULL';
-      if (typeof value === 'number' && !Number.isSafeInteger(value))
-        throw new TypeError(`${value} is not a whole number.`);
-      values.push(
-        typeof value === 'object'
-          ? bytes(value)
-          : typeof value === 'string'
-            ? escapeText(value)
-            : String(value),
-      );
+      values.push(asSent(value));
       return `$${values.length}::${typeOf(value)}`;
     });
     return { text: VERBATIM.has(statement) ? text : this.qualify(text), values };

@@ -13,7 +13,7 @@ import {
 import { sql } from '../../db/sql.js';
 import { GOODBYE_TIMEOUT } from '../silence.js';
 import { postgresFailure } from './errors.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 import { PostgresSession, socketOf } from './session.js';
 
 /** It vanishes with the transaction. A savepoint would too, but would give each handler a subtransaction. */
@@ -34,7 +34,7 @@ export class PostgresHandlerTransactions implements HandlerTransactions {
   private idle: Client[] = [];
 
   constructor(
-    private readonly db: PostgresStore,
+    private readonly db: ServerDatabase,
     private readonly mostIdle: number,
   ) {}
 

@@ -9,7 +9,7 @@ import { Transaction } from '../../db/transaction.js';
 import { adapterExecutor, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { postgresFailure } from './errors.js';
 import { withOriginalText, type Statement } from './executor.js';
-import { STARTED, type PostgresStore } from './server.js';
+import { STARTED, type ServerDatabase } from './server.js';
 import { parserOf } from './values.js';
 
 /** In the place of the parsers that an application has set, for its client or for all of pg. */
@@ -71,7 +71,7 @@ export class PostgresJoining implements Joining {
   readonly key: Id;
 
   constructor(
-    private readonly db: PostgresStore,
+    private readonly db: ServerDatabase,
     private readonly storedId: Id,
     private home: string,
   ) {

@@ -6,15 +6,15 @@ import { NOW } from '../../db/dialect.js';
 import type { LagWatch, Pause } from '../../db/maintenance.js';
 import { sql } from '../../db/sql.js';
 import type { Transaction } from '../../db/transaction.js';
+import { REPLICA_PATIENCE } from '../silence.js';
 import { parsePostgresUrl, type PostgresAddress } from './address.js';
 import { ReplicaConnection } from './replica.js';
-import { STARTED, type PostgresStore } from './server.js';
+import { STARTED, type ServerDatabase } from './server.js';
 
 // A replica's lag is the time since the last moment of which it is known to have everything: its last replayed commit,
 // or a look at the primary whose place in the WAL it has passed. The commit alone would look old beside an idle primary.
 // All times are by the primary's clock, and nothing here takes a privilege.
 
-const REPLICA_PATIENCE = 5 * SECOND;
 /** How long a first look lets a replica catch up, in milliseconds. The first write after a quiet hour is not an hour's lag. */
 const [FIRST_WAIT, ASK_EVERY] = [SECOND, 50];
 
@@ -74,7 +74,7 @@ class Replica {
   private completeAt = 0;
 
   constructor(
-    db: PostgresStore,
+    db: ServerDatabase,
     address: PostgresAddress,
     private readonly maxLag: number,
   ) {
@@ -130,7 +130,7 @@ class Replica {
   }
 }
 
-export function watchReplicas(db: PostgresStore, addresses: readonly string[], maxLag: number): LagWatch {
+export function watchReplicas(db: ServerDatabase, addresses: readonly string[], maxLag: number): LagWatch {
   const replicas = addresses.map((address) => new Replica(db, parsePostgresUrl(address), maxLag));
   return {
     look() {

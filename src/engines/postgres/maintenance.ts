@@ -8,20 +8,20 @@ import type {
   Trigger,
 } from '../../db/maintenance.js';
 import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 import { compactTables } from './compacting.js';
 import { planCompaction } from './compaction-plan.js';
 import { advanceSequences, createRefusal, dropRefusal } from './copying.js';
 import { readDeadRows } from './dead-rows.js';
 import { watchReplicas } from './lag.js';
 import { applyMigration } from './migrating.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 import { truncateEmptyLogs } from './truncate-logs.js';
 
 export class PostgresMaintenance implements Maintenance {
   readonly volume = undefined;
 
-  constructor(private readonly db: PostgresStore) {}
+  constructor(private readonly db: ServerDatabase) {}
 
   migrate(statements: readonly string[]): Promise<void> {
     return applyMigration(this.db, statements);

@@ -1,10 +1,10 @@
 import { sql } from '../../db/sql.js';
 import { LOCK_CLASS } from './dialect.js';
 import { quoteName, quoteText, verbatim } from './executor.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 
 /** One transaction, and one at a time: IF NOT EXISTS does not keep two from creating the same table. */
-export function applyMigration(db: PostgresStore, statements: readonly string[]): Promise<void> {
+export function applyMigration(db: ServerDatabase, statements: readonly string[]): Promise<void> {
   const { schema } = db.renderer;
   return db.transaction(function* (tx) {
     yield* tx.defer(sql`SELECT pg_advisory_xact_lock(${LOCK_CLASS}::integer, 0)`);

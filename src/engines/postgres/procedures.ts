@@ -10,7 +10,7 @@ import { quoteName } from './executor.js';
 import { MARK } from './handler-transactions.js';
 import { readTarget } from './routines.js';
 import { installSenders } from './sending.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 import { PostgresSession } from './session.js';
 
 const INVALID_TRANSACTION_TERMINATION = '2D000';
@@ -62,7 +62,7 @@ const nothing = () => Promise.resolve();
 export class PostgresProcedures implements Procedures {
   readonly drop = nothing;
 
-  constructor(private readonly db: PostgresStore) {}
+  constructor(private readonly db: ServerDatabase) {}
 
   async prepare(name: string, given: CallTarget, earlier: CallTarget | undefined): Promise<PreparedTarget> {
     if (given.statement !== undefined)

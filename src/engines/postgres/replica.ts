@@ -7,7 +7,7 @@ import { GOODBYE_TIMEOUT } from '../silence.js';
 import type { PostgresAddress } from './address.js';
 import { Connector } from './connector.js';
 import { postgresFailure } from './errors.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 import { PostgresSession } from './session.js';
 
 /** One connection to a replica, which is opened when it is needed, and again after any failure. */
@@ -16,7 +16,7 @@ export class ReplicaConnection {
   private client: Client | undefined;
 
   constructor(
-    private readonly db: PostgresStore,
+    private readonly db: ServerDatabase,
     private readonly address: PostgresAddress,
   ) {}
 

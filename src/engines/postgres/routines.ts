@@ -5,7 +5,7 @@ import type { CallTarget, Parameter } from '../../db/procedures.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 
 // Finds an application's function or procedure in the catalogue, and checks that it can be called.
 
@@ -142,7 +142,7 @@ function* checkRole(tx: Transaction, role: string, routine: Routine, version: nu
 
 export function* readTarget(
   tx: Transaction,
-  { renderer, server }: PostgresStore,
+  { renderer, server }: ServerDatabase,
   procedure: string,
   runAs: string | undefined,
 ): Steps<CallTarget> {

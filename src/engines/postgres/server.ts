@@ -2,6 +2,7 @@ import type { Client } from 'pg';
 import { SpoolgcError } from '../../core/errors.js';
 import type { Database, Executor, Operation } from '../../db/database.js';
 import { raw, sql, type Sql } from '../../db/sql.js';
+import { unsupported } from '../server-failures.js';
 import type { PostgresAddress } from './address.js';
 import type { Connector } from './connector.js';
 import type { Renderer } from './executor.js';
@@ -22,10 +23,6 @@ export interface Server {
 /** Servers that speak the protocol, but do not lock rows as PostgreSQL does. */
 const LOOK_ALIKES =
   /\b(CockroachDB|YugabyteDB|YB(?=-)|Redshift|Greenplum|Materialize|CrateDB|QuestDB|RisingWave)/i;
-
-function unsupported(problem: string, hint: string): SpoolgcError {
-  return new SpoolgcError('UNSUPPORTED_SERVER', problem, hint);
-}
 
 /** `description` is what `version()` gives. Returns the version as a number. */
 export function checkPostgresVersion(description: string): number {
@@ -58,13 +55,9 @@ function firstSchemaIn(searchPath: string): string | undefined {
 
 function checkTarget({ name, target }: PostgresAddress, isStandby: boolean, isReadOnly: boolean): void {
   if (!target) return;
-  const found = target.startsWith('read-')
-    ? isReadOnly
-      ? 'read-only'
-      : 'read-write'
-    : isStandby
-      ? 'standby'
-      : 'primary';
+  const access = isReadOnly ? 'read-only' : 'read-write';
+  const role = isStandby ? 'standby' : 'primary';
+  const found = target.startsWith('read-') ? access : role;
   if (found === target) return;
   throw new SpoolgcError(
     isReadOnly ? 'READ_ONLY' : 'UNSUPPORTED_SERVER',
@@ -104,7 +97,7 @@ export async function readServer(
 }
 
 /** A database on a server, as the engine's own parts see it. */
-export interface PostgresStore extends Database {
+export interface ServerDatabase extends Database {
   readonly server: Server;
   readonly connector: Connector;
   readonly renderer: Renderer;

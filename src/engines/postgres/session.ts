@@ -8,8 +8,8 @@ import { commitUnknown } from '../../db/failures.js';
 import { raw, sql, type Sql } from '../../db/sql.js';
 import { cutIfSilent, SILENCE_LIMIT } from '../silence.js';
 import { postgresFailure } from './errors.js';
-import { Renderer, type Statement } from './executor.js';
-import { Pipeline, PreparedStatements } from './pipeline.js';
+import type { Renderer, Statement } from './executor.js';
+import { Pipeline, type PreparedStatements } from './pipeline.js';
 
 /** All that the store's own statements rely on. A queue's statistics are stale, so the planner is left no choice. */
 const SETTINGS = {

@@ -3,7 +3,7 @@ import { MiB } from '../../core/limits.js';
 import * as column from '../../db/columns.js';
 import { sql } from '../../db/sql.js';
 import { quoteName, quoteText, verbatim } from './executor.js';
-import type { PostgresStore } from './server.js';
+import type { ServerDatabase } from './server.js';
 
 /** Each TRUNCATE leaves dead rows in the catalogue, and makes every session plan its statements on the log anew. */
 const SMALLEST_TRUNCATED = MiB;
@@ -27,7 +27,7 @@ function truncateIfEmpty(log: string) {
 }
 
 /** Truncates each refcount log that is empty and has grown. Unlike vacuum, that works beside a long transaction. */
-export async function truncateEmptyLogs(db: PostgresStore): Promise<void> {
+export async function truncateEmptyLogs(db: ServerDatabase): Promise<void> {
   try {
     const grown = await db.autocommit(
       (tx) =>

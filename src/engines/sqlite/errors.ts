@@ -1,4 +1,4 @@
-import { SpoolgcError } from '../../core/errors.js';
+import type { SpoolgcError } from '../../core/errors.js';
 import { databaseFailure, FAILURES, findBySigns, type KnownFailure } from '../../db/failures.js';
 
 const KNOWN: readonly KnownFailure[] = [

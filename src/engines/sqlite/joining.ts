@@ -5,11 +5,11 @@ import type { Database } from '../../db/database.js';
 import { asCopy, asElsewhere, type Borrowed, type Joining } from '../../db/joining.js';
 import { sql, withPlaceholders, type Sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 import { adapterExecutor, keyFor, readOwnRow, recogniseFor } from '../callers.js';
 import { sqliteFailure } from './errors.js';
 import { sqliteExecutor } from './executor.js';
-import { SqliteFile } from './file.js';
+import type { SqliteFile } from './file.js';
 
 /**
  * Whether this runs inside better-sqlite3's `db.transaction(() => ...)`, which commits as soon as the function
