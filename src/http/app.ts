@@ -5,7 +5,7 @@ import { messageOf, SpoolgcError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import { SECOND } from '../core/time.js';
 import { refusalOf, type Endpoint } from './access.js';
-import { apiOff, sendError } from './api/errors.js';
+import { ApiError, sendError } from './api/errors.js';
 import { HTTP_LIMITS } from './limits.js';
 import { plain, type Reply } from './routes.js';
 import type { HttpServer, ServeOptions } from './server.js';
@@ -78,7 +78,7 @@ export async function startServer(endpoint: Endpoint, options: ServeOptions): Pr
     reply.raw.setHeaders(HEADERS);
     if (request.url.startsWith('/v1/')) {
       if (hasApi) return;
-      throw apiOff();
+      throw new ApiError('API_OFF', 'The HTTP API is off.', 'Start the daemon with --api-token-file.');
     }
     const { status, type, body } = await page(request, reply, sites, options.token).catch(() =>
       plain(500, 'The request failed.'),

@@ -121,3 +121,15 @@ test("one server keeps its stores apart, and a store's own token opens no other"
   expect(await at('').refusal('GET', 'topics')).toMatch(/^404 .*many stores/);
   expect(await (await fetch(`${server.url}stores/é`)).text()).toBe('the page\n');
 });
+
+test('where only stores have tokens, a wrong path is not blamed on how the daemon was started', async () => {
+  const server = await serve(LOOPBACK, {
+    root: { routes: new Map() },
+    stores: new Map([['acme', { routes: new Map(), apiTokens: [{ token: TOKEN }] }]]),
+  });
+  onTestFinished(() => server.close());
+  for (const place of ['', 'stores/acne/']) {
+    const { json } = await clientOf(server.url + place).call('GET', 'token');
+    expect(json.error).toMatchObject({ code: 'API_OFF', hint: expect.stringContaining('/stores/NAME') });
+  }
+});

@@ -284,6 +284,29 @@ test("the operator's calls give their figures, act only when forced, and reply a
   );
 });
 
+test('the OpenAPI document describes the errors of each call, and the items of each array', async () => {
+  const { get, call } = await servedStore();
+  const { paths, components } = await get('openapi.json');
+  const content = { 'application/json': { schema: { $ref: '#/components/schemas/Error' } } };
+  for (const { responses } of Object.values(paths).flatMap(Object.values))
+    expect(responses).toMatchObject({ '4XX': { content }, '5XX': { content } });
+  const isError = new Ajv().compile(components.schemas.Error);
+  expect([isError((await call('GET', 'messages/none')).json), isError({})]).toEqual([true, false]);
+
+  const withoutItems = [];
+  JSON.stringify(paths, (key, value) => {
+    if (value?.type === 'array' && !value.items) withoutItems.push(key);
+    return value;
+  });
+  expect(withoutItems).toEqual([]);
+});
+
+test('a Content-Type that is not UTF-8 is not sent to the query, which has no place for it', async () => {
+  const { call } = await servedStore();
+  const { json } = await call('POST', 'topics/t/messages', 'x', { 'content-type': 'text/plain; name="é"' });
+  expect(json.error).toMatchObject({ code: 'INVALID_ARGUMENT', hint: 'Write the type in ASCII.' });
+});
+
 test('the OpenAPI document asks for a body only where one is needed, and names what a publish returns', async () => {
   const { get, post, refusal } = await servedStore();
   const { paths } = await get('openapi.json');

@@ -4,7 +4,18 @@ import { sumOf } from '../../core/collections.js';
 import type { SuspendedSelection } from '../../delivery/suspended.js';
 import type { Store } from '../../open-store.js';
 import type { Traffic } from '../traffic.js';
-import { anyOf, type Api, BY_ID, BY_NAME, duration, FILTER, flag, replies, text, time } from './schemas.js';
+import {
+  optionalFields,
+  type Api,
+  BY_ID,
+  BY_NAME,
+  duration,
+  FILTER,
+  flag,
+  replies,
+  text,
+  time,
+} from './schemas.js';
 import { subscriptionNamed } from './settings.js';
 
 const force = flag('Without this nothing changes, and the reply says what would.');
@@ -44,7 +55,7 @@ export function addActions(api: Api, traffic: Traffic): void {
         schema: {
           operationId: `${verb}Suspended`,
           summary,
-          body: anyOf({
+          body: optionalFields({
             subscription: Type.String(),
             id: Type.String(),
             all: flag('In place of an id.'),
@@ -71,11 +82,11 @@ export function addActions(api: Api, traffic: Traffic): void {
         operationId: 'cancel',
         summary: 'Withdraw a message',
         params: BY_ID,
-        body: anyOf({ subscription: text('Left out, it means all.'), force }),
+        body: optionalFields({ subscription: text('Left out, it means all.'), force }),
         response: replies('The subscriptions that have it, or the outcome for each.', {
           dryRun: FIGURES.dryRun,
           stored: 'boolean',
-          subscriptions: 'array',
+          subscriptions: 'object[]',
           cancelled: 'integer',
         }),
       },
@@ -93,7 +104,7 @@ export function addActions(api: Api, traffic: Traffic): void {
         operationId: 'replay',
         summary: 'Give a subscription stored messages again',
         params: BY_NAME,
-        body: anyOf({
+        body: optionalFields({
           since: time('Published from this time on'),
           until: time('Published before this time'),
           filter: FILTER,
@@ -113,7 +124,7 @@ export function addActions(api: Api, traffic: Traffic): void {
         operationId: 'unsubscribe',
         summary: 'Remove a subscription, and drop its backlog',
         params: BY_NAME,
-        body: anyOf({ force }),
+        body: optionalFields({ force }),
         response: replies('Its backlog, or how much was dropped.', {
           ...FIGURES,
           name: 'string',
@@ -135,7 +146,7 @@ export function addActions(api: Api, traffic: Traffic): void {
         operationId: 'drop',
         summary: "Shed a holder's backlog",
         params: BY_NAME,
-        body: anyOf({
+        body: optionalFields({
           olderThan: duration('Those that it has had for longer'),
           all: flag('In place of olderThan.'),
           force,
@@ -155,7 +166,10 @@ export function addActions(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'purge',
         summary: 'Delete the messages that nothing holds',
-        body: anyOf({ budget: duration('No new batch begins after this long, 30 s by default'), force }),
+        body: optionalFields({
+          budget: duration('No new batch begins after this long, 30 s by default'),
+          force,
+        }),
         response: replies('The figures.', {
           ...FIGURES,
           complete: flag('False if some garbage may be left.'),

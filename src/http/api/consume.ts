@@ -9,7 +9,17 @@ import type { Part } from '../../store/message.js';
 import { HTTP_LIMITS, type HttpLimits } from '../limits.js';
 import type { Traffic } from '../traffic.js';
 import { describeMessage, MESSAGE, PART } from './messages.js';
-import { anyOf, type Api, BY_NAME, count, duration, fields, flag, replies, text } from './schemas.js';
+import {
+  optionalFields,
+  type Api,
+  BY_NAME,
+  count,
+  duration,
+  fields,
+  flag,
+  replies,
+  text,
+} from './schemas.js';
 
 const DELIVERY = Type.Object({
   ...MESSAGE,
@@ -44,7 +54,8 @@ async function describeDeliveries(deliveries: Delivery[], inline: boolean, limit
   let [room, roomForParts] = [limits.replyBytes, limits.replyBytes];
   for (const delivery of deliveries) {
     const { receipt, subscription, attempt } = delivery;
-    const entry = { ...describeMessage(delivery), receipt, subscription, attempt };
+    // A spread would copy each field, which is slow enough to show in a batch.
+    const entry = Object.assign(describeMessage(delivery), { receipt, subscription, attempt });
     room -= Buffer.byteLength(JSON.stringify(entry));
     if (room < 0 && described.length > 0) break;
     for (const [index, part] of delivery.parts.entries()) {
@@ -86,7 +97,7 @@ export function addConsuming(api: Api, traffic: Traffic): void {
         operationId: 'receive',
         summary: 'Lease deliveries, waiting for the first',
         params: BY_NAME,
-        body: anyOf({
+        body: optionalFields({
           max: count('The most deliveries. 1 by default.'),
           wait: duration('How long to wait for one, from 0 (the default) to a minute'),
           lease: duration("In place of the subscription's lease"),

@@ -78,10 +78,6 @@ const STATUS: Record<ErrorCode | ApiCode, number> = {
   WRITE_FAILED: 503,
 };
 
-export function apiOff(): ApiError {
-  return new ApiError('API_OFF', 'The HTTP API is off.', 'Start the daemon with --api-token-file.');
-}
-
 export function badRequest(message: string, hint = 'Correct it and try again.'): SpoolgcError {
   return new SpoolgcError('INVALID_ARGUMENT', message, hint);
 }

@@ -9,11 +9,11 @@ import type { Sites } from '../sites.js';
 import type { Traffic } from '../traffic.js';
 import { addActions } from './actions.js';
 import { addConsuming } from './consume.js';
-import { ApiError, apiOff, badRequest } from './errors.js';
+import { ApiError, badRequest } from './errors.js';
 import { addInspection } from './inspect.js';
 import { addMessages } from './messages.js';
 import { addPublishing } from './publish.js';
-import { type Api, choice, fields, replies } from './schemas.js';
+import { type Api, choice, ERROR, fields, replies } from './schemas.js';
 import { addSettings } from './settings.js';
 import { beStrict } from './validation.js';
 
@@ -62,7 +62,12 @@ function addGuard(app: FastifyInstance, sites: Sites, traffic: Traffic, shared: 
   app.addHook('onRequest', async (request, reply) => {
     const { headers, method, url } = request;
     const rightsOf = lookups.get(sites.of(request.raw)) ?? elsewhere;
-    if (!rightsOf) throw apiOff();
+    if (!rightsOf) {
+      // Other stores of this daemon have tokens, so the path is as likely to be wrong as the config file.
+      const hint =
+        'Begin the path with /stores/NAME, and name a store that has an API token in the config file.';
+      throw new ApiError('API_OFF', 'The HTTP API is off at this path.', hint);
+    }
     request.rights = rightsOf(headers.authorization);
     if (request.rights.length === 0) {
       const hint = 'Send an API token as "Authorization: Bearer TOKEN". The read-only token is not one.';
@@ -121,10 +126,13 @@ export async function addApi(
       throw new ApiError('NOT_FOUND', 'This daemon serves many stores.', 'Begin the path with /stores/NAME.');
     },
   });
+  app.addSchema(ERROR);
   await app.register(swagger, {
+    refResolver: { buildLocalReference: ({ $id }) => $id as string },
     openapi: {
       openapi: '3.1.0',
-      info: { title: 'spoolgc', version: VERSION },
+      info: { title: 'spoolgc', version: VERSION, license: { name: 'MIT', identifier: 'MIT' } },
+      tags: RIGHTS.map((name) => ({ name, description: `The calls that the right to ${name} allows.` })),
       components: { securitySchemes: { token: { type: 'http', scheme: 'bearer' } } },
       security: [{ token: [] }],
     },

@@ -1,17 +1,23 @@
 import { Type } from 'typebox';
 import { LIST_ORDERS, LIST_STATES } from '../../admin/list.js';
 import { REFCOUNT_STAGES } from '../../admin/refcounts.js';
-import { parseExactObject } from '../../core/json.js';
-import type { Filter } from '../../store/settings.js';
+import { parseFilter } from '../filter.js';
 import type { Traffic } from '../traffic.js';
-import { anyOf, type Api, BY_ID, BY_NAME, choice, count, flag, replies, text, time } from './schemas.js';
+import {
+  optionalFields,
+  type Api,
+  BY_ID,
+  BY_NAME,
+  choice,
+  count,
+  flag,
+  replies,
+  text,
+  time,
+} from './schemas.js';
 
 const PAGE = { limit: count('The most rows.'), after: text('The "next" of the page before.') };
 const FILTER_TEXT = text('A filter on properties, as JSON.');
-
-function filterOf(json: string | undefined): Filter | undefined {
-  return json === undefined ? undefined : (parseExactObject(json, 'filter') as Filter);
-}
 
 /** The operator's questions. Each reply is the library's result. */
 export function addInspection(api: Api, traffic: Traffic): void {
@@ -21,12 +27,12 @@ export function addInspection(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'report',
         summary: 'Say what is stored, who holds it, and how the collector is doing',
-        querystring: anyOf({ exact: flag('Scan the store now, however large it is.') }),
+        querystring: optionalFields({ exact: flag('Scan the store now, however large it is.') }),
         response: replies('The report.', {
           messages: 'object',
           bytes: 'object',
-          holders: 'array',
-          alarms: 'array',
+          holders: 'object[]',
+          alarms: 'object[]',
           collector: 'object',
         }),
       },
@@ -40,7 +46,7 @@ export function addInspection(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'list',
         summary: 'List or search messages',
-        querystring: anyOf({
+        querystring: optionalFields({
           holder: Type.String(),
           topic: Type.String(),
           state: choice(LIST_STATES),
@@ -52,7 +58,7 @@ export function addInspection(api: Api, traffic: Traffic): void {
           ...PAGE,
         }),
         response: replies('A page. The search is over when there is no "next".', {
-          messages: 'array',
+          messages: 'object[]',
           next: 'string',
           scanned: 'integer',
           stoppedBy: 'string',
@@ -60,7 +66,7 @@ export function addInspection(api: Api, traffic: Traffic): void {
       },
     },
     ({ store, query }, reply) =>
-      store.list({ ...query, filter: filterOf(query.filter), signal: traffic.signalFor(reply.raw) }),
+      store.list({ ...query, filter: parseFilter(query.filter), signal: traffic.signalFor(reply.raw) }),
   );
 
   api.get(
@@ -74,8 +80,8 @@ export function addInspection(api: Api, traffic: Traffic): void {
           id: 'string',
           stored: 'boolean',
           verdict: 'string',
-          holders: 'array',
-          steps: 'array',
+          holders: 'object[]',
+          steps: 'string[]',
         }),
       },
     },
@@ -88,11 +94,15 @@ export function addInspection(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'trace',
         summary: 'Say what happened to tracked messages',
-        querystring: anyOf({ id: Type.String(), filter: FILTER_TEXT, ...PAGE }),
-        response: replies('A page, newest first.', { messages: 'array', next: 'string', reason: 'string' }),
+        querystring: optionalFields({ id: Type.String(), filter: FILTER_TEXT, ...PAGE }),
+        response: replies('A page, newest first.', {
+          messages: 'object[]',
+          next: 'string',
+          reason: 'string',
+        }),
       },
     },
-    ({ store, query }) => store.trace({ ...query, filter: filterOf(query.filter) }),
+    ({ store, query }) => store.trace({ ...query, filter: parseFilter(query.filter) }),
   );
 
   api.get(
@@ -101,12 +111,12 @@ export function addInspection(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'refcounts',
         summary: 'Read the reference counts',
-        querystring: anyOf({
+        querystring: optionalFields({
           stage: choice(REFCOUNT_STAGES),
           count: Type.Integer({ description: 'Only the messages with this many references.' }),
           ...PAGE,
         }),
-        response: replies('A page, oldest first.', { rows: 'array', next: 'string' }),
+        response: replies('A page, oldest first.', { rows: 'object[]', next: 'string' }),
       },
     },
     ({ store, query }) => store.refcounts({ ...query }),
@@ -118,8 +128,8 @@ export function addInspection(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'suspended',
         summary: 'List the deliveries that ran out of attempts',
-        querystring: anyOf({ subscription: Type.String(), id: Type.String(), limit: PAGE.limit }),
-        response: replies('Oldest first.', { suspended: 'array' }),
+        querystring: optionalFields({ subscription: Type.String(), id: Type.String(), limit: PAGE.limit }),
+        response: replies('Oldest first.', { suspended: 'object[]' }),
       },
     },
     async ({ store, query }) => ({ suspended: await store.suspended({ ...query }) }),
@@ -131,7 +141,7 @@ export function addInspection(api: Api, traffic: Traffic): void {
       schema: {
         operationId: 'archives',
         summary: 'List the archives',
-        response: replies('Each with its settings and its state.', { archives: 'array' }),
+        response: replies('Each with its settings and its state.', { archives: 'object[]' }),
       },
     },
     async ({ store }) => ({ archives: await store.archive.list() }),
@@ -144,12 +154,12 @@ export function addInspection(api: Api, traffic: Traffic): void {
         operationId: 'verifyArchive',
         summary: "Read an archive's whole folder, and look for damage",
         params: BY_NAME,
-        body: anyOf({}),
+        body: optionalFields({}),
         response: replies('What was found.', {
           ok: 'boolean',
           segments: 'integer',
           messages: 'integer',
-          problems: 'array',
+          problems: 'object[]',
         }),
       },
     },

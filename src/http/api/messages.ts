@@ -5,7 +5,7 @@ import { SpoolgcError } from '../../core/errors.js';
 import type { Store } from '../../open-store.js';
 import type { Message } from '../../store/message.js';
 import type { Traffic } from '../traffic.js';
-import { type Api, BY_ID, ERROR, fields, PROPERTIES, replies, text } from './schemas.js';
+import { type Api, BY_ID, FAILURES, fields, PROPERTIES, replies, text } from './schemas.js';
 
 export const PART = { name: Type.String(), contentType: Type.Optional(Type.String()), size: Type.Integer() };
 
@@ -79,7 +79,7 @@ export function addMessages(api: Api, traffic: Traffic): void {
             description: 'Fewer bytes than Content-Length mean that the read failed.',
             content: { '*/*': { schema: {} } },
           },
-          default: ERROR,
+          ...FAILURES,
         },
       },
     },

@@ -13,7 +13,7 @@ import type { Traffic } from '../traffic.js';
 import { badRequest } from './errors.js';
 import { tooLarge, withForm } from './form.js';
 import {
-  anyOf,
+  optionalFields,
   type Api,
   BY_TOPIC,
   choice,
@@ -60,7 +60,7 @@ const RESULT = {
   ),
 };
 
-const ENTRY = anyOf({
+const ENTRY = optionalFields({
   ...SETTINGS,
   body: text('Stored as UTF-8.'),
   bodyBase64: text('In place of body.'),
@@ -83,10 +83,10 @@ const ENTRY = anyOf({
 });
 
 /** Node reads a header's bytes as Latin-1. */
-function fromHeader(name: string, value: string): string {
+function fromHeader(name: string, value: string, hint: string): string {
   const bytes = Buffer.from(value, 'latin1');
   if (isUtf8(bytes)) return bytes.toString();
-  throw badRequest(`The header ${name} is not UTF-8.`, 'Put the value in the query, percent-encoded.');
+  throw badRequest(`The header ${name} is not UTF-8.`, hint);
 }
 
 function settingHeaders({ headers }: FastifyRequest): string[] {
@@ -104,7 +104,7 @@ function settingsOf(request: FastifyRequest): NewMessage {
       );
     const [value = '', ...more] = request.raw.headersDistinct[name] ?? [];
     if (more.length > 0 || setting in given) throw badRequest(`${setting} is given twice.`, 'Give it once.');
-    given[setting] = fromHeader(name, value);
+    given[setting] = fromHeader(name, value, 'Put the value in the query, percent-encoded.');
   }
   const { properties, priority } = given;
   return {
@@ -147,7 +147,7 @@ function dataOf(text: string | undefined, base64: string | undefined, what: stri
   );
 }
 
-function messageOf({ body, bodyBase64, parts, ...rest }: Static<typeof ENTRY>, index: number): NewMessage {
+function newMessageOf({ body, bodyBase64, parts, ...rest }: Static<typeof ENTRY>, index: number): NewMessage {
   return {
     ...rest,
     body: dataOf(body, bodyBase64, `The body of messages.${index}`),
@@ -179,7 +179,7 @@ async function addSinglePublish(api: Api, { limits }: Traffic): Promise<void> {
         operationId: 'publish',
         summary: 'Publish a message',
         params: BY_TOPIC,
-        querystring: anyOf(SETTINGS),
+        querystring: optionalFields(SETTINGS),
         headers: Type.Object(
           Object.fromEntries([...HEADERS].map(([name, setting]) => [name, Type.Optional(SETTINGS[setting])])),
         ),
@@ -194,7 +194,8 @@ async function addSinglePublish(api: Api, { limits }: Traffic): Promise<void> {
         request.store.publish(request.params.topic, { ...settings, ...content });
       if (request.isMultipart()) return withForm(request, publish);
       const type = request.headers['content-type'];
-      const contentType = type === undefined ? undefined : fromHeader('content-type', type);
+      const contentType =
+        type === undefined ? undefined : fromHeader('content-type', type, 'Write the type in ASCII.');
       return publish({ contentType, body: await bodyOf(request, limits.smallBytes) });
     },
   );
@@ -226,7 +227,7 @@ export async function addPublishing(api: Api, traffic: Traffic): Promise<void> {
       const traceContext = traceContextIn(request.headers);
       const messages = request.body.messages.map((entry, index) => ({
         traceContext,
-        ...messageOf(entry, index),
+        ...newMessageOf(entry, index),
       }));
       return { results: await request.store.publishMany(request.params.topic, messages) };
     },

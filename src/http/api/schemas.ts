@@ -18,7 +18,7 @@ export const fields = <P extends TProperties>(properties: P) =>
   Type.Object(properties, { additionalProperties: false });
 
 /** The same, where each may be left out. */
-export const anyOf = <P extends TProperties>(properties: P) =>
+export const optionalFields = <P extends TProperties>(properties: P) =>
   Type.Partial(Type.Object(properties), { additionalProperties: false });
 
 export const text = (description: string) => Type.String({ description });
@@ -65,18 +65,32 @@ export const BY_NAME = fields({ name: Type.String() });
 export const BY_TOPIC = fields({ topic: Type.String() });
 export const BY_ID = fields({ id: Type.String() });
 
+/** The document has it once, under its `$id`. */
 export const ERROR = Type.Object(
   { error: Type.Object({ code: text('Stable.'), message: Type.String(), hint: text('The next step.') }) },
-  { description: 'The call failed.' },
+  { $id: 'Error' },
 );
 
-type JsonType = 'string' | 'integer' | 'boolean' | 'object' | 'array';
+export const FAILURES = {
+  '4xx': { $ref: 'Error#', description: 'The call was refused.' },
+  '5xx': { $ref: 'Error#', description: 'The call failed. After a 503, the same request may work later.' },
+};
+
+/** Generators of clients need to be told what an array holds. */
+const SHORTHANDS = {
+  string: { type: 'string' },
+  integer: { type: 'integer' },
+  boolean: { type: 'boolean' },
+  object: PROPERTIES,
+  'string[]': { type: 'array', items: { type: 'string' } },
+  'object[]': { type: 'array', items: PROPERTIES },
+};
 
 /** The response of a call, with the fields that it always or often has. It is for the document, and trims nothing. */
-export function replies(description: string, shape: Record<string, JsonType | TSchema> = {}) {
+export function replies(description: string, shape: Record<string, keyof typeof SHORTHANDS | TSchema> = {}) {
   const properties = Object.entries(shape).map(([name, type]) => [
     name,
-    typeof type === 'string' ? { type } : type,
+    typeof type === 'string' ? SHORTHANDS[type as keyof typeof SHORTHANDS] : type,
   ]);
   const schema = {
     type: 'object',
@@ -84,5 +98,5 @@ export function replies(description: string, shape: Record<string, JsonType | TS
     properties: Object.fromEntries(properties) as object,
     additionalProperties: true,
   };
-  return { 200: Type.Unsafe<object>(schema), default: ERROR };
+  return { 200: Type.Unsafe<object>(schema), ...FAILURES };
 }

@@ -4,7 +4,7 @@ import { quoted, SpoolgcError } from '../../core/errors.js';
 import type { Store } from '../../open-store.js';
 import { RELIABILITY_LEVELS } from '../../store/reliability.js';
 import {
-  anyOf,
+  optionalFields,
   type Api,
   BY_NAME,
   BY_TOPIC,
@@ -39,15 +39,15 @@ const SUBSCRIPTION = fields({
   from: Type.Optional(choice(['now', 'retained'])),
   lease: Type.Optional(duration('How long a delivery is kept from other consumers')),
   retry: Type.Optional(
-    anyOf({
+    optionalFields({
       attempts: Type.Integer({ minimum: 1 }),
       delay: duration('The first wait'),
       maxDelay: duration('The longest wait'),
     }),
   ),
-  highThreshold: Type.Optional(anyOf({ messages: Type.Integer({ minimum: 1 }), bytes: SIZE })),
+  highThreshold: Type.Optional(optionalFields({ messages: Type.Integer({ minimum: 1 }), bytes: SIZE })),
   limits: Type.Optional(
-    anyOf({
+    optionalFields({
       concurrency: Type.Integer({ minimum: 1 }),
       rate: fields({ deliveries: Type.Integer({ minimum: 1 }), per: duration('The period') }),
     }),
@@ -55,10 +55,10 @@ const SUBSCRIPTION = fields({
   update: Type.Optional(flag('Replace the settings of a subscription that exists.')),
 });
 
-const TOPIC = anyOf({
+const TOPIC = optionalFields({
   allowNoSubscribers: orNull(flag('Accept a publish that nobody is subscribed to.')),
   ttl: orNull(duration('The time to live of messages that bring none')),
-  retention: orNull(anyOf({ age: duration('How long messages are kept for replay'), bytes: SIZE })),
+  retention: orNull(optionalFields({ age: duration('How long messages are kept for replay'), bytes: SIZE })),
   idempotencyWindow: orNull(duration('How long an idempotency key is remembered')),
   tracking: orNull(
     fields({
@@ -78,7 +78,7 @@ export function addSettings(api: Api): void {
       schema: {
         operationId: 'subscriptions',
         summary: 'List the subscriptions',
-        response: replies('Each with its settings and its backlog.', { subscriptions: 'array' }),
+        response: replies('Each with its settings and its backlog.', { subscriptions: 'object[]' }),
       },
     },
     async ({ store }) => ({ subscriptions: await store.subscriptions() }),
@@ -131,7 +131,7 @@ export function addSettings(api: Api): void {
           operationId: verb,
           summary,
           params: BY_NAME,
-          body: anyOf({}),
+          body: optionalFields({}),
           response: replies('Done.', { changed: 'boolean' }),
         },
       },
@@ -145,7 +145,7 @@ export function addSettings(api: Api): void {
       schema: {
         operationId: 'topics',
         summary: 'List the topics',
-        response: replies('Each with its policies.', { topics: 'array' }),
+        response: replies('Each with its policies.', { topics: 'object[]' }),
       },
     },
     async ({ store }) => ({ topics: await store.topics() }),
@@ -159,7 +159,7 @@ export function addSettings(api: Api): void {
         summary: 'Declare a topic, or change the policies that are named. Null removes one',
         params: BY_TOPIC,
         body: TOPIC,
-        response: replies('Its policies now.', { name: 'string', subscriptions: 'array' }),
+        response: replies('Its policies now.', { name: 'string', subscriptions: 'string[]' }),
       },
     },
     ({ store, params, body }) => store.topic(params.topic, body),
