@@ -37,6 +37,7 @@ export class BrokerLoop {
           const entries = await this.store.db.read((tx) =>
             readCatalogue(tx, sql`kind IN ('switch', 'activation', 'route')`),
           );
+          // A stop may have come during the read, and no worker may start after it.
           this.follow(stop.reason === undefined ? entries : []);
           lookAt = performance.now() + CATALOGUE_POLL;
         }

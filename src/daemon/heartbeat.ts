@@ -14,7 +14,7 @@ export class Heartbeat {
   /** The same for the next purge, if that has a schedule of its own. */
   untilPurge: (() => number) | undefined;
   /** Why collecting is paused, if it is. */
-  paused: string | undefined;
+  private paused: string | undefined;
   private readonly failing = new Set<Job>();
   private last = -Infinity;
 

@@ -10,7 +10,7 @@ import { claimLease, giveUpLease, type Candidate } from './lease.js';
 import { errorFields, type Logger } from './logger.js';
 
 /** As long as the server takes to free the locks of a frozen owner, so that its successor meets none. */
-export const LEASE_DURATION = 16 * SECOND;
+const LEASE_DURATION = 16 * SECOND;
 const RENEW_EVERY = 4 * SECOND;
 const STANDBY_POLL = 0.5 * SECOND;
 
@@ -31,7 +31,7 @@ function restoreLeaseRow(tx: Transaction): Steps<void> {
  */
 export class Ownership {
   role: Role = 'starting';
-  readonly candidate: Candidate;
+  private readonly candidate: Candidate;
   private term: AbortController | undefined;
   private termEnd: NodeJS.Timeout | undefined;
 

@@ -10,6 +10,9 @@ type Series = [labels: Record<string, string>, value: number | undefined][];
 
 type Metric = [name: string, help: string, series: Series];
 
+/** The metrics of one store, and the labels that all its series get. */
+export type LabelledMetrics = [labels: Record<string, string>, Metric[]];
+
 const seconds = (time: string | undefined) => (time === undefined ? undefined : Date.parse(time) / 1000);
 
 /** A name that ends in _total is a counter. */
@@ -183,7 +186,7 @@ const OUTCOMES = ['succeeded', 'failed'] as const;
 export const METRICS_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
 /** The metrics of any number of stores as one page, each store's with its own labels. */
-export async function renderMetrics(stores: [labels: Record<string, string>, Metric[]][]): Promise<string> {
+export async function renderMetrics(stores: LabelledMetrics[]): Promise<string> {
   // Loaded only now, since it would add a tenth to the start of every program.
   const { Counter, Gauge, Registry } = await import('prom-client');
   const registry = new Registry();
@@ -213,8 +216,8 @@ export async function renderMetrics(stores: [labels: Record<string, string>, Met
   return registry.metrics();
 }
 
+/** Counts one daemon's job runs, and sets them beside the figures of a report. */
 export class Metrics {
-  readonly contentType = METRICS_TYPE;
   private readonly jobs = new Map<string, { succeeded: number; failed: number; seconds: number }>();
 
   countRun(name: string, result: { durationMs: number } | undefined): void {

@@ -1,8 +1,8 @@
 import type { Role } from '../admin/daemon-role.js';
 import { sumOf } from '../core/collections.js';
 import { messageOf, SpoolgcError } from '../core/errors.js';
-import { METRICS_TYPE, renderMetrics, type Metrics } from './metrics.js';
-import { plain, type HttpRoute, type Reply } from './routes.js';
+import { METRICS_TYPE, renderMetrics, type LabelledMetrics, type Metrics } from './metrics.js';
+import { json, plain, type HttpRoute, type Reply } from './routes.js';
 import type { Look } from './store-watch.js';
 
 /** One of a daemon's many stores, open or not. */
@@ -55,7 +55,7 @@ async function summaryOf(member: Member) {
 export function metricsRoute(members: readonly Member[]): HttpRoute {
   return {
     async answer() {
-      const stores = members.map(async (member): Promise<Parameters<typeof renderMetrics>[0][number]> => {
+      const stores = members.map(async (member): Promise<LabelledMetrics> => {
         const { report, databaseAnswers } = await member.look();
         return [{ store: member.name }, member.metrics.collect(member.role, report, databaseAnswers)];
       });
@@ -79,11 +79,7 @@ export const LIVENESS: HttpRoute = { isProbe: true, answer: () => plain(200, 'ok
 
 /** What a daemon with many stores says about all of them. */
 export function overviewRoutes(members: readonly Member[]): [string, HttpRoute][] {
-  const list = async (): Promise<Reply> => ({
-    status: 200,
-    type: 'application/json',
-    body: JSON.stringify({ stores: await Promise.all(members.map(summaryOf)) }),
-  });
+  const list = async () => json(200, { stores: await Promise.all(members.map(summaryOf)) });
   return [
     ['/livez', LIVENESS],
     ['/healthz', { isProbe: true, answer: () => health(members) }],

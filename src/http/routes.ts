@@ -5,10 +5,10 @@ import { hasCode, messageOf, SpoolgcError } from '../core/errors.js';
 import { SECOND } from '../core/time.js';
 import type { Context } from '../store/context.js';
 import { readMovedTo } from '../store/status.js';
-import { cached } from './cached.js';
 import { DASHBOARD_FILES } from './dashboard/files.js';
 import { dashboardReads } from './dashboard/reads.js';
-import type { Metrics } from './metrics.js';
+import { METRICS_TYPE, type Metrics } from './metrics.js';
+import { SharedRead } from './shared-read.js';
 
 export interface Reply {
   readonly status: number;
@@ -26,29 +26,29 @@ export function plain(status: number, text: string): Reply {
   return { status, type: 'text/plain; charset=utf-8', body: `${text}\n` };
 }
 
+export function json(status: number, value: unknown): Reply {
+  return { status, type: 'application/json', body: JSON.stringify(value) };
+}
+
 function statusOf(error: unknown): number {
   if (hasCode(error, 'INVALID_ARGUMENT', 'LIMIT_EXCEEDED')) return 400;
   return hasCode(error, 'UNKNOWN_HOLDER', 'UNKNOWN_SUBSCRIPTION') ? 404 : 503;
 }
 
-async function json(read: () => Promise<unknown>): Promise<Reply> {
-  const reply = (status: number, value: unknown) => ({
-    status,
-    type: 'application/json',
-    body: JSON.stringify(value),
-  });
+async function resultOrError(read: () => Promise<unknown>): Promise<Reply> {
   try {
-    return reply(200, await read());
+    return json(200, await read());
   } catch (error) {
     const hint = error instanceof SpoolgcError ? error.hint : undefined;
-    return reply(statusOf(error), { error: messageOf(error), hint });
+    return json(statusOf(error), { error: messageOf(error), hint });
   }
 }
 
+/** The read-only paths of one store: its probes, its metrics and its dashboard. */
 export function routesFor(store: Context, role: () => Role, metrics: Metrics): Map<string, HttpRoute> {
   const { db } = store;
-  const latestReport = cached(() => report(store), SECOND, 5 * SECOND);
-  const latestHealth = cached(
+  const latestReport = new SharedRead(() => report(store), SECOND, 5 * SECOND);
+  const latestHealth = new SharedRead(
     () =>
       db.read(function* (tx) {
         return { ...(yield* readCollectorHealth(tx)), movedTo: yield* readMovedTo(tx) };
@@ -59,7 +59,7 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
 
   // Anyone may ask, so the answer names no address and quotes no error.
   async function health(): Promise<Reply> {
-    const found = await latestHealth().catch(() => undefined);
+    const found = await latestHealth.get().catch(() => undefined);
     if (!found || role() === 'cut off') return plain(503, 'The database is unreachable, or refuses writes.');
     // A seal leaves the lease writable, so the role does not show it.
     if (found.movedTo !== undefined) return plain(503, 'The store has moved, and refuses writes.');
@@ -70,20 +70,20 @@ export function routesFor(store: Context, role: () => Role, metrics: Metrics): M
   }
 
   async function scrape(): Promise<Reply> {
-    const figures = await latestReport().catch(() => undefined);
+    const figures = await latestReport.get().catch(() => undefined);
     // A report can fail or be slow on a database that is well.
-    const answer = figures ?? (await latestHealth().catch(() => undefined));
+    const answer = figures ?? (await latestHealth.get().catch(() => undefined));
     const body = await metrics.render(role(), figures, answer !== undefined);
-    return { status: 200, type: metrics.contentType, body };
+    return { status: 200, type: METRICS_TYPE, body };
   }
 
   return new Map<string, HttpRoute>([
     ['/livez', { isProbe: true, answer: () => plain(200, 'ok') }],
     ['/healthz', { isProbe: true, answer: health }],
     ['/metrics', { answer: scrape }],
-    ...[...dashboardReads(store, role, latestReport)].map(([name, read]): [string, HttpRoute] => [
+    ...[...dashboardReads(store, role, () => latestReport.get())].map(([name, read]): [string, HttpRoute] => [
       `/api/${name}`,
-      { answer: (query) => json(() => read(query)) },
+      { answer: (query) => resultOrError(() => read(query)) },
     ]),
     ...DASHBOARD_FILES,
   ]);

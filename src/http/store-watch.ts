@@ -1,43 +1,15 @@
 import { report, type Report } from '../admin/report.js';
 import { SpoolgcError } from '../core/errors.js';
-import { MINUTE, SECOND, settlesWithin } from '../core/time.js';
+import { MINUTE, SECOND } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import { readClock } from '../store/clock.js';
 import type { Context } from '../store/context.js';
+import { SharedRead } from './shared-read.js';
 
 /** The longest that one store may keep an answer about all of them waiting. */
 const PATIENCE = 2 * SECOND;
 /** While a report is late, the one before it stands in if it is no older than this. */
 const OLDEST_FIGURES = 5 * MINUTE;
-
-/** A read that runs one at a time. Patience counts from its start, so one that hangs is waited for only once. */
-class SharedRead<T> {
-  outcome: { at: number; value?: T; error?: unknown } | undefined;
-  private running: Promise<boolean> | undefined;
-  private staleAt = 0;
-
-  constructor(private readonly read: () => Promise<T>) {}
-
-  /** Whether `outcome` is current. */
-  async refresh(): Promise<boolean> {
-    if (!this.running && performance.now() >= this.staleAt)
-      this.running = settlesWithin(this.run(), PATIENCE);
-    return (await this.running) !== false || !this.running;
-  }
-
-  private async run(): Promise<void> {
-    const start = performance.now();
-    const result = await this.read().then(
-      (value) => ({ value }),
-      (error: unknown) => ({ error }),
-    );
-    const at = performance.now();
-    this.outcome = { at, ...result };
-    // However often it is asked for, a slow read keeps the database busy for only a part of the time.
-    this.staleAt = at + Math.max(SECOND, Math.min(5 * SECOND, 5 * (at - start)));
-    this.running = undefined;
-  }
-}
 
 export interface Look {
   readonly databaseAnswers: boolean;
@@ -60,8 +32,8 @@ export class StoreWatch {
   private readonly figures: SharedRead<Report>;
 
   constructor(store: Context) {
-    this.ping = new SharedRead(() => store.db.read(readClock));
-    this.figures = new SharedRead(() => report(store));
+    this.ping = new SharedRead(() => store.db.read(readClock), SECOND, PATIENCE);
+    this.figures = new SharedRead(() => report(store), SECOND, PATIENCE);
   }
 
   async look(): Promise<Look> {

@@ -104,7 +104,7 @@ test('without a token only loopback names are served, but probes take any Host',
   }
   await expect.poll(() => statusOf('healthz', { host: 'pod.example.com' })).toBe(200);
   expect(await statusOf('livez', { host: 'pod.example.com' })).toBe(200);
-  expect([await statusOf('package.json'), await statusOf('api/why?id=x')]).toEqual([404, 400]);
+  expect([await statusOf('package.json'), await statusOf('api/message?id=x')]).toEqual([404, 400]);
   expect((await request(url, {}, 'POST')).status).toBe(405);
 
   expectRefusal(

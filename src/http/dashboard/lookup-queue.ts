@@ -1,4 +1,4 @@
-import { answeredWithin } from '../cached.js';
+import { answeredWithin } from '../shared-read.js';
 
 /** However many pages are open, their lookups leave the daemon connections for its work. */
 const MOST_AT_ONCE = 3;

@@ -1,11 +1,10 @@
 import { listMessages } from '../../admin/list.js';
 import { trace } from '../../admin/trace.js';
 import { why } from '../../admin/why.js';
-import { parseExactObject } from '../../core/json.js';
 import { SECOND } from '../../core/time.js';
 import type { Context } from '../../store/context.js';
 import { getMessage } from '../../store/reading.js';
-import type { Filter } from '../../store/settings.js';
+import { parseFilter } from '../filter.js';
 
 export const PAGE = 25;
 /** The most messages that one request looks through. The page offers to go on from there. */
@@ -15,14 +14,10 @@ const SCAN_TIME = 3 * SECOND;
 /** Characters of a message's properties that a list shows. */
 const EXCERPT = 200;
 
-export function filterIn(text: string | undefined): Filter | undefined {
-  return text === undefined ? undefined : (parseExactObject(text, 'The filter') as Filter);
-}
-
 export async function searchMessages(store: Context, { filter, ...given }: Partial<Record<string, string>>) {
   const { messages, ...listing } = await listMessages(store, {
     ...given,
-    filter: filterIn(filter),
+    filter: parseFilter(filter),
     limit: PAGE,
     scanLimit: SCAN_LIMIT,
     scanBytes: SCAN_BYTES,

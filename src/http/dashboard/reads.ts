@@ -3,16 +3,16 @@ import { readHolderDetails } from '../../admin/holder-details.js';
 import { refcounts, type RefcountsOptions } from '../../admin/refcounts.js';
 import type { Report } from '../../admin/report.js';
 import { trace } from '../../admin/trace.js';
-import { why } from '../../admin/why.js';
 import { checkFields } from '../../core/arguments.js';
 import { SpoolgcError } from '../../core/errors.js';
 import { SECOND } from '../../core/time.js';
 import { listSuspended } from '../../delivery/suspended.js';
 import type { Context } from '../../store/context.js';
-import { cached } from '../cached.js';
+import { parseFilter } from '../filter.js';
+import { SharedRead } from '../shared-read.js';
 import { searchHolders } from './holders.js';
 import { lookupQueue } from './lookup-queue.js';
-import { describeMessage, filterIn, PAGE, SCAN_LIMIT, searchMessages } from './messages.js';
+import { describeMessage, PAGE, SCAN_LIMIT, searchMessages } from './messages.js';
 import { readStatus } from './status.js';
 import { summariseSuspended } from './suspended.js';
 
@@ -21,7 +21,7 @@ const SUSPENDING_SHOWN = 50;
 const SUSPENDED_SHOWN = 10;
 
 type Given = Partial<Record<string, string>>;
-export type Read = (query: URLSearchParams) => Promise<unknown>;
+type Read = (query: URLSearchParams) => Promise<unknown>;
 
 /** The data of the dashboard's views, by the name under `/api/`. None of it has the bytes of a part. */
 export function dashboardReads(
@@ -38,10 +38,14 @@ export function dashboardReads(
       checkFields(given, 'The query', names);
       return enqueue(() => read(given));
     };
-  const idIn = ({ id = '' }: Given) => id.trim();
+  const status = new SharedRead(
+    async () => readStatus(store, await latestReport(), role()),
+    SECOND,
+    PATIENCE,
+  );
 
   const reads: Record<string, Read> = {
-    status: cached(async () => readStatus(store, await latestReport(), role()), SECOND, PATIENCE),
+    status: () => status.get(),
     holders: lookup(['search', 'sort', 'order', 'page'], async (given) =>
       searchHolders(await latestReport(), given),
     ),
@@ -52,10 +56,9 @@ export function dashboardReads(
     messages: lookup(['holder', 'topic', 'state', 'filter', 'since', 'until', 'order', 'after'], (given) =>
       searchMessages(store, given),
     ),
-    message: lookup(['id'], (given) => describeMessage(store, idIn(given))),
-    why: lookup(['id'], (given) => why(store, idIn(given))),
+    message: lookup(['id'], ({ id = '' }) => describeMessage(store, id.trim())),
     trace: lookup(['filter', 'after'], ({ filter, after }) =>
-      trace(store, { filter: filterIn(filter), after, limit: PAGE }),
+      trace(store, { filter: parseFilter(filter), after, limit: PAGE }),
     ),
     refcounts: lookup(['stage', 'count', 'after'], ({ stage, count, after }) => {
       // With neither, the library would sum up the whole store.
