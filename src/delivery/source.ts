@@ -5,7 +5,7 @@ import { isInOrderingQueue, wakeQueues } from '../store/ordering/queues.js';
 import type { Reference } from '../store/references.js';
 import type { Delivery, Ending } from './delivery.js';
 import type { Receipt } from './receipt.js';
-import { claim } from './receive.js';
+import { claim } from './claim.js';
 import { countAttempts, renewLeases, settle } from './settle.js';
 import { beginWatch, endWatch } from './suspects.js';
 

@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test, vi } from 'vitest';
-import { claim } from '../../src/delivery/receive.js';
+import { claim } from '../../src/delivery/claim.js';
 import { markDone } from '../../src/delivery/acknowledge.js';
 import { readClock } from '../../src/store/clock.js';
 import { storedSource } from '../../src/delivery/source.js';
