@@ -2,9 +2,10 @@ import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { archive, archiveFind, archiveLarge } from './scenarios/archive.js';
 import { broker } from './scenarios/broker.js';
-import { dense, idle, scattered } from './scenarios/collect.js';
+import { backlog, dense, idle, scattered } from './scenarios/collect.js';
 import { smallCycle, wideCycle } from './scenarios/cycle.js';
 import { largeBody, receive } from './scenarios/delivery.js';
+import { growth } from './scenarios/growth.js';
 import { httpBatches, httpLarge, httpPolls } from './scenarios/http.js';
 import { idleWorkers } from './scenarios/idle-workers.js';
 import { manyStores } from './scenarios/many-stores.js';
@@ -45,12 +46,15 @@ const SCENARIOS: Record<string, Scenario> = {
   dense: dense('MariaDB'),
   scattered: scattered('MariaDB'),
   idle,
+  backlog,
   inspect: inspect('MariaDB'),
   ...onEachEngine('search', search),
   'wide-cycle': wideCycle,
   'small-cycle': smallCycle,
   steady,
   broker,
+  receive: receive('MariaDB'),
+  'large-body': largeBody('MariaDB'),
   ...onEachEngine('routing', routing),
   ...postgresCycles,
   'idle-workers-postgres': idleWorkers('PostgreSQL'),
@@ -73,6 +77,7 @@ const SCENARIOS: Record<string, Scenario> = {
   'inspect-sqlite': inspect('SQLite'),
   'receive-sqlite': receive('SQLite'),
   'large-body-sqlite': largeBody('SQLite'),
+  growth,
 };
 
 const { values, positionals } = parseArgs({
