@@ -4,9 +4,9 @@ import { EVENTS_KEPT, recordEvent } from '../../src/broker/events.js';
 import { succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
 import { engines, mysql, postgres, sqlite } from '../support/engines.js';
-import { sessionsWhere } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { privateServer } from '../support/private-server.js';
+import { sessionsWhere } from '../support/sessions.js';
 import { waitFor } from '../support/wait.js';
 import { brokerStore, startDaemonIn } from './support.js';
 
@@ -164,7 +164,7 @@ describe.each([mysql, postgres])('$name', (engine) => {
     await store.broker.activate('slow', options);
     const atGate = () =>
       engine === mysql
-        ? sessionsWhere(db, "info LIKE 'SELECT id INTO @passed%'")
+        ? sessionsWhere(db, ({ statement }) => statement.startsWith('SELECT id INTO @passed'))
         : db.query(
             "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state = 'active' AND query LIKE 'CALL %'",
           );

@@ -5,10 +5,11 @@ import { RUNS_KEPT } from '../../src/admin/job-runs.js';
 import { AS_TERMINAL, expectRefusal, storeWithCli } from '../cli/support.js';
 import { startCli } from '../support/cli.js';
 import { engines, mysql, postgres, sqlite } from '../support/engines.js';
-import { closeGate, sessionsWhere } from '../support/gate.js';
+import { closeGate } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from '../support/mariadb.js';
 import { changeAddress } from '../support/mysql-address.js';
+import { sessionsWhere } from '../support/sessions.js';
 import { waitFor } from '../support/wait.js';
 
 const EVERY_SECOND = '* * * * * *';
@@ -150,7 +151,10 @@ test('no job starts while another is still running', async () => {
   // The job archive runs beside all others.
   const countRuns = () => db.count("job_runs WHERE job <> 'archive'");
   const runs = await countRuns();
-  await waitFor(async () => (await sessionsWhere(db, "state = 'User lock' AND time >= 2")).length);
+  await waitFor(
+    async () =>
+      (await sessionsWhere(db, ({ state, seconds }) => state === 'User lock' && seconds >= 2)).length,
+  );
   expect(await countRuns()).toBe(runs);
 
   await gate.open();
@@ -193,7 +197,10 @@ test('a signal that comes while the lease is being taken still ends the daemon',
   const blocker = await db.begin();
   await blocker.query('SELECT * FROM spoolgc_store_owner FOR UPDATE');
   const daemon = startDaemon(db.address);
-  await waitFor(async () => (await sessionsWhere(db, "info LIKE 'UPDATE spoolgc_store_owner%'")).length);
+  await waitFor(
+    async () =>
+      (await sessionsWhere(db, ({ statement }) => statement.startsWith('UPDATE spoolgc_store_owner'))).length,
+  );
   daemon.signal('SIGTERM');
   await daemon.logged('stopping');
   await blocker.rollback();

@@ -3,9 +3,10 @@ import { jsonOf, storeWithCli } from '../cli/support.js';
 import { startCli } from '../support/cli.js';
 import { mysql } from '../support/engines.js';
 import { makeGarbage } from '../support/garbage.js';
-import { closeGate, sessionsWhere } from '../support/gate.js';
+import { closeGate } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startProxy } from '../support/proxy.js';
+import { sessionsWhere } from '../support/sessions.js';
 import { waitFor } from '../support/wait.js';
 import { PATIENT } from '../support/loaded-stores.js';
 
@@ -32,7 +33,7 @@ async function loseOwnerInMidPurge(fault) {
   // The owner's DELETE gets through the gate, but it never hears so, and never commits.
   const wake = fault(first, proxy);
   await gate.open();
-  await waitFor(async () => (await sessionsWhere(db, "state = 'User lock'")).length === 0);
+  await waitFor(async () => (await sessionsWhere(db, ({ state }) => state === 'User lock')).length === 0);
   expect(await db.count('spool')).toBe(LOCKED);
   expect(await db.query('SELECT id FROM spoolgc_spool FOR UPDATE SKIP LOCKED')).toEqual([]);
 

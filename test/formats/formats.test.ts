@@ -11,6 +11,7 @@ import { leftoverRows } from '../support/leftovers.js';
 import { clientArgs } from '../support/mysql-address.js';
 import { psql } from '../support/private-postgres.js';
 import { privateServer } from '../support/private-server.js';
+import { sessionsWhere } from '../support/sessions.js';
 import { waitFor } from '../support/wait.js';
 import { SCAN, SHARED } from './contents.js';
 
@@ -114,16 +115,10 @@ async function killOnSqlite(db, statement: string) {
 async function killOnMariaDb(db, statement: string) {
   const [table] = /spoolgc_\w+/.exec(statement);
   const sessionIn = async (state) =>
-    (
-      await db.query('SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE ?', [
-        state,
-      ])
-    )[0];
+    (await sessionsWhere(db, (session) => session.state.startsWith(state)))[0];
   async function killSession(id) {
     await db.query('KILL ?', [id]).catch((error) => expect(error.code).toBe('ER_NO_SUCH_THREAD'));
-    await waitFor(
-      async () => !(await db.query('SELECT 1 FROM information_schema.processlist WHERE id = ?', [id]))[0],
-    );
+    await waitFor(async () => !(await sessionsWhere(db, (session) => session.id === id))[0]);
   }
 
   const blocker = await db.begin();
@@ -134,7 +129,7 @@ async function killOnMariaDb(db, statement: string) {
     await blocker.query(`LOCK TABLES ${table} READ`);
   }
   const init = startCli(['init'], { store: db.address });
-  const migrating = await waitFor(() => sessionIn('Waiting for table%'));
+  const migrating = await waitFor(() => sessionIn('Waiting for table'));
   init.signal('SIGKILL');
   await init.exited;
   await killSession(migrating.id);

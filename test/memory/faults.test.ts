@@ -6,9 +6,9 @@ import { fileURLToPath } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { consumeAll } from '../support/consume.js';
 import { engines, mysql } from '../support/engines.js';
-import { sessionsWhere } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startProxy } from '../support/proxy.js';
+import { otherSessions } from '../support/sessions.js';
 import { waitFor } from '../support/wait.js';
 import { billingStore, numbered } from '../support/workers.js';
 
@@ -94,7 +94,7 @@ describe.each(engines)('$name', (engine) => {
     const bed = await withoutLease(engine);
     const others = {
       sqlite: () => [],
-      mysql: () => sessionsWhere(bed.db, 'id <> CONNECTION_ID()'),
+      mysql: () => otherSessions(bed.db.query),
       postgres: () =>
         bed.db.query(`SELECT pid AS id FROM pg_stat_activity WHERE datname = current_database()
                       AND backend_type = 'client backend' AND pid <> pg_backend_pid()`),

@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { consumeAll, holderReport, textsOf } from '../support/consume.js';
 import { engines, freshStore, mysql } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
+import { sessionsWhere } from '../support/sessions.js';
 
 const numbered = (count, more = {}) =>
   Array.from({ length: count }, (_, n) => ({ body: `${n}`, properties: { n }, ...more }));
@@ -206,9 +207,11 @@ test.each([1, 60])(
     const duplicates = Promise.all(messages.map((message) => store.publish('t', message)));
     expect(await store.publish('other', { idempotencyKey: 'k0' })).toMatchObject({ stored: true });
     await sleep(100);
-    const waiting = `SELECT trx_id FROM information_schema.innodb_trx JOIN information_schema.processlist
-                   ON id = trx_mysql_thread_id WHERE db = DATABASE() AND trx_state = 'LOCK WAIT' AND trx_query NOT LIKE '%NOWAIT%'`;
-    expect(await db.query(waiting)).toEqual([]);
+    const waiting = await db.query(`SELECT trx_mysql_thread_id AS id FROM information_schema.innodb_trx
+      WHERE trx_state = 'LOCK WAIT' AND trx_query NOT LIKE '%NOWAIT%'`);
+    expect(await sessionsWhere(db, (session) => waiting.some(({ id }) => Number(id) === session.id))).toEqual(
+      [],
+    );
     await commit();
     expect(await duplicates).toMatchObject(firsts.map(({ id }) => ({ id, duplicate: true })));
   },

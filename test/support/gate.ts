@@ -1,7 +1,5 @@
+import { sessionsWhere } from './sessions.js';
 import { waitFor } from './wait.js';
-
-export const sessionsWhere = (db, condition) =>
-  db.query(`SELECT id AS id FROM information_schema.processlist WHERE db = DATABASE() AND ${condition}`);
 
 async function closeGateOnPostgres(db) {
   const keeper = await db.begin();
@@ -22,7 +20,8 @@ export async function closeGate(db) {
   await db.query(`CREATE TRIGGER gate BEFORE DELETE ON spoolgc_spool FOR EACH ROW
                   SET @passed = GET_LOCK(DATABASE(), 60) + RELEASE_LOCK(DATABASE())`);
   return {
-    reached: () => waitFor(async () => (await sessionsWhere(db, "state = 'User lock'")).length),
+    reached: () =>
+      waitFor(async () => (await sessionsWhere(db, ({ state }) => state === 'User lock')).length),
     open: () => keeper.query('SELECT RELEASE_LOCK(DATABASE())'),
   };
 }

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { createConnection, createPool, type Connection } from 'mysql2/promise';
 import type { Driver, Query, Row } from './driver.js';
 import { changeAddress, connectionOptions } from './mysql-address.js';
+import { otherSessions } from './sessions.js';
 
 /** A new database with a random name on `server`. */
 export async function createMySqlDriver(server: string): Promise<Driver<Connection>> {
@@ -31,9 +32,7 @@ export async function createMySqlDriver(server: string): Promise<Driver<Connecti
 
 async function dropDatabase(query: Query, name: string) {
   // A transaction that a failed test left open would block the drop.
-  for (const { id } of await query('SELECT id AS id FROM information_schema.processlist WHERE db = ?', [
-    name,
-  ])) {
+  for (const { id } of await otherSessions(query, name)) {
     await query('KILL ?', [id]).catch((error) => {
       if (error.code !== 'ER_NO_SUCH_THREAD') throw error;
     });

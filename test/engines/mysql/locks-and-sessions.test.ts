@@ -10,6 +10,7 @@ import { NOT_DURABLE, startMariaDb } from '../../support/mariadb.js';
 import { connectionOptions } from '../../support/mysql-address.js';
 import { startProxy } from '../../support/proxy.js';
 import { bodies, digest, noise } from '../../support/samples.js';
+import { sessionsWhere } from '../../support/sessions.js';
 import { waitFor } from '../../support/wait.js';
 
 const ISOLATIONS = ['REPEATABLE READ', 'READ COMMITTED'];
@@ -55,9 +56,8 @@ async function expectDrains(store, db) {
 }
 
 function waitUntilRunning(db, statement) {
-  const running =
-    'SELECT 1 FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info LIKE ?';
-  return waitFor(async () => (await db.query(running, [`%${statement}%`])).length);
+  const isRunning = (session) => session.statement.includes(statement);
+  return waitFor(async () => (await sessionsWhere(db, isRunning)).length);
 }
 
 describe.each(ISOLATIONS)('under %s, an open transaction', (isolation) => {
