@@ -17,8 +17,10 @@ function keyValues({ columns, fixed }: Keys): [string, Sql][] {
 
 function isListed(keys: Keys): Sql {
   const values = keyValues(keys);
+  // IN builds a temporary table, which takes longer than changing one row.
+  const operator = raw(keys.values[0]?.length === 1 ? '=' : 'IN');
   return sql`(${raw(values.map(([name]) => name).join(', '))})
-    IN (SELECT ${list(values.map(([, value]) => value))} FROM json_each(${keysAsJson(keys)}) k)`;
+    ${operator} (SELECT ${list(values.map(([, value]) => value))} FROM json_each(${keysAsJson(keys)}) k)`;
 }
 
 function onPrimaryKey(table: string, alias?: string): Sql {

@@ -13,7 +13,8 @@ function prepared(handle: Handle, text: string): Statement {
   if (!cache || cache.size > MOST_CACHED_STATEMENTS)
     statementCaches.set(handle, (cache = new Map<string, Statement>()));
   let statement = cache.get(text);
-  if (!statement) cache.set(text, (statement = handle.prepare(text)));
+  // SQLite compiles a statement anew for each run if its LIMIT is a bare parameter.
+  if (!statement) cache.set(text, (statement = handle.prepare(text.replaceAll('LIMIT ?', 'LIMIT +?'))));
   return statement;
 }
 
