@@ -348,19 +348,26 @@ test('a move that may not seal says that nothing was copied, and can be run agai
   expect(succeeded(await runCli(move, { store: db.address })).stdout).toContain('Moved 1 message');
 });
 
-test.each([
+test.for([
   { from: sqlite, text: "CAST(X'61FF' AS TEXT)" },
   { from: mysql, text: "_utf8mb4 X'EDA080'" },
-])("text in $from.name's inbox that is not UTF-8 is named, and never altered", async ({ from, text }) => {
-  const { store, db } = await freshStore(from);
-  await db.query(`INSERT INTO spoolgc_inbox (id, topic, ordering_key) VALUES (7, 't', ${text})`);
-  const target = await postgres.create();
-  await expect(store.copyTo(target.address, { move: true })).rejects.toThrow(
-    'The row of spoolgc_inbox with id 7 cannot be copied, because its ordering_key is not UTF-8.',
-  );
-  await db.query('DELETE FROM spoolgc_inbox');
-  expect(await store.copyTo(target.address)).toMatchObject({ moved: false });
-});
+])(
+  "text in $from.name's inbox that is not UTF-8 is named, and never altered",
+  async ({ from, text }, { skip }) => {
+    const { store, db } = await freshStore(from);
+    if (from === mysql) {
+      const [{ version }] = await db.query('SELECT VERSION() AS version');
+      skip(!version.includes('MariaDB'), 'MySQL cannot store such text.');
+    }
+    await db.query(`INSERT INTO spoolgc_inbox (id, topic, ordering_key) VALUES (7, 't', ${text})`);
+    const target = await postgres.create();
+    await expect(store.copyTo(target.address, { move: true })).rejects.toThrow(
+      'The row of spoolgc_inbox with id 7 cannot be copied, because its ordering_key is not UTF-8.',
+    );
+    await db.query('DELETE FROM spoolgc_inbox');
+    expect(await store.copyTo(target.address)).toMatchObject({ moved: false });
+  },
+);
 
 test('a move between two schemas seals one against old snapshots and plain SQL, and unsealing leaves nothing', async () => {
   const { store, db } = await freshStore(postgres);

@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { EVENTS_KEPT, recordEvent } from '../../src/broker/events.js';
 import { succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
+import { doBookkeeping } from '../support/consume.js';
 import { engines, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { privateServer } from '../support/private-server.js';
@@ -126,7 +127,7 @@ describe.each(engines)('$name', (engine) => {
     `with the daemon killed again and again, ${CALLS} calls take effect once each at maxReaders %d`,
     { timeout: 900_000 },
     async (maxReaders) => {
-      const { db, activate, queueCalls, effects } = await brokerStore(engine);
+      const { store, db, activate, queueCalls, effects } = await brokerStore(engine);
       await activate('note', { maxReaders, lease: '500ms', retry: { attempts: 1_000 } });
       const count = async () => Number((await db.query('SELECT COUNT(*) AS n FROM effects'))[0].n);
       const kills = CALLS > 1_000 ? 25 : 4;
@@ -142,6 +143,7 @@ describe.each(engines)('$name', (engine) => {
       }
       const done = await effects();
       expect(maxReaders === 1 ? done : done.toSorted((a, b) => a - b)).toEqual(range(CALLS));
+      await doBookkeeping(store);
       expect(await db.count('refs')).toBe(0);
     },
   );
