@@ -17,8 +17,7 @@ export async function setUp(store, folder) {
 export function receiveDocument(store, { scan, ...document }) {
   const { number, kind, total } = document;
   return store.publish('doc.received', {
-    body: JSON.stringify(document),
-    contentType: 'application/json',
+    json: document,
     properties: { number, kind, total },
     parts: [{ name: 'scan.pdf', contentType: 'application/pdf', data: scan }],
   });
@@ -43,8 +42,7 @@ export function startSystems(store) {
   // The forward and the acknowledgement commit together. The scan is neither read nor stored again.
   async function sign(delivery, { connection }) {
     const signed = {
-      body: JSON.stringify({ ...(await delivery.json()), signedBy: 'the hub' }),
-      contentType: 'application/json',
+      json: { ...(await delivery.json()), signedBy: 'the hub' },
       properties: delivery.properties,
       parts: [{ name: 'scan.pdf', data: delivery.part('scan.pdf') }],
     };

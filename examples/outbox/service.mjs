@@ -16,7 +16,7 @@ export async function setUp(store, database) {
 export function placeOrder(store, database, order) {
   return database.transaction(async (connection) => {
     await query(connection, 'INSERT INTO outbox_orders (id, cents) VALUES (?, ?)', [order.id, order.cents]);
-    await store.publish(TOPIC, { body: JSON.stringify(order) }, { connection });
+    await store.publish(TOPIC, { json: order }, { connection });
     if (order.isDeclined) throw new Error('the card was declined');
   });
 }
