@@ -44,9 +44,6 @@ export async function installApplication() {
   cpSync('package.json', join(installed, 'package.json'));
   for (const file of readdirSync('test/packaging/app'))
     cpSync(join('test/packaging/app', file), join(app, file));
-  linkPackages(app, [
-    ...Object.keys(manifest.dependencies).filter((name) => name !== 'better-sqlite3'),
-    '@types/node',
-  ]);
+  linkPackages(app, [...Object.keys(manifest.dependencies), '@types/node']);
   return { app, remove: () => rmSync(root, { recursive: true, force: true }) };
 }
