@@ -1,12 +1,10 @@
-import { checkName } from '../core/arguments.js';
 import { parseId } from '../core/ids.js';
 import type { Context } from '../store/context.js';
 import { createArchive, type ArchiveOptions, type ArchiveResult } from './create.js';
-import { openFolder } from './folder/index.js';
 import { readArchives, type ArchiveInfo } from './list.js';
 import { locate, type ArchivedIn } from './locate.js';
 import { ArchiveReader } from './reader.js';
-import { archiveNamed } from './records.js';
+import { openNamed } from './records.js';
 import { removeArchive, type RemoveArchiveResult } from './remove.js';
 import { restore, type RestoreOptions, type RestoreResult } from './restore.js';
 import { verifyArchive, type ArchiveVerification } from './verify.js';
@@ -63,8 +61,6 @@ export class Archives {
 
   /** Its folder, for reading. */
   async open(name: string): Promise<ArchiveReader> {
-    checkName(name, "The archive's name");
-    const { record } = await this.#context.db.snapshot((tx) => archiveNamed(tx, name));
-    return new ArchiveReader(await openFolder(record.folder, { id: record.id }));
+    return new ArchiveReader((await openNamed(this.#context.db, name)).folder);
   }
 }

@@ -22,12 +22,13 @@ const SMALL_BYTES = 2 * KiB;
 const OVERHEAD_BYTES = 500;
 
 const { message_id, available_at, size, is_local, is_tracked } = REFERENCE;
-const WAITING = { message_id, available_at, size, row_size: column.int, is_local: column.int };
+const WAITING = { message_id, available_at, size, is_local: column.int };
 
 export type Waiting = column.Row<typeof WAITING>;
 
 const LISTED = {
   ...WAITING,
+  row_size: column.int,
   topic: column.text,
   created_at: column.int,
   ordering_key: column.optionalText,
@@ -147,14 +148,14 @@ export class BacklogReader {
       references: [],
       end: { available_at: end.available_at, message_id: end.message_id },
     };
-    for (const [index, { message_id, available_at, size, row_size, is_local }] of wanted.entries()) {
+    for (const [index, { message_id, available_at, size, is_local }] of wanted.entries()) {
       const message = whole[index] ?? (await this.messageOf(found?.get(message_id)));
       if (!message) {
         unreadable.add(message_id);
         continue;
       }
       page.messages.push(message);
-      page.references.push({ message_id, available_at, size, row_size, is_local });
+      page.references.push({ message_id, available_at, size, is_local });
     }
     return page;
   }

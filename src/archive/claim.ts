@@ -7,6 +7,7 @@ import { NOW } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import { updateRecord } from './records.js';
 
 // Keeps two runs from archiving the same messages. It only saves work: if a claim lapses while its run is alive, some
 // messages are written twice, and readers see them once. So it can be short, and a killed run is soon taken over.
@@ -46,7 +47,7 @@ export class Claim {
     const giveUp = (tx: Transaction) => this.extend(tx, sql`0`);
     const id = this.archiveId;
     await this.db.transaction(function* (tx) {
-      if (outcome) yield* tx.defer(sql`UPDATE spoolgc_archives SET ${outcome} WHERE id = ${id}`);
+      if (outcome) yield* updateRecord(tx, id, outcome);
       yield* giveUp(tx);
     });
   }

@@ -1,10 +1,13 @@
+import { checkName } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import * as column from '../db/columns.js';
+import type { Database } from '../db/database.js';
 import { FOR_UPDATE, joinByKey, onPrimaryKey } from '../db/dialect.js';
 import { sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { holdersNamed, type Holder } from '../store/holders.js';
+import { openFolder } from './folder/index.js';
 
 // What the store knows of each folder that an archive writes to, or once did.
 
@@ -75,4 +78,11 @@ export function* archiveNamed(tx: Transaction, name: string): Steps<Archive> {
     `There is no archive named ${quoted(name)}.`,
     'See the names with `spoolgc archive list`.',
   );
+}
+
+/** The record and the folder of the archive that has this name. */
+export async function openNamed(db: Database, name: string) {
+  checkName(name, "The archive's name");
+  const { record } = await db.snapshot((tx) => archiveNamed(tx, name));
+  return { record, folder: await openFolder(record.folder, { id: record.id }) };
 }

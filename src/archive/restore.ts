@@ -25,7 +25,7 @@ import type { Filter } from '../store/settings.js';
 import { checkFolder } from './create.js';
 import { openFolder, type ArchiveFolder } from './folder/index.js';
 import { checkQuery } from './reader.js';
-import { archiveNamed, readRecord } from './records.js';
+import { openNamed, readRecord } from './records.js';
 
 export interface RestoreOptions {
   /** This one message, even if the subscription's filter excludes it. */
@@ -117,9 +117,7 @@ function checkOptions(options: RestoreOptions) {
 async function openSource({ db }: Context, source: string | { folder: string }): Promise<ArchiveFolder> {
   if (isPlainObject(source))
     return openFolder(checkFolder(checkFields(source, 'The source', ['folder']).folder, 'folder'));
-  const name = checkName(source, "The archive's name");
-  const { record } = await db.snapshot((tx) => archiveNamed(tx, name));
-  return openFolder(record.folder, { id: record.id });
+  return (await openNamed(db, source)).folder;
 }
 
 async function toSubscription({ db }: Context, name: string, heedsFilters: boolean): Promise<Target> {
@@ -194,12 +192,11 @@ class Restore {
         const { stored = true, duplicate = false, id } = results[index] ?? {};
         if (duplicate) figures.skipped.alreadyRestored++;
         else if (!stored) figures.skipped.unwanted++;
-        else
-          [figures.messages, figures.bytes, this.lastId] = [
-            figures.messages + 1,
-            figures.bytes + message.size,
-            id,
-          ];
+        else {
+          figures.messages++;
+          figures.bytes += message.size;
+          this.lastId = id;
+        }
       }
     } finally {
       for (const { content } of drafts) if (!content.isRead) content.discard();

@@ -1,13 +1,13 @@
-import { checkFields, checkFlag, checkName } from '../core/arguments.js';
+import { checkFields, checkFlag } from '../core/arguments.js';
 import { takeWithin } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { MiB } from '../core/limits.js';
 import type { Database } from '../db/database.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
-import { recordThrough } from './catalogue.js';
-import { openFolder, type ArchiveFolder, type Problem, type Segment } from './folder/index.js';
-import { archiveNamed, updateRecord, type ArchiveRecord } from './records.js';
+import type { ArchiveFolder, Problem, Segment } from './folder/index.js';
+import { recordThrough } from './record-folder.js';
+import { openNamed, updateRecord, type ArchiveRecord } from './records.js';
 import {
   acceptDamage,
   readDamage,
@@ -89,11 +89,9 @@ export async function verifyArchive(
   name: string,
   options: { acceptLoss?: boolean; signal?: AbortSignal },
 ): Promise<ArchiveVerification> {
-  checkName(name, "The archive's name");
   const { signal } = checkFields(options, 'The options', ['acceptLoss', 'signal']);
   const acceptsLoss = checkFlag(options.acceptLoss, 'acceptLoss');
-  const { record } = await db.snapshot((tx) => archiveNamed(tx, name));
-  const folder = await openFolder(record.folder, { id: record.id });
+  const { record, folder } = await openNamed(db, name);
   const extent = await folder.extent();
   await recordThrough(db, record.id, folder, extent.last);
   const found = await inspect(

@@ -20,8 +20,8 @@ import {
   type Backlog,
   type Waiting,
 } from './backlog-reader.js';
-import { recordThrough } from './catalogue.js';
 import type { ArchiveFolder, NewMessage, Segment } from './folder/index.js';
+import { recordThrough } from './record-folder.js';
 import type { ArchiveRecord } from './records.js';
 
 /** A segment ends with the page that reaches either. */
@@ -121,9 +121,9 @@ export class SegmentWriter {
     const { db, batchSize } = this.run;
     const run = new Run(db, { batchSize });
     const { holderId } = this.backlog;
-    for (let done = 0; done < waiting.length;) {
+    while (waiting.length > 0) {
       // Chosen anew for each attempt, since a batch that the server refuses is tried again smaller.
-      const next = () => waiting.slice(done, done + batchSize.rows).map((one) => referenceOf(holderId, one));
+      const next = () => waiting.slice(0, batchSize.rows).map((one) => referenceOf(holderId, one));
       // Nearly always nobody else has touched them, and they need not be locked and read again.
       function* releaseAll(tx: Transaction): Steps<number> {
         const batch = next();
@@ -144,7 +144,8 @@ export class SegmentWriter {
         this.run.leftLocked('references that are archived');
         return;
       }
-      done += taken;
+      // They would otherwise stay in memory beside those of the next segment.
+      waiting.splice(0, taken);
     }
   }
 

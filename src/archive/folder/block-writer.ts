@@ -48,10 +48,10 @@ export class BlockWriter {
     while (this.isBehind) await this.#writes.shift();
   }
 
-  async finish(signal?: AbortSignal): Promise<Digest & { blocks: Block[] }> {
+  async finish(): Promise<Digest & { blocks: Block[] }> {
     if (this.#lines > 0) this.#flush();
     await this.#writes.at(-1);
-    return { ...(await this.file.finish(signal)), blocks: this.#blocks };
+    return { ...(await this.file.finish()), blocks: this.#blocks };
   }
 
   async close(): Promise<void> {

@@ -60,17 +60,12 @@ function idLines(ids: ReadonlySet<string>): Buffer {
 }
 
 /** Writes, syncs and reads back all files but the manifest. Undefined if there was no message. */
-export async function buildSegment(
-  path: string,
-  batches: Batches,
-  signal: AbortSignal | undefined,
-): Promise<Contents | undefined> {
+export async function buildSegment(path: string, batches: Batches): Promise<Contents | undefined> {
   await makeFolder(path);
-  const [tally, parts] = [new Tally(), new PartWriter(path, signal)];
+  const [tally, parts] = [new Tally(), new PartWriter(path)];
   const lines = new BlockWriter(await NewFile.create(join(path, MESSAGES)));
   try {
     for await (const batch of batches) {
-      signal?.throwIfAborted();
       for (const message of batch) {
         if (!tally.add(message)) continue;
         const contents = contentsAtHand(message) ?? (await parts.contentsOf(message));
@@ -81,7 +76,7 @@ export async function buildSegment(
     if (tally.ids.size === 0) return undefined;
 
     const ids = await writeWhole(join(path, IDS), idLines(tally.ids));
-    const messages = await lines.finish(signal);
+    const messages = await lines.finish();
     await parts.finish();
     const files: [string, Digest][] = [[MESSAGES, messages], [IDS, ids], ...parts.files];
     const sums = await writeWhole(

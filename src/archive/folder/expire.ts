@@ -17,9 +17,8 @@ export interface Expired {
 }
 
 /** Also what an earlier run had marked when it was killed. */
-async function deleteThrough(root: Root, through: number, signal: AbortSignal | undefined): Promise<void> {
+async function deleteThrough(root: Root, through: number): Promise<void> {
   const remove = (file: string) => {
-    signal?.throwIfAborted();
     const path = join(root.path, file);
     return onDisk('delete', path, () => rm(path, { recursive: true, force: true }));
   };
@@ -35,17 +34,12 @@ async function deleteThrough(root: Root, through: number, signal: AbortSignal | 
  * Moves the mark first, which takes the segments out of the archive in one step, and deletes them after.
  * A segment whose manifest cannot be read goes only with a later one, which shows that it is old enough.
  */
-export async function expireSegments(
-  { path, archive }: Root,
-  before: number,
-  signal: AbortSignal | undefined,
-): Promise<Expired> {
+export async function expireSegments({ path, archive }: Root, before: number): Promise<Expired> {
   const root = { path, archive: (await requireMarker(path, archive)).id };
   await removeLeftovers(path);
   const catalogue = await Catalogue.open(root);
   let expired = { segments: 0, messages: 0, storedBytes: 0, through: catalogue.extent.first - 1 };
   for await (const entry of catalogue.walk()) {
-    signal?.throwIfAborted();
     if (entry instanceof Damage) continue;
     // Both times, so that one clock that was far behind deletes nothing early.
     if (!(Date.parse(entry.writtenAt) < before && Date.parse(entry.newest) < before)) break;
@@ -67,6 +61,6 @@ export async function expireSegments(
       return { segments: 0, messages: 0, storedBytes: 0, through: number };
     }
   }
-  if (expired.through > 0) await deleteThrough(root, expired.through, signal);
+  if (expired.through > 0) await deleteThrough(root, expired.through);
   return expired;
 }

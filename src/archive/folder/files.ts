@@ -45,13 +45,13 @@ export class NewFile {
   }
 
   /** Syncs and closes the file, then reads it back. */
-  async finish(signal?: AbortSignal): Promise<Digest> {
+  async finish(): Promise<Digest> {
     const { path, handle, digest } = this;
     await onDisk('write', path, async () => {
       await handle.sync();
       await handle.close();
     });
-    const damage = await checkFile({ root: '', file: path }, digest.sha256, signal).catch(asDamage);
+    const damage = await checkFile({ root: '', file: path }, digest.sha256).catch(asDamage);
     if (damage) {
       const message = `A new file did not read back as it was written. ${damage.message}`;
       throw unavailable(message, 'See that the volume is mounted and sound.', { cause: damage });

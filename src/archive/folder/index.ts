@@ -45,8 +45,8 @@ export class ArchiveFolder {
   }
 
   /** Deletes, oldest first, the segments that were written before this time. */
-  expire(before: number, options: { signal?: AbortSignal | undefined } = {}): Promise<Expired> {
-    return expireSegments(this.#root, before, options.signal);
+  expire(before: number): Promise<Expired> {
+    return expireSegments(this.#root, before);
   }
 
   /** The numbers of the segments that the folder should have. */

@@ -48,10 +48,7 @@ export class PartWriter {
   readonly files = new Map<string, Digest>();
   readonly #fileOfKey = new Map<string, string>();
 
-  constructor(
-    private readonly segment: string,
-    private readonly signal: AbortSignal | undefined,
-  ) {}
+  constructor(private readonly segment: string) {}
 
   async contentsOf({ id, parts }: NewMessage): Promise<Content[]> {
     const contents: Content[] = [];
@@ -84,14 +81,11 @@ export class PartWriter {
     const path = join(this.segment, PARTS, 'next');
     const draft = await NewFile.create(path);
     try {
-      for await (const piece of piecesOf(id, part)) {
-        this.signal?.throwIfAborted();
-        await draft.append(piece);
-      }
+      for await (const piece of piecesOf(id, part)) await draft.append(piece);
       const file = `${PARTS}/${draft.digest.sha256}`;
       if (this.files.has(file)) await onDisk('delete', path, () => rm(path));
       else {
-        this.files.set(file, await draft.finish(this.signal));
+        this.files.set(file, await draft.finish());
         await onDisk('rename', path, () => rename(path, join(this.segment, file)));
       }
       return file;

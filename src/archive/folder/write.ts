@@ -16,7 +16,6 @@ export interface WriteOptions {
   readonly now?: number | undefined;
   /** The highest number that the store has recorded. It is not used again, even if the folder has lost it. */
   readonly lastSegment?: number | undefined;
-  readonly signal?: AbortSignal | undefined;
 }
 
 const DRAFT = 'segment';
@@ -52,15 +51,14 @@ async function publish(root: Root, workspace: string, manifest: Manifest): Promi
 export async function writeSegment(
   { path, archive: expected }: Root,
   batches: Batches,
-  { now, lastSegment = 0, signal }: WriteOptions,
+  { now, lastSegment = 0 }: WriteOptions,
 ): Promise<Segment | undefined> {
   const root = { path, archive: (await requireMarker(path, expected)).id };
   await removeLeftovers(path);
   return inWorkspace(path, async (workspace) => {
-    const contents = await buildSegment(join(workspace, DRAFT), batches, signal);
+    const contents = await buildSegment(join(workspace, DRAFT), batches);
     if (!contents) return undefined;
     for (let segment = lastSegment; ;) {
-      signal?.throwIfAborted();
       segment = Math.max(segment, await lastNumber(root)) + 1;
       const writtenAt = new Date(now ?? Date.now()).toISOString();
       const manifest = { archive: root.archive, segment, writtenAt, ...contents };

@@ -158,7 +158,6 @@ describe('writing a segment', () => {
     await expect(
       folder.write([[message(1), message(2, { parts: [part('body', '', { size: 1e6, data })] })]]),
     ).rejects.toBe(own);
-    await expect(folder.write([[message(1)]], { signal: AbortSignal.abort(own) })).rejects.toBe(own);
     const small = message(0, { properties: '{}', parts: [] });
     const tooMany = range(0, SEGMENT_MESSAGES).map((n) => ({ ...small, id: idOf(n) }));
     await expect(folder.write([tooMany])).rejects.toMatchObject({ code: 'LIMIT_EXCEEDED' });
