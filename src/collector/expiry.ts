@@ -5,26 +5,22 @@ import { joinByKey, onPrimaryKey, sortsAfter } from '../db/dialect.js';
 import { raw, sql, type Sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { wholeBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
 import { removeDeadlines } from '../store/deadlines.js';
-import { setAsideHolder, SETS_ASIDE } from '../store/holders.js';
-import { readActiveLog } from '../store/ledger/logs.js';
-import { RELEASED, wakesOf } from '../store/ordering/queues.js';
-import { lockReferenceRows } from '../store/reference-locks.js';
-import { addReferences, isLeased, isReleased, messageIds, type Reference } from '../store/references.js';
-import { isPin } from '../store/sharing/pins.js';
-import { touchMessages } from '../store/spool.js';
+import { SETS_ASIDE } from '../store/holders.js';
+import { RELEASED } from '../store/ordering/queues.js';
 import {
+  isLeased,
+  isReleased,
+  messageIds,
+  type Reference,
   type ReferenceKey,
-  referenceRows,
-  RELEASE_PAGE,
-  releaseInBatches,
-  releaseStretches,
-} from './release.js';
-import { readRemovedHolders } from './removed-holders.js';
+  referencesByKeys,
+} from '../store/references.js';
+import { isPin } from '../store/sharing/pins.js';
+import { RELEASE_PAGE, releaseInBatches } from './release.js';
 
-// References that nobody will release but the collector: those of removed holders, and those past their end.
+// Releases the references that are past their end, and tells which messages only ended references keep.
 
 const DEADLINE = { expires_at: column.int, message_id: column.id, holder_id: column.int };
 export type Deadline = column.Row<typeof DEADLINE>;
@@ -82,7 +78,7 @@ export function* keptByNoOther(tx: Transaction, references: Reference[]): Steps<
   const isShared = hasOtherReference(stillKeeps('o', yield* readClock(tx)));
   const shared = yield* tx.rows(
     { message_id: column.id },
-    sql`SELECT t.message_id FROM ${referenceRows(references)} WHERE ${isShared}`,
+    sql`SELECT t.message_id FROM ${referencesByKeys(references).rows} WHERE ${isShared}`,
   );
   const sharedIds = new Set(messageIds(shared));
   return references.filter(({ message_id }) => !sharedIds.has(message_id));
@@ -93,49 +89,8 @@ export function readKeptByEnded(tx: Transaction, references: readonly ReferenceK
   const isBeforeOrKeeps = sql`(o.holder_id < t.holder_id AND NOT ${isPin('o')}) OR ${stillKeeps('o', now)}`;
   return tx.rows(
     { id: column.id, size: column.int },
-    sql`SELECT s.id, s.size FROM ${referenceRows(references)}
+    sql`SELECT s.id, s.size FROM ${referencesByKeys(references).rows}
         ${joinByKey('inner', 'spoolgc_spool', 's', sql`s.id = t.message_id`)}
         WHERE NOT ${stillKeeps('t', now)} AND NOT (${hasOtherReference(isBeforeOrKeeps)})`,
   );
-}
-
-function* deleteWakes(tx: Transaction, holderId: number): Steps<number> {
-  const wakes = yield* tx.rows(
-    { id: column.id },
-    sql`SELECT id FROM spoolgc_order_wakes WHERE holder_id = ${holderId} LIMIT ${RELEASE_PAGE}`,
-  );
-  if (wakes.length === 0) return 0;
-  return yield* tx.change(wakesOf(holderId, wakes).remove);
-}
-
-/** Keeps deliveries that reached a subscription after it was removed as empty. Their publishers think them stored. */
-function* setAside(tx: Transaction, references: Reference[]): Steps<void> {
-  const ids = messageIds(references.filter((reference) => !isReleased(reference)));
-  if (ids.length === 0) return;
-  const { id: holder_id } = yield* setAsideHolder(tx);
-  const sizes = yield* touchMessages(tx, ids);
-  for (const { message_id } of yield* lockReferenceRows(tx, holder_id, ids)) sizes.delete(message_id);
-  const now = yield* readClock(tx);
-  const hold = { holder_id, state: 'held', available_at: now, is_local: false } as const;
-  const holds = [...sizes].map(([message_id, size]) => ({ ...hold, message_id, size }));
-  yield* addReferences(tx, holds, { log: yield* readActiveLog(tx), now });
-}
-
-export async function releaseRemovedHolder(run: Run, holderId: number): Promise<number> {
-  const setsAside = sql`SELECT 1 FROM spoolgc_holders WHERE id = ${holderId} AND settings = ${SETS_ASIDE}`;
-  const { messages } = await releaseStretches(run, wholeBacklog(holderId), {
-    ending: 'unsubscribed',
-    rowsAre: 'deliveries of a removed subscription',
-    ...((await run.db.read((tx) => tx.row({}, setsAside))) && { before: setAside }),
-  });
-  while ((await run.batch((tx) => deleteWakes(tx, holderId))) === RELEASE_PAGE);
-  return messages;
-}
-
-/** Every pass does this, since a publish that was in flight can add a reference after the removal. */
-export async function releaseRemovedHolders(run: Run): Promise<number> {
-  let released = 0;
-  for (const holderId of await run.db.read(readRemovedHolders))
-    released += await releaseRemovedHolder(run, holderId);
-  return released;
 }

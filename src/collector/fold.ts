@@ -7,7 +7,7 @@ import { removeByIdsIf } from '../db/remove-by-ids.js';
 import { raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import type { Ledger, LogNumber } from '../store/ledger/ledger.js';
+import { type LogNumber, MESSAGE_LEDGER } from '../store/ledger/ledger.js';
 import {
   keyOf,
   pack,
@@ -66,61 +66,60 @@ function net(rows: readonly PackedRow[], mostTotals: number): { tally: Tally; us
 }
 
 /** Deletes those of the totals that are `total`, which saves updating and promoting them, and returns their ids. */
-function* takeTotals(tx: Transaction, ledger: Ledger, ids: Id[], total: number): Steps<Id[]> {
+function* takeTotals(tx: Transaction, ids: Id[], total: number): Steps<Id[]> {
   // Spelt so that the index on the totals is of no use.
   const isZeroed = sql`total - ${total} = 0`;
   if (tx.db.engine.dialect.prefersReturning) {
-    const removal = sql`${totalsOf(ledger, ids).removeIf(isZeroed)} RETURNING ${raw(ledger.idColumn)} AS id`;
+    const removal = sql`${totalsOf(MESSAGE_LEDGER, ids).removeIf(isZeroed)} RETURNING ${raw(MESSAGE_LEDGER.idColumn)} AS id`;
     return (yield* tx.rows({ id: column.id }, removal)).map(({ id }) => id);
   }
   // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
   yield* tx.defer(sql`SAVEPOINT spoolgc_fold`);
-  const deleted = yield* removeByIdsIf(tx, ledger.totals, ledger.idColumn, ids, isZeroed);
+  const deleted = yield* removeByIdsIf(tx, MESSAGE_LEDGER.totals, MESSAGE_LEDGER.idColumn, ids, isZeroed);
   if (deleted === 0) return [];
   if (deleted === ids.length) return ids;
 
   yield* tx.defer(sql`ROLLBACK TO SAVEPOINT spoolgc_fold`);
-  const totals = yield* readTotals(tx, ledger, ids, FOR_UPDATE);
+  const totals = yield* readTotals(tx, MESSAGE_LEDGER, ids, FOR_UPDATE);
   const zeroed = totals.flatMap((row) => (row.total === total ? row.id : []));
-  yield* tx.defer(totalsOf(ledger, zeroed).remove);
+  yield* tx.defer(totalsOf(MESSAGE_LEDGER, zeroed).remove);
   return zeroed;
 }
 
 /** Moves into the tally the totals that its changes bring to zero. */
-function* takeZeroedTotals(tx: Transaction, ledger: Ledger, tally: Tally): Steps<void> {
+function* takeZeroedTotals(tx: Transaction, tally: Tally): Steps<void> {
   for (const [sum, alike] of groupBy(tally.changed(), ([, change]) => change)) {
     if (sum > 0) continue;
     const ids = alike.map(([id]) => id);
-    tally.add(pack(yield* takeTotals(tx, ledger, ids, -sum)), -sum);
+    tally.add(pack(yield* takeTotals(tx, ids, -sum)), -sum);
   }
 }
 
 function* foldBatch(
   tx: Transaction,
-  ledger: Ledger,
   log: LogNumber,
   keys: PackedKey[],
   most: { changes: number; totals: number },
   promotes: boolean,
 ) {
-  const table = ledger.logs[log];
+  const table = MESSAGE_LEDGER.logs[log];
   const taken = takeRelated(keys, most.changes);
   const { rows, locked } = yield* lockPackedRows(tx, table, taken, { delta: column.int });
   const { tally, used } = net(rows, most.totals);
   const totals = tally.open;
 
-  if (promotes) yield* takeZeroedTotals(tx, ledger, tally);
+  if (promotes) yield* takeZeroedTotals(tx, tally);
   yield* tx.insert(
-    `${ledger.totals} (${ledger.idColumn}, total, last_log)`,
+    `${MESSAGE_LEDGER.totals} (${MESSAGE_LEDGER.idColumn}, total, last_log)`,
     tally.changed().map(([id, sum]) => [idBytes(id), sum, log]),
     onConflictUpdate(
-      ledger.totals,
-      sql`total = ${raw(ledger.totals)}.total + ${proposed('total')}, last_log = ${log}`,
+      MESSAGE_LEDGER.totals,
+      sql`total = ${raw(MESSAGE_LEDGER.totals)}.total + ${proposed('total')}, last_log = ${log}`,
     ),
   );
   // Whether the cancelled ones have a total is not looked up: if they are in use, purge's guard drops them.
   const cancelled = tally.cancelled();
-  yield* tx.insert(`${ledger.zeroSum} (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
+  yield* tx.insert(`${MESSAGE_LEDGER.zeroSum} (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
   const folded = rows.slice(0, used);
   if (used > 0) yield* tx.defer(packedByKeys(table, folded).remove);
   return {
@@ -136,20 +135,15 @@ function* foldBatch(
  * Adds a log's changes to the totals, and deletes exactly the rows that it read. With `promotes`, a total
  * that reaches zero goes to zero_sum at once, rather than after the other log has been folded.
  */
-export async function fold(
-  run: Run,
-  ledger: Ledger,
-  log: LogNumber,
-  { promotes = false } = {},
-): Promise<Folded> {
+export async function fold(run: Run, log: LogNumber, { promotes = false } = {}): Promise<Folded> {
   const folded: Folded = { changes: 0, nominated: 0 };
   const { least, most } = CHANGES_PER_ROW_WRITTEN;
   let changesPerRow = least;
   const limits = () => ({ changes: run.batchSize.rows * changesPerRow, totals: run.batchSize.rows });
-  await sweepPacked(run, ledger.logs[log], {
+  await sweepPacked(run, MESSAGE_LEDGER.logs[log], {
     rowsAre: `rows of log ${log}, or their totals`,
     share: (keys) => takeRelated(keys, fairShare(run, keys, limits().changes)),
-    work: (tx, keys) => foldBatch(tx, ledger, log, keys, limits(), promotes),
+    work: (tx, keys) => foldBatch(tx, log, keys, limits(), promotes),
     committed({ changes, nominated, totals }) {
       changesPerRow = Math.max(least, Math.min(most, changes / (totals + 1)));
       folded.changes += changes;

@@ -4,11 +4,12 @@ import { MESSAGE_LEDGER, type LogNumber } from '../store/ledger/ledger.js';
 import { LOG_NUMBERS, otherLog, readActiveLog } from '../store/ledger/logs.js';
 import { releaseAcknowledged } from './acknowledged.js';
 import { countStage } from './depths.js';
-import { releaseExpired, releaseRemovedHolders } from './expiry.js';
+import { releaseExpired } from './expiry.js';
 import { foldUsage } from './fold-usage.js';
 import { fold } from './fold.js';
 import { promote } from './promote.js';
-import { MESSAGES, purgeNominated, type Purged } from './purge.js';
+import { purgeNominated, type Purged } from './purge.js';
+import { releaseRemovedHolders } from './removed-holders.js';
 
 export interface RolledUp {
   /** References of removed holders that were released. */
@@ -36,9 +37,9 @@ export async function rollUp(run: Run): Promise<RolledUp> {
   await releaseAcknowledged(run);
   const done: RolledUp = { released: await releaseRemovedHolders(run), folded: 0, nominated: 0 };
   const foldAndPromote = async (log: LogNumber) => {
-    const { changes, nominated } = await fold(run, MESSAGE_LEDGER, log);
+    const { changes, nominated } = await fold(run, log);
     done.folded += changes;
-    done.nominated += nominated + (await promote(run, MESSAGE_LEDGER, log));
+    done.nominated += nominated + (await promote(run, log));
   };
   const active = await run.db.read(readActiveLog);
   await foldAndPromote(otherLog(active));
@@ -50,7 +51,7 @@ export async function rollUp(run: Run): Promise<RolledUp> {
 
 /** Purges, folds the usage figures that this changed, and gives a file's free pages back. */
 export async function purgeAndAccount(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
-  const purged = await purgeNominated(run, MESSAGES, onProgress);
+  const purged = await purgeNominated(run, onProgress);
   await foldUsage(run);
   await run.db.maintenance.shrink(run, { keepsSpare: true });
   return purged;
@@ -61,8 +62,8 @@ export async function collectAll(run: Run, onProgress?: (progress: Progress) => 
   await releaseAcknowledged(run);
   await releaseRemovedHolders(run);
   await releaseExpired(run);
-  for (const log of LOG_NUMBERS) await fold(run, MESSAGE_LEDGER, log, { promotes: true });
-  await promote(run, MESSAGE_LEDGER);
+  for (const log of LOG_NUMBERS) await fold(run, log, { promotes: true });
+  await promote(run);
   if (!onProgress) return purgeAndAccount(run);
   const { depth: nominated } = await run.db.read((tx) => countStage(tx, 'zeroSum'));
   return purgeAndAccount(run, (purged) => {

@@ -3,7 +3,7 @@ import { sumOf, takeWithin } from '../core/collections.js';
 import { HIGHEST_ID, type Id, LOWEST_ID } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { type Ledger, MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
 import { keyOf, pack, packedByKeys, type PackedKey, unpack } from '../store/ledger/packed.js';
 import { anythingIsShared } from '../store/sharing/shares.js';
 import { deleteUnreferenced } from './delete-messages.js';
@@ -15,17 +15,10 @@ export interface Purged {
   bytes: number;
 }
 
-/** A kind of thing that a ledger counts, and the two ways to delete those that have no reference. */
-export interface Collectable {
-  readonly ledger: Ledger;
-  readonly deleteUnreferenced: typeof deleteUnreferenced;
-  readonly deleteRange: typeof deleteRange;
-}
-
-export const MESSAGES: Collectable = { ledger: MESSAGE_LEDGER, deleteUnreferenced, deleteRange };
-
 /** A row of zero_sum, with those of its messages that were locked when this sweep tried them. */
 type Nomination = PackedKey & { readonly tried?: ReadonlySet<Id> };
+
+const ZERO_SUM = MESSAGE_LEDGER.zeroSum;
 
 /** Below this many messages, trying a range costs more than it saves. */
 const FEWEST_FOR_RANGE = 64;
@@ -33,14 +26,9 @@ const FEWEST_FOR_RANGE = 64;
 /** Batches that have tried a range. One that runs again met a writer, and goes by keys. */
 const rangeTried = new WeakSet<Nomination[]>();
 
-function* purgeBatch(
-  tx: Transaction,
-  { ledger, deleteRange, deleteUnreferenced }: Collectable,
-  keys: Nomination[],
-  limits: { rows: number; bytes: number },
-) {
+function* purgeBatch(tx: Transaction, keys: Nomination[], limits: { rows: number; bytes: number }) {
   const taken = takeWithin(keys, limits.rows, (key) => key.id_count);
-  const { rows, locked } = yield* lockPackedRows(tx, ledger.zeroSum, taken, {});
+  const { rows, locked } = yield* lockPackedRows(tx, ZERO_SUM, taken, {});
 
   const count = sumOf(rows, (row) => row.id_count);
   if (count >= FEWEST_FOR_RANGE && count <= limits.rows && !rangeTried.has(keys)) {
@@ -49,7 +37,7 @@ function* purgeBatch(
     const range = { lowest: ends[0] ?? HIGHEST_ID, highest: ends.at(-1) ?? LOWEST_ID };
     const deleted = yield* deleteRange(tx, range, { rows: count, bytes: limits.bytes });
     if (deleted) {
-      yield* tx.defer(packedByKeys(ledger.zeroSum, rows).remove);
+      yield* tx.defer(packedByKeys(ZERO_SUM, rows).remove);
       return { ...deleted, nominates: false, locked, remaining: keys.slice(taken.length) };
     }
   }
@@ -73,26 +61,19 @@ function* purgeBatch(
     // The row keeps its key, so a purge that is waiting for it finds what is left.
     if (left.length < ids.length) {
       yield* tx.defer(
-        packedByKeys(ledger.zeroSum, [key]).update(
-          tx.db,
-          sql`id_count = ${left.length}, ids = ${pack(left)}`,
-        ),
+        packedByKeys(ZERO_SUM, [key]).update(tx.db, sql`id_count = ${left.length}, ids = ${pack(left)}`),
       );
     }
     const rest = { ...keyOf(key), id_count: left.length };
     if (left.every((id) => tried.has(id))) locked.push(rest);
     else unfinished.push({ ...rest, tried: new Set(left.filter((id) => tried.has(id))) });
   }
-  if (finished.length > 0) yield* tx.defer(packedByKeys(ledger.zeroSum, finished).remove);
+  if (finished.length > 0) yield* tx.defer(packedByKeys(ZERO_SUM, finished).remove);
   return { ...deleted, locked, remaining: [...unfinished, ...keys.slice(taken.length)] };
 }
 
 /** Deletes the messages that zero_sum lists and that have no reference, and the nominations that it read. */
-export async function purgeNominated(
-  run: Run,
-  things: Collectable,
-  onProgress?: (purged: Purged) => void,
-): Promise<Purged> {
+export async function purgeNominated(run: Run, onProgress?: (purged: Purged) => void): Promise<Purged> {
   const purged: Purged = { messages: 0, bytes: 0 };
   let averageSize = 1;
   let nominatingBatches = 0;
@@ -102,10 +83,10 @@ export async function purgeNominated(
     bytes: run.batchSize.bytes,
   });
   const sweepOnce = () =>
-    sweepPacked(run, things.ledger.zeroSum, {
+    sweepPacked(run, ZERO_SUM, {
       rowsAre: 'messages that look free, or their rows of zero_sum',
       share: (keys) => takeWithin(keys, fairShare(run, keys, limits().rows), (key) => key.id_count),
-      work: (tx, keys) => purgeBatch(tx, things, keys, limits()),
+      work: (tx, keys) => purgeBatch(tx, keys, limits()),
       committed({ messages, bytes, nominates }) {
         if (nominates) nominatingBatches++;
         // The estimate fades, or one large message would leave the false nominations behind it a batch each.

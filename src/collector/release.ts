@@ -2,12 +2,18 @@ import type { Run } from '../batch/run.js';
 import { sweep } from '../batch/sweep.js';
 import { sumOf } from '../core/collections.js';
 import { FOR_UPDATE_SKIP_LOCKED } from '../db/dialect.js';
-import { byKeys } from '../db/key-list.js';
-import { sql, type Sql } from '../db/sql.js';
+import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { readStretches, type Stretch, type Visited } from '../store/backlog.js';
-import { REFERENCE, REFERENCE_COLUMNS, releaseReferences, type Reference } from '../store/references.js';
+import {
+  REFERENCE,
+  REFERENCE_COLUMNS,
+  referencesByKeys,
+  releaseReferences,
+  type Reference,
+  type ReferenceKey,
+} from '../store/references.js';
 import type { Release } from '../store/tracking/events.js';
 
 export const RELEASE_PAGE = 2_000;
@@ -31,19 +37,11 @@ export interface ReleaseRule<Key> {
   readonly ending: Release;
 }
 
-export type ReferenceKey = Pick<Reference, 'message_id' | 'holder_id'>;
-
-/** For FROM: these references of any number of holders, as `t`. */
-export function referenceRows(references: readonly ReferenceKey[]): Sql {
-  const keys = references.map(({ message_id, holder_id }) => [message_id, holder_id]);
-  return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys).rows;
-}
-
 function readExisting(tx: Transaction, keys: readonly ReferenceKey[]): Steps<ReferenceKey[]> {
   const { message_id, holder_id } = REFERENCE;
   return tx.rows(
     { message_id, holder_id },
-    sql`SELECT t.message_id, t.holder_id FROM ${referenceRows(keys)}`,
+    sql`SELECT t.message_id, t.holder_id FROM ${referencesByKeys(keys).rows}`,
   );
 }
 
@@ -70,7 +68,7 @@ export async function releaseInBatches<Key extends ReferenceKey>(
       const distinct = [...new Map(taken.map((key) => [textOf(key), key])).values()];
       const mine = yield* tx.rows(
         REFERENCE,
-        sql`SELECT ${REFERENCE_COLUMNS} FROM ${referenceRows(distinct)} ${FOR_UPDATE_SKIP_LOCKED}`,
+        sql`SELECT ${REFERENCE_COLUMNS} FROM ${referencesByKeys(distinct).rows} ${FOR_UPDATE_SKIP_LOCKED}`,
       );
       const going = mine.filter((reference) => rule.applies?.(reference) ?? true);
       const missed = without(taken, mine);

@@ -1,5 +1,5 @@
 import { Run } from '../batch/run.js';
-import { releaseRemovedHolder } from '../collector/expiry.js';
+import { releaseRemovedHolder } from '../collector/removed-holders.js';
 import { checkFields, checkFlag, checkName } from '../core/arguments.js';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { counted } from '../core/units.js';

@@ -10,9 +10,9 @@ export interface Bookkeeping {
   catchUp(topic?: string): Promise<void>;
   /** Waits a while for the replays that catching up has begun. */
   awaitReplays(): Promise<void>;
-  /** The same, and what was acknowledged, for a reader: who may lack the right to write, and must not wait long. */
+  /** `catchUp` for a reader, who may lack the right to write and must not wait long. It books acknowledgements too. */
   tryCatchUp(): Promise<void>;
-  /** The same within a SQLite transaction that has the write lock. */
+  /** `catchUp` within a SQLite transaction that has the write lock. */
   catchUpWithin(tx: Transaction): Steps<void>;
   /** Says that a transaction which may soon commit has left arrivals. */
   expectArrivals(on?: Borrowed): void;

@@ -13,8 +13,8 @@ import { coversTopic, namedTopicsOf, topicsOf, type Covering } from './topic-pat
 const HOLDERS_PER_READ = 900;
 const ANY = sql`1 = 1`;
 const OF_TOPICS = sql`${onIndex('spoolgc_holders', 'spoolgc_holders_by_topic', 'h')} WHERE h.topic > ''`;
-const RETENTIONS = sql`${onIndex('spoolgc_holders', 'spoolgc_holders_by_name', 'h')}
-  WHERE h.live_name > 'retention:' AND h.live_name < 'retention;'`;
+const IS_RETENTION = sql`h.live_name > 'retention:' AND h.live_name < 'retention;'`;
+const RETENTIONS = sql`${onIndex('spoolgc_holders', 'spoolgc_holders_by_name', 'h')} WHERE ${IS_RETENTION}`;
 const BY_ID = onPrimaryKey('spoolgc_holders', 't');
 
 const byId = (a: { id: number }, b: { id: number }) => a.id - b.id;
@@ -44,7 +44,7 @@ export function* retentionsFor(tx: Transaction, subscription: Covering): Steps<H
   const found = yield* findHolders(
     tx,
     named.length < topicsOf(subscription).length
-      ? sql`h.live_name > 'retention:' AND h.live_name < 'retention;'`
+      ? IS_RETENTION
       : sql`h.live_name IN (${list(['', ...named].map(retentionName))})`,
   );
   return found.filter(({ kind, topic = '' }) => kind === 'retention' && coversTopic(subscription, topic));

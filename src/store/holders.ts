@@ -62,7 +62,7 @@ export function kindOf(alias: string): Sql {
 }
 
 export const HOLDER_COLUMNS = sql`h.id, ${kindOf('h')} AS kind, h.name, h.topic, h.settings, h.revision, h.replaying,
-  h.paused, h.in_sequence,   h.live_name IS NULL AS removed`;
+  h.paused, h.in_sequence, h.live_name IS NULL AS removed`;
 
 export function retentionName(topic: string): string {
   return `retention:${topic}`;

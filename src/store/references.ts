@@ -47,6 +47,8 @@ export const REFERENCE_COLUMNS = sql`t.message_id, t.holder_id, t.state, t.avail
 
 export type Reference = column.Row<typeof REFERENCE>;
 
+export type ReferenceKey = Pick<Reference, 'message_id' | 'holder_id'>;
+
 export type NewReference = Pick<
   Reference,
   'message_id' | 'holder_id' | 'state' | 'available_at' | 'is_local' | 'size'
@@ -73,6 +75,12 @@ function endsAcknowledged(reference: Reference, ending: Release): boolean {
 
 export function referencesOf(holderId: number, ids: readonly Id[]): KeyList {
   return byIds('spoolgc_refs', 'message_id', ids, { holder_id: holderId });
+}
+
+/** These references, of any number of holders. */
+export function referencesByKeys(references: readonly ReferenceKey[]): KeyList {
+  const keys = references.map(({ message_id, holder_id }) => [message_id, holder_id]);
+  return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys);
 }
 
 export function messageIds(references: readonly { message_id: Id }[]): Id[] {
@@ -158,15 +166,13 @@ function keyListOf(references: readonly Reference[]): KeyList {
   const holderId = references[0]?.holder_id ?? 0;
   if (references.every(({ holder_id }) => holder_id === holderId))
     return referencesOf(holderId, messageIds(references));
-  const keys = references.map(({ message_id, holder_id }) => [message_id, holder_id]);
-  return byKeys('spoolgc_refs', { message_id: 'id', holder_id: 'int' }, keys);
+  return referencesByKeys(references);
 }
 
 /** Has the bookkeeping of these references done after the commit, as they then are. It comes before their change. */
 export function* bookLater(
   tx: TicketedTransaction,
-  references: readonly (Pick<Reference, 'message_id' | 'holder_id'> &
-    Partial<Pick<Reference, 'expires_at'>>)[],
+  references: readonly (ReferenceKey & Partial<Pick<Reference, 'expires_at'>>)[],
 ): Steps<void> {
   for (const [holderId, own] of groupBy(references, (reference) => reference.holder_id)) {
     for (const batch of chunked(own, KEYS_PER_LIST)) {

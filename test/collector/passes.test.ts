@@ -2,8 +2,6 @@ import { randomBytes } from 'node:crypto';
 import { describe, expect, test } from 'vitest';
 import { readDepths } from '../../src/collector/depths.js';
 import { fold } from '../../src/collector/fold.js';
-import { MESSAGE_LEDGER } from '../../src/store/ledger/ledger.js';
-import { MESSAGES } from '../../src/collector/purge.js';
 import { collectAll, purgeAndAccount, rollUp, swapLogs } from '../../src/collector/passes.js';
 import { promote } from '../../src/collector/promote.js';
 import { purgeNominated } from '../../src/collector/purge.js';
@@ -54,7 +52,7 @@ async function setUp(engine) {
 /** The messages that each batch of a purge deleted. */
 async function purgeByBatch(store, limits) {
   const sofar = [0];
-  await purgeNominated(runOn(store, limits), MESSAGES, ({ messages }) => sofar.push(messages));
+  await purgeNominated(runOn(store, limits), ({ messages }) => sofar.push(messages));
   return sofar.slice(1).map((messages, index) => messages - sofar[index]);
 }
 
@@ -68,10 +66,10 @@ describe.each(engines)('$name', (engine) => {
       await consume('a');
       expect(await depths()).toEqual({ arrivals: 0, activeLog: 2, log1: 3, log2: 3, totals: 0, zeroSum: 0 });
 
-      await fold(runOn(store), MESSAGE_LEDGER, 1);
+      await fold(runOn(store), 1);
       expect(await depths()).toMatchObject({ log1: 0, log2: 3 });
       expect(await totals()).toEqual(Array(3).fill({ total: 2, last_log: 1 }));
-      await fold(runOn(store), MESSAGE_LEDGER, 2);
+      await fold(runOn(store), 2);
       expect(await totals()).toEqual(Array(3).fill({ total: 1, last_log: 2 }));
     });
 
@@ -93,7 +91,7 @@ describe.each(engines)('$name', (engine) => {
       const ids = await publish('shared', 2);
       await consume('a', 'b');
 
-      expect(await fold(runOn(store), MESSAGE_LEDGER, 1)).toEqual({ changes: 6, nominated: 2 });
+      expect(await fold(runOn(store), 1)).toEqual({ changes: 6, nominated: 2 });
       expect(await totals()).toEqual([]);
       expect(await nominatedIds(db)).toEqual(ids);
     });
@@ -103,10 +101,10 @@ describe.each(engines)('$name', (engine) => {
       await publish('shared');
       await swapLogs(runOn(store), 2);
       await consume('a', 'b');
-      await fold(runOn(store), MESSAGE_LEDGER, 2);
+      await fold(runOn(store), 2);
 
       expect(await totals()).toEqual([{ total: -2, last_log: 2 }]);
-      expect(await promote(runOn(store), MESSAGE_LEDGER)).toBe(0);
+      expect(await promote(runOn(store))).toBe(0);
       expect(await store.purge({ dryRun: true })).toMatchObject({ messages: 1 });
       expect(await store.purge()).toMatchObject({ messages: 1, complete: true });
       expect(await leftoverRows(db)).toEqual({});
@@ -157,7 +155,7 @@ describe.each(engines)('$name', (engine) => {
       const [, , last] = await garbage(3);
 
       const run = runOn(store, { rows: 1, afterBatch: () => store.hold(last, 'audit') });
-      expect(await purgeNominated(run, MESSAGES)).toMatchObject({ messages: 2 });
+      expect(await purgeNominated(run)).toMatchObject({ messages: 2 });
       expect(await (await store.get(last)).text()).toBe('hello');
       await store.release(last, 'audit');
       expect(await store.purge()).toMatchObject({ messages: 1 });
@@ -186,10 +184,10 @@ describe.each(engines)('$name', (engine) => {
         rows: 2,
         afterBatch: async () => totals.push(await db.count('refcount_totals')),
       });
-      await fold(run, MESSAGE_LEDGER, 1);
+      await fold(run, 1);
       await consume('a', 'b');
-      await fold(runOn(store), MESSAGE_LEDGER, 1);
-      await promote(run, MESSAGE_LEDGER);
+      await fold(runOn(store), 1);
+      await promote(run);
       expect(totals).toEqual([2, 4, 5, 3, 1, 0]);
     });
 
@@ -200,7 +198,7 @@ describe.each(engines)('$name', (engine) => {
 
       let batches = 0;
       const run = runOn(store, { rows: 400, bytes: 1_000, afterBatch: () => batches++ });
-      expect(await purgeNominated(run, MESSAGES)).toMatchObject({ messages: 1 });
+      expect(await purgeNominated(run)).toMatchObject({ messages: 1 });
       expect(batches).toBeLessThan(15);
     });
 
@@ -217,7 +215,7 @@ describe.each(engines)('$name', (engine) => {
         signal: stop.signal,
         afterBatch: async () => fragments.push((await db.count('parts')) - 1) === 2 && stop.abort(),
       });
-      expect(await purgeNominated(run, MESSAGES)).toEqual({ messages: 0, bytes: 0 });
+      expect(await purgeNominated(run)).toEqual({ messages: 0, bytes: 0 });
       expect(fragments).toEqual([5, 3]);
       expect(await store.get(id)).toBeUndefined();
       await expect(store.hold(id, 'audit')).rejects.toMatchObject({ code: 'MESSAGE_GONE' });
@@ -298,9 +296,9 @@ describe.each(engines)('$name', (engine) => {
     const { store, db, publish, consume, garbage, forgeNomination, depths } = await setUp(engine);
     // Zero totals, nominations and both logs each fill more than a page. Nominations overlap the others.
     const zeroTotals = await publish('shared', 20_500, 'z');
-    await fold(runOn(store), MESSAGE_LEDGER, 1);
+    await fold(runOn(store), 1);
     await consume('a', 'b');
-    await fold(runOn(store), MESSAGE_LEDGER, 1);
+    await fold(runOn(store), 1);
     const inLogs = await publish('shared', 20_500, 'll');
     await swapLogs(runOn(store), 2);
     await consume('a', 'b');
@@ -427,10 +425,10 @@ describe.each([mysql, postgres])("$name, beside a caller's open transaction", (e
     async (table) => {
       const { store, db, publish, consume } = await setUp(engine);
       await publish('shared', 3);
-      await fold(runOn(store), MESSAGE_LEDGER, 1);
+      await fold(runOn(store), 1);
       await consume('a', 'b');
-      if (table !== 'refcount_log_1') await fold(runOn(store), MESSAGE_LEDGER, 1);
-      if (table === 'zero_sum') await promote(runOn(store), MESSAGE_LEDGER);
+      if (table !== 'refcount_log_1') await fold(runOn(store), 1);
+      if (table === 'zero_sum') await promote(runOn(store));
       const other = await db.begin({ isolation: 'READ COMMITTED' });
       await other.query(`SELECT * FROM spoolgc_${table} FOR UPDATE`);
 

@@ -3,7 +3,6 @@ import { deleteRange } from '../../src/collector/delete-range.js';
 import { fold } from '../../src/collector/fold.js';
 import { Tally } from '../../src/collector/tally.js';
 import { HIGHEST_ID, LOWEST_ID, newId } from '../../src/core/ids.js';
-import { MESSAGE_LEDGER } from '../../src/store/ledger/ledger.js';
 import { pack } from '../../src/store/ledger/packed.js';
 import { countErrors, nominatedIds, runOn, storedIds } from '../support/collecting.js';
 import { consumeAll, doBookkeeping } from '../support/consume.js';
@@ -56,7 +55,7 @@ describe.each(engines)('$name', (engine) => {
     await store.purge();
     for (const name of ['a', 'b']) await store.ack(await store.receive(name, { max: 100 }));
     let batches = 0;
-    await fold(runOn(store, { rows: 100, afterBatch: () => batches++ }), MESSAGE_LEDGER, 1, {
+    await fold(runOn(store, { rows: 100, afterBatch: () => batches++ }), 1, {
       promotes: true,
     });
     expect(batches).toBe(1);

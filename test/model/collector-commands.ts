@@ -4,9 +4,7 @@ import { releaseAcknowledged } from '../../src/collector/acknowledged.js';
 import { catchUpFor } from '../../src/collector/catch-up.js';
 import { foldUsage } from '../../src/collector/fold-usage.js';
 import { fold } from '../../src/collector/fold.js';
-import { MESSAGE_LEDGER } from '../../src/store/ledger/ledger.js';
-import { MESSAGES } from '../../src/collector/purge.js';
-import { releaseRemovedHolders } from '../../src/collector/expiry.js';
+import { releaseRemovedHolders } from '../../src/collector/removed-holders.js';
 import { collectAll, swapLogs } from '../../src/collector/passes.js';
 import { promote } from '../../src/collector/promote.js';
 import { purgeNominated } from '../../src/collector/purge.js';
@@ -29,7 +27,7 @@ function stepRun({ store }: Real, args: { limits: object; stopsAfter: number | u
 }
 
 export const foldLog = command('fold', { log, limits, stopsAfter }, (_, real, args) =>
-  fold(stepRun(real, args), MESSAGE_LEDGER, args.log),
+  fold(stepRun(real, args), args.log),
 );
 
 export const routeArrivals = command('routeArrivals', {}, (_, real) =>
@@ -45,7 +43,7 @@ export const swap = command('swap', { log }, (_, real, args) => swapLogs(runOn(r
 export const promoteTotals = command(
   'promote',
   { justFolded: fc.option(log, { nil: undefined, freq: 3 }), limits, stopsAfter },
-  (_, real, args) => promote(stepRun(real, args), MESSAGE_LEDGER, args.justFolded),
+  (_, real, args) => promote(stepRun(real, args), args.justFolded),
 );
 
 export const rollupJob = command('rollupJob', {}, (_, real) => real.store.runJob('rollup'));
@@ -60,7 +58,7 @@ export const releaseRemoved = command('releaseRemoved', { limits, stopsAfter }, 
 
 export const purgeStep = command('purgeNominated', { limits }, async (model, real, args) => {
   const nominated = await nominatedIds(real.db);
-  const purged = await purgeNominated(runOn(real.store, args.limits), MESSAGES);
+  const purged = await purgeNominated(runOn(real.store, args.limits));
   // The model does not know how far the other steps have taken its garbage.
   const left = await presentIds(real);
   const gone = model.garbage.filter((id) => !left.includes(id));

@@ -1,6 +1,6 @@
 export type LogNumber = 1 | 2;
 
-/** The tables in which the references to one kind of thing are counted. Its counts only nominate, and never decide. */
+/** The tables in which the references to messages are counted. Its counts only nominate, and never decide. */
 export interface Ledger {
   readonly logs: Readonly<Record<LogNumber, string>>;
   /** The one row that says which log writers append to. */

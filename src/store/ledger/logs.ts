@@ -32,6 +32,6 @@ export function appendToLog(tx: Transaction, log: LogNumber, delta: number, ids:
 }
 
 /** Says that these messages look free. It is always safe: purge deletes none that has a reference. */
-export function nominate(tx: Transaction, ids: readonly Id[], { zeroSum } = MESSAGE_LEDGER): Steps<void> {
-  return tx.insert(`${zeroSum} (${PACKED_COLUMNS})`, packedRows(ids));
+export function nominate(tx: Transaction, ids: readonly Id[]): Steps<void> {
+  return tx.insert(`${MESSAGE_LEDGER.zeroSum} (${PACKED_COLUMNS})`, packedRows(ids));
 }

@@ -13,7 +13,7 @@ import type { Transaction } from '../../db/transaction.js';
 /** The stored state of a delivery that is behind the head of its queue. */
 export const BLOCKED = 'parked';
 
-export const KEYS_PER_WAKE = 250;
+const KEYS_PER_WAKE = 250;
 
 /** The key of every message of a subscription that is `in_sequence`. */
 export const SEQUENCE = 'spoolgc:sequence';

@@ -18,7 +18,7 @@ const WEIGHT = { story: 120, key: 50, holder: 50 };
 /** A story is first looked at this much later than it could end, so that the usual one is looked at only once. */
 const SLACK = 1 / 16;
 
-export const STORY = {
+const STORY = {
   message_id: column.id,
   topic: column.text,
   created_at: column.int,
@@ -32,7 +32,7 @@ export const STORY = {
 
 export type Story = column.Row<typeof STORY>;
 
-export const STORY_COLUMNS = raw(
+const STORY_COLUMNS = raw(
   Object.keys(STORY)
     .map((name) => `t.${name}`)
     .join(', '),
