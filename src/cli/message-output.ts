@@ -6,6 +6,7 @@ import { CliError, usageError } from './errors.js';
 import type { Invocation } from './invocation.js';
 import { printJson } from './json-output.js';
 import { text } from './options.js';
+import { excerpt } from './table.js';
 import { printable, write } from './terminal.js';
 
 /** JSON is built in memory, as one string. */
@@ -16,8 +17,7 @@ export const PART_OPTION = text("The part's name (default: body)");
 
 export function propertiesInWords(properties: Record<string, unknown>): string {
   const json = JSON.stringify(properties);
-  if (json === '{}') return '';
-  return json.length > LONGEST_PROPERTIES ? `${json.slice(0, LONGEST_PROPERTIES).toWellFormed()}…` : json;
+  return json === '{}' ? '' : excerpt(json, LONGEST_PROPERTIES);
 }
 
 /** Writes the exact bytes to stdout, or on a terminal text that cannot control it. Whether it ended a line. */

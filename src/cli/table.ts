@@ -1,5 +1,5 @@
 import { printable } from './terminal.js';
-import { fill, widthOf, wrap } from './wrap.js';
+import { columnsOf, fill, widthOf, wrap } from './wrap.js';
 
 type Rows = readonly (readonly string[])[];
 
@@ -13,7 +13,7 @@ const UNBROKEN = /^([\da-f-]{36}|\d{4}-[\d:.T-]+Z)$/;
 /** Where the terminal is too narrow, the gaps shrink first, and then the widest columns of text. */
 function layoutOf(cells: Rows, alignment: string) {
   const widths = (cells[0] ?? []).map((_, index) =>
-    cells.reduce((most, row) => Math.max(most, row[index]?.length ?? 0), 0),
+    cells.reduce((most, row) => Math.max(most, columnsOf(row[index] ?? '')), 0),
   );
   const excess = (gap: number) =>
     widths.reduce((sum, width) => sum + width + gap, INDENT.length - gap) - widthOf();
@@ -29,12 +29,11 @@ function layoutOf(cells: Rows, alignment: string) {
   return { widths, gap: '  ', fits: excess(2) <= 0 };
 }
 
-/** Indented rows with aligned columns. `alignment` has an l or an r for each column, if any is an r. */
-export function table(rows: Rows, alignment = ''): string[] {
-  const cells = rows.map((row) => row.map(printable));
-  const { widths, gap } = layoutOf(cells, alignment);
-  const pad = (cell: string, index: number) =>
-    cell[alignment[index] === 'r' ? 'padStart' : 'padEnd'](widths[index] ?? 0);
+function aligned(cells: Rows, alignment: string, { widths, gap }: ReturnType<typeof layoutOf>): string[] {
+  const pad = (cell: string, index: number) => {
+    const spaces = ' '.repeat(Math.max(0, (widths[index] ?? 0) - columnsOf(cell)));
+    return alignment[index] === 'r' ? spaces + cell : cell + spaces;
+  };
   return cells.flatMap((row) => {
     const wrapped = row.map((cell, index) => wrap(cell, widths[index] ?? Infinity));
     return Array.from({ length: Math.max(...wrapped.map(({ length }) => length)) }, (_, line) =>
@@ -43,10 +42,17 @@ export function table(rows: Rows, alignment = ''): string[] {
   });
 }
 
+/** Indented rows with aligned columns. `alignment` has an l or an r for each column, if any is an r. */
+export function table(rows: Rows, alignment = ''): string[] {
+  const cells = rows.map((row) => row.map(printable));
+  return aligned(cells, alignment, layoutOf(cells, alignment));
+}
+
 /** A table whose first row names the columns. If they cannot fit, each row becomes a labelled paragraph. */
 export function headedTable(rows: Rows, alignment = ''): string[] {
   const cells = rows.map((row) => row.map(printable));
-  if (layoutOf(cells, alignment).fits) return table(rows, alignment);
+  const layout = layoutOf(cells, alignment);
+  if (layout.fits) return aligned(cells, alignment, layout);
   const [header = [], ...body] = cells;
   const width = widthOf() - 2 * INDENT.length;
   return body.flatMap((row) => {
@@ -60,6 +66,6 @@ export function headedTable(rows: Rows, alignment = ''): string[] {
 }
 
 /** The start of a text of any length, such as an error, for a cell. */
-export function excerpt(text: string): string {
-  return text.length > LONGEST_EXCERPT ? `${text.slice(0, LONGEST_EXCERPT)}…` : text;
+export function excerpt(text: string, longest = LONGEST_EXCERPT): string {
+  return text.length > longest ? `${text.slice(0, longest).toWellFormed()}…` : text;
 }

@@ -1,5 +1,5 @@
 import { causeOf, CliError } from './errors.js';
-import { fitted, widthOf } from './wrap.js';
+import { chopped, fitted, widthOf } from './wrap.js';
 
 const CONTROLS = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 
@@ -66,6 +66,6 @@ function clearProgress(): void {
 export function redraw(lines: readonly string[]): Promise<void> {
   const fitting = lines
     .slice(0, (process.stdout.rows || Infinity) - 1)
-    .map((line) => printable(line).slice(0, process.stdout.columns || undefined));
+    .map((line) => chopped(printable(line), process.stdout.columns || Infinity)[0] ?? '');
   return write(`\x1b[H${fitting.map((line) => `\x1b[2K${line}\n`).join('')}\x1b[J`);
 }

@@ -69,6 +69,21 @@ test('output fits 80 columns, and loses nothing of a long name', async () => {
   expect(results[1].stdout.match(/Q/g)).toHaveLength(200);
 });
 
+test('wide characters keep the columns of a table aligned, and within the terminal', async () => {
+  const names = ['abcd', '請求', '👍🏽e\u0301x'];
+  const { store, cli } = await storeWithCli(names);
+  await store.publish('t', { body: 'x', properties: { note: '注文'.repeat(40) } });
+  const [subscriptions, list] = await Promise.all([
+    cli(['subscriptions']),
+    cli(['list'], { env: ON_80_COLUMNS }),
+  ]);
+  // Each name takes four columns, so none is padded.
+  for (const name of names)
+    expect(subscriptions.stdout).toContain(`\n  ${name}   active`);
+  expect(list.stdout.match(/[注文]/g)).toHaveLength(80);
+  expect(list.stdout.replace(/[注文]/g, '##')).not.toMatch(/^.{81}/m);
+});
+
 test('a suggested command that is wrapped can still be pasted', async () => {
   const name = "the accounting department's nightly export, second attempt";
   const { store, cli } = await storeWithCli([name]);
