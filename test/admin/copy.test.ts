@@ -6,6 +6,7 @@ import Sqlite from 'better-sqlite3';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { IDLE_TIMEOUT } from '../../src/db/database.js';
 import { openStore } from '../../src/index.js';
+import { archivedIds, archivedStore, idsOf } from '../archive/support.js';
 import { brokerStore } from '../broker/support.js';
 import { expectRefusal, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
@@ -84,6 +85,37 @@ describe.each(engines.flatMap((from) => engines.map((to) => ({ from, to }))))(
 
 describe.each(engines)('from $name', (engine) => {
   const other = engine === sqlite ? mysql : sqlite;
+
+  test("a plain copy neither adds to the source's archive nor deletes from it, until it is given the folder", async () => {
+    const { store, folder } = await archivedStore(engine);
+    const archived = await store.publish('t', { body: 'archived' });
+    await store.runJob('archive');
+    const target = await other.create();
+    await store.copyTo(target.address);
+    // The checksums that the first copy has left must let a second replace it.
+    await store.copyTo(target.address);
+
+    const copy = await target.open();
+    const own = await copy.publish('t', { body: 'only in the copy' });
+    const [{ folder: to }] = await copy.archive.list();
+    await copy.archive.create('audit', { topic: '*', to, keep: 1, update: true });
+    const outcome = await copy.runJob('archive').catch((error) => error);
+    expect(await archivedIds(folder)).toEqual([archived.id]);
+    expect(outcome).toMatchObject({ code: 'ARCHIVE_FAILED', message: expect.stringContaining('(not copied)') });
+
+    await copy.archive.create('audit', { topic: '*', to: folder, update: true });
+    await copy.runJob('archive');
+    expect(await archivedIds(folder)).toEqual(idsOf([archived, own]));
+  });
+
+  test("a move takes the archive's folder over", async () => {
+    const { store, folder } = await archivedStore(engine);
+    const { id } = await store.publish('t', { body: 'x' });
+    const target = await other.create();
+    await store.copyTo(target.address, { move: true });
+    await (await target.open()).runJob('archive');
+    expect(await archivedIds(folder)).toEqual([id]);
+  });
 
   test('a move beside publishers leaves no write behind, and the seal can be undone', async () => {
     const { store, db } = await freshStore(engine);

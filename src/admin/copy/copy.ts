@@ -7,6 +7,7 @@ import { sql } from '../../db/sql.js';
 import { openDatabase } from '../../engines/open.js';
 import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
+import { withoutArchiveFolder } from './archives.js';
 import { inOneSnapshot, type Runner } from './held-open.js';
 import { Seal } from './seal.js';
 import {
@@ -15,6 +16,7 @@ import {
   refuseBrokenText,
   scanTable,
   valuesFor,
+  type Amend,
   type Cells,
   type Checksums,
   type Table,
@@ -31,7 +33,10 @@ export interface CopyProgress {
 }
 
 export interface CopyOptions {
-  /** Seal the source first, so that later writes to it fail with STORE_MOVED and none is left behind. */
+  /**
+   * Seal the source first, so that later writes to it fail with STORE_MOVED and none is left behind. Only a move hands
+   * the archives' folders over to the target.
+   */
   move?: boolean;
   onProgress?: (progress: CopyProgress) => void;
 }
@@ -49,12 +54,13 @@ const BYTES_PER_TRANSACTION = 4 * MiB;
 
 const bytesOf = (rows: Cells[]) => sumOf(rows.flat(), (cell) => (Buffer.isBuffer(cell) ? cell.length : 0));
 
-/** Returns the checksum of what it read. */
+/** Returns the checksum that the target's table should then have. */
 async function copyTable(
   read: Runner,
   from: Table,
   write: Runner,
   to: Table,
+  amend: Amend | undefined,
   written: (rows: Cells[]) => void,
 ): Promise<string> {
   let waiting: Cells[] = [];
@@ -65,14 +71,15 @@ async function copyTable(
     written(waiting);
     [waiting, waitingBytes] = [[], 0];
   }
-  const checksum = await scanTable(read, from, async (rows) => {
+  async function add(rows: Cells[]): Promise<void> {
     for (const row of rows) {
       refuseBrokenText(to, row);
       waiting.push(row);
       waitingBytes += bytesOf([row]);
       if (waiting.length >= ROWS_PER_TRANSACTION || waitingBytes >= BYTES_PER_TRANSACTION) await flush();
     }
-  });
+  }
+  const checksum = await scanTable(read, from, add, amend);
   await flush();
   return checksum;
 }
@@ -83,8 +90,9 @@ async function copyTables(
   from: readonly Table[],
   write: Runner,
   to: readonly Table[],
-  onProgress: CopyOptions['onProgress'],
+  { move, onProgress }: CopyOptions,
 ) {
+  const amend = move ? undefined : withoutArchiveFolder;
   const arrived = await read((tx) =>
     tx.onlyRow(
       { messages: column.int, bytes: column.int },
@@ -98,7 +106,7 @@ async function copyTables(
   let [rows, bytes] = [0, 0];
   const checksums: Checksums = {};
   for (const [index, table] of from.entries()) {
-    checksums[table.name] = await copyTable(read, table, write, to[index] as Table, (written) => {
+    checksums[table.name] = await copyTable(read, table, write, to[index] as Table, amend, (written) => {
       rows += written.length;
       if (table.name === 'spoolgc_parts') bytes = Math.min(totalBytes, bytes + bytesOf(written));
       onProgress?.({ table: table.name, rows, bytes, totalBytes });
@@ -117,8 +125,9 @@ async function undoMove(seal: Seal, target: Target): Promise<void> {
 async function copyInto(
   store: Context,
   target: Target,
-  { move, onProgress }: CopyOptions,
+  options: CopyOptions,
 ): Promise<CopyResult> {
+  const { move } = options;
   const [from, to] = [await store.db.read(readTables), await target.db.read(readTables)];
   const shape = (tables: Table[]) => tables.map((table) => `${table.name} ${columnList(table)}`).join();
   if (shape(from) !== shape(to)) {
@@ -138,7 +147,7 @@ async function copyInto(
     await store.bookkeeping.tryCatchUp();
     await seal?.apply();
     await target.take(async (write) => {
-      const copied = await inOneSnapshot(store.db, (read) => copyTables(read, from, write, to, onProgress));
+      const copied = await inOneSnapshot(store.db, (read) => copyTables(read, from, write, to, options));
       await seal?.confirm();
       figures = copied.figures;
       return copied;

@@ -11,7 +11,7 @@ import type { Transaction } from '../../db/transaction.js';
 import type { Runner } from './held-open.js';
 
 /** What is a store's own, and stays behind: its identity, its schema, and what its daemons left. */
-export const NOT_COPIED = ['store', 'migrations', 'store_owner', 'notes'].map((name) => `spoolgc_${name}`);
+const NOT_COPIED = ['store', 'migrations', 'store_owner', 'notes'].map((name) => `spoolgc_${name}`);
 
 /** Few enough that a page of the widest rows, fragments, is 32 MiB. */
 const ROWS_PER_PAGE = 128;
@@ -140,21 +140,29 @@ function* readPage(tx: Transaction, table: Table, after: Cells | undefined): Ste
   return rows;
 }
 
-/** Shows `visit` all rows, in pages, in the order of the key, which is the same on every engine. Returns their checksum. */
+/** Changes a row on its way, and leaves its key as it is. */
+export type Amend = (table: Table, cells: Cells) => Cells;
+
+/**
+ * Shows `visit` all rows, in pages, in the order of the key, which is the same on every engine. Returns the checksum
+ * of what it has shown.
+ */
 export async function scanTable(
   read: Runner,
   table: Table,
-  visit?: (rows: Cells[]) => Promise<void> | undefined,
+  visit: (rows: Cells[]) => Promise<void> | undefined,
+  amend?: Amend,
 ): Promise<string> {
   const hash = createHash('sha256');
   let after: Cells | undefined;
   do {
-    const rows = await read((tx) => readPage(tx, table, after));
+    const page = await read((tx) => readPage(tx, table, after));
+    const rows = amend ? page.map((cells) => amend(table, cells)) : page;
     for (const row of rows) {
       hash.update(`${row.map((cell) => (Buffer.isBuffer(cell) ? `${cell.length}b` : String(cell))).join()};`);
       for (const cell of row) if (Buffer.isBuffer(cell)) hash.update(cell);
     }
-    if (rows.length > 0) await visit?.(rows);
+    if (rows.length > 0) await visit(rows);
     after = rows[ROWS_PER_PAGE - 1];
     // SQLite never pauses, and the other database's connection needs the event loop.
     await setImmediate();

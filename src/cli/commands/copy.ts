@@ -54,11 +54,17 @@ export const copy = command({
     const lacksRoutines = engine.hasRoutines && enabled;
     const hasForeignActivations =
       engine !== store.context.db.engine && declarations.some(({ kind }) => kind === 'activation');
+    const lacksFolders = !move && (await store.archive.list()).length > 0;
     return invocation.print(result, ({ messages, bytes, moved }) => [
       `${moved ? 'Moved' : 'Copied'} ${counted(messages, 'message')} (${formatSize(bytes)}) to ${result.to}. The checksums agree.`,
       moved
         ? 'Writes to the old store now fail with STORE_MOVED. Point the applications and the daemon at the new one.'
         : 'The source is unchanged. What is written to it from now on is not in the copy.',
+      ...(lacksFolders
+        ? [
+            "The archives' folders stay with the source. Before you use the copy, run `spoolgc archive create NAME --update --to FOLDER` on it for each archive.",
+          ]
+        : []),
       ...(lacksRoutines
         ? ['Stored routines are not copied: run `spoolgc broker enable` on the new store.']
         : []),
