@@ -9,15 +9,21 @@ import { laidOut, note, printLines, redraw } from '../terminal.js';
 
 const WATCH_EVERY = 2 * SECOND;
 
+/** Not a race with one lasting promise, which would keep every result in memory. */
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T | undefined> {
+  return new Promise((resolve, reject) => {
+    const giveUp = () => resolve(undefined);
+    signal.addEventListener('abort', giveUp);
+    void work.then(resolve, reject).finally(() => signal.removeEventListener('abort', giveUp));
+  });
+}
+
 /** Goes on through a failure, and never leaves old figures looking current. */
 async function watch(read: () => Promise<Report>, invocation: Invocation): Promise<void> {
   const interruption = invocation.interruption();
-  const interrupted = new Promise<undefined>((resolve) =>
-    interruption.addEventListener('abort', () => resolve(undefined)),
-  );
   while (!interruption.aborted) {
     const start = performance.now();
-    const result = await Promise.race([read().catch(messageOf), interrupted]);
+    const result = await unlessAborted(read().catch(messageOf), interruption);
     if (result === undefined) return;
     if (!invocation.wantsJson) {
       const lines = typeof result === 'string' ? [result] : reportInWords(result, invocation);
