@@ -1,8 +1,8 @@
 import { sumOf } from '../core/collections.js';
 import type { Contents, Disk } from '../db/maintenance.js';
 import type { Steps } from '../db/steps.js';
-import { Transaction } from '../db/transaction.js';
-import { UsageSums, WHOLE_STORE } from '../store/usage.js';
+import type { Transaction } from '../db/transaction.js';
+import { type UsageSums, WHOLE_STORE } from '../store/usage.js';
 
 export function contentsOf(usage: UsageSums): Contents {
   const references = sumOf(usage.byHolder, ([id, held]) => (id > WHOLE_STORE ? held.messages : 0));

@@ -1,22 +1,11 @@
-import * as column from '../db/columns.js';
-import { sql } from '../db/sql.js';
-import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { holderNamed } from '../store/holders.js';
-import type { TopicSettings } from '../store/settings.js';
+import { readTopicSettings } from '../store/topics.js';
 import { readBlame } from './blame.js';
 import type { HolderReport } from './holder-figures.js';
 import type { Report } from './report.js';
 import { describeSubscriptions } from './subscriptions.js';
 import { sharingInWords } from './verdict.js';
-
-function* readTopic(tx: Transaction, name = ''): Steps<TopicSettings | undefined> {
-  const row = yield* tx.row(
-    { settings: column.json<TopicSettings>() },
-    sql`SELECT settings FROM spoolgc_topics WHERE name = ${name}`,
-  );
-  return row?.settings;
-}
 
 /** One holder's line of a recent report, with its settings and a fresh count of what it alone keeps. */
 export function* readHolderDetails(tx: Transaction, report: Report, name: string) {
@@ -32,7 +21,7 @@ export function* readHolderDetails(tx: Transaction, report: Report, name: string
     holder,
     sharing: blame && sharingInWords(blame),
     subscription: subscriptions[0],
-    retention: kind === 'retention' ? (yield* readTopic(tx, topic))?.retention : undefined,
+    retention: kind === 'retention' ? (yield* readTopicSettings(tx)).get(topic ?? '')?.retention : undefined,
     archive: kind === 'archive' ? report.archives.find((one) => one.name === name) : undefined,
   };
 }

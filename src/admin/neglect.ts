@@ -1,5 +1,5 @@
 import { countCollectable } from '../collector/dry-run.js';
-import type { Id } from '../core/ids.js';
+import { timeOfId } from '../core/time-range.js';
 import { DAY, HOUR, MINUTE } from '../core/time.js';
 import { formatDuration } from '../core/units.js';
 import type { Database } from '../db/database.js';
@@ -22,14 +22,11 @@ const MOST_EXAMINED = 50_000;
 /** A process may open one store many times. */
 const warned = new Set<string>();
 
-/** When a UUIDv7 was made. */
-const timeOf = (id: Id) => parseInt(id.slice(0, 12), 16);
-
 /** For how many milliseconds nothing has collected, if that is long and there is garbage. Call it in a snapshot. */
 function* readNeglect(tx: Transaction): Steps<number | undefined> {
   // Every pass and every purge empties the usage log, and every publish and release adds to it.
   const [oldest] = yield* readUsageLogKeys(tx, undefined, 1);
-  const age = oldest ? (yield* readClock(tx)) - timeOf(oldest.id) : 0;
+  const age = oldest ? (yield* readClock(tx)) - timeOfId(oldest.id) : 0;
   if (age < LONG || (yield* readOwner(tx))) return undefined;
   const wasPurged = yield* tx.row({}, sql`SELECT 1 FROM ${usageTotalsOf([EVER_PURGED]).rows}`);
   if (wasPurged && age < LONG_AFTER_A_MANUAL_PURGE && !(yield* HEARTBEAT.read(tx))) return undefined;

@@ -4,7 +4,7 @@ import * as column from '../db/columns.js';
 import { NOW } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
-import { Transaction } from '../db/transaction.js';
+import type { Transaction } from '../db/transaction.js';
 
 export interface Owner {
   engineId: string;

@@ -167,21 +167,21 @@ class Sampler {
 
 /** All in the caller's snapshot, for a small store. */
 export function* sampleWithin(tx: Transaction): Steps<Sample> {
-  const taker = new Sampler();
-  for (let after = taker.add(yield* countSpan(tx, undefined)); after;) {
+  const sampler = new Sampler();
+  for (let after = sampler.add(yield* countSpan(tx, undefined)); after;) {
     yield* breathe();
-    after = taker.add(yield* countSpan(tx, after));
+    after = sampler.add(yield* countSpan(tx, after));
   }
-  return taker.result();
+  return sampler.result();
 }
 
 /** A short snapshot for each step, so that no old row versions pile up behind the scan. */
 export async function takeSample(db: Database, run?: Run): Promise<Sample> {
-  const taker = new Sampler();
+  const sampler = new Sampler();
   let after: Id | undefined;
-  do after = taker.add(await db.snapshot((tx) => countSpan(tx, after)));
+  do after = sampler.add(await db.snapshot((tx) => countSpan(tx, after)));
   while (after && !run?.isOver());
-  return taker.result();
+  return sampler.result();
 }
 
 /** Leaves a sample for reports, unless the last one is still young for what it cost. */

@@ -6,7 +6,7 @@ import type { Operation } from '../db/database.js';
 import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
-import { Transaction } from '../db/transaction.js';
+import type { Transaction } from '../db/transaction.js';
 import { checkFilter, isAlternatives, isNegation, matches } from '../store/filter.js';
 import { messageIds } from '../store/references.js';
 import type { Filter, Scalar } from '../store/settings.js';

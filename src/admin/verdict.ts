@@ -4,9 +4,10 @@ import { MINUTE } from '../core/time.js';
 import { counted, formatDuration, formatSize } from '../core/units.js';
 import type { VacuumBlocker } from '../db/maintenance.js';
 import { SET_ASIDE } from '../store/holders.js';
-import type { Amount, Blame } from './blame.js';
+import type { Blame } from './blame.js';
 import type { HolderReport } from './holder-figures.js';
 import type { Report } from './report.js';
+import { ageOf, amountInWords } from './wording.js';
 
 export interface Alarm {
   kind:
@@ -37,14 +38,6 @@ const MOST_STOPPED_NAMED = 5;
 export function blockerInWords({ description, ageMs, transactions, remedy }: VacuumBlocker): string {
   const span = ageMs === undefined ? counted(transactions, 'transaction') : formatDuration(ageMs);
   return `Vacuum has been held back for ${span} by ${description}. ${remedy}`;
-}
-
-function ageOf({ time }: Facts, when: string): string {
-  return formatDuration(Date.parse(time) - Date.parse(when));
-}
-
-function amountInWords({ messages, bytes }: Amount): string {
-  return `${counted(messages, 'message')} (${formatSize(bytes)})`;
 }
 
 function holdingInWords(facts: Facts, holder: HolderReport): string {
@@ -114,7 +107,7 @@ function stoppedAlarms(facts: Facts): Alarm[] {
     const idle = ageOf(facts, holder.stoppedSince ?? facts.time);
     return {
       kind: 'stopped',
-      message: `${holder.name} has ${amountInWords(holder)} to take, and has acknowledged nothing for ${idle}. See that its consumer is running.`,
+      message: `${holder.name} has ${amountInWords(holder)} to take, and has acknowledged nothing for ${idle}. See that its consumer is running, unless that runs only on a schedule.`,
       command: `subscriptions ${shellWord(holder.name)}`,
     };
   });

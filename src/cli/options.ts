@@ -1,7 +1,8 @@
-import { LONGEST_LISTING } from '../core/arguments.js';
+import { checkCount, LONGEST_LISTING } from '../core/arguments.js';
 import { quoted } from '../core/errors.js';
 import { parseExactObject } from '../core/json.js';
 import { shellWord } from '../core/shell.js';
+import type { Filter } from '../index.js';
 import { usageError } from './errors.js';
 
 /** Takes no value, so that `--dry-run=yes` is refused and never read as false. */
@@ -56,6 +57,11 @@ export function wholeNumber(value: string | undefined, option: string): number |
   throw usageError(`${option} must be a whole number, not ${quoted(value)}.`);
 }
 
+/** A whole number from 1. */
+export function parseCount(value: string, option: string): number {
+  return checkCount(wholeNumber(value, option), option);
+}
+
 /** Refuses those of `options` that were given, since they would do nothing in this `circumstance`. */
 export function refuseOptions(args: object, options: readonly string[], circumstance: string): void {
   const given = options.find((option) => (args as Record<string, unknown>)[option] !== undefined);
@@ -74,8 +80,9 @@ export function pairs(values: readonly string[] | undefined, option: string): Re
   return Object.fromEntries(found);
 }
 
-export function jsonObject(value: string | undefined, option: string): Record<string, unknown> {
-  return parseExactObject(value ?? '{}', option);
+/** Of `--filter`. The library checks its conditions. */
+export function parseFilter(value: string | undefined): Filter | undefined {
+  return value === undefined ? undefined : (parseExactObject(value, '--filter') as Filter);
 }
 
 /** Options as they must be typed, for a command that is suggested. An object is written as JSON. */

@@ -2,7 +2,7 @@ import { parseTime } from '../core/dates.js';
 import { messageOf, quoted } from '../core/errors.js';
 import { parseExactObject, parseJson } from '../core/json.js';
 import { usageError } from './errors.js';
-import { jsonObject, pairs } from './options.js';
+import { pairs } from './options.js';
 
 function jsonProperty(name: string, json: string): unknown {
   try {
@@ -21,7 +21,7 @@ export function propertiesOf(
   object: string | undefined,
   singles: string[] | undefined,
 ): Record<string, unknown> {
-  const together = jsonObject(object, '--properties');
+  const together = parseExactObject(object ?? '{}', '--properties');
   const found = new Map<string, unknown>();
   for (const [written, value] of Object.entries(pairs(singles, '--property'))) {
     const isJson = written.length > 1 && written.endsWith(':');

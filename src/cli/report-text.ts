@@ -1,7 +1,8 @@
 import { MOST_ROWS_COUNTED } from '../admin/report.js';
 import { blockerInWords, withoutCommand } from '../admin/verdict.js';
+import { ageOf } from '../admin/wording.js';
 import { shellWord } from '../core/shell.js';
-import { counted, formatCount, formatDuration, formatSize } from '../core/units.js';
+import { counted, formatCount, formatSize } from '../core/units.js';
 import type { Figures, JobRun, Report } from '../index.js';
 import { archivesInWords } from './archive-text.js';
 import type { Invocation } from './invocation.js';
@@ -46,10 +47,6 @@ export function figuresInWords(figures: JobRun['figures']): string {
       : `${name} ${String(value)}`,
   );
   return shown.join(', ') || 'nothing to do';
-}
-
-function ageOf({ time }: Report, when: string): string {
-  return formatDuration(Date.parse(time) - Date.parse(when));
 }
 
 function shown(report: Report, figure: Report['lowerBounds'][number], text: string): string {
@@ -160,21 +157,16 @@ function statesTable(report: Report, title: Title, all: Row[]): string[] {
   return ['', ...headedTable([[title, ...columns], ...lines], 'lrrrrrr')];
 }
 
+function labelOf({ name, kind, paused, stoppedSince }: Report['holders'][number]): string {
+  if (kind === 'hold' || kind === 'archive') return `${name} (${kind})`;
+  if (paused) return `${name} (paused)`;
+  return stoppedSince ? `${name} (stopped)` : name;
+}
+
 function holdersSection(report: Report): string[] {
   const { holders, topics = [], exact, scannedAt } = report;
   if (holders.length + topics.length === 0) return ['There is no subscription or hold.'];
-  const labelled = holders.map((holder) => ({
-    ...holder,
-    name:
-      holder.name +
-      (holder.kind === 'hold' || holder.kind === 'archive'
-        ? ` (${holder.kind})`
-        : holder.paused
-          ? ' (paused)'
-          : holder.stoppedSince
-            ? ' (stopped)'
-            : ''),
-  }));
+  const labelled = holders.map((holder) => ({ ...holder, name: labelOf(holder) }));
   const source =
     scannedAt === undefined
       ? '  Figures shown as ? need a scan, and no daemon has sampled them. --exact scans now.'

@@ -101,7 +101,10 @@ describe.each(engines)('from $name', (engine) => {
     await copy.archive.create('audit', { topic: '*', to, keep: 1, update: true });
     const outcome = await copy.runJob('archive').catch((error) => error);
     expect(await archivedIds(folder)).toEqual([archived.id]);
-    expect(outcome).toMatchObject({ code: 'ARCHIVE_FAILED', message: expect.stringContaining('(not copied)') });
+    expect(outcome).toMatchObject({
+      code: 'ARCHIVE_FAILED',
+      message: expect.stringContaining('(not copied)'),
+    });
 
     await copy.archive.create('audit', { topic: '*', to: folder, update: true });
     await copy.runJob('archive');

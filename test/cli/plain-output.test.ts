@@ -78,8 +78,7 @@ test('wide characters keep the columns of a table aligned, and within the termin
     cli(['list'], { env: ON_80_COLUMNS }),
   ]);
   // Each name takes four columns, so none is padded.
-  for (const name of names)
-    expect(subscriptions.stdout).toContain(`\n  ${name}   active`);
+  for (const name of names) expect(subscriptions.stdout).toContain(`\n  ${name}   active`);
   expect(list.stdout.match(/[注文]/g)).toHaveLength(80);
   expect(list.stdout.replace(/[注文]/g, '##')).not.toMatch(/^.{81}/m);
 });

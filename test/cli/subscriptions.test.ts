@@ -38,7 +38,7 @@ test('subscriptions shows the settings, the last acknowledgement, and who has st
   );
   expect(all.stdout).toMatch(/a +t +off +30s +16 +2s to 15m +off/);
   expect(succeeded(one).stdout).toMatch(
-    /^a has stopped taking messages[^]*--lease +30s[^]*Start its consumer/,
+    /^a has stopped taking messages[^]*--lease +30s[^]*Start its consumer, unless that runs only on a schedule/,
   );
   expect(jsonOf(json)).toEqual([(await store.subscriptions())[1]]);
   expectRefusal(unknown, 1, /no subscription named "c"/);

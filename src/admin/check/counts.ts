@@ -1,6 +1,5 @@
 import { chunked } from '../../core/collections.js';
-import { ID_BYTES, idBytes, type Id } from '../../core/ids.js';
-import { firstIndexWhere } from '../../core/search.js';
+import { idBytes, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { KEYS_PER_LIST } from '../../db/key-list.js';
@@ -14,10 +13,10 @@ import {
   PACKED_TABLES,
   packedByKeys,
   packedColumns,
-  unpack,
   type PackedKey,
   type PackedRow,
 } from '../../store/ledger/packed.js';
+import { unpackBetween } from '../counts/packed-ids.js';
 import { within, type Span } from '../id-ranges.js';
 
 const ROWS_PER_BREATH = 100;
@@ -51,12 +50,6 @@ function* readPackedRows(
   return rows;
 }
 
-/** Where the ids above `id` begin in a packed row, which may reach over many spans. */
-function offsetAbove(packed: Buffer, id: Id): number {
-  const idAt = (index: number) => packed.toString('hex', index * ID_BYTES, (index + 1) * ID_BYTES);
-  return ID_BYTES * firstIndexWhere(Math.floor(packed.length / ID_BYTES), (index) => idAt(index) > id);
-}
-
 /**
  * What the collector knows of a span of messages.
  *
@@ -77,7 +70,7 @@ export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): S
     reaching.set(table, rows.filter((row) => row.highest_id > last).map(keyOf));
     for (const [index, { ids, delta }] of rows.entries()) {
       if (index % ROWS_PER_BREATH === ROWS_PER_BREATH - 1) yield* breathe();
-      for (const id of unpack(ids.subarray(offsetAbove(ids, after), offsetAbove(ids, last)))) {
+      for (const id of unpackBetween(ids, after, last)) {
         if (table === MESSAGE_LEDGER.zeroSum) nominated.add(id);
         else sums.set(id, (sums.get(id) ?? 0) + delta);
       }

@@ -77,12 +77,12 @@ const KINDS = {
   },
   'unlisted-reference': {
     subject: ['reference lacks', 'references lack'],
-    problem: 'a deadline, or a place in the line of an ordering key',
+    problem: 'a deadline, or a place in an ordering queue',
     remedy: 'added',
   },
   'blocked-key': {
     subject: ['row is', 'rows are'],
-    problem: 'stuck in the line of an ordering key, where no message can get its turn',
+    problem: 'stuck in an ordering queue, where no message can get its turn',
     remedy: 'set going again',
   },
   'unlisted-story': {

@@ -6,7 +6,7 @@ import { FOR_UPDATE, onConflictKeep, onPrimaryKey, sortsAfter } from '../../db/d
 import { KEYS_PER_LIST } from '../../db/key-list.js';
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
-import { Transaction } from '../../db/transaction.js';
+import type { Transaction } from '../../db/transaction.js';
 import { messageIds } from '../../store/references.js';
 import { HAS_STORY } from '../../store/tracking/events.js';
 import {

@@ -122,11 +122,7 @@ async function undoMove(seal: Seal, target: Target): Promise<void> {
   if ((await seal.undo()) || target.wasOpen) await target.reopenEarlierCopy();
 }
 
-async function copyInto(
-  store: Context,
-  target: Target,
-  options: CopyOptions,
-): Promise<CopyResult> {
+async function copyInto(store: Context, target: Target, options: CopyOptions): Promise<CopyResult> {
   const { move } = options;
   const [from, to] = [await store.db.read(readTables), await target.db.read(readTables)];
   const shape = (tables: Table[]) => tables.map((table) => `${table.name} ${columnList(table)}`).join();

@@ -22,6 +22,11 @@ function offsetAbove(packed: Buffer, id: Id): number {
   return ID_BYTES * firstIndexWhere(Math.floor(packed.length / ID_BYTES), (index) => idAt(index) > id);
 }
 
+/** The ids of a packed row that are above `after`, up to and with `last`. It unpacks no others. */
+export function unpackBetween(packed: Buffer, after: Id, last: Id): Id[] {
+  return unpack(packed.subarray(offsetAbove(packed, after), offsetAbove(packed, last)));
+}
+
 /** Shows `visit` the ids of each row that are above `after`, up to and with `last()`, which may fall meanwhile. */
 export function* visitPacked(
   tx: Transaction,
@@ -37,8 +42,7 @@ export function* visitPacked(
           WHERE ${afterKey(key)} AND lowest_id <= ${idBytes(last())} AND highest_id > ${idBytes(after)}
           ORDER BY lowest_id, nonce LIMIT ${limit}`,
     );
-    for (const { ids, delta } of rows)
-      visit(unpack(ids.subarray(offsetAbove(ids, after), offsetAbove(ids, last()))), delta);
+    for (const { ids, delta } of rows) visit(unpackBetween(ids, after, last()), delta);
     const end = rows[limit - 1];
     if (!end) return;
     key = keyOf(end);

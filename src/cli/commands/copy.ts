@@ -1,3 +1,4 @@
+import { amountInWords } from '../../admin/wording.js';
 import { counted, formatSize } from '../../core/units.js';
 import { parseAddress } from '../../engines/open.js';
 import { command } from '../command.js';
@@ -56,7 +57,7 @@ export const copy = command({
       engine !== store.context.db.engine && declarations.some(({ kind }) => kind === 'activation');
     const lacksFolders = !move && (await store.archive.list()).length > 0;
     return invocation.print(result, ({ messages, bytes, moved }) => [
-      `${moved ? 'Moved' : 'Copied'} ${counted(messages, 'message')} (${formatSize(bytes)}) to ${result.to}. The checksums agree.`,
+      `${moved ? 'Moved' : 'Copied'} ${amountInWords({ messages, bytes })} to ${result.to}. The checksums agree.`,
       moved
         ? 'Writes to the old store now fail with STORE_MOVED. Point the applications and the daemon at the new one.'
         : 'The source is unchanged. What is written to it from now on is not in the copy.',

@@ -1,7 +1,8 @@
+import { amountInWords } from '../../admin/wording.js';
 import { optional } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
 import { shellWord } from '../../core/shell.js';
-import { counted, formatCount, formatSize, parseDuration, spellDuration } from '../../core/units.js';
+import { formatCount, formatSize, parseDuration, spellDuration } from '../../core/units.js';
 import type { DropResult } from '../../index.js';
 import { command } from '../command.js';
 import type { Invocation } from '../invocation.js';
@@ -16,7 +17,7 @@ function inWords(
     const older = age === undefined ? '' : ` older than ${spellDuration(age)}`;
     return [`${quoted(holder)} has no message${older}. Nothing was changed.`];
   }
-  const amount = `${counted(messages, 'message')} (${formatSize(bytes)}) of ${quoted(holder)}`;
+  const amount = `${amountInWords({ messages, bytes })} of ${quoted(holder)}`;
   const free = `${formatCount(freed.messages)} (${formatSize(freed.bytes)})`;
   const which = age === undefined ? '--all' : `--older-than ${shellWord(spellDuration(age))}`;
   return dropped

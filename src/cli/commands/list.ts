@@ -3,10 +3,9 @@ import { SCAN_LIMIT } from '../../admin/scan.js';
 import { formatTime } from '../../core/dates.js';
 import { formatTimeRange, parseTimeRange } from '../../core/time-range.js';
 import { counted, formatCount, formatDuration, formatSize } from '../../core/units.js';
-import type { Filter } from '../../store/settings.js';
 import { command } from '../command.js';
 import { propertiesInWords } from '../message-output.js';
-import { asOptions, jsonObject, oneOf, text, TIME_RANGE, wholeNumber } from '../options.js';
+import { asOptions, oneOf, parseFilter, text, TIME_RANGE, wholeNumber } from '../options.js';
 import { headedTable } from '../table.js';
 import { note, showProgress } from '../terminal.js';
 
@@ -60,7 +59,7 @@ export const list = command({
     }),
   async run(args, invocation) {
     const { holder, topic, state, order, since, until, after } = args;
-    const filter = args.filter === undefined ? undefined : (jsonObject(args.filter, '--filter') as Filter);
+    const filter = parseFilter(args.filter);
     const limit = wholeNumber(args.limit, '--limit');
     const [scanLimit, scanBytes] = [wholeNumber(args['scan-limit'], '--scan-limit'), args['scan-bytes']];
     const store = await invocation.store();

@@ -1,3 +1,4 @@
+import { amountInWords } from '../../admin/wording.js';
 import { optional } from '../../core/arguments.js';
 import { counted, formatSize, parseDuration } from '../../core/units.js';
 import type { PurgeResult } from '../../index.js';
@@ -18,7 +19,7 @@ function inWords(
   { messages, bytes, dryRun, stoppedBy, reason = '', binlogBytes }: PurgeResult,
   invocation: Invocation,
 ): string[] {
-  const amount = `${counted(messages, 'message')} (${formatSize(bytes)})`;
+  const amount = amountInWords({ messages, bytes });
   const binlog = binlogBytes
     ? [
         `That ${dryRun ? 'would write' : 'wrote'} about ${formatSize(binlogBytes)} to the binary log, since this user may not set binlog_row_image.`,

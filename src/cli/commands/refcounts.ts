@@ -2,6 +2,7 @@ import type { RefcountRow } from '../../admin/counts/rows.js';
 import type { RefcountSummary } from '../../admin/counts/summary.js';
 import { REFCOUNT_STAGES, type Refcounts } from '../../admin/refcounts.js';
 import { SCAN_LIMIT } from '../../admin/scan.js';
+import { amountInWords } from '../../admin/wording.js';
 import { sumOf } from '../../core/collections.js';
 import { counted, formatCount, formatDuration, formatSize } from '../../core/units.js';
 import { command } from '../command.js';
@@ -60,10 +61,10 @@ function summaryInWords(summary: RefcountSummary): string[] {
   const { distribution } = summary;
   if (distribution.length === 0) return ['No message is stored.', '', ...stagesInWords(summary)];
   const amount = (groups: typeof distribution) =>
-    `${counted(
-      sumOf(groups, ({ messages }) => messages),
-      'message',
-    )} (${formatSize(sumOf(groups, ({ bytes }) => bytes))})`;
+    amountInWords({
+      messages: sumOf(groups, ({ messages }) => messages),
+      bytes: sumOf(groups, ({ bytes }) => bytes),
+    });
   const references = sumOf(distribution, ({ count, messages }) => count * messages);
   const free = distribution.filter(({ count }) => count === 0);
   const rows = distribution.map(({ count, messages, bytes }) => [
@@ -151,7 +152,11 @@ export const refcounts = command({
     );
     const store = await invocation.store();
     const result = await store.refcounts({
-      ...{ stage, count, limit, after, scanLimit },
+      stage,
+      count,
+      limit,
+      after,
+      scanLimit,
       onProgress: (scanned) =>
         showProgress(
           scanned,

@@ -1,16 +1,17 @@
+import { amountInWords } from '../../admin/wording.js';
 import { quoted } from '../../core/errors.js';
 import { shellWord } from '../../core/shell.js';
 import { formatTimeRange } from '../../core/time-range.js';
-import { counted, formatCount, formatSize } from '../../core/units.js';
-import type { Filter, ReplayResult } from '../../index.js';
+import { formatCount } from '../../core/units.js';
+import type { ReplayResult } from '../../index.js';
 import { command } from '../command.js';
-import { flag, jsonObject, refuseOptions, text, word } from '../options.js';
+import { asOptions, flag, parseFilter, refuseOptions, text, word } from '../options.js';
 
 const timeOf = (iso: string | undefined) => (iso === undefined ? undefined : Date.parse(iso));
 
 function inWords(result: ReplayResult): string[] {
   const { subscription, replayed, messages, bytes, delayed, skipped, outsideFilter } = result;
-  const amount = `${counted(messages, 'message')} (${formatSize(bytes)}) to ${quoted(subscription)}`;
+  const amount = `${amountInWords({ messages, bytes })} to ${quoted(subscription)}`;
   const range = formatTimeRange({ since: timeOf(result.since), until: timeOf(result.until) });
   const verdict =
     messages === 0 ? `Nothing to replay to ${quoted(subscription)}.` : `Would replay ${amount}.`;
@@ -48,14 +49,12 @@ export const replay = command({
   async run(args, invocation) {
     const { name, since, until, id, force } = args;
     if (id !== undefined) refuseOptions(args, ['since', 'until', 'filter'], 'beside --id');
-    const filter = args.filter === undefined ? undefined : (jsonObject(args.filter, '--filter') as Filter);
+    const filter = parseFilter(args.filter);
     const which = id === undefined ? { since, until, filter } : { id };
     const result = await (await invocation.store()).replay(name, { ...which, force });
     // With the times as they were read, so that the command does what the figures say whenever it is run.
-    const again = Object.entries({ since: result.since, until: result.until, filter: args.filter, id })
-      .map(([option, value]) => (value === undefined ? '' : ` --${option} ${shellWord(value)}`))
-      .join('');
-    const next = force ? 'report' : `replay ${shellWord(name)}${again} --force`;
+    const again = asOptions({ since: result.since, until: result.until, filter: args.filter, id });
+    const next = force ? 'report' : ['replay', shellWord(name), again, '--force'].filter(Boolean).join(' ');
     await invocation.print(result, () => [
       ...inWords(result),
       ...(result.messages > 0 ? [invocation.next(next)] : []),

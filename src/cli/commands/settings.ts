@@ -1,8 +1,8 @@
-import { checkCount, optional } from '../../core/arguments.js';
+import { optional } from '../../core/arguments.js';
 import { counted, formatSize, parseSize } from '../../core/units.js';
 import type { EffectiveSettings } from '../../index.js';
 import { command } from '../command.js';
-import { text, wholeNumber } from '../options.js';
+import { parseCount, text } from '../options.js';
 import { changedLimits, changesAnything, ifSet, limitsInWords, policy } from '../policies.js';
 import { table } from '../table.js';
 
@@ -37,9 +37,7 @@ export const settings = command({
       'max-message-size': text('Refuse a message larger than this (default: 1 GiB)'),
     }),
   async run(args, invocation) {
-    const messages = policy(args['max-messages'], '--max-messages', (value, option) =>
-      checkCount(wholeNumber(value, option), option),
-    );
+    const messages = policy(args['max-messages'], '--max-messages', parseCount);
     const store = await invocation.store();
     const current = await store.settings();
     const changes = {

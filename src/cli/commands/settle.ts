@@ -3,6 +3,7 @@ import { counted } from '../../core/units.js';
 import { failAttempts } from '../../delivery/settle.js';
 import { command } from '../command.js';
 import { text, word } from '../options.js';
+
 const receipts = <T>(parser: Argv<T>) =>
   parser.positional('receipts', { ...word('The receipts that `receive` printed'), array: true });
 

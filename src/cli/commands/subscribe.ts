@@ -1,17 +1,16 @@
-import { checkCount, invalid } from '../../core/arguments.js';
+import { invalid } from '../../core/arguments.js';
 import { quoted } from '../../core/errors.js';
 import { shellWord } from '../../core/shell.js';
 import { counted, formatCount, parseDuration, parseSize, spellDuration } from '../../core/units.js';
 import { DEFAULT_LEASE, retryPolicy } from '../../delivery/policy.js';
 import { findSubscription, type Subscription, topicsInWords } from '../../delivery/subscribe.js';
-import type { Filter, SubscribeResult } from '../../index.js';
+import type { SubscribeResult } from '../../index.js';
 import { type Limits, type SubscriptionSettings, withChanges } from '../../store/settings.js';
 import { command } from '../command.js';
 import { usageError } from '../errors.js';
-import { flag, jsonObject, oneOf, repeatable, text, wholeNumber, word } from '../options.js';
+import { flag, oneOf, parseCount, parseFilter, repeatable, text, word } from '../options.js';
 import { changedLimits, ifSet, policy, rateInWords } from '../policies.js';
 
-const parseCount = (value: string, option: string) => checkCount(wholeNumber(value, option), option);
 const parseWait = (value: string, option: string) => parseDuration(value, option, 0);
 
 function parseRate(value: string, option: string): Limits['rate'] {
@@ -85,7 +84,7 @@ export const subscribe = command({
   async run({ name, from, update, ...args }, invocation) {
     if (args.topic === undefined && !update) throw usageError('--topic is required.');
     const named = {
-      filter: policy(args.filter, '--filter', jsonObject) as Filter | null | undefined,
+      filter: policy(args.filter, '--filter', parseFilter),
       lease: policy(args.lease, '--lease', parseDuration),
     };
     const retry = {

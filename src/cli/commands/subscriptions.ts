@@ -1,6 +1,7 @@
 import { surveySubscriptions } from '../../admin/subscriptions.js';
+import { ageOf, amountInWords } from '../../admin/wording.js';
 import { shellWord } from '../../core/shell.js';
-import { counted, formatCount, formatDuration, formatSize, spellDuration } from '../../core/units.js';
+import { counted, formatCount, formatSize, spellDuration } from '../../core/units.js';
 import type { SubscriptionInfo } from '../../index.js';
 import { unknownSubscription } from '../../store/holders.js';
 import { command } from '../command.js';
@@ -8,7 +9,7 @@ import type { Invocation } from '../invocation.js';
 import { ifSet, limitsInWords, rateInWords } from '../policies.js';
 import { headedTable, table } from '../table.js';
 
-type AgeOf = (when: string) => string;
+type Survey = Awaited<ReturnType<typeof surveySubscriptions>>;
 
 function stateOf({ paused, starting, stoppedSince }: SubscriptionInfo): string {
   if (paused) return 'paused';
@@ -20,7 +21,8 @@ const topicsOf = ({ topic }: SubscriptionInfo) => [topic].flat().join(', ');
 const filterOf = ({ filter }: SubscriptionInfo) => (filter ? JSON.stringify(filter) : 'off');
 const NONE_RECORDED = 'none recorded';
 
-function listed(all: SubscriptionInfo[], ageOf: AgeOf, invocation: Invocation): string[] {
+function listed(survey: Survey, invocation: Invocation): string[] {
+  const all = survey.subscriptions;
   if (all.length === 0) return ['There is no subscription.', invocation.next('subscribe NAME --topic TOPIC')];
   const stopped = all.filter(({ stoppedSince }) => stoppedSince !== undefined);
   const trouble =
@@ -30,7 +32,7 @@ function listed(all: SubscriptionInfo[], ageOf: AgeOf, invocation: Invocation): 
     stateOf(one),
     formatCount(one.messages),
     formatSize(one.bytes),
-    one.lastAcknowledgedAt === undefined ? NONE_RECORDED : `${ageOf(one.lastAcknowledgedAt)} ago`,
+    one.lastAcknowledgedAt === undefined ? NONE_RECORDED : `${ageOf(survey, one.lastAcknowledgedAt)} ago`,
   ]);
   const settings = all.map((one) => [
     one.name,
@@ -56,14 +58,14 @@ function listed(all: SubscriptionInfo[], ageOf: AgeOf, invocation: Invocation): 
   ];
 }
 
-function shown(one: SubscriptionInfo, ageOf: AgeOf, invocation: Invocation): string[] {
+function shown(one: SubscriptionInfo, survey: Survey, invocation: Invocation): string[] {
   const { name, paused, messages, retry, highThreshold, lastAcknowledgedAt, waitingSince, stoppedSince } =
     one;
-  const time = (when: string) => `${when} (${ageOf(when)} ago)`;
+  const time = (when: string) => `${when} (${ageOf(survey, when)} ago)`;
   const state = stoppedSince === undefined ? `is ${stateOf(one)}` : 'has stopped taking messages';
-  const advice = `Start its consumer. If nobody needs it any more, \`spoolgc unsubscribe ${shellWord(name)}\` says what removing it would drop.`;
+  const advice = `Start its consumer, unless that runs only on a schedule. If nobody needs it any more, \`spoolgc unsubscribe ${shellWord(name)}\` says what removing it would drop.`;
   return [
-    `${name} ${state}, with a backlog of ${counted(messages, 'message')} (${formatSize(one.bytes)}).`,
+    `${name} ${state}, with a backlog of ${amountInWords(one)}.`,
     ...table([
       ['last acknowledged', lastAcknowledgedAt === undefined ? NONE_RECORDED : time(lastAcknowledgedAt)],
       ...(waitingSince === undefined ? [] : [['next delivery due since', time(waitingSince)]]),
@@ -92,11 +94,11 @@ export const subscriptions = command({
   examples: ['spoolgc subscriptions', 'spoolgc subscriptions billing'],
   options: (parser) => parser.positional('name', { type: 'string', describe: 'Only this subscription' }),
   async run({ name }, invocation) {
-    const { time, subscriptions: all } = await surveySubscriptions((await invocation.store()).context);
-    const ageOf = (when: string) => formatDuration(Date.parse(time) - Date.parse(when));
-    if (name === undefined) return invocation.print(all, () => listed(all, ageOf, invocation));
+    const survey = await surveySubscriptions((await invocation.store()).context);
+    const all = survey.subscriptions;
+    if (name === undefined) return invocation.print(all, () => listed(survey, invocation));
     const one = all.find((subscription) => subscription.name === name);
     if (!one) throw unknownSubscription(name);
-    return invocation.print([one], () => shown(one, ageOf, invocation));
+    return invocation.print([one], () => shown(one, survey, invocation));
   },
 });

@@ -1,12 +1,10 @@
 import type { TracedMessage } from '../../admin/trace.js';
-import { optional } from '../../core/arguments.js';
 import { shellWord } from '../../core/shell.js';
 import { counted, formatSize } from '../../core/units.js';
-import type { Filter } from '../../store/settings.js';
 import { placesInWords, suggestReading } from '../archive-text.js';
 import { command } from '../command.js';
-import { Invocation } from '../invocation.js';
-import { jsonObject, text, wholeNumber } from '../options.js';
+import type { Invocation } from '../invocation.js';
+import { asOptions, parseFilter, text, wholeNumber } from '../options.js';
 import { headedTable } from '../table.js';
 
 const OUTCOMES: Record<TracedMessage['outcomes'][number]['outcome'], string> = {
@@ -79,10 +77,8 @@ export const trace = command({
       after: text('Go on from the end of an earlier page'),
     }),
   async run({ id, after, ...args }, invocation) {
-    const filter = optional(args.filter, '--filter', () => jsonObject(args.filter, '--filter') as Filter);
-    const result = await (
-      await invocation.store()
-    ).trace({ id, filter, after, limit: wholeNumber(args.limit, '--limit') });
+    const [filter, limit] = [parseFilter(args.filter), wholeNumber(args.limit, '--limit')];
+    const result = await (await invocation.store()).trace({ id, filter, after, limit });
     await invocation.print(result, ({ messages, next, reason, archived = [] }) => [
       ...messages.flatMap((message, index) => [
         ...(index > 0 ? [''] : []),
@@ -93,7 +89,7 @@ export const trace = command({
         : []),
       ...(messages.length === 0 && id !== undefined ? suggestReading(id, archived, invocation) : []),
       ...(next
-        ? ['', invocation.next(`trace --filter ${shellWord(args.filter ?? '')} --after ${next}`)]
+        ? ['', invocation.next(`trace ${asOptions({ filter: args.filter, limit, after: next })}`)]
         : []),
     ]);
   },

@@ -1,12 +1,12 @@
 import { resolve } from 'node:path';
 import { checkVolume } from '../../admin/volume.js';
-import { checkChoice, checkCount, checkName, withoutEffect } from '../../core/arguments.js';
+import { checkChoice, checkName, withoutEffect } from '../../core/arguments.js';
 import { readSecretFile } from '../../core/secret-file.js';
 import { parseDuration } from '../../core/units.js';
 import { checkCron, jobNamed } from '../../daemon/schedules.js';
 import { parseApiTokens, readApiTokens, type ApiToken } from '../../http/access.js';
 import { LOG_LEVELS, type LogLevel } from '../log.js';
-import { pairs, wholeNumber } from '../options.js';
+import { pairs, parseCount } from '../options.js';
 import { checkedAt, inWords, mistake, spelled, type Origin } from './origin.js';
 import { nearest } from './suggest.js';
 
@@ -35,7 +35,7 @@ function option<Key extends keyof Values>(key: Key, parse: (text: string, what: 
 }
 
 /** Programs that write JSON may give 5 as 5.0. With three zeros it could mean 5,000. */
-const count = (text: string, what: string) => checkCount(wholeNumber(text.replace(/\.0$/, ''), what), what);
+const count = (text: string, what: string) => parseCount(text.replace(/\.0$/, ''), what);
 
 /** The options that have one value, by their name on the command line. */
 const OPTIONS = {

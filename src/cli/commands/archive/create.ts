@@ -1,11 +1,10 @@
 import { quoted } from '../../../core/errors.js';
 import { counted, parseDuration, spellDuration } from '../../../core/units.js';
 import { topicsInWords } from '../../../delivery/subscribe.js';
-import type { Filter } from '../../../index.js';
 import { withChanges } from '../../../store/settings.js';
 import { command } from '../../command.js';
 import { usageError } from '../../errors.js';
-import { flag, jsonObject, oneOf, refuseOptions, repeatable, text, word } from '../../options.js';
+import { flag, oneOf, parseFilter, refuseOptions, repeatable, text, word } from '../../options.js';
 import { policy } from '../../policies.js';
 
 const VERBS = { created: 'now writes', updated: 'was updated, and writes', unchanged: 'already writes' };
@@ -31,7 +30,7 @@ export const create = command({
     const { name, from, update } = args;
     const named = {
       keep: policy(args.keep, '--keep', parseDuration),
-      filter: policy(args.filter, '--filter', jsonObject) as Filter | null | undefined,
+      filter: policy(args.filter, '--filter', parseFilter),
     };
     const { archive } = await invocation.store();
     const before = update ? (await archive.list()).find((one) => one.name === name) : undefined;

@@ -1,3 +1,4 @@
+import { amountInWords } from '../../../admin/wording.js';
 import { checkCount } from '../../../core/arguments.js';
 import { quoted } from '../../../core/errors.js';
 import { counted, formatCount, formatSize } from '../../../core/units.js';
@@ -38,8 +39,8 @@ async function listSegments(folder: ArchiveReader, limit: number, invocation: In
     one.newest.toISOString(),
   ]);
   await invocation.print({ name, folder: folder.path, total, segments, problems: damage.problems }, () => [
-    `The archive ${name === undefined ? '' : `${quoted(name)} `}in ${folder.path} has ${counted(total.messages, 'message')} ` +
-      `(${formatSize(total.bytes)}) in ${counted(total.segments, 'segment')}, which take ${formatSize(total.storedBytes)} on disk.`,
+    `The archive ${name === undefined ? '' : `${quoted(name)} `}in ${folder.path} has ${amountInWords(total)} ` +
+      `in ${counted(total.segments, 'segment')}, which take ${formatSize(total.storedBytes)} on disk.`,
     ...(rows.length > 0
       ? headedTable([['segment', 'messages', 'size', 'on disk', 'published from', 'to'], ...rows], 'rrrrll')
       : []),

@@ -1,7 +1,8 @@
+import { amountInWords } from '../../../admin/wording.js';
 import { quoted } from '../../../core/errors.js';
 import { shellWord } from '../../../core/shell.js';
 import { formatTimeRange } from '../../../core/time-range.js';
-import { counted, formatCount, formatSize } from '../../../core/units.js';
+import { formatCount } from '../../../core/units.js';
 import { command } from '../../command.js';
 import { usageError } from '../../errors.js';
 import { asOptions, flag, refuseOptions, text, word } from '../../options.js';
@@ -45,7 +46,7 @@ export const restore = command({
 
     const { messages, bytes, restored, skipped, newId } = result;
     const target = topic === undefined ? quoted(subscription) : `the topic ${quoted(topic)}`;
-    const amount = (count: number) => `${counted(count, 'message')} (${formatSize(bytes)}) to ${target}`;
+    const amount = (count: number) => `${amountInWords({ messages: count, bytes })} to ${target}`;
     const verdict =
       messages === 0 ? `Nothing to restore to ${target}.` : `Would restore ${amount(messages)}.`;
     const times = formatTimeRange(range);

@@ -1,6 +1,5 @@
 import { parseTimeRange } from '../../../core/time-range.js';
-import type { Filter } from '../../../index.js';
-import { jsonObject, refuseOptions, text, TIME_RANGE } from '../../options.js';
+import { parseFilter, refuseOptions, text, TIME_RANGE } from '../../options.js';
 
 export const SELECTION = {
   id: text('Only the message with this id'),
@@ -14,6 +13,6 @@ const isoOf = (ms: number | undefined) => (ms === undefined ? undefined : new Da
 export function selectionOf(args: Record<keyof typeof SELECTION, string | undefined>) {
   if (args.id !== undefined) refuseOptions(args, ['since', 'until', 'filter'], 'beside --id');
   const range = parseTimeRange(args, Date.now());
-  const filter = args.filter === undefined ? undefined : (jsonObject(args.filter, '--filter') as Filter);
+  const filter = parseFilter(args.filter);
   return { range, options: { id: args.id, since: isoOf(range.since), until: isoOf(range.until), filter } };
 }
