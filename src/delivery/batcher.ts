@@ -6,22 +6,22 @@ import { retryPolicy } from './policy.js';
 import { isSuspect } from './suspects.js';
 
 /** One delivery's attempt, while it waits for its batch and runs in it. */
-export interface Entry {
+interface Entry {
   readonly delivery: Delivery;
   readonly cancellation: Cancellation;
   begun(): void;
-  resolve(): void;
+  resolve(isAcknowledged: boolean): void;
   reject(error: unknown): void;
 }
 
-/** Runs the handler, and calls `begun` just before. */
+/** Runs the handler, and calls `begun` just before. Says whether it has acknowledged the deliveries itself. */
 export type RunBatch = (
   deliveries: Delivery[],
   cancellation: Cancellation,
   begun: () => void,
-) => Promise<void>;
+) => Promise<boolean>;
 
-export interface Batching {
+interface Batching {
   readonly size: number;
   /** Milliseconds. */
   readonly wait: number;
@@ -101,9 +101,9 @@ export class Batcher {
       const entries = piece.filter((entry) => !isSpared(entry));
       if (entries.length === 0) continue;
       const outcome = await this.runOnce(entries);
-      if (!outcome) {
+      if ('isAcknowledged' in outcome) {
         hasSucceeded = true;
-        for (const entry of entries) entry.resolve();
+        for (const entry of entries) entry.resolve(outcome.isAcknowledged);
       } else if (entries.length > 1 && outcome.hasBegun) {
         const half = Math.ceil(entries.length / 2);
         pieces.push(entries.slice(half), entries.slice(0, half));
@@ -115,15 +115,14 @@ export class Batcher {
     }
   }
 
-  /** Undefined if it succeeded. */
   private async runOnce(
     entries: readonly Entry[],
-  ): Promise<{ error: unknown; hasBegun: boolean } | undefined> {
+  ): Promise<{ isAcknowledged: boolean } | { error: unknown; hasBegun: boolean }> {
     const cancellation = new Cancellation();
     for (const entry of entries) entry.cancellation.onAbort = (reason) => cancellation.abort(reason);
     let hasBegun = false;
     try {
-      await this.runBatch(
+      const isAcknowledged = await this.runBatch(
         entries.map(({ delivery }) => delivery),
         cancellation,
         () => {
@@ -131,7 +130,7 @@ export class Batcher {
           for (const entry of entries) entry.begun();
         },
       );
-      return undefined;
+      return { isAcknowledged };
     } catch (error) {
       return { error, hasBegun };
     }

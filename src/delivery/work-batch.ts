@@ -3,13 +3,12 @@ import { LIMITS } from '../core/limits.js';
 import { LONGEST_TIMER } from '../core/time.js';
 import { type Duration, parseDuration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
-import { type HandlerTransactions, throwIfAborted } from '../db/handler-transactions.js';
 import { sql } from '../db/sql.js';
 import { Context } from '../store/context.js';
 import { acknowledge, leaseLost } from './acknowledge.js';
 import { Batcher, type RunBatch } from './batcher.js';
 import { Delivery } from './delivery.js';
-import { inProcessSpan } from './spans.js';
+import type { HandlerCalls } from './handler-calls.js';
 import {
   checkHandler,
   type Extras,
@@ -41,20 +40,7 @@ const DEFAULT_SIZE = 100;
 /** A batch is acknowledged all or none, which takes more than the one statement of a lone delivery. */
 const NO_CONCLUSION = sql`UPDATE spoolgc_refs SET attempts = 0 WHERE 1 = 0`;
 
-function plainBatches(handler: BatchHandler): RunBatch {
-  return (deliveries, cancellation, begun) => {
-    begun();
-    return cancellation.runHandler((context) =>
-      inProcessSpan(deliveries, () => handler([...deliveries], context)),
-    );
-  };
-}
-
-function transactionalBatches(
-  store: Context,
-  handler: TransactionalBatchHandler,
-  transactions: HandlerTransactions,
-): RunBatch {
+function batchRunner(store: Context, handler: BatchHandler, calls: HandlerCalls): RunBatch {
   // A commit that seemed to fail may have happened. `acknowledge` would then take the halves for harmless repeats.
   const mayBeCommitted = new WeakSet<Delivery>();
   async function finish(deliveries: Delivery[], connection: Connection): Promise<void> {
@@ -67,17 +53,15 @@ function transactionalBatches(
     for (const delivery of deliveries) mayBeCommitted.add(delivery);
   }
   return (deliveries, cancellation, begun) =>
-    transactions.run({
-      abandon: cancellation,
-      use(connection) {
-        throwIfAborted(cancellation);
-        const inTransaction = plainBatches((some, context) =>
-          handler(some, Object.assign(context, { connection })),
-        );
-        return inTransaction(deliveries, cancellation, begun);
-      },
-      conclusion: NO_CONCLUSION,
-      finish: (connection) => finish(deliveries, connection),
+    calls.run({
+      deliveries,
+      cancellation,
+      begun,
+      handle: (context) => handler([...deliveries], context),
+      acknowledgement: () => ({
+        conclusion: NO_CONCLUSION,
+        finish: (connection) => finish(deliveries, connection),
+      }),
     });
 }
 
@@ -92,27 +76,18 @@ export function workBatch(
   checkFields(options, 'The options', ['size', 'wait', ...WORK_FIELDS]);
   const size = checkCount(options.size ?? DEFAULT_SIZE, 'size', MOST_CONCURRENCY);
   const wait = Math.min(LONGEST_TIMER, parseDuration(options.wait ?? 0, 'wait', 0));
-  return startWorker(store, name, options, extras, (wanted, isTransactional) => {
-    // On SQLite a transactional handler has the only write lock, so nobody else can run, renew or take anything.
-    const isAlone = isTransactional && store.db.engine.hasOneWriter;
-    const concurrency = isAlone ? 1 : wanted;
+  return startWorker(store, name, options, extras, (calls) => {
+    const { concurrency, renewsLeases } = calls;
     checkCount(size * concurrency, 'size times concurrency', LIMITS.deliveriesPerReceive);
-    const transactions = isTransactional ? store.db.handlerTransactions(concurrency) : undefined;
     const batcher = new Batcher(
-      { size, wait, concurrency, renewsLeases: !isAlone },
-      transactions
-        ? transactionalBatches(store, handler, transactions)
-        : plainBatches(handler as BatchHandler),
+      { size, wait, concurrency, renewsLeases },
+      batchRunner(store, handler as BatchHandler, calls),
     );
     return {
       concurrency: size * concurrency,
-      renewsLeases: !isAlone,
       attempt: (delivery, cancellation, begun) =>
-        new Promise((resolve, reject) => {
-          batcher.add({ delivery, cancellation, begun, resolve: () => resolve(isTransactional), reject });
-        }),
+        new Promise((resolve, reject) => batcher.add({ delivery, cancellation, begun, resolve, reject })),
       hurry: () => batcher.hurry(),
-      cleanUp: async () => transactions?.close(),
     };
   });
 }

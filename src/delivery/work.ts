@@ -2,13 +2,12 @@ import { checkCount, checkFields, checkFlag, checkName, invalid, optional } from
 import { LONGEST_TIMER, SECOND } from '../core/time.js';
 import { type Duration, parseDuration } from '../core/units.js';
 import type { Connection } from '../db/connection.js';
-import { throwIfAborted } from '../db/handler-transactions.js';
 import type { Context } from '../store/context.js';
 import { acknowledge, markDone } from './acknowledge.js';
 import type { Delivery } from './delivery.js';
+import { type HandlerCalls, plainCalls, transactionalCalls } from './handler-calls.js';
 import { DEFAULT_POLL_INTERVAL, Poller } from './poller.js';
 import { type Source, storedSource } from './source.js';
-import { inProcessSpan } from './spans.js';
 import { Worker, type WorkerPlan } from './worker.js';
 
 export interface WorkOptions {
@@ -38,6 +37,7 @@ export type TransactionalHandler<C extends Connection = Connection> = (
   context: HandlerContext & { connection: C },
 ) => unknown;
 
+/** What the package's own code may ask of a worker, beyond its public options. */
 export interface Extras {
   /** Of an activation. */
   readonly maxReaders?: number;
@@ -51,54 +51,28 @@ export interface Extras {
 
 export const MOST_CONCURRENCY = 10_000;
 
-/** @internal */
-export type Attempts = Pick<WorkerPlan, 'attempt' | 'cleanUp' | 'concurrency' | 'renewsLeases' | 'hurry'>;
+type Attempts = Pick<WorkerPlan, 'attempt' | 'concurrency' | 'hurry'>;
 
 export const WORK_FIELDS = ['concurrency', 'transactional', 'lease', 'pollInterval', 'stopTimeout'] as const;
 
-function plainAttempts(handler: Handler, concurrency: number): Attempts {
-  return {
-    concurrency,
-    renewsLeases: true,
-    async attempt(delivery, cancellation, begun) {
-      begun();
-      await cancellation.runHandler((context) => inProcessSpan([delivery], () => handler(delivery, context)));
-      return false;
-    },
-    cleanUp: () => Promise.resolve(),
-  };
-}
-
-function transactionalAttempts(
+function singleAttempts(
   store: Context,
-  handler: TransactionalHandler,
-  concurrency: number,
-  needsCleanSession: boolean,
+  handler: Handler | TransactionalHandler,
+  calls: HandlerCalls,
 ): Attempts {
-  const transactions = store.db.handlerTransactions(concurrency);
-  // On SQLite the handler has the only write lock, so nobody else can run, renew or take anything.
-  const isAlone = store.db.engine.hasOneWriter;
   return {
-    concurrency: isAlone ? 1 : concurrency,
-    renewsLeases: !isAlone,
-    async attempt(delivery, cancellation, begun) {
-      await transactions.run({
-        abandon: cancellation,
-        needsCleanSession,
-        async use(connection) {
-          throwIfAborted(cancellation);
-          begun();
-          await cancellation.runHandler((context) =>
-            inProcessSpan([delivery], () => handler(delivery, Object.assign(context, { connection }))),
-          );
-        },
-        conclusion: markDone(delivery.lease),
-        finish: (connection) => acknowledge(store, delivery, { connection }),
-      });
-      store.bookkeeping.expectReleases(delivery.lease.holderId);
-      return true;
-    },
-    cleanUp: () => transactions.close(),
+    concurrency: calls.concurrency,
+    attempt: (delivery, cancellation, begun) =>
+      calls.run({
+        deliveries: [delivery],
+        cancellation,
+        begun,
+        handle: (context) => (handler as Handler)(delivery, context),
+        acknowledgement: () => ({
+          conclusion: markDone(delivery.lease),
+          finish: (connection) => acknowledge(store, delivery, { connection }),
+        }),
+      }),
   };
 }
 
@@ -110,16 +84,8 @@ export function work(
   extras: Extras = {},
 ): Worker {
   checkHandler(handler);
-  return startWorker(
-    store,
-    name,
-    checkFields(options, 'The options', WORK_FIELDS),
-    extras,
-    (concurrency, isTransactional) =>
-      isTransactional
-        ? transactionalAttempts(store, handler, concurrency, extras.needsCleanSession ?? false)
-        : plainAttempts(handler as Handler, concurrency),
-  );
+  checkFields(options, 'The options', WORK_FIELDS);
+  return startWorker(store, name, options, extras, (calls) => singleAttempts(store, handler, calls));
 }
 
 export function checkHandler(handler: unknown): void {
@@ -131,8 +97,8 @@ export function startWorker(
   store: Context,
   name: string,
   options: WorkOptions,
-  { maxReaders, extend, wrap = (source) => source }: Extras,
-  attemptsFor: (concurrency: number, isTransactional: boolean) => Attempts,
+  { maxReaders, needsCleanSession, extend, wrap = (source) => source }: Extras,
+  attemptsFor: (calls: HandlerCalls) => Attempts,
 ): Worker {
   const subscription = checkName(name, "The subscription's name");
   const concurrency = checkCount(options.concurrency ?? 1, 'concurrency', MOST_CONCURRENCY);
@@ -153,20 +119,20 @@ export function startWorker(
   );
 
   return store.adopt(() => {
-    const attempts = attemptsFor(concurrency, isTransactional);
-    const cleanUp = () =>
-      attempts.cleanUp().finally(() => {
-        store.forget(worker);
-      });
+    const calls = isTransactional
+      ? transactionalCalls(store, concurrency, needsCleanSession)
+      : plainCalls(concurrency);
+    const attempts = attemptsFor(calls);
     const worker: Worker = new Worker({
       ...attempts,
+      renewsLeases: calls.renewsLeases,
       subscription,
       source: wrap(extend && !isTransactional ? extend(stored) : stored),
       looksAhead: !attempts.hurry,
       awaitWork: (after, wake) =>
         Poller.of(store).awaitWork({ subscription, interval: pollInterval, after, wake }),
       stopTimeout,
-      cleanUp,
+      cleanUp: () => calls.close().finally(() => store.forget(worker)),
     });
     return worker;
   });
