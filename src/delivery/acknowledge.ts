@@ -27,6 +27,7 @@ import {
 } from '../store/references.js';
 import { type Deliveries, isLease, type Lease, leasesOf } from './delivery.js';
 import type { Receipt } from './receipt.js';
+import { notRenewed } from './renewals.js';
 
 export interface LockedLeases {
   /** The references that these leases still have, locked. */
@@ -88,7 +89,8 @@ function* releaseLeases(tx: Transaction, leases: readonly Receipt[], isOwn: bool
   const doubtful = gone.filter((lease) => !lease.acknowledged && !(isOwn && lease.mayBeAcknowledged));
   const now = doubtful.length > 0 ? yield* readClock(tx) : 0;
   // While a lease lasts nobody else gets the message, so if it is gone this is only a repeat.
-  const lost = [...passed, ...doubtful.filter((lease) => lease.until <= now)];
+  const ended = doubtful.filter((lease) => lease.until <= now);
+  const lost = [...passed, ...(isOwn ? yield* notRenewed(tx, ended, now) : ended)];
   const [lone] = !isOwn && leases.length === 1 ? held.values() : [];
   if (lone) yield* updateReferences(tx, lone.holder_id, [lone.message_id], markReleased(lone));
   else if (isOwn || lost.length === 0) yield* releaseReferences(tx, [...held.values()], 'acknowledged');
@@ -129,10 +131,7 @@ function* markDoneWithin(store: Context, connection: unknown, lease: Lease): Ste
 }
 
 /** The usual case, one receive's deliveries all in time, takes no lock first. False if it is not that case. */
-export async function acknowledgeAtOnce(
-  { db, bookkeeping }: Context,
-  leases: readonly Lease[],
-): Promise<boolean> {
+async function acknowledgeAtOnce({ db, bookkeeping }: Context, leases: readonly Lease[]): Promise<boolean> {
   const [first] = leases as [Lease];
   const { holderId, token } = first;
   const isUsual = (lease: Lease) =>

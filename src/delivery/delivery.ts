@@ -19,6 +19,8 @@ export interface Lease extends Receipt {
   readonly askedAt: number;
   /** False if it was leased ahead of its handler, so that the claim did not count the attempt. */
   readonly isCounted: boolean;
+  /** True once its receipt has been given out, so that another process may settle it. */
+  hasReceipt?: boolean;
 }
 
 export function isLease(lease: Receipt): lease is Lease {
@@ -33,6 +35,7 @@ function issue(lease: Lease): string {
   if (issued[0].size >= RECEIPTS_PER_GENERATION) issued = [new Map(), issued[0]];
   const receipt = receiptOf(lease.storeId, lease);
   issued[0].set(receipt, lease);
+  lease.hasReceipt = true;
   return receipt;
 }
 

@@ -20,9 +20,10 @@ import { recordEvents } from '../store/tracking/events.js';
 import { leaseLost, type LockedLeases, lockLeases } from './acknowledge.js';
 import { type Deliveries, type Ending, type Failure, isLease, type Lease, leasesOf } from './delivery.js';
 import { errorText } from './error-text.js';
-import { displacedAmong } from './limits/limits.js';
+import { lockSlotsOf } from './limits/limits.js';
 import { retryPolicy } from './policy.js';
 import type { Receipt } from './receipt.js';
+import { recordRenewals } from './renewals.js';
 import { failedWith, suspend } from './suspend.js';
 
 export function failureOf(error: unknown, delay?: number): Failure {
@@ -147,36 +148,37 @@ export interface RenewOptions extends WriteOptions {
   lease?: Duration;
 }
 
-/** Starts the leases' durations anew, and returns those that have been lost. */
+/** Starts the durations of the leases that still stand anew, and returns those. */
+function* extendLeases(tx: Transaction, leases: readonly Receipt[], length: number | undefined) {
+  // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
+  const { held } = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
+  // Before the clock is read. A lease may end before this commits, and a claim would then take its slot.
+  const withoutSlot = yield* lockSlotsOf(tx, [...held.keys()]);
+  const now = yield* readClock(tx);
+  // One that still lasts may be older than the limit, or its activation's call may have locked its slot.
+  for (const lease of withoutSlot) if ((held.get(lease) as Reference).available_at <= now) held.delete(lease);
+  for (const alike of groupBy(held.keys(), ({ holderId, token }) => `${holderId}/${token}`).values()) {
+    const [{ holderId, token, duration }] = alike as [Receipt];
+    const until = now + (length ?? duration);
+    const ids = alike.map((lease) => lease.messageId);
+    yield* updateReferences(tx, holderId, ids, sql`available_at = ${until}, lease_token = ${token}`);
+    yield* recordRenewals(
+      tx,
+      alike.filter((lease) => !isLease(lease) || lease.hasReceipt),
+      until,
+    );
+  }
+  return { held, now };
+}
+
+/** Returns the leases that have been lost. */
 function* restartLeases(
   store: Context,
   leases: readonly Receipt[],
   options: WriteOptions = {},
   length?: number,
 ): Steps<Receipt[]> {
-  const { held, now } = yield* awaited(
-    store.write(options, function* (tx) {
-      // One that its last consumer failed, or that is suspended, is no longer this one's to work on.
-      const locked = yield* lockLeases(tx, leases, (_, { lease_token }) => lease_token !== 0);
-      const time = yield* readClock(tx);
-      const lapsed = [...locked.held].flatMap(([lease, { available_at }]) =>
-        available_at <= time ? lease : [],
-      );
-      for (const lease of yield* displacedAmong(tx, lapsed)) locked.held.delete(lease);
-      for (const [holderId, own] of groupBy(locked.held.keys(), (lease) => lease.holderId)) {
-        for (const [token, alike] of groupBy(own, (lease) => lease.token)) {
-          const [{ duration }] = alike as [Receipt];
-          yield* updateReferences(
-            tx,
-            holderId,
-            alike.map((lease) => lease.messageId),
-            sql`available_at = ${time + (length ?? duration)}, lease_token = ${token}`,
-          );
-        }
-      }
-      return { held: locked.held, now: time };
-    }),
-  );
+  const { held, now } = yield* awaited(store.write(options, (tx) => extendLeases(tx, leases, length)));
   // A caller's transaction may yet roll back.
   if (options.connection === undefined)
     for (const lease of held.keys()) lease.until = now + (length ?? lease.duration);

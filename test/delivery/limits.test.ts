@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { engines, freshStore } from '../support/engines.js';
+import { engines, freshStore, mysql, postgres } from '../support/engines.js';
 
 async function limited(engine, limits, count) {
   const { store, db } = await freshStore(engine);
@@ -68,9 +68,7 @@ describe.each(engines)('$name', (engine) => {
     await expect.poll(() => leasedAt.length).toBe(9);
     expect(Math.max(...leasedAt) - Math.min(...leasedAt)).toBeGreaterThanOrEqual(400);
   });
-});
 
-describe.each(engines)('$name', (engine) => {
   test('a lease that has run out is renewed only while nobody has taken its place', async () => {
     const { store, db } = await limited(engine, { concurrency: 1, rate: { deliveries: 9, per: '1h' } }, 3);
     const [late] = await store.receive('api', { lease: 1 });
@@ -87,3 +85,17 @@ describe.each(engines)('$name', (engine) => {
     );
   });
 });
+
+test.each([mysql, postgres])(
+  '$name: a lease keeps its place while its renewal is about to commit',
+  async (engine) => {
+    const { store, db } = await limited(engine, { concurrency: 1 }, 2);
+    const { connection, commit } = await db.begin();
+    const [delivery] = await store.receive('api', { lease: 400 });
+    await store.renew(delivery, { lease: '1h', connection });
+    await sleep(410);
+    const beside = await store.receive('api');
+    await commit();
+    expect([beside, await store.receive('api')]).toEqual([[], []]);
+  },
+);

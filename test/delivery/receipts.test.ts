@@ -43,6 +43,24 @@ describe.each(engines)('$name', (engine) => {
     expect(await leftoverRows(db)).toEqual({});
   });
 
+  test('an ack can be repeated for as long as a renewed lease lasts, and no longer', async () => {
+    const { store, db, other } = await shop(engine, 3);
+    const deliveries = await store.receive('billing', { max: 3, lease: 1 });
+    const [byReceipt, byObject, overtaken] = deliveries.map(elsewhere);
+    await other.renew([byReceipt, overtaken], { lease: '1h' });
+    const { connection, commit } = await db.begin();
+    await store.renew(deliveries[1], { lease: '1h', connection });
+    await commit();
+    await other.renew(overtaken, { lease: 1 });
+    await store.ack(await store.receive('billing', { wait: '20s' }));
+
+    expect(await other.ack([byReceipt, byObject])).toEqual({ acknowledged: 2 });
+    expect(await other.ack([byReceipt, byObject])).toEqual({ acknowledged: 0 });
+    await expect(other.ack(overtaken)).rejects.toMatchObject({ code: 'LEASE_LOST' });
+    await store.runJob('tidy');
+    expect(await db.count('idempotency_keys')).toBe(2);
+  });
+
   test('calls that wait are served in turn, each message once, and the rest end with the store', async () => {
     const { store, other } = await shop(engine);
     const served = [];

@@ -63,16 +63,16 @@ export function* askPermit(
   };
 }
 
-/** Those of the leases, which have run out, whose place under a limit of concurrency has gone to another. */
-export function* displacedAmong(tx: Transaction, lapsed: readonly Receipt[]): Steps<Receipt[]> {
-  let displaced: Receipt[] = [];
-  for (const [holderId, own] of groupBy(lapsed, (lease) => lease.holderId)) {
+/** Keeps claims from the slots of these leases. Returns those under a limit of concurrency whose slot it did not get. */
+export function* lockSlotsOf(tx: Transaction, leases: readonly Receipt[]): Steps<Receipt[]> {
+  let missed: Receipt[] = [];
+  for (const [holderId, own] of groupBy(leases, (lease) => lease.holderId)) {
     const [holder] = yield* readHolders(tx, sql`h.id = ${holderId}`);
     if (holder?.settings.limits?.concurrency === undefined) continue;
     const kept = new Set(yield* lockOwnSlots(tx, holder.name, own));
-    displaced = displaced.concat(own.filter((lease) => !kept.has(lease)));
+    missed = missed.concat(own.filter((lease) => !kept.has(lease)));
   }
-  return displaced;
+  return missed;
 }
 
 export function* forgetLimits(tx: Transaction, { id, name }: Holder): Steps<void> {
