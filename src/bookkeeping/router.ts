@@ -65,7 +65,7 @@ function stuckWith(arrival: Listed, cause: unknown): Stuck {
 /** Works off the arrivals on the store's own connections. */
 export class Router {
   stuck: Stuck[] = [];
-  /** They can take long, and wait for locks, so no message waits for them. */
+  /** The replays that are under way. They can take long, and wait for locks, so no message waits for them. */
   readonly replays = new Map<Id, Promise<unknown>>();
   private readonly batchSize = new BatchSize();
 

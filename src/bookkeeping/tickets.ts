@@ -77,12 +77,16 @@ export interface Sorted {
 
 /**
  * Sorts arrivals by their tickets, and deletes those tickets that were committed before they were complete.
- * In a caller's transaction, an incomplete one may be that of a call which is still running, so there it `waits`.
+ * In a caller's transaction, an incomplete one may be that of a call which is still running, so there it is left.
  */
-export function* sortByTickets(tx: Transaction, listed: readonly Listed[], waits: boolean): Steps<Sorted> {
+export function* sortByTickets(
+  tx: Transaction,
+  listed: readonly Listed[],
+  isCallers: boolean,
+): Steps<Sorted> {
   const tickets = yield* readTickets(tx, [...new Set(listed.flatMap(({ ticket }) => ticket ?? []))], NOTHING);
   const incomplete = [...tickets.keys()].filter((id) => !tickets.get(id));
-  const locked = yield* readTickets(tx, waits ? [] : incomplete, FOR_UPDATE_SKIP_LOCKED);
+  const locked = yield* readTickets(tx, isCallers ? [] : incomplete, FOR_UPDATE_SKIP_LOCKED);
   const cancelled = incomplete.filter((id) => locked.get(id) === false);
   if (cancelled.length > 0) yield* deleteTickets(tx, cancelled);
   for (const id of cancelled) tickets.delete(id);

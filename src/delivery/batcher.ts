@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { PermanentFailure } from '../core/permanent-failure.js';
-import { Cancellation } from './cancellation.js';
+import { Aborter } from './aborter.js';
 import { Delivery } from './delivery.js';
 import { retryPolicy } from './policy.js';
 import { isSuspect } from './suspects.js';
@@ -8,18 +8,14 @@ import { isSuspect } from './suspects.js';
 /** One delivery's attempt, while it waits for its batch and runs in it. */
 interface Entry {
   readonly delivery: Delivery;
-  readonly cancellation: Cancellation;
+  readonly aborter: Aborter;
   begun(): void;
   resolve(isAcknowledged: boolean): void;
   reject(error: unknown): void;
 }
 
 /** Runs the handler, and calls `begun` just before. Says whether it has acknowledged the deliveries itself. */
-export type RunBatch = (
-  deliveries: Delivery[],
-  cancellation: Cancellation,
-  begun: () => void,
-) => Promise<boolean>;
+export type RunBatch = (deliveries: Delivery[], aborter: Aborter, begun: () => void) => Promise<boolean>;
 
 interface Batching {
   readonly size: number;
@@ -96,8 +92,8 @@ export class Batcher {
     for (let piece = pieces.pop(); piece; piece = pieces.pop()) {
       const isOutage = !hasSucceeded && loneFailures >= FAILURES_OF_AN_OUTAGE;
       // None is suspended for what others did, so a last attempt is always made.
-      const isSpared = (entry: Entry) => entry.cancellation.reason ?? (isOutage && !isLastAttempt(entry));
-      for (const entry of piece.filter(isSpared)) entry.reject(entry.cancellation.reason ?? error);
+      const isSpared = (entry: Entry) => entry.aborter.reason ?? (isOutage && !isLastAttempt(entry));
+      for (const entry of piece.filter(isSpared)) entry.reject(entry.aborter.reason ?? error);
       const entries = piece.filter((entry) => !isSpared(entry));
       if (entries.length === 0) continue;
       const outcome = await this.runOnce(entries);
@@ -118,13 +114,13 @@ export class Batcher {
   private async runOnce(
     entries: readonly Entry[],
   ): Promise<{ isAcknowledged: boolean } | { error: unknown; hasBegun: boolean }> {
-    const cancellation = new Cancellation();
-    for (const entry of entries) entry.cancellation.onAbort = (reason) => cancellation.abort(reason);
+    const aborter = new Aborter();
+    for (const entry of entries) entry.aborter.onAbort = (reason) => aborter.abort(reason);
     let hasBegun = false;
     try {
       const isAcknowledged = await this.runBatch(
         entries.map(({ delivery }) => delivery),
-        cancellation,
+        aborter,
         () => {
           hasBegun = true;
           for (const entry of entries) entry.begun();

@@ -5,6 +5,7 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import { type Duration, parseDuration } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
 import type { WriteOptions } from '../db/connection.js';
+import type { Operation } from '../db/database.js';
 import { sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -36,25 +37,31 @@ export interface DropResult {
   freed: { messages: number; bytes: number };
 }
 
-type Tally = [messages: number, bytes: number, freedMessages: number, freedBytes: number];
+interface Tally {
+  readonly messages: number;
+  readonly bytes: number;
+  readonly freedMessages: number;
+  readonly freedBytes: number;
+}
 
 function* tally(tx: Transaction, references: Reference[], freed: FreedBytes): Steps<Tally> {
   const alone = yield* keptByNoOther(tx, references);
   yield* freed.add(tx, messageIds(alone));
-  return [
-    references.length,
-    sumOf(references, ({ size }) => size),
-    alone.length,
-    sumOf(alone, ({ size }) => size),
-  ];
+  return {
+    messages: references.length,
+    bytes: sumOf(references, ({ size }) => size),
+    freedMessages: alone.length,
+    freedBytes: sumOf(alone, ({ size }) => size),
+  };
 }
 
 /** What shared parts change in the tallies so far. */
 function* correction(tx: Transaction, freed: FreedBytes): Steps<Tally> {
-  return [0, 0, 0, yield* freed.correct(tx, 0)];
+  return { messages: 0, bytes: 0, freedMessages: 0, freedBytes: yield* freed.correct(tx, 0) };
 }
 
-function* preview(tx: Transaction, stretches: readonly Stretch[]): Steps<Tally[]> {
+function* preview(tx: Transaction, choose: Operation<Stretch[]>): Steps<Tally[]> {
+  const stretches = yield* choose(tx);
   const tallies: Tally[] = [];
   const freed = yield* FreedBytes.by(tx, 'release');
   for (const stretch of stretches) {
@@ -77,6 +84,13 @@ function* shed(tx: Transaction, references: Reference[]): Steps<void> {
     references.filter((reference) => !isUnderWay(reference)),
     'dropped',
   );
+}
+
+function* dropBatch(tx: Transaction, references: Reference[]): Steps<Tally[]> {
+  const freed = yield* FreedBytes.by(tx, 'release');
+  const tallies = [yield* tally(tx, references, freed), yield* correction(tx, freed)];
+  yield* shed(tx, references);
+  return tallies;
 }
 
 /** Sheds part of a holder's backlog, and keeps the holder. */
@@ -102,26 +116,15 @@ export const drop = atOnce(function* (
     return wholeBacklog(id, only);
   }
   if (!force) yield* awaited(store.bookkeeping.tryCatchUp());
-  const tallies = !force
-    ? yield* awaited(
-        store.db.snapshot(function* (tx) {
-          return yield* preview(tx, yield* choose(tx));
-        }),
-      )
-    : (yield* awaited(
-        inBatches(store, options, choose, function* (tx, references) {
-          const freed = yield* FreedBytes.by(tx, 'release');
-          const counts = [yield* tally(tx, references, freed), yield* correction(tx, freed)];
-          yield* shed(tx, references);
-          return counts;
-        }),
-      )).flat();
-  const sum = (figure: 0 | 1 | 2 | 3) => sumOf(tallies, (counts) => counts[figure]);
+  const tallies = force
+    ? (yield* awaited(inBatches(store, options, choose, dropBatch))).flat()
+    : yield* awaited(store.db.snapshot((tx) => preview(tx, choose)));
+  const sum = (figure: keyof Tally) => sumOf(tallies, (counts) => counts[figure]);
   return {
     holder,
     dropped: force,
-    messages: sum(0),
-    bytes: sum(1),
-    freed: { messages: sum(2), bytes: sum(3) },
+    messages: sum('messages'),
+    bytes: sum('bytes'),
+    freed: { messages: sum('freedMessages'), bytes: sum('freedBytes') },
   };
 });

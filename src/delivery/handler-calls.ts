@@ -1,14 +1,14 @@
 import type { Connection } from '../db/connection.js';
 import { type HandlerAttempt, throwIfAborted } from '../db/handler-transactions.js';
 import type { Context } from '../store/context.js';
-import type { Cancellation } from './cancellation.js';
+import type { Aborter } from './aborter.js';
 import type { Delivery } from './delivery.js';
 import { inProcessSpan } from './spans.js';
 
 /** One call of a handler, with one delivery or with a batch. */
 interface HandlerCall {
   readonly deliveries: readonly Delivery[];
-  readonly cancellation: Cancellation;
+  readonly aborter: Aborter;
   /** Called just before the handler. */
   readonly begun: () => void;
   readonly handle: (context: { signal: AbortSignal; connection?: Connection }) => unknown;
@@ -28,11 +28,11 @@ export interface HandlerCalls {
 }
 
 function callHandler(
-  { deliveries, cancellation, begun, handle }: HandlerCall,
+  { deliveries, aborter, begun, handle }: HandlerCall,
   connection?: Connection,
 ): Promise<void> {
   begun();
-  return cancellation.runHandler((context) =>
+  return aborter.runHandler((context) =>
     inProcessSpan(deliveries, () => handle(connection ? Object.assign(context, { connection }) : context)),
   );
 }
@@ -63,10 +63,10 @@ export function transactionalCalls(
     renewsLeases: !isAlone,
     async run(call) {
       await transactions.run({
-        abandon: call.cancellation,
+        abandon: call.aborter,
         needsCleanSession,
         async use(connection) {
-          throwIfAborted(call.cancellation);
+          throwIfAborted(call.aborter);
           await callHandler(call, connection);
         },
         ...call.acknowledgement(),

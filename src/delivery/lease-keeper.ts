@@ -1,10 +1,10 @@
+import type { Aborter } from './aborter.js';
 import { leaseLost } from './acknowledge.js';
-import type { Cancellation } from './cancellation.js';
 import type { Delivery } from './delivery.js';
 import type { Source } from './source.js';
 
 interface Kept {
-  readonly cancellation: Cancellation;
+  readonly aborter: Aborter;
   /** By this process's clock, from before the database was asked: so never later than the lease really began. */
   since: number;
 }
@@ -22,8 +22,8 @@ export class LeaseKeeper {
     private readonly onError: (error: unknown) => void,
   ) {}
 
-  keep(delivery: Delivery, cancellation: Cancellation, since: number): void {
-    this.kept.set(delivery, { cancellation, since });
+  keep(delivery: Delivery, aborter: Aborter, since: number): void {
+    this.kept.set(delivery, { aborter, since });
     // Capped, since a timer cannot wait for weeks.
     const period = Math.min(delivery.lease.duration / 8, 5_000);
     // A subscription's lease can be shortened while its workers run.
@@ -72,7 +72,7 @@ export class LeaseKeeper {
   }
 
   private lose(delivery: Delivery): void {
-    this.kept.get(delivery)?.cancellation.abort(leaseLost([delivery.lease], 'The handler should stop.'));
+    this.kept.get(delivery)?.aborter.abort(leaseLost([delivery.lease], 'The handler should stop.'));
     this.forget(delivery);
   }
 }

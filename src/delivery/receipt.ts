@@ -1,6 +1,7 @@
 import { crc32 } from 'node:zlib';
 import { quoted, SpoolgcError } from '../core/errors.js';
 import { type Id, idBytes } from '../core/ids.js';
+
 // A receipt names one lease, so that any process can end it. Only its token gives it power, and that is in the database.
 
 /** What it takes to acknowledge, fail or renew a delivery. */

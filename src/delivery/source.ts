@@ -21,6 +21,8 @@ export interface Exchanged {
   readonly wasInMemory?: boolean;
 }
 
+export const NOTHING_TAKEN: Exchanged = { taken: [], more: false, lost: [] };
+
 /** Where a worker gets its deliveries. */
 export interface Source {
   /** Settles the attempts that have ended and takes up to `wanted` new deliveries and `ahead` more, in one step. */
@@ -60,7 +62,9 @@ export function storedSource(
       if (wanted > 0) hasMetSuspect = false;
       const admits = ({ message_id }: Reference) => {
         hasMetSuspect = true;
-        return message_id === admitted || (beginWatch(source) && Boolean((admitted = message_id)));
+        if (beginWatch(source)) admitted = message_id;
+        // The transaction may be running again, and have admitted it the first time.
+        return message_id === admitted;
       };
       try {
         const exchanged = await store.db.transaction(function* (tx) {

@@ -11,12 +11,12 @@ import { list, sql } from '../db/sql.js';
 import { awaited, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
-import { matches } from '../store/filter.js';
 import { markRemoved, subscriptionNamed, type Holder } from '../store/holders.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { closeGate } from '../store/routing-gate.js';
-import { coversTopic, namedTopicsOf, topicsOf } from '../store/topic-patterns.js';
+import { namedTopicsOf, topicsOf } from '../store/topic-patterns.js';
 import { forgetLimits } from './limits/limits.js';
+import { wants } from './wanted.js';
 
 export interface UnsubscribeOptions extends WriteOptions {
   /** Drop its undelivered messages. Without this, a subscription that has any is left as it is. */
@@ -32,7 +32,7 @@ export interface UnsubscribeResult {
 function* countBacklog(tx: Transaction, holderId: number): Steps<number> {
   const { count } = yield* tx.onlyRow(
     { count: column.int },
-    sql`SELECT COUNT(*) AS count FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder')} 
+    sql`SELECT COUNT(*) AS count FROM ${onIndex('spoolgc_refs', 'spoolgc_refs_by_holder')}
         WHERE holder_id = ${holderId} AND state IN ('queued', ${BLOCKED}, 'suspended')`,
   );
   return count;
@@ -40,16 +40,15 @@ function* countBacklog(tx: Transaction, holderId: number): Steps<number> {
 
 /** Those that are not routed yet, such as this transaction's own. */
 function* countArrivals(tx: Transaction, holder: Holder): Steps<number> {
-  const [{ filter }, named] = [holder.settings, namedTopicsOf(holder)];
+  const { filter } = holder.settings;
+  const named = namedTopicsOf(holder);
   const hasPattern = named.length < topicsOf(holder).length;
   const arrivals = yield* tx.rows(
     { topic: column.text, properties: column.json<Record<string, unknown>>() },
     sql`SELECT topic, ${filter ? sql`properties` : '{}'} AS properties FROM spoolgc_arrivals
         WHERE ${hasPattern ? sql`1 = 1` : sql`topic IN (${list(['', ...named])})`} AND kind = 'message'`,
   );
-  return arrivals.filter(
-    ({ topic, properties }) => coversTopic(holder, topic) && (!filter || matches(filter, properties)),
-  ).length;
+  return arrivals.filter(({ topic, properties }) => wants(holder, topic, properties)).length;
 }
 
 export const unsubscribe = atOnce(function* (
@@ -93,8 +92,9 @@ export const unsubscribe = atOnce(function* (
     }),
   );
   // Whatever this leaves, and all of it after a caller's transaction, the next pass releases.
-  if (options.connection === undefined) yield* awaited(releaseRemovedHolder(new Run(store.db), removed.id));
-  if (options.connection === undefined && removed.settings.limits)
-    yield* awaited(store.db.transaction((tx) => forgetLimits(tx, removed)));
+  if (options.connection === undefined) {
+    yield* awaited(releaseRemovedHolder(new Run(store.db), removed.id));
+    if (removed.settings.limits) yield* awaited(store.db.transaction((tx) => forgetLimits(tx, removed)));
+  }
   return { name, dropped };
 });

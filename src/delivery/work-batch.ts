@@ -52,10 +52,10 @@ function batchRunner(store: Context, handler: BatchHandler, calls: HandlerCalls)
       );
     for (const delivery of deliveries) mayBeCommitted.add(delivery);
   }
-  return (deliveries, cancellation, begun) =>
+  return (deliveries, aborter, begun) =>
     calls.run({
       deliveries,
-      cancellation,
+      aborter,
       begun,
       handle: (context) => handler([...deliveries], context),
       acknowledgement: () => ({
@@ -85,8 +85,8 @@ export function workBatch(
     );
     return {
       concurrency: size * concurrency,
-      attempt: (delivery, cancellation, begun) =>
-        new Promise((resolve, reject) => batcher.add({ delivery, cancellation, begun, resolve, reject })),
+      attempt: (delivery, aborter, begun) =>
+        new Promise((resolve, reject) => batcher.add({ delivery, aborter, begun, resolve, reject })),
       hurry: () => batcher.hurry(),
     };
   });

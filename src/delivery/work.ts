@@ -62,10 +62,10 @@ function singleAttempts(
 ): Attempts {
   return {
     concurrency: calls.concurrency,
-    attempt: (delivery, cancellation, begun) =>
+    attempt: (delivery, aborter, begun) =>
       calls.run({
         deliveries: [delivery],
-        cancellation,
+        aborter,
         begun,
         handle: (context) => (handler as Handler)(delivery, context),
         acknowledgement: () => ({

@@ -6,8 +6,8 @@ import { formatId } from '../core/ids.js';
 import { backoff, letOthersRun, LONGEST_TIMER, SECOND, settlesWithin, sleep } from '../core/time.js';
 import { counted, formatDuration } from '../core/units.js';
 import { WakeSignal } from '../core/wake-signal.js';
+import { Aborter } from './aborter.js';
 import { leaseLost } from './acknowledge.js';
-import { Cancellation } from './cancellation.js';
 import type { Delivery, Ending } from './delivery.js';
 import { LeaseKeeper } from './lease-keeper.js';
 import { Lookahead } from './lookahead.js';
@@ -29,7 +29,7 @@ export interface WorkerPlan {
   /** False where no other consumer can take a delivery while its handler runs. */
   readonly renewsLeases: boolean;
   /** Runs the handler, and calls `begun` just before. Says whether it has acknowledged the delivery itself. */
-  attempt(delivery: Delivery, cancellation: Cancellation, begun: () => void): Promise<boolean>;
+  attempt(delivery: Delivery, aborter: Aborter, begun: () => void): Promise<boolean>;
   /** Set if attempts wait for one another to make a batch. It is called when no more will come. */
   readonly hurry?: () => void;
   cleanUp(): Promise<void>;
@@ -37,7 +37,7 @@ export interface WorkerPlan {
 
 interface Attempt {
   readonly delivery: Delivery;
-  readonly cancellation: Cancellation;
+  readonly aborter: Aborter;
   hasBegun: boolean;
 }
 
@@ -93,8 +93,8 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
         'Their messages are delivered again once their leases run out.',
       );
       this.#report(abandoned);
-      for (const { delivery, cancellation, hasBegun } of this.#running.values()) {
-        cancellation.abort(abandoned);
+      for (const { delivery, aborter, hasBegun } of this.#running.values()) {
+        aborter.abort(abandoned);
         if (!hasBegun) this.#ended.set(delivery, { kind: 'not begun' });
       }
       this.#running.clear();
@@ -227,9 +227,9 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
       this.#wake();
       return;
     }
-    const attempt = { delivery, cancellation: new Cancellation(), hasBegun: false };
+    const attempt = { delivery, aborter: new Aborter(), hasBegun: false };
     if (this.#plan.renewsLeases && !delivery.inMemory)
-      this.#leases.keep(delivery, attempt.cancellation, delivery.lease.askedAt);
+      this.#leases.keep(delivery, attempt.aborter, delivery.lease.askedAt);
     if (!delivery.inMemory) this.#ahead.begun(delivery);
     const finished = this.#run(attempt).then((ending) => {
       const wasAbandoned = !this.#running.delete(finished);
@@ -243,13 +243,9 @@ export class Worker extends EventEmitter<{ error: [error: unknown, delivery?: De
 
   /** Undefined if nothing is left to settle. */
   async #run(attempt: Attempt): Promise<Ending | undefined> {
-    const { delivery, cancellation } = attempt;
+    const { delivery, aborter } = attempt;
     try {
-      const isAcknowledged = await this.#plan.attempt(
-        delivery,
-        cancellation,
-        () => (attempt.hasBegun = true),
-      );
+      const isAcknowledged = await this.#plan.attempt(delivery, aborter, () => (attempt.hasBegun = true));
       if (isAcknowledged) this.#plan.source.acknowledged?.(delivery);
       return isAcknowledged ? undefined : { kind: 'done' };
     } catch (error) {

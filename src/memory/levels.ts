@@ -54,6 +54,7 @@ export class MemoryLevels implements LowerLevels {
 
   async dispatch(drafts: Draft[], routing: CachedRouting): Promise<PublishResult[]> {
     const placements = place(this.store.key, drafts, routing, this.buffers);
+    // A commit checks its own messages.
     const unchecked = placements.filter((placement) => placement.place !== 'committed');
     checkDrafts(
       routing,
@@ -115,7 +116,7 @@ export class MemoryLevels implements LowerLevels {
     const weight = sumOf(wanted, (placement) => placement.weight);
     const drafts = wanted.map(({ draft }) => ({ ...draft, isChecked: true }));
     const references = sumOf(wanted, ({ recipients }) => recipients.length);
-    const write = { topic, drafts, bytes: weight, references, isPatient: true };
+    const write = { topic, drafts, bytes: weight, references, isPromised: true };
     if (drafts.length === 0) {
       await letOthersRun();
     } else if (weight > this.buffers.roomToWrite) {

@@ -2,7 +2,7 @@ import { clipError } from '../core/limits.js';
 import { SECOND, settlesWithin } from '../core/time.js';
 import { Delivery, type Ending } from '../delivery/delivery.js';
 import { retryDelay } from '../delivery/settle.js';
-import type { Exchanged, Source } from '../delivery/source.js';
+import { type Exchanged, NOTHING_TAKEN, type Source } from '../delivery/source.js';
 import type { Writer } from '../publish/group-writer.js';
 import { Context } from '../store/context.js';
 import { holdersNamed } from '../store/holders.js';
@@ -15,8 +15,6 @@ const STORED_POLL = 100;
 const PAUSE_POLL = SECOND;
 /** How long a stopping worker waits for its spills. They are written even so. */
 const SPILL_GRACE = 2 * SECOND;
-
-const NOTHING: Exchanged = { taken: [], more: false, lost: [] };
 
 /** Moves a delivery to the database, or discards it if it is best-effort. Its memory is freed once it is there. */
 export function spill(store: Context, writer: Writer, claim: Claim, isSuspended = false): void {
@@ -49,7 +47,7 @@ export function spill(store: Context, writer: Writer, claim: Claim, isSuspended 
     spill: moved,
     bytes: row.size,
     references: 1,
-    isPatient: true,
+    isPromised: true,
     resolve: settle,
     reject: settle,
   });
@@ -90,7 +88,7 @@ export class MemorySource implements Source {
     const isMemoryTurn = this.queue.hasDue && (isEarly || this.isMemoryOwed);
     const wasInMemory = storedEndings.size === 0 && (isMemoryTurn || (isEarly && ended.size > 0));
     const { taken, more, lost, wornOut } = wasInMemory
-      ? NOTHING
+      ? NOTHING_TAKEN
       : await this.askStored(storedEndings, isMemoryTurn ? 0 : wanted, this.queue.hasDue ? 0 : ahead);
 
     const own = this.queue
@@ -145,7 +143,7 @@ export class MemorySource implements Source {
   ): Promise<Exchanged> {
     if (wanted === 0) return this.stored.exchange(ended, 0);
     const asked = performance.now();
-    let exchanged = NOTHING;
+    let exchanged = NOTHING_TAKEN;
     try {
       return (exchanged = await this.stored.exchange(ended, wanted, ahead));
     } finally {

@@ -6,8 +6,7 @@ import { FRAGMENT_BYTES } from '../core/limits.js';
 import { awaited, type Steps } from '../db/steps.js';
 import { BODY, Part, type StoredPart } from '../store/message.js';
 import type { Fragment } from '../store/parts.js';
-import type { PartEntry } from '../store/spool.js';
-import type { Origin } from '../store/spool.js';
+import type { Origin, PartEntry } from '../store/spool.js';
 
 type Stream = AsyncIterable<Uint8Array | string>;
 

@@ -56,13 +56,13 @@ export class Writer {
   }
 
   add(write: Write): void {
-    if (write.isPatient) this.promised += countOf(write);
-    if (this.isFailing && !write.isPatient && !keepsItsPlace(write)) {
+    if (write.isPromised) this.promised += countOf(write);
+    if (this.isFailing && !write.isPromised && !keepsItsPlace(write)) {
       void this.commit([write]);
       return;
     }
     this.queue.push(write);
-    if (!write.isPatient) this.wakeSignal.ring();
+    if (!write.isPromised) this.wakeSignal.ring();
     if (!this.isRunning) void outsideHandler(() => this.run());
   }
 
@@ -71,7 +71,7 @@ export class Writer {
     if (this.promised === 0) return;
     refuseInsideHandler(this.store.db.name);
     await new Promise((resolve, reject) =>
-      this.add({ topic: '', drafts: [], bytes: 0, references: 0, isPatient: false, resolve, reject }),
+      this.add({ topic: '', drafts: [], bytes: 0, references: 0, isPromised: false, resolve, reject }),
     );
   }
 
@@ -158,10 +158,10 @@ export class Writer {
       const left: Write[] = [];
       for (const write of writes) {
         write.mayBeWritten ||= hasCode(error, 'COMMIT_UNKNOWN');
-        if (write.isPatient || countOf(write) === 0) left.push(write);
+        if (write.isPromised || countOf(write) === 0) left.push(write);
         else write.reject(error);
       }
-      if (left.some(({ isPatient }) => isPatient)) return { left, error };
+      if (left.some(({ isPromised }) => isPromised)) return { left, error };
       for (const mark of left) mark.resolve([]);
       return undefined;
     }
@@ -178,7 +178,7 @@ export class Writer {
     for (const write of writes) {
       const own = results?.get(write) ?? [];
       for (const { subscriptions } of own) for (const name of subscriptions) reached.add(name);
-      if (write.isPatient) this.promised -= countOf(write);
+      if (write.isPromised) this.promised -= countOf(write);
       write.resolve(own);
     }
     this.store.wakeups.wake(reached);
@@ -186,26 +186,19 @@ export class Writer {
 
   /** Keeps the promised writes in their order, answers the callers that wait behind them, and pauses. */
   private async recover(left: Write[], cause: unknown): Promise<void> {
-    const error = this.failed(
-      `${counted(this.promised, 'message')} could not be written yet: ${messageOf(cause)}`,
-      'They are kept in memory and tried again, so keep the process running.',
-      cause,
-    );
+    const message = `${counted(this.promised, 'message')} could not be written yet: ${messageOf(cause)}`;
+    const hint = 'They are kept in memory and tried again, so keep the process running.';
+    const error = new SpoolgcError('WRITE_FAILED', message, hint, { cause });
+    this.counts.failedWrites++;
+    this.onError(error);
     const all = [...left, ...this.queue];
-    this.queue = all.filter(({ isPatient }) => isPatient);
+    this.queue = all.filter(({ isPromised }) => isPromised);
     this.failures++;
-    for (const write of all.filter(({ isPatient }) => !isPatient)) {
+    for (const write of all.filter(({ isPromised }) => !isPromised)) {
       if (keepsItsPlace(write)) write.reject(error);
       else this.add(write);
     }
     this.wakeSignal.reset();
     await this.wakeSignal.sleep(backoff(this.failures, 50, 2 * SECOND));
-  }
-
-  private failed(message: string, hint: string, cause: unknown): SpoolgcError {
-    const error = new SpoolgcError('WRITE_FAILED', message, hint, { cause });
-    this.counts.failedWrites++;
-    this.onError(error);
-    return error;
   }
 }

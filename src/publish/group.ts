@@ -14,8 +14,8 @@ export interface Write {
   readonly bytes: number;
   /** About how many it adds. */
   readonly references: number;
-  /** Whether it is tried until it succeeds. Otherwise its caller hears of the first failure. */
-  readonly isPatient: boolean;
+  /** A promised write is tried until it succeeds. Otherwise its caller hears of the first failure. */
+  readonly isPromised: boolean;
   /** After a commit that went unanswered. */
   mayBeWritten?: boolean;
   resolve(results: PublishResult[]): void;

@@ -11,7 +11,7 @@ import {
   onIndex,
   proposed,
 } from '../db/dialect.js';
-import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
+import { byKeys, type KeyList, KEYS_PER_LIST } from '../db/key-list.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
@@ -23,17 +23,24 @@ import type { Routing } from './routing.js';
 
 export const DEFAULT_IDEMPOTENCY_WINDOW = DAY;
 
-const KEY = { topic: 'text', idempotency_key: 'text' } as const;
 /** Each key of this table is two names long. */
 const KEYS_PER_BATCH = KEYS_PER_LIST / 2;
 
+function rowsOf(keys: readonly (readonly [topic: string, key: string])[]): KeyList {
+  return byKeys('spoolgc_idempotency_keys', { topic: 'text', idempotency_key: 'text' }, keys);
+}
+
+/** The rows of these drafts' keys, in as many lists as they take. */
+function keyListsOf(topic: string, drafts: readonly Draft[]): KeyList[] {
+  const keys = drafts.flatMap(({ idempotencyKey: key }) =>
+    key === undefined ? [] : [[topic, key] as const],
+  );
+  return chunked(keys, KEYS_PER_BATCH).map(rowsOf);
+}
+
 /** The rows of these drafts' keys, which an open transaction may have claimed. */
 export function keysNeeded(topic: string, drafts: readonly Draft[]): Needed[] {
-  const keys = drafts.flatMap(({ idempotencyKey: key }) => (key === undefined ? [] : [[topic, key]]));
-  return chunked(keys, KEYS_PER_BATCH).map((batch) => ({
-    rows: byKeys('spoolgc_idempotency_keys', KEY, batch).rows,
-    mode: 'exclusive',
-  }));
+  return keyListsOf(topic, drafts).map(({ rows }) => ({ rows, mode: 'exclusive' }));
 }
 
 const CLAIM = { idempotency_key: column.text, message_id: column.id, expires_at: column.int };
@@ -42,11 +49,9 @@ function windowOf({ topicSettings }: Routing): number {
   return topicSettings.idempotencyWindow ?? DEFAULT_IDEMPOTENCY_WINDOW;
 }
 
-function* readClaims(tx: Transaction, topic: string, keys: readonly (string | undefined)[], lock = NOTHING) {
+function* readClaims(tx: Transaction, lists: readonly KeyList[], lock = NOTHING) {
   const claims = new Map<string | undefined, column.Row<typeof CLAIM>>();
-  const named = keys.flatMap((key) => (key === undefined ? [] : [[topic, key]]));
-  for (const batch of chunked(named, KEYS_PER_BATCH)) {
-    const { rows } = byKeys('spoolgc_idempotency_keys', KEY, batch);
+  for (const { rows } of lists) {
     const statement = sql`SELECT t.idempotency_key, t.message_id, t.expires_at FROM ${rows} ${lock}`;
     for (const claim of yield* tx.rows(CLAIM, statement)) claims.set(claim.idempotency_key, claim);
   }
@@ -64,11 +69,7 @@ function* unclaimedAmong(
   repeats: Map<Draft, Id>,
 ): Steps<Draft[]> {
   const arrived = drafts.filter(({ arrivedAt }) => arrivedAt !== undefined);
-  const claims = yield* readClaims(
-    tx,
-    routing.topic,
-    arrived.map(({ idempotencyKey }) => idempotencyKey),
-  );
+  const claims = yield* readClaims(tx, keyListsOf(routing.topic, arrived));
   return drafts.filter((draft) => {
     const [{ arrivedAt }, claim] = [draft, claims.get(draft.idempotencyKey)];
     if (arrivedAt === undefined || !claim || claim.expires_at <= arrivedAt) return true;
@@ -109,29 +110,10 @@ export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draf
     ] as const;
     const returned = isTicketed(tx) && tx.avoidsReads && (yield* tx.insertReturning(...insert, CLAIM));
     if (!returned) yield* tx.insert(...insert);
-    if (isTicketed(tx)) {
-      const keys = byKeys(
-        'spoolgc_idempotency_keys',
-        KEY,
-        batch.map(([key]) => [routing.topic, key]),
-      );
-      tx.onFailure(
-        keys.removeIf(
-          isAmong(
-            'message_id',
-            batch.map(([, id]) => id),
-          ),
-        ),
-      );
-    }
-    const owners =
-      returned ||
-      (yield* readClaims(
-        tx,
-        routing.topic,
-        batch.map(([key]) => key),
-        FOR_UPDATE,
-      ));
+    const keys = rowsOf(batch.map(([key]) => [routing.topic, key]));
+    const ids = batch.map(([, id]) => id);
+    if (isTicketed(tx)) tx.onFailure(keys.removeIf(isAmong('message_id', ids)));
+    const owners = returned || (yield* readClaims(tx, [keys], FOR_UPDATE));
     for (const { idempotency_key, message_id } of owners.values()) firsts.set(idempotency_key, message_id);
   }
 
@@ -149,11 +131,7 @@ export function* findRepeats(
   drafts: readonly Draft[],
 ): Steps<Map<Draft, Id>> {
   const repeats = new Map<Draft, Id>();
-  const claims = yield* readClaims(
-    tx,
-    routing.topic,
-    drafts.map(({ idempotencyKey }) => idempotencyKey),
-  );
+  const claims = yield* readClaims(tx, keyListsOf(routing.topic, drafts));
   const firsts = new Map<string | undefined, Id>();
   for (const [key, claim] of claims) if (claim.expires_at > routing.now) firsts.set(key, claim.message_id);
   for (const draft of drafts) {
@@ -171,13 +149,7 @@ function* forgetSomeKeys(tx: Transaction, now: number): Steps<number> {
         WHERE expires_at <= ${now} ORDER BY expires_at LIMIT ${KEYS_PER_BATCH} ${FOR_UPDATE_SKIP_LOCKED}`,
   );
   if (ended.length === 0) return 0;
-  return yield* tx.change(
-    byKeys(
-      'spoolgc_idempotency_keys',
-      KEY,
-      ended.map((row) => [row.topic, row.idempotency_key]),
-    ).remove,
-  );
+  return yield* tx.change(rowsOf(ended.map((row) => [row.topic, row.idempotency_key])).remove);
 }
 
 /** Deletes the keys whose window has passed, and says how many. */

@@ -9,7 +9,7 @@ import { withDefaults } from '../store/store-settings.js';
 import { checkPublish } from './checks.js';
 import { type Draft, draftOf, type NewMessage } from './draft.js';
 import { findRepeats, keysNeeded } from './idempotency.js';
-import { readRouting, recipientsOf, type Routing } from './routing.js';
+import { readRouting, routeAll, type Routing } from './routing.js';
 import { destinationOf, sourcesNeeded } from './share.js';
 import { Upload } from './upload.js';
 import { afterArrivals, type PublishResult, resultOf, type WriteExtras, writeMessages } from './write.js';
@@ -57,17 +57,15 @@ async function publishLarge(store: Context, topic: string, drafts: Draft[]): Pro
 async function publishWithUploads(store: Context, routing: Routing, drafts: Draft[]) {
   const { topic } = routing;
   const large = drafts.filter(isLarge);
-  const routed = large.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) }));
+  const { routed, wanted, unwanted } = routeAll(large, routing);
   await store.db.read((tx) => checkPublish(tx, routing, routed, large));
-  const wanted = routed.filter(({ recipients }) => recipients.length > 0);
-  const unwanted = new Set(routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : [])));
   for (const draft of unwanted) await perform(skipContent(draft, routing));
   const uploading = wanted.map((one) => ({ ...one, upload: new Upload(store.db, one.draft) }));
   const uploads = new Map(uploading.map(({ draft, upload }) => [draft, upload]));
   let results: PublishResult[] = [];
   try {
     for (const one of uploading) await one.upload.write(topic, (tx) => checkPublish(tx, routing, [one]));
-    results = await commit(store, topic, drafts, { uploads, unwanted });
+    results = await commit(store, topic, drafts, { uploads, unwanted: new Set(unwanted) });
     return results;
   } finally {
     for (const [index, draft] of drafts.entries())

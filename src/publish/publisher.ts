@@ -116,7 +116,7 @@ export class Publisher {
     const references = drafts.length <= GROUP.messages ? countReferences(drafts, routing) : Infinity;
     if (mayJoin && bytes <= GROUP.bytes && references <= GROUP.references) {
       return new Promise((resolve, reject) =>
-        this.writer.add({ topic, drafts, bytes, references, isPatient: false, resolve, reject }),
+        this.writer.add({ topic, drafts, bytes, references, isPromised: false, resolve, reject }),
       );
     }
     if (drafts.some(({ orderingKey }) => orderingKey !== undefined)) await this.writer.catchUp();

@@ -28,7 +28,7 @@ import {
   type Group,
   type Recipient,
 } from './known-holders.js';
-import { Upload } from './upload.js';
+import type { Upload } from './upload.js';
 
 export type { Recipient };
 
@@ -175,6 +175,19 @@ export interface Routed {
   readonly recipients: readonly Recipient[];
   /** The store's figures count an upload as it is written. */
   readonly upload?: Upload | undefined;
+}
+
+/** Each draft with its recipients, then those of them that have any, and the drafts that have none. */
+export function routeAll(
+  drafts: readonly Draft[],
+  routing: Routing,
+): { routed: Routed[]; wanted: Routed[]; unwanted: Draft[] } {
+  const routed = drafts.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) }));
+  return {
+    routed,
+    wanted: routed.filter(({ recipients }) => recipients.length > 0),
+    unwanted: routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : [])),
+  };
 }
 
 export function* readTopicType(tx: Transaction, { topicSettings }: Routing): Steps<MessageType | undefined> {

@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from 'node:util';
-import { checkFields, checkName } from '../core/arguments.js';
 import { chunked } from '../core/collections.js';
 import { SpoolgcError } from '../core/errors.js';
 import { type Id, idBytes } from '../core/ids.js';
@@ -15,13 +14,13 @@ import { withDefaults } from '../store/store-settings.js';
 import type { TicketedTransaction } from '../store/ticket.js';
 import { arrivalOf, arriveInPlace, fitsInRow, followAll, takeStatement } from './arrive.js';
 import { checkDrafts, checkPublish } from './checks.js';
-import { type Draft, draftOf, type NewMessage } from './draft.js';
+import type { Draft, NewMessage } from './draft.js';
 import { claimKeys, findRepeats } from './idempotency.js';
 import { KnownHolders } from './known-holders.js';
-import { wakeRecipients } from './publish.js';
+import { draftsOf, wakeRecipients } from './publish.js';
 import { type CachedRouting, type RoutingCache, timeBy } from './routing-cache.js';
-import { hasThreshold, isOrdered, readRouting, recipientsOf, type Routing } from './routing.js';
-import { destinationOf, takeShares } from './share.js';
+import { hasThreshold, isOrdered, readRouting, recipientsOf, routeAll, type Routing } from './routing.js';
+import { takeShares } from './share.js';
 import { inSendSpan } from './span.js';
 import { BYTES_PER_STEP } from './upload.js';
 import { type PublishResult, resultOf, writeMessages } from './write.js';
@@ -182,9 +181,7 @@ class Arriving {
     // A short stream is read first, and is then like any small message.
     for (const { content } of drafts) yield* content.buffer(BYTES_PER_STEP + 1);
     const fresh = drafts.filter((draft) => !repeats.has(draft));
-    const routed = fresh.map((draft) => ({ draft, recipients: recipientsOf(draft, routing) }));
-    const wanted = routed.filter(({ recipients }) => recipients.length > 0);
-    const unwanted = routed.flatMap(({ draft, recipients }) => (recipients.length === 0 ? draft : []));
+    const { routed, wanted, unwanted } = routeAll(fresh, routing);
     yield* checkPublish(tx, routing, routed, drafts);
     if (opening) {
       yield* relabel(tx, unwanted, 'unwanted');
@@ -202,12 +199,13 @@ class Arriving {
     // In their order, which their times of arrival then have too.
     const waiting: Arrival[] = [];
     for (const { draft } of wanted) {
-      if (fitsInRow(draft)) waiting.push(arrivalOf(draft, topic));
-      if (!fitsInRow(draft) || waiting.length === ROWS_AT_ONCE) yield* followAll(tx, waiting.splice(0));
-      if (!fitsInRow(draft))
-        yield* arriveInPlace(tx, draft, arrivalOf(draft, topic), routing.now, () =>
-          checkPublish(tx, routing, wanted),
-        );
+      const arrival = arrivalOf(draft, topic);
+      if (fitsInRow(draft)) {
+        if (waiting.push(arrival) === ROWS_AT_ONCE) yield* followAll(tx, waiting.splice(0));
+      } else {
+        yield* followAll(tx, waiting.splice(0));
+        yield* arriveInPlace(tx, draft, arrival, routing.now, () => checkPublish(tx, routing, wanted));
+      }
     }
     yield* followAll(tx, waiting);
   }
@@ -293,9 +291,8 @@ export function publishSync(
   message: NewMessage,
   options: WriteOptions,
 ): PublishResult[] {
-  checkName(topic, "The topic's name");
-  const { connection } = checkFields(options, 'The options', ['connection']);
-  const draft = draftOf(message, destinationOf(store, options));
+  const [draft] = draftsOf(store, topic, [message], options) as [Draft];
+  const { connection } = options;
   if (draft.content.hasStream || !connection || !('inTransaction' in Object(connection))) {
     throw new SpoolgcError(
       'INVALID_ARGUMENT',

@@ -5,7 +5,7 @@ import type { Delivery, Ending } from '../delivery/delivery.js';
 import { retryPolicy } from '../delivery/policy.js';
 import { QueueScans } from '../delivery/queue-scans.js';
 import { retryDelay } from '../delivery/settle.js';
-import type { Exchanged, Source } from '../delivery/source.js';
+import { type Exchanged, NOTHING_TAKEN, type Source } from '../delivery/source.js';
 import { LEASE_RAN_OUT } from '../delivery/suspend.js';
 import { type BatchHandler, workBatch, type WorkBatchOptions } from '../delivery/work-batch.js';
 import { type Handler, work } from '../delivery/work.js';
@@ -48,8 +48,6 @@ const SPARE_ATTEMPTS = 1_000;
 const MOST_ATTEMPTS_EACH = 100;
 /** Looks in a row that bring nothing though a delivery is due, as when an open transaction has locked it. */
 const MOST_EMPTY_LOOKS = 50;
-
-const NOTHING: Exchanged = { taken: [], more: false, lost: [] };
 
 /** Stands between a real worker and its subscription. Where the worker would wait, it skips the time. */
 class Drain {
@@ -100,13 +98,13 @@ class Drain {
       for (const [delivery, ending] of ended)
         this.note(delivery, lost.includes(delivery) ? { kind: 'not begun' } : ending);
     }
-    if (wanted === 0 || this.unsettled.size > 0) return NOTHING;
+    if (wanted === 0 || this.unsettled.size > 0) return NOTHING_TAKEN;
     const taken =
       this.attemptsLeft > 0 ? await this.takeNext(source, Math.min(wanted, this.attemptsLeft)) : [];
     if (taken.length === 0) finish();
     this.attemptsLeft -= taken.length;
     for (const delivery of taken) this.unsettled.add(delivery);
-    return { ...NOTHING, taken };
+    return { ...NOTHING_TAKEN, taken };
   }
 
   private async takeNext(source: Source, wanted: number): Promise<readonly Delivery[]> {

@@ -1,9 +1,8 @@
-import * as column from '../db/columns.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import { type Grant, readGrants, writeGrants } from '../delivery/limits/rate.js';
 import { readBacklog, visitBacklog } from '../store/backlog.js';
-import { readClock } from '../store/clock.js';
 import { subscriptionNamed } from '../store/holders.js';
 import { BLOCKED } from '../store/ordering/queues.js';
 import { rescheduleUrgent } from '../store/priorities.js';
@@ -19,13 +18,6 @@ export function* readWaiting(tx: Transaction, holderId: number): Steps<Reference
   return waiting;
 }
 
-type Grant = [endsAt: number, deliveries: number];
-
-function* readGrants(tx: Transaction, holderId: number): Steps<Grant[]> {
-  const statement = sql`SELECT grants FROM spoolgc_rates WHERE holder_id = ${holderId}`;
-  return (yield* tx.row({ grants: column.json<Grant[]>() }, statement))?.grants ?? [];
-}
-
 /** The clock is the database's, so time passes for a subscription by moving all its times back, which keeps their order. */
 function* moveBack(tx: Transaction, holderId: number, grants: readonly Grant[], gap: number): Steps<void> {
   const waiting = yield* readWaiting(tx, holderId);
@@ -33,8 +25,8 @@ function* moveBack(tx: Transaction, holderId: number, grants: readonly Grant[], 
   const queued = waiting.filter(({ state }) => state === 'queued');
   yield* rescheduleUrgent(tx, queued, sql`due_at - ${gap}`);
   if (grants.length === 0) return;
-  const moved = JSON.stringify(grants.map(([endsAt, deliveries]) => [endsAt - gap, deliveries]));
-  yield* tx.defer(sql`UPDATE spoolgc_rates SET grants = ${moved} WHERE holder_id = ${holderId}`);
+  const moved = grants.map(([endsAt, deliveries]): Grant => [endsAt - gap, deliveries]);
+  yield* writeGrants(tx, holderId, moved);
 }
 
 /**
@@ -50,11 +42,10 @@ export function* skipWait(
   const queue = { holderId, state: 'queued', limit: 1 } as const;
   const [first] = yield* readBacklog(tx, queue);
   if (paused || !first) return 'nothing to wait for';
-  const now = yield* readClock(tx);
+  const { grants, now } = yield* readGrants(tx, holderId);
   if (first.available_at <= now && !isSecondLook) return 'look again';
   const [next] = yield* readBacklog(tx, { ...queue, only: sql`t.available_at > ${now}` });
-  const grants = yield* readGrants(tx, holderId);
-  const grantEnds = grants.map(([endsAt]) => endsAt).filter((endsAt) => endsAt > now);
+  const grantEnds = grants.map(([endsAt]) => endsAt);
   const until = Math.min(next?.available_at ?? Infinity, ...grantEnds);
   if (until === Infinity) return 'look again';
   yield* moveBack(tx, holderId, grants, until - now);

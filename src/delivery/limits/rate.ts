@@ -9,12 +9,14 @@ import type { Limits } from '../../store/settings.js';
 // The window slides: no stretch of the period's length has more deliveries than the limit, wherever it begins.
 
 type Rate = NonNullable<Limits['rate']>;
-type Grant = [endsAt: number, deliveries: number];
+/** So many deliveries count against the limit until that time. */
+export type Grant = [endsAt: number, deliveries: number];
 
 /** Grants are rounded up to so many steps of the period, which bounds the row. */
 const STEPS = 100;
 
-function* readGrants(tx: Transaction, holderId: number): Steps<{ grants: Grant[]; now: number }> {
+/** Those that still count. */
+export function* readGrants(tx: Transaction, holderId: number): Steps<{ grants: Grant[]; now: number }> {
   const { grants = [], now } = yield* tx.onlyRow(
     { grants: column.nullable(column.json<Grant[]>()), now: column.int },
     sql`SELECT (SELECT grants FROM spoolgc_rates WHERE holder_id = ${holderId}) AS grants, ${NOW} AS now`,
@@ -48,12 +50,15 @@ export function* spendAllowance(
   const last = grants.at(-1);
   if (last?.[0] === endsAt) last[1] += count;
   else grants.push([endsAt, count]);
-  yield* tx.defer(
+  yield* writeGrants(tx, holderId, grants);
+}
+
+export function writeGrants(tx: Transaction, holderId: number, grants: readonly Grant[]): Steps<void> {
+  return tx.defer(
     sql`UPDATE spoolgc_rates SET grants = ${JSON.stringify(grants)} WHERE holder_id = ${holderId}`,
   );
 }
 
-/** Lets the subscription deliver at once, as if a period had passed. */
 export function forgetGrants(tx: Transaction, holderId: number): Steps<void> {
   return tx.defer(sql`DELETE FROM spoolgc_rates WHERE holder_id = ${holderId}`);
 }

@@ -1,5 +1,5 @@
 /** Ends one attempt early. A signal is costly to make, so none is made until somebody asks for it. */
-export class Cancellation {
+export class Aborter {
   reason: Error | undefined;
   /** Of the whole attempt, its acknowledgement included. */
   onAbort: ((reason: Error) => void) | undefined;
