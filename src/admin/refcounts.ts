@@ -7,7 +7,7 @@ import { raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Context } from '../store/context.js';
-import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { LEDGER } from '../store/ledger/ledger.js';
 import { lowestPackedIds } from './counts/packed-ids.js';
 import { countReferences, readRefcountRows, type RefcountRow } from './counts/rows.js';
 import { readSummary, type RefcountSummary } from './counts/summary.js';
@@ -17,7 +17,7 @@ export const REFCOUNT_STAGES = ['log', 'log-1', 'log-2', 'totals', 'zero-sum'] a
 
 type Stage = (typeof REFCOUNT_STAGES)[number];
 
-const { logs, totals, idColumn, zeroSum } = MESSAGE_LEDGER;
+const { logs, totals, idColumn, zeroSum } = LEDGER;
 const PACKED = { log: [logs[1], logs[2]], 'log-1': [logs[1]], 'log-2': [logs[2]], 'zero-sum': [zeroSum] };
 /** Messages of a stage that are read at once, in a search for those with a count. */
 const CANDIDATES = 10_000;

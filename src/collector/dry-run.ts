@@ -8,7 +8,6 @@ import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import { visitBacklog } from '../store/backlog.js';
 import { readClock } from '../store/clock.js';
-import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
 import { readTotals } from '../store/ledger/totals.js';
 import { REFERENCE_STATES } from '../store/references.js';
 import { FreedBytes } from '../store/sharing/freed-bytes.js';
@@ -36,7 +35,6 @@ function* wouldBeNominated(
   const unsure = batch.filter(([, { delta, nominated }]) => !nominated && (delta <= 0 || anyTotalIsNegative));
   const rows = yield* readTotals(
     tx,
-    MESSAGE_LEDGER,
     unsure.map(([id]) => id),
   );
   const totals = new Map(rows.map(({ id, total }) => [id, total]));

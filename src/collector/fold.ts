@@ -7,7 +7,7 @@ import { removeByIdsIf } from '../db/remove-by-ids.js';
 import { raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { type LogNumber, MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { LEDGER, type LogNumber } from '../store/ledger/ledger.js';
 import {
   keyOf,
   pack,
@@ -70,19 +70,19 @@ function* takeTotals(tx: Transaction, ids: Id[], total: number): Steps<Id[]> {
   // Spelt so that the index on the totals is of no use.
   const isZeroed = sql`total - ${total} = 0`;
   if (tx.db.engine.dialect.prefersReturning) {
-    const removal = sql`${totalsOf(MESSAGE_LEDGER, ids).removeIf(isZeroed)} RETURNING ${raw(MESSAGE_LEDGER.idColumn)} AS id`;
+    const removal = sql`${totalsOf(ids).removeIf(isZeroed)} RETURNING ${raw(LEDGER.idColumn)} AS id`;
     return (yield* tx.rows({ id: column.id }, removal)).map(({ id }) => id);
   }
   // Messages that fall alike mostly all reach zero or all do not, and then nothing has to be read.
   yield* tx.defer(sql`SAVEPOINT spoolgc_fold`);
-  const deleted = yield* removeByIdsIf(tx, MESSAGE_LEDGER.totals, MESSAGE_LEDGER.idColumn, ids, isZeroed);
+  const deleted = yield* removeByIdsIf(tx, LEDGER.totals, LEDGER.idColumn, ids, isZeroed);
   if (deleted === 0) return [];
   if (deleted === ids.length) return ids;
 
   yield* tx.defer(sql`ROLLBACK TO SAVEPOINT spoolgc_fold`);
-  const totals = yield* readTotals(tx, MESSAGE_LEDGER, ids, FOR_UPDATE);
+  const totals = yield* readTotals(tx, ids, FOR_UPDATE);
   const zeroed = totals.flatMap((row) => (row.total === total ? row.id : []));
-  yield* tx.defer(totalsOf(MESSAGE_LEDGER, zeroed).remove);
+  yield* tx.defer(totalsOf(zeroed).remove);
   return zeroed;
 }
 
@@ -102,7 +102,7 @@ function* foldBatch(
   most: { changes: number; totals: number },
   promotes: boolean,
 ) {
-  const table = MESSAGE_LEDGER.logs[log];
+  const table = LEDGER.logs[log];
   const taken = takeRelated(keys, most.changes);
   const { rows, locked } = yield* lockPackedRows(tx, table, taken, { delta: column.int });
   const { tally, used } = net(rows, most.totals);
@@ -110,16 +110,16 @@ function* foldBatch(
 
   if (promotes) yield* takeZeroedTotals(tx, tally);
   yield* tx.insert(
-    `${MESSAGE_LEDGER.totals} (${MESSAGE_LEDGER.idColumn}, total, last_log)`,
+    `${LEDGER.totals} (${LEDGER.idColumn}, total, last_log)`,
     tally.changed().map(([id, sum]) => [idBytes(id), sum, log]),
     onConflictUpdate(
-      MESSAGE_LEDGER.totals,
-      sql`total = ${raw(MESSAGE_LEDGER.totals)}.total + ${proposed('total')}, last_log = ${log}`,
+      LEDGER.totals,
+      sql`total = ${raw(LEDGER.totals)}.total + ${proposed('total')}, last_log = ${log}`,
     ),
   );
   // Whether the cancelled ones have a total is not looked up: if they are in use, purge's guard drops them.
   const cancelled = tally.cancelled();
-  yield* tx.insert(`${MESSAGE_LEDGER.zeroSum} (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
+  yield* tx.insert(`${LEDGER.zeroSum} (${PACKED_COLUMNS})`, rowsOfPacked(cancelled));
   const folded = rows.slice(0, used);
   if (used > 0) yield* tx.defer(packedByKeys(table, folded).remove);
   return {
@@ -140,7 +140,7 @@ export async function fold(run: Run, log: LogNumber, { promotes = false } = {}):
   const { least, most } = CHANGES_PER_ROW_WRITTEN;
   let changesPerRow = least;
   const limits = () => ({ changes: run.batchSize.rows * changesPerRow, totals: run.batchSize.rows });
-  await sweepPacked(run, MESSAGE_LEDGER.logs[log], {
+  await sweepPacked(run, LEDGER.logs[log], {
     rowsAre: `rows of log ${log}, or their totals`,
     share: (keys) => takeRelated(keys, fairShare(run, keys, limits().changes)),
     work: (tx, keys) => foldBatch(tx, log, keys, limits(), promotes),

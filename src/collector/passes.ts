@@ -1,6 +1,6 @@
 import type { Run } from '../batch/run.js';
 import { raw, sql } from '../db/sql.js';
-import { MESSAGE_LEDGER, type LogNumber } from '../store/ledger/ledger.js';
+import { LEDGER, type LogNumber } from '../store/ledger/ledger.js';
 import { LOG_NUMBERS, otherLog, readActiveLog } from '../store/ledger/logs.js';
 import { releaseAcknowledged } from './acknowledged.js';
 import { countStage } from './depths.js';
@@ -28,7 +28,7 @@ export interface Progress extends Purged {
 /** Points writers at `log`. If the pointer is locked it stays as it is, which only costs some contention. */
 export async function swapLogs(run: Run, log: LogNumber): Promise<void> {
   await run.batch((tx) =>
-    tx.defer(sql`UPDATE ${raw(MESSAGE_LEDGER.activeLog)} SET log_no = ${log} WHERE singleton = 1`),
+    tx.defer(sql`UPDATE ${raw(LEDGER.activeLog)} SET log_no = ${log} WHERE singleton = 1`),
   );
 }
 

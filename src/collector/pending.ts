@@ -4,7 +4,7 @@ import { onPrimaryKey } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
 import { breathe, type Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
-import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { LEDGER } from '../store/ledger/ledger.js';
 import {
   afterKey,
   IDS_PER_ROW,
@@ -37,7 +37,7 @@ interface Source {
 type OnRead = (rows: number, changes: number) => void;
 
 function packedSource(tx: Transaction, table: string, entryOf: (id: Id) => Pending, onRead: OnRead): Source {
-  const isLog = table !== MESSAGE_LEDGER.zeroSum;
+  const isLog = table !== LEDGER.zeroSum;
   let after: PackedKey | undefined;
   let limit = IDS_PER_PAGE / IDS_PER_ROW;
   return {
@@ -69,7 +69,7 @@ function zeroTotalsSource(tx: Transaction, entryOf: (id: Id) => Pending): Source
   return {
     reached: LOWEST_ID,
     *advance() {
-      const ids = yield* readZeroTotals(tx, MESSAGE_LEDGER, after, IDS_PER_PAGE);
+      const ids = yield* readZeroTotals(tx, after, IDS_PER_PAGE);
       ids.forEach(entryOf);
       return (after = ids[IDS_PER_PAGE - 1]);
     },

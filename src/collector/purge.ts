@@ -3,7 +3,7 @@ import { sumOf, takeWithin } from '../core/collections.js';
 import { HIGHEST_ID, type Id, LOWEST_ID } from '../core/ids.js';
 import { sql } from '../db/sql.js';
 import type { Transaction } from '../db/transaction.js';
-import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
+import { LEDGER } from '../store/ledger/ledger.js';
 import { keyOf, pack, packedByKeys, type PackedKey, unpack } from '../store/ledger/packed.js';
 import { anythingIsShared } from '../store/sharing/shares.js';
 import { deleteUnreferenced } from './delete-messages.js';
@@ -18,7 +18,7 @@ export interface Purged {
 /** A row of zero_sum, with those of its messages that were locked when this sweep tried them. */
 type Nomination = PackedKey & { readonly tried?: ReadonlySet<Id> };
 
-const ZERO_SUM = MESSAGE_LEDGER.zeroSum;
+const ZERO_SUM = LEDGER.zeroSum;
 
 /** Below this many messages, trying a range costs more than it saves. */
 const FEWEST_FOR_RANGE = 64;

@@ -6,7 +6,6 @@ import { Run } from '../batch/run.js';
 import libraries from '../core/libraries.cjs';
 import { SECOND, sleep } from '../core/time.js';
 import type { Database } from '../db/database.js';
-import { MESSAGE_LEDGER } from '../store/ledger/ledger.js';
 import { readZeroTotals } from '../store/ledger/totals.js';
 import { Heartbeat } from './heartbeat.js';
 import { Lane } from './lane.js';
@@ -137,7 +136,7 @@ export class Scheduler {
   /** A total that this rollup brought to zero needs one more swap. That, or a backlog, does not wait for a tick. */
   private async followUp({ figures }: JobResult): Promise<void> {
     const hasZeroTotals = async () =>
-      (await this.db.read((tx) => readZeroTotals(tx, MESSAGE_LEDGER, undefined, 1))).length > 0;
+      (await this.db.read((tx) => readZeroTotals(tx, undefined, 1))).length > 0;
     this.isFollowUp = Number(figures.folded) >= BACKLOG || (!this.isFollowUp && (await hasZeroTotals()));
     if (this.isFollowUp) this.collecting.request(rollup);
   }

@@ -4,7 +4,7 @@ import { FOR_UPDATE, onConflictUpdate, onPrimaryKey } from '../../db/dialect.js'
 import { sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
+import { LEDGER } from '../../store/ledger/ledger.js';
 import { appendToLog, nominate } from '../../store/ledger/logs.js';
 import {
   afterKey,
@@ -44,7 +44,7 @@ export function* examinePointer(tx: Transaction): Steps<Damage[]> {
 }
 
 function hasSoundDelta(table: string, { delta }: PackedRow): boolean {
-  return table === MESSAGE_LEDGER.zeroSum || (delta !== 0 && Math.abs(delta) <= LARGEST_DELTA);
+  return table === LEDGER.zeroSum || (delta !== 0 && Math.abs(delta) <= LARGEST_DELTA);
 }
 
 function isSound(table: string, row: PackedRow): boolean {
@@ -66,7 +66,7 @@ function* rewrite(tx: Transaction, table: string, keys: PackedKey[]): Steps<void
   yield* tx.defer(packedByKeys(table, rows).remove);
   for (const row of rows.filter((one) => hasSoundDelta(table, one))) {
     const ids: Id[] = [...new Set(unpack(row.ids))];
-    yield* table === MESSAGE_LEDGER.zeroSum ? nominate(tx, ids) : appendToLog(tx, 1, row.delta, ids);
+    yield* table === LEDGER.zeroSum ? nominate(tx, ids) : appendToLog(tx, 1, row.delta, ids);
   }
 }
 

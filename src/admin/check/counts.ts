@@ -6,7 +6,7 @@ import { KEYS_PER_LIST } from '../../db/key-list.js';
 import { sql, type Sql } from '../../db/sql.js';
 import { breathe, type Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
+import { LEDGER } from '../../store/ledger/ledger.js';
 import {
   keyOf,
   PACKED_ROW,
@@ -71,7 +71,7 @@ export function* readCounts(tx: Transaction, span: Span, overhang?: Overhang): S
     for (const [index, { ids, delta }] of rows.entries()) {
       if (index % ROWS_PER_BREATH === ROWS_PER_BREATH - 1) yield* breathe();
       for (const id of unpackBetween(ids, after, last)) {
-        if (table === MESSAGE_LEDGER.zeroSum) nominated.add(id);
+        if (table === LEDGER.zeroSum) nominated.add(id);
         else sums.set(id, (sums.get(id) ?? 0) + delta);
       }
     }

@@ -8,7 +8,7 @@ import { byIds } from '../../db/key-list.js';
 import { sql, type Sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { MESSAGE_LEDGER } from '../../store/ledger/ledger.js';
+import { LEDGER } from '../../store/ledger/ledger.js';
 import { LOG_NUMBERS, logTable } from '../../store/ledger/logs.js';
 import { readTotals } from '../../store/ledger/totals.js';
 import { RELEASED } from '../../store/ordering/queues.js';
@@ -108,11 +108,11 @@ export function* readRefcountRows(tx: Transaction, ids: readonly Id[]): Steps<Re
       }
     });
   }
-  yield* visitPacked(tx, MESSAGE_LEDGER.zeroSum, range, (listed) => {
+  yield* visitPacked(tx, LEDGER.zeroSum, range, (listed) => {
     for (const entry of listed.map((id) => packed.get(id))) if (entry) entry.nominated = true;
   });
 
-  const totals = new Map((yield* readTotals(tx, MESSAGE_LEDGER, ids)).map(({ id, total }) => [id, total]));
+  const totals = new Map((yield* readTotals(tx, ids)).map(({ id, total }) => [id, total]));
   const stored = yield* tx.rows(
     { id: column.id, topic: column.text, parts: PARTS, created_at: column.int },
     sql`SELECT t.id, t.topic, t.parts, t.created_at FROM ${spoolOf(ids).rows}`,

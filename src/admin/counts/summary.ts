@@ -5,7 +5,7 @@ import * as column from '../../db/columns.js';
 import type { Database } from '../../db/database.js';
 import { onPrimaryKey } from '../../db/dialect.js';
 import { list, raw, sql } from '../../db/sql.js';
-import { MESSAGE_LEDGER, type LogNumber } from '../../store/ledger/ledger.js';
+import { LEDGER, type LogNumber } from '../../store/ledger/ledger.js';
 import { logTable, readActiveLog } from '../../store/ledger/logs.js';
 import { EVERY_ID, narrowed, within } from '../id-ranges.js';
 import { REFERENCE_COUNT, stretchesOf } from '../scan.js';
@@ -99,7 +99,7 @@ export async function readSummary(
   db: Database,
   onProgress?: (scanned: number) => void,
 ): Promise<RefcountSummary> {
-  const { totals, idColumn, zeroSum } = MESSAGE_LEDGER;
+  const { totals, idColumn, zeroSum } = LEDGER;
   return {
     distribution: await readDistribution(db, onProgress),
     activeLog: await db.read(readActiveLog),

@@ -3,13 +3,13 @@ import * as column from '../../db/columns.js';
 import { raw, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { MESSAGE_LEDGER, type LogNumber } from './ledger.js';
+import { LEDGER, type LogNumber } from './ledger.js';
 import { PACKED_COLUMNS, packedRows } from './packed.js';
 
 export const LOG_NUMBERS = [1, 2] as const;
 
 export function logTable(log: LogNumber): string {
-  return MESSAGE_LEDGER.logs[log];
+  return LEDGER.logs[log];
 }
 
 export function otherLog(log: LogNumber): LogNumber {
@@ -17,7 +17,7 @@ export function otherLog(log: LogNumber): LogNumber {
 }
 
 /** For a SELECT list. A damaged pointer reads as log 1, so that writers carry on. */
-export const ACTIVE_LOG = sql`COALESCE((SELECT MAX(log_no) FROM ${raw(MESSAGE_LEDGER.activeLog)} WHERE log_no = 2), 1)`;
+export const ACTIVE_LOG = sql`COALESCE((SELECT MAX(log_no) FROM ${raw(LEDGER.activeLog)} WHERE log_no = 2), 1)`;
 
 export const logNumber = column.int as column.Column<LogNumber>;
 
@@ -33,5 +33,5 @@ export function appendToLog(tx: Transaction, log: LogNumber, delta: number, ids:
 
 /** Says that these messages look free. It is always safe: purge deletes none that has a reference. */
 export function nominate(tx: Transaction, ids: readonly Id[]): Steps<void> {
-  return tx.insert(`${MESSAGE_LEDGER.zeroSum} (${PACKED_COLUMNS})`, packedRows(ids));
+  return tx.insert(`${LEDGER.zeroSum} (${PACKED_COLUMNS})`, packedRows(ids));
 }

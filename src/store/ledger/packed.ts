@@ -5,11 +5,11 @@ import { byKeys, type KeyList } from '../../db/key-list.js';
 import { raw, sql, type Sql, type Value } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { MESSAGE_LEDGER } from './ledger.js';
+import { LEDGER } from './ledger.js';
 
 // The two logs and zero_sum keep a sorted batch of message ids in each row.
 
-export const PACKED_TABLES = [MESSAGE_LEDGER.logs[1], MESSAGE_LEDGER.logs[2], MESSAGE_LEDGER.zeroSum];
+export const PACKED_TABLES = [LEDGER.logs[1], LEDGER.logs[2], LEDGER.zeroSum];
 
 export const IDS_PER_ROW = 1_000;
 
@@ -28,7 +28,7 @@ export type PackedRow = column.Row<typeof PACKED_ROW>;
 /** For a table called `t`. A nomination reads as a change of 0. */
 export function packedColumns(table: string): Sql {
   return raw(
-    `t.lowest_id, t.nonce, t.highest_id, t.id_count, t.ids, ${table === MESSAGE_LEDGER.zeroSum ? '0' : 't.delta'} AS delta`,
+    `t.lowest_id, t.nonce, t.highest_id, t.id_count, t.ids, ${table === LEDGER.zeroSum ? '0' : 't.delta'} AS delta`,
   );
 }
 

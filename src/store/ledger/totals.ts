@@ -2,38 +2,33 @@ import { idBytes, type Id } from '../../core/ids.js';
 import * as column from '../../db/columns.js';
 import { onIndex } from '../../db/dialect.js';
 import { byIds, type KeyList } from '../../db/key-list.js';
-import { NOTHING, raw, sql } from '../../db/sql.js';
+import { NOTHING, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import { Transaction } from '../../db/transaction.js';
-import type { Ledger, LogNumber } from './ledger.js';
+import { LEDGER, type LogNumber } from './ledger.js';
 
 const TOTAL = { id: column.id, total: column.int };
 
-export function totalsOf({ totals, idColumn }: Ledger, ids: readonly Id[]): KeyList {
-  return byIds(totals, idColumn, ids);
+export function totalsOf(ids: readonly Id[]): KeyList {
+  return byIds(LEDGER.totals, LEDGER.idColumn, ids);
 }
 
-export function readTotals(tx: Transaction, ledger: Ledger, ids: readonly Id[], lock = NOTHING) {
-  return tx.rows(
-    TOTAL,
-    sql`SELECT t.${raw(ledger.idColumn)} AS id, t.total FROM ${totalsOf(ledger, ids).rows} ${lock}`,
-  );
+export function readTotals(tx: Transaction, ids: readonly Id[], lock = NOTHING) {
+  return tx.rows(TOTAL, sql`SELECT t.message_id AS id, t.total FROM ${totalsOf(ids).rows} ${lock}`);
 }
 
 /** Leaves out those that the log `notBy` changed last. */
 export function* readZeroTotals(
   tx: Transaction,
-  ledger: Ledger,
   after: Id | undefined,
   limit: number,
   notBy?: LogNumber,
 ): Steps<Id[]> {
-  const key = raw(ledger.idColumn);
   const rows = yield* tx.rows(
     { id: column.id },
-    sql`SELECT ${key} AS id FROM ${onIndex(ledger.totals, ledger.totalsIndex)}
-        WHERE total = 0 AND ${key} > ${idBytes(after ?? '')} AND ${notBy ? sql`last_log <> ${notBy}` : sql`1 = 1`}
-        ORDER BY ${key} LIMIT ${limit}`,
+    sql`SELECT message_id AS id FROM ${onIndex(LEDGER.totals, 'spoolgc_totals_by_total')}
+        WHERE total = 0 AND message_id > ${idBytes(after ?? '')} AND ${notBy ? sql`last_log <> ${notBy}` : sql`1 = 1`}
+        ORDER BY message_id LIMIT ${limit}`,
   );
   return rows.map(({ id }) => id);
 }

@@ -6,7 +6,7 @@ import { byIds, byKeys, type KeyList, KEYS_PER_LIST } from '../../db/key-list.js
 import { list, NOTHING, raw, type Sql, sql } from '../../db/sql.js';
 import type { Steps } from '../../db/steps.js';
 import type { Transaction } from '../../db/transaction.js';
-import { MESSAGE_LEDGER } from '../ledger/ledger.js';
+import { LEDGER } from '../ledger/ledger.js';
 import { nominate } from '../ledger/logs.js';
 import { PACKED_COLUMNS, packedRows } from '../ledger/packed.js';
 import { type Origin, type PartEntry, PARTS, spoolOf } from '../spool.js';
@@ -87,7 +87,7 @@ const originsSharedBy = (messages: readonly PartList[]) => [
 
 /** For a call that fails in a caller's transaction, which may have committed its shares already. */
 export function releaseSharesOnFailure(tx: TicketedTransaction, messages: readonly PartList[]): void {
-  const zeroSum = raw(`${MESSAGE_LEDGER.zeroSum} (${PACKED_COLUMNS})`);
+  const zeroSum = raw(`${LEDGER.zeroSum} (${PACKED_COLUMNS})`);
   for (const row of packedRows(originsSharedBy(messages)))
     tx.onFailure(sql`INSERT INTO ${zeroSum} SELECT ${list(row)} ${onlyIf(sql`1 = 1`)}`);
   for (const removal of shareRemovals(messages)) tx.onFailure(removal);
