@@ -13,7 +13,7 @@ import { SuspendedList } from './suspended.js';
 function adviceFor(report, { paused, stoppedSince, suspended }) {
   if (paused) return 'It is paused, and delivers nothing until it is resumed.';
   if (stoppedSince)
-    return `It has acknowledged nothing for ${age(report, stoppedSince)}. See that its consumer is running, or drop what it no longer needs.`;
+    return `It has acknowledged nothing for ${age(report, stoppedSince)}. See that its consumer is running, unless that runs only on a schedule, or drop what it no longer needs.`;
   return suspended > 0 && 'Read the errors below, and then resume or discard what is suspended.';
 }
 

@@ -67,5 +67,6 @@ export function headedTable(rows: Rows, alignment = ''): string[] {
 
 /** The start of a text of any length, such as an error, for a cell. */
 export function excerpt(text: string, longest = LONGEST_EXCERPT): string {
-  return text.length > longest ? `${text.slice(0, longest).toWellFormed()}…` : text;
+  const line = text.replace(/\r?\n/g, ' ');
+  return line.length > longest ? `${line.slice(0, longest).toWellFormed()}…` : line;
 }

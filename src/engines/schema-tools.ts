@@ -41,7 +41,7 @@ export async function schemaToolWarnings(db: Database, folder: string): Promise<
       ? 'Give the store a schema of its own with ?schema=spoolgc'
       : remedy;
     warnings.push(
-      `\`${command}\` on this database can drop the store's tables. ${wayOut}, as docs/orms.md describes.`,
+      `\`${command}\` on this database can drop the store's tables. ${wayOut}, as the package's docs/orms.md describes.`,
     );
   }
   return warnings;

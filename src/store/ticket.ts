@@ -16,10 +16,11 @@ import {
   type Headers,
 } from './arrivals.js';
 
+/** Outside a transaction the ticket commits at once, and may be discarded before the call can see that it has. */
 export function transactionEnded(): SpoolgcError {
   return new SpoolgcError(
     'INVALID_CONNECTION',
-    'The transaction ended before the call did.',
+    'The transaction ended before the call did, or the connection is not inside a transaction.',
     'Await the call before you commit or roll back.',
   );
 }

@@ -31,7 +31,10 @@ function inWords({
     ...(rows.length > 0
       ? [
           '',
-          ...headedTable([['holder', 'kind', 'state', 'since', 'attempts', 'last error'], ...rows], 'llllrl'),
+          ...headedTable(
+            [['holder', 'kind', 'state', 'has it since', 'attempts', 'last error'], ...rows],
+            'llllrl',
+          ),
         ]
       : []),
     ...sharedParts.flatMap(({ name, size, sharedWith, more }) => [
