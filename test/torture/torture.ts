@@ -110,11 +110,17 @@ async function ageUploads({ query }: Stage) {
 async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) {
   const backlog = async () =>
     (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
-  const drain = (counts: (holder) => boolean) =>
-    waitFor(
-      async () => hasFailed(dir) || ((await isInboxEmpty(stage)) && !(await backlog()).some(counts)),
-      DRAIN,
-    ).catch(() => {});
+  /** A busy machine may be slow, so this gives up only once the backlog has stopped shrinking. */
+  async function drain(counts: (holder) => boolean) {
+    const waiting = async () =>
+      (await backlog()).filter(counts).reduce((sum, { messages }) => sum + messages, 0);
+    const isOver = async () => hasFailed(dir) || ((await isInboxEmpty(stage)) && (await waiting()) === 0);
+    for (let before = Infinity; !(await waitFor(isOver, DRAIN).catch(() => false));) {
+      const left = await waiting();
+      if (left >= before) return;
+      before = left;
+    }
+  }
   if (isShort) await drain(({ kind }) => kind === 'subscription').then(() => ageUploads(stage));
   await drain(() => true);
   const [lines, entries] = [readLines(dir), readLedger(dir)];
