@@ -13,13 +13,14 @@ test(
     expect(stdout).toMatch(/whole cycle, times a plain table +\d/);
     expect(stdout).toMatch(/99th percentile +\d/);
     expect(stdout).toMatch(/times the floor +\d/);
-    expect(stdout).toMatch(/SQLite: a part of 3 MB.*\n +peak memory, MB +\d/);
+    expect(stdout).toMatch(/MariaDB: a part of 3 MB.*\n +peak memory, MB +\d/);
     expect(stdout).toMatch(/stored bytes that each forward added +1,024 /);
     expect(stdout).toMatch(/most segments opened +1 /);
     expect(stdout).toMatch(/rate over HTTP, times the library's +\d/);
     expect(stdout).toMatch(/the daemon's peak memory, MB +\d/);
     expect(stdout).toMatch(/with 5 waiting +\d/);
     expect(stdout).toMatch(/a daemon for each, MB +\d/);
+    expect(stdout).toMatch(/\(growth took /);
     expect(stdout).not.toMatch(/NaN|undefined/);
   },
 );

@@ -88,8 +88,9 @@ describe('on MySQL', () => {
     const { store } = await filled(mysql, (query) => crowds.manyHolds(query, 2_000));
     await store.configure({ sizeMark: '1 GB' });
     const jobs = ['tidy', 'expire', 'retention', 'size-mark', 'conversations', 'rollup', 'purge', 'history'];
+    // MySQL also counts what it reads of its data dictionary to open a table.
     for (const job of jobs)
-      expect((await costOf(store, () => runJob(store, job))).rows, job).toBeLessThan(100);
+      expect((await costOf(store, () => runJob(store, job))).rows, job).toBeLessThan(500);
     expect((await costOf(store, () => store.suspended())).rows).toBeLessThan(100);
     expect((await costOf(store, () => store.topics())).rows).toBeLessThan(100);
     expect((await costOf(store, () => store.list())).rows).toBeLessThan(1_000);

@@ -41,6 +41,14 @@ test('why and report give each number its unit', async () => {
   expect(stdout).toMatch(/holder +messages +size +unshared[^]*"unshared" is the size/);
 });
 
+test('a table has an error and its cause on one line', async () => {
+  const { store, cli } = await storeWithCli([]);
+  await store.subscribe('a', { topic: 't', retry: { attempts: 1 } });
+  await store.publish('t', { body: 'x' });
+  await store.nack(await store.receive('a'), { error: new Error('full', { cause: new Error('552') }) });
+  expect((await cli(['suspended', 'list'])).stdout).toContain('full caused by: 552');
+});
+
 test('output fits 80 columns, and loses nothing of a long name', async () => {
   const [name, topic] = ['Q'.repeat(200), 'X'.repeat(200)];
   const { store, cli } = await storeWithCli([]);
