@@ -64,6 +64,9 @@ function checkWish(name: string, options: ArchiveOptions) {
 
 type Wish = ReturnType<typeof checkWish>;
 
+/** Ends the folder of an archive in a plain copy of its store. */
+export const NOT_COPIED = ' (not copied)';
+
 /** Refuses what cannot be done. Otherwise gives the archive as it is now, and whether it has to change. */
 function* review(tx: Transaction, wish: Wish): Steps<{ existing?: Archive; isChange: boolean }> {
   const { name, topics, filter, folder, keep } = wish;
@@ -86,7 +89,9 @@ function* review(tx: Transaction, wish: Wish): Steps<{ existing?: Archive; isCha
     throw new SpoolgcError(
       'ARCHIVE_CONFLICT',
       `Archive ${quoted(name)} exists with a different ${changed.join(' and ')}.`,
-      'To change it, pass update: true (--update).',
+      record.folder.endsWith(NOT_COPIED)
+        ? 'This store is a copy. Pass update: true (--update), with a folder of its own unless it replaces its source.'
+        : 'To change it, pass update: true (--update).',
     );
   }
   return { existing, isChange: changed.length > 0 };

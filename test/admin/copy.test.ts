@@ -106,6 +106,9 @@ describe.each(engines)('from $name', (engine) => {
       message: expect.stringContaining('(not copied)'),
     });
 
+    await expect(copy.archive.create('audit', { topic: '*', to: folder })).rejects.toMatchObject({
+      hint: expect.stringContaining('a folder of its own'),
+    });
     await copy.archive.create('audit', { topic: '*', to: folder, update: true });
     await copy.runJob('archive');
     expect(await archivedIds(folder)).toEqual(idsOf([archived, own]));

@@ -1,6 +1,5 @@
+import { NOT_COPIED } from '../../archive/create.js';
 import type { Cells, Table } from './tables.js';
-
-const NOT_COPIED = ' (not copied)';
 
 /**
  * Points an archive at a folder that does not exist, so that its messages wait until somebody gives it one. In the
