@@ -1,5 +1,6 @@
 import { defineConfig } from 'vitest/config';
 import { LongestFirst } from './test/support/longest-first.js';
+import { PATIENCE } from './test/support/wait.js';
 
 /** Set by `npm run test:galera`. */
 const isGalera = process.env.SPOOLGC_GALERA_SCRIPTS !== undefined;
@@ -25,8 +26,8 @@ export default defineConfig({
     // Many tests spend their time waiting. On Galera one test's DDL or flow control would stall the others.
     maxWorkers: isGalera ? 1 : 4,
     // Tests drive real servers and processes, sometimes on a busy machine or under emulation.
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
-    expect: { poll: { timeout: 20_000, interval: 25 } },
+    testTimeout: 60_000 * PATIENCE,
+    hookTimeout: 60_000 * PATIENCE,
+    expect: { poll: { timeout: 20_000 * PATIENCE, interval: 25 } },
   },
 });

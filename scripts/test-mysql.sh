@@ -19,10 +19,16 @@ prefix=$cache/mysql-$version
 empty_data=$cache/mysql-$version-data
 
 mysqld=("$prefix/bin/mysqld" --no-defaults --user="$(id -un)" --innodb-use-native-aio=0 --skip-log-bin)
+workers=()
 if [[ $(uname -m) != x86_64 ]]; then
   # conda-forge builds these versions for x86-64 only.
   need qemu-x86_64=qemu-user /usr/x86_64-linux-gnu/lib/libc.so.6=libc6-amd64-cross
-  mysqld=(qemu-x86_64 -L /usr/x86_64-linux-gnu "${mysqld[@]}")
+  # Newer instructions, spinning and instrumentation are what the emulator is slowest at.
+  mysqld=(qemu-x86_64 -cpu Westmere -L /usr/x86_64-linux-gnu "${mysqld[@]}"
+    --innodb-log-writer-threads=OFF --innodb-sync-spin-loops=0 --performance-schema=OFF)
+  # The server is still some twenty times slower.
+  export SPOOLGC_TEST_PATIENCE=15
+  workers=(--maxWorkers "$(nproc)")
   export CONDA_OVERRIDE_GLIBC=2.36
 fi
 
@@ -72,6 +78,5 @@ until grep -qs 'ready for connections' "$run/error.log"; do
   sleep 0.5
 done
 
-# Under emulation the server is some twenty times slower.
 SPOOLGC_TEST_ENGINE=mysql SPOOLGC_TEST_MYSQL=mysql://root@127.0.0.1:$port \
-  node_modules/.bin/vitest run --testTimeout 900000 --hookTimeout 900000 "$@"
+  node_modules/.bin/vitest run "${workers[@]}" "$@"

@@ -41,12 +41,11 @@ if [[ ! -e $prefix/installed ]]; then
 fi
 
 export SPOOLGC_TEST_ENGINE=postgres SPOOLGC_TEST_POSTGRES_BIN=$prefix/bin
-limits=()
 if [[ -d $prefix/emulated ]]; then
   need qemu-x86_64=qemu-user /usr/x86_64-linux-gnu/lib/libc.so.6=libc6-amd64-cross
   SPOOLGC_TEST_POSTGRES_BIN=$prefix/emulated
   # Under emulation the server is some twenty times slower.
-  limits=(--testTimeout 900000 --hookTimeout 900000)
+  export SPOOLGC_TEST_PATIENCE=15
 fi
 unset SPOOLGC_TEST_POSTGRES
 
@@ -54,4 +53,4 @@ need_test_programs
 need_node_modules
 npm run build
 "$SPOOLGC_TEST_POSTGRES_BIN/postgres" --version
-exec node_modules/.bin/vitest run "${limits[@]}" "$@"
+exec node_modules/.bin/vitest run "$@"

@@ -16,7 +16,7 @@ import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines
 import { leftoverRows } from '../support/leftovers.js';
 import { changeAddress } from '../support/mysql-address.js';
 import { addressForRowsOnly } from '../support/users.js';
-import { waitFor } from '../support/wait.js';
+import { PATIENCE, waitFor } from '../support/wait.js';
 
 const attachment = randomBytes(3_000_000);
 /** PostgreSQL stores two of these characters in another form, which must keep their order. */
@@ -175,7 +175,7 @@ describe.each(engines)('from $name', (engine) => {
     const target = await other.create();
     const args = ['copy', '--to', target.address];
     const copying = startCli(args, { store: db.address });
-    await waitFor(() => target.count('parts').catch(() => 0), { interval: 2, timeout: 50_000 });
+    await waitFor(() => target.count('parts').catch(() => 0), { interval: 2, timeout: 50_000 * PATIENCE });
     copying.signal('SIGKILL');
     await copying.exited;
     await expect(openStore(target.address)).rejects.toMatchObject({ code: 'COPY_UNFINISHED' });

@@ -10,7 +10,7 @@ import { leftoverRows } from '../support/leftovers.js';
 import { startMariaDb } from '../support/mariadb.js';
 import { startProxy } from '../support/proxy.js';
 import { tempDir } from '../support/temp-dir.js';
-import { waitFor } from '../support/wait.js';
+import { PATIENCE, waitFor } from '../support/wait.js';
 import { startDaemonIn } from './support.js';
 
 const ORDERING = { from: 'shop', to: 'warehouse', contract: 'Ordering' };
@@ -236,7 +236,7 @@ describe.each(engines)('$name', (engine) => {
 
 test(
   'a request and its reply cross two stores, through an outage, lost replies and a killed daemon',
-  { timeout: 120_000 },
+  { timeout: 120_000 * PATIENCE },
   async () => {
     const server = await startMariaDb();
     onTestFinished(() => server.stop());
@@ -287,7 +287,7 @@ test(
 
     const receipts = [];
     await waitFor(async () => receipts.push(...(await shop.heard('shop'))) >= orders.length, {
-      timeout: 60_000,
+      timeout: 60_000 * PATIENCE,
     });
     await shop.broker.end(mine);
     await expect.poll(warehouse.leftovers).toEqual({});

@@ -6,7 +6,7 @@ import { makeGarbage } from '../support/garbage.js';
 import { closeGate } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startProxy } from '../support/proxy.js';
-import { waitFor } from '../support/wait.js';
+import { PATIENCE, waitFor } from '../support/wait.js';
 
 /** The promise is 30 s. */
 const TAKEOVER = { timeout: 30_000 };
@@ -51,7 +51,7 @@ describe.each(engines)('$name', (engine) => {
 // Each waits for a real lease to run out, so they wait together.
 test(
   'a standby takes over from an owner that is killed, frozen or cut off inside a transaction',
-  { timeout: 90_000 },
+  { timeout: 90_000 * PATIENCE },
   async () => {
     async function takeOver(engine, fault) {
       const { store, db } = await storeWithCli(['a'], engine);

@@ -7,7 +7,7 @@ import { closeGate } from '../support/gate.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { startProxy } from '../support/proxy.js';
 import { sessionsWhere } from '../support/sessions.js';
-import { waitFor } from '../support/wait.js';
+import { PATIENCE, waitFor } from '../support/wait.js';
 import { PATIENT } from '../support/loaded-stores.js';
 
 /** They fit one batch, even after a slow machine has shrunk it. */
@@ -40,7 +40,7 @@ async function loseOwnerInMidPurge(fault) {
   await makeGarbage(store, FREE);
   expect(jsonOf(await cli(['purge', '--json']))).toMatchObject({ messages: FREE, stoppedBy: 'locked' });
 
-  await expect.poll(() => leftoverRows(db), { timeout: 60_000, interval: 250 }).toEqual({});
+  await expect.poll(() => leftoverRows(db), { timeout: 60_000 * PATIENCE, interval: 250 }).toEqual({});
   const { owner, purged } = await store.report();
   expect(owner.engineId).toBe('second');
   expect(Date.parse(owner.since)).toBeGreaterThanOrEqual(Date.parse(lost.expiresAt));
@@ -65,7 +65,7 @@ async function loseOwnerInMidPurge(fault) {
 // Each waits for a real lease and for the server's idle timeout, so they wait together.
 test(
   'a manual purge goes around the locks of an owner that is cut off or frozen, the standby collects the rest, and the old owner runs nothing more',
-  { timeout: 120_000 },
+  { timeout: 120_000 * PATIENCE },
   async () => {
     await Promise.all([
       loseOwnerInMidPurge((_, proxy) => (proxy.freeze(), () => proxy.thaw())),

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { consumeAll, holderReport } from '../support/consume.js';
 import { engines } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
-import { waitFor } from '../support/wait.js';
+import { PATIENCE, waitFor } from '../support/wait.js';
 import { billingStore, numbered, startWorker } from '../support/workers.js';
 
 const BODIES = numbered(60).sort();
@@ -29,7 +29,7 @@ async function workThroughKills(engine, options) {
       const worker = startWorker(db.address, 'bill', { concurrency: 3, pollInterval: '50ms', ...options });
       const killAfter = workers.push(worker) <= KILLS_FROM_OUTSIDE ? workers.length * 2 : Infinity;
       await waitFor(() => worker.hasEnded() || worker.bodies('began').length >= killAfter || isDrained(), {
-        timeout: 50_000,
+        timeout: 50_000 * PATIENCE,
       });
       const { signal, stderr } = await worker.end('SIGKILL');
       // A server that stalls for longer than these short leases rightly ends them.
