@@ -35,7 +35,7 @@ const SIGNS_OF_LIFE = [
   'nominated',
 ];
 /** After one of these the run has failed, and a backlog may never go. */
-const SIGNS_OF_FAILURE = ['surprise', 'lost', 'damaged', 'unretained'];
+const SIGN_OF_FAILURE = /^(surprise|lost|damaged|unretained) /m;
 const TERMS = { lease: '2s', retry: { attempts: 1_000_000, delay: '20ms', maxDelay: '200ms' } } as const;
 
 function processFaults(): Record<string, Fault> {
@@ -86,7 +86,7 @@ function readLedger(dir: string) {
   return (word: string) => lines.filter(([first]) => first === word).map((line) => line.slice(1));
 }
 
-const hasFailed = (dir: string) => readLines(dir).some(([word]) => SIGNS_OF_FAILURE.includes(word));
+const hasFailed = (dir: string) => SIGN_OF_FAILURE.test(readFileSync(join(dir, 'ledger'), 'utf8'));
 
 /** Reads every message from the folder, and says which are there whole. */
 async function auditArchive(store: Store) {
@@ -110,12 +110,14 @@ async function ageUploads({ query }: Stage) {
 async function audit(store: Store, stage: Stage, dir: string, isShort: boolean) {
   const backlog = async () =>
     (await store.report()).holders.filter(({ kind, messages }) => kind !== 'hold' && messages > 0);
+  // The actors' proxies are in this process, so frequent reports of a large backlog would slow them.
+  const polling = isShort ? DRAIN : { ...DRAIN, interval: 3_000 };
   /** A busy machine may be slow, so this gives up only once the backlog has stopped shrinking. */
   async function drain(counts: (holder) => boolean) {
     const waiting = async () =>
       (await backlog()).filter(counts).reduce((sum, { messages }) => sum + messages, 0);
     const isOver = async () => hasFailed(dir) || ((await isInboxEmpty(stage)) && (await waiting()) === 0);
-    for (let before = Infinity; !(await waitFor(isOver, DRAIN).catch(() => false));) {
+    for (let before = Infinity; !(await waitFor(isOver, polling).catch(() => false));) {
       const left = await waiting();
       if (left >= before) return;
       before = left;
