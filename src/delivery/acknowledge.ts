@@ -30,7 +30,7 @@ import type { Receipt } from './receipt.js';
 import { notRenewed } from './renewals.js';
 
 export interface LockedLeases {
-  /** The references that these leases still have, locked. */
+  /** The references that these leases still have, locked. No reference is there twice. */
   readonly held: Map<Receipt, Reference>;
   /** Leases that were given up, or whose delivery has since gone to another. */
   readonly passed: Receipt[];
@@ -54,6 +54,9 @@ export function* lockLeases(
       own.map((lease) => lease.messageId),
     );
     const byMessage = new Map(references.map((reference) => [reference.message_id, reference]));
+    // A worker can have a message under several leases that have run out. Only one may have it, the latest first.
+    const isLatest = (lease: Receipt) => byMessage.get(lease.messageId)?.lease_token === lease.token;
+    const taken = new Set(own.filter(isLatest).map((lease) => lease.messageId));
     for (const lease of own) {
       const reference = byMessage.get(lease.messageId);
       if (!reference) {
@@ -61,13 +64,18 @@ export function* lockLeases(
         continue;
       }
       const stands =
-        reference.lease_token === lease.token ||
-        (lease.isReclaimable &&
+        isLatest(lease) ||
+        (!taken.has(lease.messageId) &&
+          lease.isReclaimable &&
           lease.until > 0 &&
           takesBack(lease, reference) &&
           !isLeased(reference, (now ??= yield* readClock(tx))));
-      if (stands) locked.held.set(lease, reference);
-      else locked.passed.push(lease);
+      if (!stands) {
+        locked.passed.push(lease);
+        continue;
+      }
+      taken.add(lease.messageId);
+      locked.held.set(lease, reference);
     }
   }
   return locked;

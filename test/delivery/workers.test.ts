@@ -592,6 +592,26 @@ describe.each(engines)('$name', (engine) => {
       expect(await store.suspended()).toMatchObject(Array(2).fill({ subscription: 'billing' }));
     });
   });
+
+  test('a delivery that one worker has finished under two lapsed leases is released once', async () => {
+    const { store, db } = await billingStore(engine, [], { lease: '1h' });
+    await store.subscribe('shipping', { topic: 'orders' });
+    await store.publish('orders', { body: 'a' });
+    const { opened, open } = gate();
+    const { worker, calls } = watch(store, () => opened, { concurrency: 2 });
+    for (const count of [1, 2]) {
+      await waitFor(() => calls.length === count);
+      await endLeasesAndWaits(db);
+    }
+    open();
+    await worker.stop();
+    expect(await db.count('refs')).toBe(1);
+
+    await store.ack(await store.receive('shipping'));
+    await store.purge();
+    expect(await store.check()).toMatchObject({ findings: [] });
+    expect(await leftoverRows(db)).toEqual({});
+  });
 });
 
 describe('on SQLite', () => {
