@@ -1,6 +1,6 @@
 import type { Transaction } from '../db/transaction.js';
 import { holderNamed } from '../store/holders.js';
-import { readTopicSettings } from '../store/topics.js';
+import { readSettingsOfTopic } from '../store/topics.js';
 import { readBlame } from './blame.js';
 import type { HolderReport } from './holder-figures.js';
 import type { Report } from './report.js';
@@ -21,7 +21,7 @@ export function* readHolderDetails(tx: Transaction, report: Report, name: string
     holder,
     sharing: blame && sharingInWords(blame),
     subscription: subscriptions[0],
-    retention: kind === 'retention' ? (yield* readTopicSettings(tx)).get(topic ?? '')?.retention : undefined,
+    retention: kind === 'retention' ? (yield* readSettingsOfTopic(tx, topic ?? ''))?.retention : undefined,
     archive: kind === 'archive' ? report.archives.find((one) => one.name === name) : undefined,
   };
 }

@@ -19,7 +19,7 @@ import { isPin } from '../store/sharing/pins.js';
 import { readDetachedParts } from '../store/sharing/shares.js';
 import { PARTS, wholeSize } from '../store/spool.js';
 import { readMovedTo } from '../store/status.js';
-import { readTopicSettings } from '../store/topics.js';
+import { readSettingsOfTopic } from '../store/topics.js';
 import { readStories } from '../store/tracking/stories.js';
 import { type DeliveryState, deliveryStateAt } from './delivery-state.js';
 import { type CollectorHealth, readCollectorHealth } from './health.js';
@@ -131,7 +131,7 @@ function* explain(tx: Transaction, id: Id): Steps<Explanation> {
     nominated: (yield* deltasIn(tx, 'spoolgc_zero_sum', id)).length > 0,
   };
   const isRetained = references.some(({ kind }) => kind === 'retention');
-  const declared = isRetained && message ? (yield* readTopicSettings(tx)).get(message.topic) : undefined;
+  const declared = isRetained && message ? yield* readSettingsOfTopic(tx, message.topic) : undefined;
   const holders = references
     .filter((held) => !isReleased(held))
     .map((held) => ({

@@ -11,3 +11,12 @@ export function* readTopicSettings(tx: Transaction): Steps<Map<string, TopicSett
   );
   return new Map(rows.map(({ name, settings }) => [name, settings]));
 }
+
+/** Undefined if the topic has not been declared. */
+export function* readSettingsOfTopic(tx: Transaction, name: string): Steps<TopicSettings | undefined> {
+  const row = yield* tx.row(
+    { settings: column.json<TopicSettings>() },
+    sql`SELECT settings FROM spoolgc_topics WHERE name = ${name}`,
+  );
+  return row?.settings;
+}
