@@ -17,8 +17,8 @@ export interface Definitions {
   contract: { messages: Record<string, (typeof SENDERS)[number]> };
   /** The contracts under which it can be a target. */
   service: { contracts: string[] };
-  /** By the name of the service that lives there. */
-  route: { address: string };
+  /** By the name of the service that lives there. A plain copy's routes are withheld until they are declared again. */
+  route: { address: string; withheld?: true };
   /** By the name of the subscription. */
   activation: CallTarget & { maxReaders: number };
 }

@@ -12,7 +12,7 @@ import { work } from '../delivery/work.js';
 import type { Worker } from '../delivery/worker.js';
 import { readClock } from '../store/clock.js';
 import { Context } from '../store/context.js';
-import { definitionOf } from './catalogue.js';
+import { definitionOf, type Definitions } from './catalogue.js';
 import { checkAccepts } from './conversations.js';
 import { arrive, isEnding, routeQueue, type Envelope, type Said } from './dialog.js';
 import { insertEndpoints, isInitiator, NEVER, readEndpoints } from './endpoints.js';
@@ -69,7 +69,7 @@ function* accept(
 export function startForwarder(
   store: Context,
   service: string,
-  address: string,
+  { address, withheld }: Definitions['route'],
 ): Worker & { closeRoute(): Promise<void> } {
   let opening: Promise<Context> | undefined;
   const open = () => Context.open(address, { migrate: false, connections: CONVERSATIONS_AT_ONCE });
@@ -79,6 +79,11 @@ export function startForwarder(
       properties?: Record<string, unknown>;
     };
     if (!envelope) throw new PermanentFailure('It was published to a route, not sent in a conversation.');
+    if (withheld) {
+      throw new Error(
+        'This store is a copy, so its route is withheld. If the copy replaces its source, declare the route again with `spoolgc broker route`.',
+      );
+    }
     const far = await (opening ??= open()).catch((error: unknown) => {
       opening = undefined;
       throw error;

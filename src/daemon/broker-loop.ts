@@ -68,7 +68,7 @@ export class BrokerLoop {
       );
       this.running.set(key, () => readers.stop());
     } else if (entry.kind === 'route') {
-      const forwarder = this.watch(startForwarder(this.store, entry.name, entry.definition.address));
+      const forwarder = this.watch(startForwarder(this.store, entry.name, entry.definition));
       this.running.set(key, () => forwarder.stop().then(() => forwarder.closeRoute()));
     }
   }

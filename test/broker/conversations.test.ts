@@ -212,7 +212,7 @@ describe.each(engines)('$name', (engine) => {
     await right.broker.route('shop', shop.db.address);
     const mine = await shop.broker.begin(ORDERING);
     async function forwardTo({ db }, check) {
-      const forwarder = startForwarder(shop.store.context, 'warehouse', db.address).on(
+      const forwarder = startForwarder(shop.store.context, 'warehouse', { address: db.address }).on(
         'error',
         () => undefined,
       );
@@ -231,6 +231,38 @@ describe.each(engines)('$name', (engine) => {
     await shop.store.resume({ all: true });
     await forwardTo(right, []);
     expect(await right.heard('warehouse')).toMatchObject([{ body: '1' }, { body: '2' }]);
+  });
+
+  test('a plain copy forwards nothing until its route is declared again, and a move forwards at once', async () => {
+    const [shop, warehouse] = [
+      await withServices(engine, ['shop']),
+      await withServices(sqlite, ['warehouse']),
+    ];
+    await shop.broker.route('warehouse', warehouse.db.address);
+    await warehouse.broker.route('shop', shop.db.address);
+    const mine = await shop.broker.begin(ORDERING);
+    async function sendFromCopy(body, options?) {
+      const target = await sqlite.create();
+      await shop.store.copyTo(target.address, options);
+      const copy = await target.open();
+      await copy.broker.send(mine, { type: 'Order', body });
+      startDaemonIn(copy);
+      return copy;
+    }
+
+    const copy = await sendFromCopy('"only a test"');
+    await expect
+      .poll(() => copy.broker.events())
+      .toContainEqual(expect.objectContaining({ text: expect.stringContaining('This store is a copy') }));
+    expect(await warehouse.db.count('spool')).toBe(0);
+
+    await sendFromCopy('"real"', { move: true });
+    await expect.poll(() => warehouse.heard('warehouse')).toMatchObject([{ body: '"real"' }]);
+
+    const staging = await withServices(sqlite, ['warehouse']);
+    await staging.broker.route('shop', shop.db.address);
+    await copy.broker.route('warehouse', staging.db.address);
+    await expect.poll(() => staging.heard('warehouse')).toMatchObject([{ body: '"only a test"' }]);
   });
 });
 

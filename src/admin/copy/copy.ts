@@ -7,7 +7,7 @@ import { sql } from '../../db/sql.js';
 import { openDatabase } from '../../engines/open.js';
 import type { Context } from '../../store/context.js';
 import { readUsage, WHOLE_STORE } from '../../store/usage.js';
-import { withoutArchiveFolder } from './archives.js';
+import { detached } from './detach.js';
 import { inOneSnapshot, type Runner } from './held-open.js';
 import { Seal } from './seal.js';
 import {
@@ -35,7 +35,7 @@ export interface CopyProgress {
 export interface CopyOptions {
   /**
    * Seal the source first, so that later writes to it fail with STORE_MOVED and none is left behind. Only a move hands
-   * the archives' folders over to the target.
+   * the archives' folders and the broker's routes over to the target.
    */
   move?: boolean;
   onProgress?: (progress: CopyProgress) => void;
@@ -92,7 +92,7 @@ async function copyTables(
   to: readonly Table[],
   { move, onProgress }: CopyOptions,
 ) {
-  const amend = move ? undefined : withoutArchiveFolder;
+  const amend = move ? undefined : detached;
   const arrived = await read((tx) =>
     tx.onlyRow(
       { messages: column.int, bytes: column.int },

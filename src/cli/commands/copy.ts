@@ -56,6 +56,7 @@ export const copy = command({
     const hasForeignActivations =
       engine !== store.context.db.engine && declarations.some(({ kind }) => kind === 'activation');
     const lacksFolders = !move && (await store.archive.list()).length > 0;
+    const lacksRoutes = !move && declarations.some(({ kind }) => kind === 'route');
     return invocation.print(result, ({ messages, bytes, moved }) => [
       `${moved ? 'Moved' : 'Copied'} ${amountInWords({ messages, bytes })} to ${result.to}. The checksums agree.`,
       moved
@@ -64,6 +65,11 @@ export const copy = command({
       ...(lacksFolders
         ? [
             "The archives' folders stay with the source. Before you use the copy, run `spoolgc archive create NAME --update --to FOLDER` on it for each archive.",
+          ]
+        : []),
+      ...(lacksRoutes
+        ? [
+            'The copy forwards nothing to other stores. If it replaces the source, run `spoolgc broker route SERVICE --to ADDRESS` on it for each route.',
           ]
         : []),
       ...(lacksRoutines

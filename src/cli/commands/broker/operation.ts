@@ -23,7 +23,9 @@ function described({ kind, definition }: BrokerStatus['declarations'][number]): 
       .map(([type, sender]) => `${type} by ${sender}`)
       .join(', ');
   if (kind === 'service') return `accepts ${definition.contracts.join(', ') || 'nothing'}`;
-  if (kind !== 'activation') return kind === 'route' ? definition.address : '';
+  if (kind === 'route')
+    return definition.withheld ? `${definition.address} (withheld in this copy)` : definition.address;
+  if (kind !== 'activation') return '';
   const { procedure, statement = '', runAs, maxReaders } = definition;
   return `${procedure ?? excerpt(statement)}${runAs ? ` as ${runAs}` : ''}, ${maxReaders === 1 ? 'in sequence' : `${maxReaders} at once`}`;
 }
