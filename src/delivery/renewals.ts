@@ -2,10 +2,10 @@ import { chunked } from '../core/collections.js';
 import { idBytes } from '../core/ids.js';
 import * as column from '../db/columns.js';
 import { onConflictUpdate, proposed } from '../db/dialect.js';
-import { byKeys, KEYS_PER_LIST } from '../db/key-list.js';
 import { sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
+import { KEYS_PER_BATCH, rowsOfKeys } from '../store/idempotency-keys.js';
 import type { Receipt } from './receipt.js';
 
 // An `ack` that finds its delivery gone is a harmless repeat as long as the lease lasts, but a receipt tells only the
@@ -30,9 +30,9 @@ export function recordRenewals(tx: Transaction, leases: readonly Receipt[], unti
 /** Those of the leases that no recorded renewal has made last beyond `now`. */
 export function* notRenewed(tx: Transaction, leases: readonly Receipt[], now: number): Steps<Receipt[]> {
   const renewed = new Set<string>();
-  const keys = leases.map((lease) => [TOPIC, keyOf(lease)]);
-  for (const batch of chunked(keys, KEYS_PER_LIST / 2)) {
-    const { rows } = byKeys(TABLE, { topic: 'text', idempotency_key: 'text' }, batch);
+  const keys = leases.map((lease) => [TOPIC, keyOf(lease)] as const);
+  for (const batch of chunked(keys, KEYS_PER_BATCH)) {
+    const { rows } = rowsOfKeys(batch);
     const statement = sql`SELECT t.idempotency_key FROM ${rows} WHERE t.expires_at > ${now}`;
     for (const row of yield* tx.rows({ idempotency_key: column.text }, statement))
       renewed.add(row.idempotency_key);

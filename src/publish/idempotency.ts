@@ -11,31 +11,25 @@ import {
   onIndex,
   proposed,
 } from '../db/dialect.js';
-import { byKeys, type KeyList, KEYS_PER_LIST } from '../db/key-list.js';
+import type { KeyList } from '../db/key-list.js';
 import { NOTHING, raw, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import type { Transaction } from '../db/transaction.js';
 import type { Needed } from '../db/when-free.js';
 import { readClock } from '../store/clock.js';
+import { KEYS_PER_BATCH, rowsOfKeys } from '../store/idempotency-keys.js';
 import { isTicketed } from '../store/ticket.js';
 import type { Draft } from './draft.js';
 import type { Routing } from './routing.js';
 
 export const DEFAULT_IDEMPOTENCY_WINDOW = DAY;
 
-/** Each key of this table is two names long. */
-const KEYS_PER_BATCH = KEYS_PER_LIST / 2;
-
-function rowsOf(keys: readonly (readonly [topic: string, key: string])[]): KeyList {
-  return byKeys('spoolgc_idempotency_keys', { topic: 'text', idempotency_key: 'text' }, keys);
-}
-
 /** The rows of these drafts' keys, in as many lists as they take. */
 function keyListsOf(topic: string, drafts: readonly Draft[]): KeyList[] {
   const keys = drafts.flatMap(({ idempotencyKey: key }) =>
     key === undefined ? [] : [[topic, key] as const],
   );
-  return chunked(keys, KEYS_PER_BATCH).map(rowsOf);
+  return chunked(keys, KEYS_PER_BATCH).map(rowsOfKeys);
 }
 
 /** The rows of these drafts' keys, which an open transaction may have claimed. */
@@ -110,7 +104,7 @@ export function* claimKeys(tx: Transaction, routing: Routing, all: readonly Draf
     ] as const;
     const returned = isTicketed(tx) && tx.avoidsReads && (yield* tx.insertReturning(...insert, CLAIM));
     if (!returned) yield* tx.insert(...insert);
-    const keys = rowsOf(batch.map(([key]) => [routing.topic, key]));
+    const keys = rowsOfKeys(batch.map(([key]) => [routing.topic, key]));
     const ids = batch.map(([, id]) => id);
     if (isTicketed(tx)) tx.onFailure(keys.removeIf(isAmong('message_id', ids)));
     const owners = returned || (yield* readClaims(tx, [keys], FOR_UPDATE));
@@ -149,7 +143,7 @@ function* forgetSomeKeys(tx: Transaction, now: number): Steps<number> {
         WHERE expires_at <= ${now} ORDER BY expires_at LIMIT ${KEYS_PER_BATCH} ${FOR_UPDATE_SKIP_LOCKED}`,
   );
   if (ended.length === 0) return 0;
-  return yield* tx.change(rowsOf(ended.map((row) => [row.topic, row.idempotency_key])).remove);
+  return yield* tx.change(rowsOfKeys(ended.map((row) => [row.topic, row.idempotency_key])).remove);
 }
 
 /** Deletes the keys whose window has passed, and says how many. */
