@@ -85,12 +85,14 @@ describe('on MySQL', () => {
   });
 
   test('jobs with nothing to do, list and suspended read no row for each hold', async () => {
-    const { store } = await filled(mysql, (query) => crowds.manyHolds(query, 2_000));
+    const { store, db } = await filled(mysql, (query) => crowds.manyHolds(query, 2_000));
     await store.configure({ sizeMark: '1 GB' });
     const jobs = ['tidy', 'expire', 'retention', 'size-mark', 'conversations', 'rollup', 'purge', 'history'];
     // MySQL also counts what it reads of its data dictionary to open a table.
+    const [{ version }] = await db.query('SELECT VERSION() AS version');
+    const most = version.includes('MariaDB') ? 100 : 500;
     for (const job of jobs)
-      expect((await costOf(store, () => runJob(store, job))).rows, job).toBeLessThan(500);
+      expect((await costOf(store, () => runJob(store, job))).rows, job).toBeLessThan(most);
     expect((await costOf(store, () => store.suspended())).rows).toBeLessThan(100);
     expect((await costOf(store, () => store.topics())).rows).toBeLessThan(100);
     expect((await costOf(store, () => store.list())).rows).toBeLessThan(1_000);

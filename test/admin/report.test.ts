@@ -192,6 +192,14 @@ describe.each(engines)('$name', (engine) => {
     }
   });
 
+  test("why gives the retention of the message's own topic", async () => {
+    const { store } = await freshStore(engine);
+    await store.topic('other', { retention: { age: '1d' } });
+    await store.topic('t', { retention: { age: '2h' } });
+    const { id } = await store.publish('t', { body: 'x' });
+    expect((await store.why(id)).steps[0]).toMatch(/^retention:t retains it until \S+Z \(2h\)\.$/);
+  });
+
   test('why names each holder, the counts, and what has to happen', async () => {
     const { store, ids } = await busyStore(engine);
     expect(await store.why(ids.ready)).toMatchObject({
