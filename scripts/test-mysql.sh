@@ -22,12 +22,20 @@ mysqld=("$prefix/bin/mysqld" --no-defaults --user="$(id -un)" --innodb-use-nativ
 workers=()
 if [[ $(uname -m) != x86_64 ]]; then
   # conda-forge builds these versions for x86-64 only.
-  need qemu-x86_64=qemu-user /usr/x86_64-linux-gnu/lib/libc.so.6=libc6-amd64-cross
-  # Newer instructions, spinning and instrumentation are what the emulator is slowest at.
-  mysqld=(qemu-x86_64 -cpu Westmere -L /usr/x86_64-linux-gnu "${mysqld[@]}"
+  if command -v box64 >/dev/null; then
+    # It is three times as fast as QEMU, but Debian 12 lacks it. InnoDB relies on x86's order of memory accesses.
+    emulator=(env BOX64_LD_LIBRARY_PATH="$prefix/lib" BOX64_PREFER_EMULATED=1 BOX64_LOG=0
+      BOX64_DYNAREC_STRONGMEM=3 BOX64_DYNAREC_WEAKBARRIER=0 BOX64_DYNAREC_FASTROUND=0 box64)
+    export SPOOLGC_TEST_PATIENCE=5
+  else
+    need qemu-x86_64=qemu-user /usr/x86_64-linux-gnu/lib/libc.so.6=libc6-amd64-cross
+    # QEMU is slowest at newer instructions, and even so the server is some twenty times slower.
+    emulator=(qemu-x86_64 -cpu Westmere -L /usr/x86_64-linux-gnu)
+    export SPOOLGC_TEST_PATIENCE=15
+  fi
+  # Spinning and instrumentation are costly under emulation.
+  mysqld=("${emulator[@]}" "${mysqld[@]}"
     --innodb-log-writer-threads=OFF --innodb-sync-spin-loops=0 --performance-schema=OFF)
-  # The server is still some twenty times slower.
-  export SPOOLGC_TEST_PATIENCE=15
   workers=(--maxWorkers "$(nproc)")
   export CONDA_OVERRIDE_GLIBC=2.36
 fi
