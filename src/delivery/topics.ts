@@ -4,7 +4,6 @@ import { quoted, SpoolgcError } from '../core/errors.js';
 import { LIMITS } from '../core/limits.js';
 import { parseDuration, parseSize, type Duration, type Size } from '../core/units.js';
 import { atOnce } from '../db/at-once.js';
-import * as column from '../db/columns.js';
 import type { WriteOptions } from '../db/connection.js';
 import { FOR_UPDATE, onConflictUpdate } from '../db/dialect.js';
 import { sql } from '../db/sql.js';
@@ -25,7 +24,7 @@ import { checkReliability, type Reliability } from '../store/reliability.js';
 import { changeOf, withChanges, type TopicSettings, type Tracking } from '../store/settings.js';
 import { transactionEnded } from '../store/ticket.js';
 import { coversTopic, keysOfTopic, namedTopicsOf, storedTopics, topicsOf } from '../store/topic-patterns.js';
-import { readTopicSettings } from '../store/topics.js';
+import { readSettingsOfTopic, readTopicSettings } from '../store/topics.js';
 
 /** What is left out stays as it is, and null switches a policy off. */
 export interface TopicChanges extends WriteOptions {
@@ -122,12 +121,9 @@ export const declareTopic = atOnce(function* (
         [[name, '{}', 0]],
         onConflictUpdate('spoolgc_topics', sql`revision = spoolgc_topics.revision + 1`),
       );
-      const current = yield* tx.row(
-        { settings: column.json<TopicSettings>() },
-        sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${FOR_UPDATE}`,
-      );
+      const current = yield* readSettingsOfTopic(tx, name, FOR_UPDATE);
       if (!current) throw transactionEnded();
-      const settings = withChanges(current.settings, changes);
+      const settings = withChanges(current, changes);
       checkCompatible(name, settings);
       // In this order, a commit between two of these leaves no retention without limits.
       const [retention] = yield* holdersNamed(tx, retentionName(name));

@@ -1,5 +1,5 @@
 import * as column from '../db/columns.js';
-import { sql } from '../db/sql.js';
+import { NOTHING, sql } from '../db/sql.js';
 import type { Steps } from '../db/steps.js';
 import { Transaction } from '../db/transaction.js';
 import type { TopicSettings } from './settings.js';
@@ -13,10 +13,14 @@ export function* readTopicSettings(tx: Transaction): Steps<Map<string, TopicSett
 }
 
 /** Undefined if the topic has not been declared. */
-export function* readSettingsOfTopic(tx: Transaction, name: string): Steps<TopicSettings | undefined> {
+export function* readSettingsOfTopic(
+  tx: Transaction,
+  name: string,
+  lock = NOTHING,
+): Steps<TopicSettings | undefined> {
   const row = yield* tx.row(
     { settings: column.json<TopicSettings>() },
-    sql`SELECT settings FROM spoolgc_topics WHERE name = ${name}`,
+    sql`SELECT settings FROM spoolgc_topics WHERE name = ${name} ${lock}`,
   );
   return row?.settings;
 }
