@@ -12,7 +12,7 @@ import { expectRefusal, succeeded } from '../cli/support.js';
 import { runCli, startCli } from '../support/cli.js';
 import { consumeAll } from '../support/consume.js';
 import { contentsOf } from '../support/contents.js';
-import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
+import { engines, freshStore, isMariaDb, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { changeAddress } from '../support/mysql-address.js';
 import { addressForRowsOnly } from '../support/users.js';
@@ -393,10 +393,7 @@ test.for([
   "text in $from.name's inbox that is not UTF-8 is named, and never altered",
   async ({ from, text }, { skip }) => {
     const { store, db } = await freshStore(from);
-    if (from === mysql) {
-      const [{ version }] = await db.query('SELECT VERSION() AS version');
-      skip(!version.includes('MariaDB'), 'MySQL cannot store such text.');
-    }
+    if (from === mysql) skip(!(await isMariaDb(db)), 'MySQL cannot store such text.');
     await db.query(`INSERT INTO spoolgc_inbox (id, topic, ordering_key) VALUES (7, 't', ${text})`);
     const target = await postgres.create();
     await expect(store.copyTo(target.address, { move: true })).rejects.toThrow(

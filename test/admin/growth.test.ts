@@ -9,7 +9,7 @@ import { recordUsage, UsageSums } from '../../src/store/usage.js';
 import { storeWithCli } from '../cli/support.js';
 import { runOn } from '../support/collecting.js';
 import * as crowds from '../support/crowds.js';
-import { engines, freshStore, mysql, sqlite, type Engine } from '../support/engines.js';
+import { engines, freshStore, isMariaDb, mysql, sqlite, type Engine } from '../support/engines.js';
 
 const runJob = (store, job: string) => jobNamed(job).run(runOn(store), store.context);
 
@@ -89,8 +89,7 @@ describe('on MySQL', () => {
     await store.configure({ sizeMark: '1 GB' });
     const jobs = ['tidy', 'expire', 'retention', 'size-mark', 'conversations', 'rollup', 'purge', 'history'];
     // MySQL also counts what it reads of its data dictionary to open a table.
-    const [{ version }] = await db.query('SELECT VERSION() AS version');
-    const most = version.includes('MariaDB') ? 100 : 500;
+    const most = (await isMariaDb(db)) ? 100 : 500;
     for (const job of jobs)
       expect((await costOf(store, () => runJob(store, job))).rows, job).toBeLessThan(most);
     expect((await costOf(store, () => store.suspended())).rows).toBeLessThan(100);

@@ -44,6 +44,15 @@ async function withServices(engine, services = ['shop', 'warehouse']) {
   return { store, db, broker, heard, collect, leftovers };
 }
 
+/** A store for each service, with a route to the other. */
+async function routedStores(shopEngine, warehouseEngine) {
+  const shop = await withServices(shopEngine, ['shop']);
+  const warehouse = await withServices(warehouseEngine, ['warehouse']);
+  await shop.broker.route('warehouse', warehouse.db.address);
+  await warehouse.broker.route('shop', shop.db.address);
+  return { shop, warehouse };
+}
+
 describe.each(engines)('$name', (engine) => {
   test('messages go both ways in order, to one reader at a time, and an end tells the other side', async () => {
     const { store, broker, heard, collect } = await withServices(engine);
@@ -234,12 +243,7 @@ describe.each(engines)('$name', (engine) => {
   });
 
   test('a plain copy forwards nothing until its route is declared again, and a move forwards at once', async () => {
-    const [shop, warehouse] = [
-      await withServices(engine, ['shop']),
-      await withServices(sqlite, ['warehouse']),
-    ];
-    await shop.broker.route('warehouse', warehouse.db.address);
-    await warehouse.broker.route('shop', shop.db.address);
+    const { shop, warehouse } = await routedStores(engine, sqlite);
     const mine = await shop.broker.begin(ORDERING);
     async function sendFromCopy(body, options?) {
       const target = await sqlite.create();
@@ -329,12 +333,7 @@ test(
 );
 
 test('a conversation crosses from PostgreSQL to MySQL and back, and leaves nothing in either', async () => {
-  const [shop, warehouse] = [
-    await withServices(postgres, ['shop']),
-    await withServices(mysql, ['warehouse']),
-  ];
-  await shop.broker.route('warehouse', warehouse.db.address);
-  await warehouse.broker.route('shop', shop.db.address);
+  const { shop, warehouse } = await routedStores(postgres, mysql);
   for (const { store } of [shop, warehouse]) startDaemonIn(store);
   const echo = async (delivery, { connection }) => {
     const { conversation, messageType } = delivery.properties;

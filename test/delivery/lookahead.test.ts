@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createConnection } from 'mysql2/promise';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { engines, freshStore, mysql } from '../support/engines.js';
+import { engines, freshStore, isMariaDb, mysql } from '../support/engines.js';
 import { connectionOptions } from '../support/mysql-address.js';
 import { startProxy } from '../support/proxy.js';
 import { waitFor } from '../support/wait.js';
@@ -85,7 +85,7 @@ describe.each(engines)('$name', (engine) => {
 
 test("a usual publish and ack are one round trip each on the caller's connection, on MariaDB", async () => {
   const { store, db } = await backlog(mysql, 2);
-  const [{ version }] = await db.query('SELECT VERSION() AS version');
+  const onMariaDb = await isMariaDb(db);
   const proxy = await startProxy(db.address);
   onTestFinished(() => proxy.close());
   const connection = await createConnection(connectionOptions(proxy.address));
@@ -103,7 +103,6 @@ test("a usual publish and ack are one round trip each on the caller's connection
   const publishes = [];
   for (let call = 0; call < 4; call++) publishes.push(await roundTripsOf(publish));
   await ack();
-  const isMariaDb = version.includes('MariaDB');
-  expect(Math.min(...publishes)).toBe(isMariaDb ? 1 : 3);
-  expect(await roundTripsOf(ack)).toBeLessThanOrEqual(isMariaDb ? 1 : 6);
+  expect(Math.min(...publishes)).toBe(onMariaDb ? 1 : 3);
+  expect(await roundTripsOf(ack)).toBeLessThanOrEqual(onMariaDb ? 1 : 6);
 });

@@ -11,7 +11,7 @@ import * as column from '../../src/db/columns.js';
 import { checkVersion } from '../../src/engines/mysql/server.js';
 import { sql } from '../../src/db/sql.js';
 import { contentsOf, tableNames } from '../support/contents.js';
-import { engines, freshStore, mysql, postgres, sqlite } from '../support/engines.js';
+import { engines, freshStore, isMariaDb, mysql, postgres, sqlite } from '../support/engines.js';
 import { leftoverRows } from '../support/leftovers.js';
 import { NOT_DURABLE, startMariaDb } from '../support/mariadb.js';
 import { changeAddress, connectionOptions } from '../support/mysql-address.js';
@@ -176,8 +176,7 @@ describe('a MySQL server', () => {
         code: 'ACCESS_DENIED',
         hint: expect.stringContaining('?allowPublicKeyRetrieval=true'),
       };
-      const [{ version }] = await db.query('SELECT VERSION() AS version');
-      expect(errors).toMatchObject(allowed || version.includes('MariaDB') ? [] : [refusal, refusal]);
+      expect(errors).toMatchObject(allowed || (await isMariaDb(db)) ? [] : [refusal, refusal]);
     }
   });
 

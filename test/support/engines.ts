@@ -54,6 +54,12 @@ export const postgres = {
 
 export const engines: Engine[] = [sqlite, mysql, postgres];
 
+/** For a database of the engine `mysql`, which is either. */
+export async function isMariaDb(db: TestDatabase) {
+  const [{ version }] = await db.query('SELECT VERSION() AS version');
+  return String(version).includes('MariaDB');
+}
+
 export async function freshStore<C extends RawConnection>(engine: Engine<C>, options?: StoreOptions) {
   const db = await engine.create();
   return { store: await db.open(options), db };
